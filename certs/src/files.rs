@@ -1,0 +1,36 @@
+//! A certificate that someone else renews, such as cert-manager.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use shardgate_daemon::file::read;
+
+use crate::serving::{Loaded, Serving};
+
+/// Secret volumes change by swapping a symbolic link, which a watch on the file misses.
+const POLL: Duration = Duration::from_secs(1);
+
+/// Serves the pair in these files, and each later pair that is sound.
+pub fn from_files(cert: PathBuf, key: PathBuf) -> anyhow::Result<Arc<Serving>> {
+    let load = move || {
+        Loaded::from_pem(&read(&cert)?, &read(&key)?)
+            .with_context(|| format!("cannot use {} with {}", cert.display(), key.display()))
+    };
+    let serving = Serving::new(load()?);
+    tokio::spawn(follow(serving.clone(), load));
+    Ok(serving)
+}
+
+async fn follow(serving: Arc<Serving>, load: impl Fn() -> anyhow::Result<Loaded>) {
+    let mut reported = None;
+    loop {
+        tokio::time::sleep(POLL).await;
+        let fault = load().map(|pair| serving.present(pair)).err().map(|it| format!("{it:#}"));
+        if let Some(error) = fault.as_ref().filter(|_| fault != reported) {
+            tracing::warn!(%error, "keeping the last good certificate");
+        }
+        reported = fault;
+    }
+}

@@ -1,0 +1,15 @@
+//! The webhook's serving certificate: read from files, or issued, stored and rotated by us.
+//!
+//! Either source feeds one [`Serving`], which TLS handshakes read without a lock.
+
+mod files;
+mod issue;
+mod managed;
+mod rotation;
+mod secret;
+mod serving;
+
+pub use self::files::from_files;
+pub use self::managed::{Names, managed};
+pub use self::rotation::Lifetimes;
+pub use self::serving::Serving;

@@ -1,0 +1,190 @@
+//! Keeps our own certificates in a Secret, and the `caBundle` in step with it.
+//!
+//! Every replica runs this loop and none leads. Each write names the version that it
+//! read, so one of two racing replicas fails, reads again and adopts the other's keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client, Resource as _};
+use serde_json::json;
+use shardgate_daemon::cluster::{call, follow_named};
+use time::OffsetDateTime;
+
+use crate::rotation::{Keys, Lifetimes};
+use crate::secret;
+use crate::serving::Serving;
+
+const RETRY: Duration = Duration::from_secs(1);
+/// Timers stand still while a machine is suspended, so none is trusted for longer.
+const RESYNC: Duration = Duration::from_secs(600);
+
+/// The objects of one installation.
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub namespace: String,
+    pub service: String,
+    pub secret: String,
+    pub configuration: String,
+}
+
+/// Serves a fresh certificate at once, and the cluster's shared one as soon as it is known.
+pub fn managed(
+    client: Option<Client>,
+    names: Names,
+    life: Lifetimes,
+) -> anyhow::Result<Arc<Serving>> {
+    let host = match client {
+        Some(_) => format!("{}.{}.svc", names.service, names.namespace),
+        None => "localhost".to_owned(),
+    };
+    let keys = Keys::new(&host, life, OffsetDateTime::now_utc())
+        .with_context(|| format!("cannot issue a certificate for {host}"))?;
+    let serving = Serving::new(keys.leaf.load()?);
+    let Some(client) = client else {
+        tracing::warn!(
+            "no cluster stores our CA, so nobody trusts the certificate; see --tls-cert"
+        );
+        return Ok(serving);
+    };
+    serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
+    let secrets = Api::namespaced(client.clone(), &names.namespace);
+    let configurations = Api::all(client);
+    let keeper =
+        Keeper { secrets, configurations, names, host, life, keys, serving: serving.clone() };
+    tokio::spawn(keeper.run());
+    Ok(serving)
+}
+
+struct Keeper {
+    secrets: Api<Secret>,
+    configurations: Api<MutatingWebhookConfiguration>,
+    names: Names,
+    host: String,
+    life: Lifetimes,
+    /// What we serve. A Secret that is deleted or damaged is restored from this.
+    keys: Keys,
+    serving: Arc<Serving>,
+}
+
+impl Keeper {
+    async fn run(mut self) {
+        let Names { secret, configuration, .. } = &self.names;
+        let mut secret = follow_named(self.secrets.clone(), secret, version);
+        let mut configuration = follow_named(self.configurations.clone(), configuration, version);
+        let mut reported = None;
+        loop {
+            let fault = self.reconcile().await.err().map(|error| format!("{error:#}"));
+            if let Some(error) = fault.as_ref().filter(|_| fault != reported) {
+                tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
+            }
+            // A replica that was trusted once stays ready through an outage of the API server.
+            if self.serving.ready().is_err() {
+                self.serving.set_waiting(fault.clone());
+            }
+            let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
+            let pause = due.ok().filter(|_| fault.is_none()).unwrap_or(RETRY).min(RESYNC);
+            reported = fault;
+            tokio::select! {
+                Ok(()) = secret.changed() => {}
+                Ok(()) = configuration.changed() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    async fn reconcile(&mut self) -> anyhow::Result<()> {
+        let Names { secret: name, configuration: owner, .. } = &self.names;
+        // In this order, the bundle that we write is never older than the one it replaces.
+        let configuration = call(self.configurations.get(owner))
+            .await
+            .with_context(|| format!("cannot read MutatingWebhookConfiguration {owner}"))?;
+        let secret = call(self.secrets.get_opt(name))
+            .await
+            .with_context(|| format!("cannot read Secret {name}"))?;
+
+        let data = secret.as_ref().map(|it| it.data.clone().unwrap_or_default());
+        let stored = data.and_then(|data| {
+            let read = secret::read(&data);
+            read.inspect_err(|error| tracing::warn!(%name, %error, "the Secret has no usable CA"))
+                .ok()
+        });
+        let known = stored.clone().unwrap_or_else(|| self.keys.clone());
+        let published = stale_webhooks(&configuration, &known.bundle()).is_empty();
+        let keys = known.advance(&self.host, self.life, published, OffsetDateTime::now_utc())?;
+        if stored.as_ref() != Some(&keys) {
+            let stored = self.store(&keys, secret, &configuration).await;
+            stored.with_context(|| format!("cannot write Secret {name}"))?;
+        }
+        self.serving.present(keys.leaf.load()?);
+        self.keys = keys;
+        let published = self.publish(&configuration).await;
+        published.with_context(|| format!("cannot write the caBundle of {owner}"))
+    }
+
+    async fn store(
+        &self,
+        keys: &Keys,
+        existing: Option<Secret>,
+        owner: &MutatingWebhookConfiguration,
+    ) -> anyhow::Result<()> {
+        let name = &self.names.secret;
+        let exists = existing.is_some();
+        let mut secret = existing.unwrap_or_else(|| Secret {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                // No manifest holds the Secret, so this is what removes it at an uninstall.
+                owner_references: owner.owner_ref(&()).map(|owner| vec![owner]),
+                ..ObjectMeta::default()
+            },
+            type_: Some("kubernetes.io/tls".to_owned()),
+            ..Secret::default()
+        });
+        secret::write(keys, secret.data.get_or_insert_default());
+        if exists {
+            call(self.secrets.replace(name, &PostParams::default(), &secret)).await?;
+        } else {
+            call(self.secrets.create(&PostParams::default(), &secret)).await?;
+        }
+        tracing::info!(secret = %name, "stored the certificates");
+        Ok(())
+    }
+
+    async fn publish(&self, configuration: &MutatingWebhookConfiguration) -> anyhow::Result<()> {
+        let bundle = self.keys.bundle();
+        let stale = stale_webhooks(configuration, &bundle);
+        if stale.is_empty() {
+            return Ok(());
+        }
+        let client = json!({"caBundle": ByteString(bundle.into_bytes())});
+        let webhooks = stale.iter().map(|name| json!({"name": name, "clientConfig": client}));
+        let patch = Patch::Strategic(json!({
+            "metadata": {"resourceVersion": configuration.metadata.resource_version},
+            "webhooks": Vec::from_iter(webhooks),
+        }));
+        let name = &self.names.configuration;
+        call(self.configurations.patch(name, &PatchParams::default(), &patch)).await?;
+        tracing::info!(configuration = %name, "published the caBundle");
+        Ok(())
+    }
+}
+
+fn stale_webhooks<'a>(
+    configuration: &'a MutatingWebhookConfiguration,
+    bundle: &str,
+) -> Vec<&'a str> {
+    let webhooks = configuration.webhooks.iter().flatten();
+    webhooks
+        .filter(|it| it.client_config.ca_bundle.as_ref().is_none_or(|it| it.0 != bundle.as_bytes()))
+        .map(|it| it.name.as_str())
+        .collect()
+}
+
+fn version<K: kube::Resource>(object: K) -> Option<String> {
+    object.meta().resource_version.clone()
+}

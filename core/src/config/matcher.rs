@@ -1,0 +1,103 @@
+//! The `match` of a rule: which devices it is about.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use wildmatch::WildMatch;
+
+use crate::vendor::Vendor;
+use crate::yaml::or_default;
+
+/// Every condition that is given must hold.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Matcher {
+    pub vendor: Option<Vendor>,
+    index: Option<AnyOf<Index>>,
+    uuid: Option<AnyOf<String>>,
+    model: Option<AnyOf<String>>,
+    #[serde(deserialize_with = "or_default")]
+    pub node_labels: BTreeMap<String, String>,
+}
+
+/// What a [`Matcher`] may know of a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub vendor: Vendor,
+    pub index: u32,
+    pub uuid: &'a str,
+    pub model: &'a str,
+    pub node_labels: &'a BTreeMap<String, String>,
+}
+
+impl Matcher {
+    pub fn matches(&self, device: &Candidate<'_>) -> bool {
+        self.vendor.is_none_or(|vendor| vendor == device.vendor)
+            && allows(&self.index, |index| index.0 == device.index)
+            && allows(&self.uuid, |uuid| uuid.eq_ignore_ascii_case(device.uuid))
+            && allows(&self.model, |glob| {
+                WildMatch::new_case_insensitive(glob).matches(device.model)
+            })
+            && self
+                .node_labels
+                .iter()
+                .all(|(key, value)| device.node_labels.get(key) == Some(value))
+    }
+}
+
+fn allows<T>(condition: &Option<AnyOf<T>>, test: impl Fn(&T) -> bool) -> bool {
+    condition.as_ref().is_none_or(|any_of| any_of.0.iter().any(test))
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+struct Index(u32);
+
+impl TryFrom<String> for Index {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.trim().parse().map(Self).map_err(|_| {
+            format!(
+                "{} is not an index; write a number or a list like [0, 1]",
+                crate::text::quoted(&text)
+            )
+        })
+    }
+}
+
+/// A list, or one value standing for a list of one.
+#[derive(Clone, Debug, PartialEq)]
+struct AnyOf<T>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyOf<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyOfVisitor(PhantomData))
+    }
+}
+
+struct AnyOfVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for AnyOfVisitor<T> {
+    type Value = AnyOf<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value or a list of values")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(AnyOf)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        T::deserialize(text.into_deserializer()).map(|one| AnyOf(vec![one]))
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
+        self.visit_str(&number.to_string())
+    }
+}

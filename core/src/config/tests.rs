@@ -1,0 +1,101 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::vendor::Vendor;
+
+fn parse(text: &str) -> Config {
+    Config::parse(text.as_bytes()).unwrap()
+}
+
+#[test]
+fn every_key_is_optional() {
+    let empty_keys = "admission:\n  gracePeriod:\n  runtimeClass:\n    map:\nnode:\ndevices:\n";
+    for text in
+        ["", "# nothing\n", "---\n", "{}", "version: 1", "---\nversion: 1\n---\n", empty_keys]
+    {
+        assert_eq!(parse(text), Config::default(), "{text:?}");
+    }
+}
+
+#[test]
+fn spelling_does_not_change_the_meaning() {
+    let clean = "node: {generateCdi: false}\n\
+                 devices: [{match: {vendor: amd, index: [0]}, shards: 4, allocation: cdi}]";
+    let typed = "\u{feff}node: {generateCdi: off}\r\n\
+                 devices: [{match: {vendor: AMD, index: '0'}, shards: \"4\", allocation: CDI}]\r\n";
+    assert_eq!(parse(typed), parse(clean));
+}
+
+#[test]
+fn errors_give_line_and_cause() {
+    let cases = [
+        ("version: 2", 1, "reads `version: 1`"),
+        ("node: {}\nadmision: {}", 2, "did you mean `admission`?"),
+        ("node: {}\nnode: {}", 2, "appears twice"),
+        ("node: {}\n---\nnode: {}", 3, "second document"),
+        ("devices:\n- mode: whole\n  shard: 2", 3, "did you mean `shards`?"),
+        ("devices:\n- shards: 2\n  mode: hole", 3, "did you mean `whole`?"),
+        ("devices:\n- shards: 2\n  allocation: magic", 3, "one of: auto, env, cdi, opaque"),
+        ("devices:\n- mode: whole\n  shards: 2", 3, "nothing under `mode: whole`"),
+        ("devices:\n- mode: shared\n  shards: 0", 3, "from 1 to 1000"),
+        ("devices:\n- mode: shared\n  shards: 1001", 3, "from 1 to 1000"),
+        ("devices:\n- mode: shared\n  shards: many", 3, "whole number"),
+        ("devices:\n- naming: both\n  shards: 1", 3, "at least 2"),
+        ("devices:\n- match:\n    index: 0,1", 3, "a list like [0, 1]"),
+        ("devices:\n- match: {vendor: amd}\n  resource: nvidia.com/gpu", 3, "amd's family"),
+        ("devices:\n- resource: example.com/gpu", 2, "no vendor's family"),
+        ("admission:\n  gracePeriod: {min: 9, max: 3}", 2, "min 9 above max 3"),
+        ("admission:\n  gracePeriod:\n    default: -1", 3, "0 or more"),
+        ("admission:\n  runtimeClass:\n    map:\n      nvidia: x", 4, "domain/name"),
+        ("admission:\n  runtimeClass:\n    fallback: Big", 3, "cannot name a RuntimeClass"),
+        ("node: {}\ndevices: [", 2, "bracket"),
+    ];
+    for (text, line, cause) in cases {
+        let error = Config::parse(text.as_bytes()).unwrap_err();
+        assert!(error.line == Some(line) && error.cause.contains(cause), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn the_first_matching_rule_wins() {
+    let config = parse(
+        "devices:
+        - match: {vendor: amd}
+        - match: {index: [1, 2], model: '*h100*'}
+        - match: {uuid: gpu-B}
+        - match: {nodeLabels: {pool: 7}}",
+    );
+    let pool = BTreeMap::from([("pool".into(), "7".into())]);
+    let node_labels = &BTreeMap::new();
+    let card = Candidate {
+        vendor: Vendor::Nvidia,
+        index: 0,
+        uuid: "GPU-a",
+        model: "H100 80GB",
+        node_labels,
+    };
+    let line = |device| config.rule_for(&device).map(|rule| rule.line);
+    assert_eq!(line(card), None);
+    assert_eq!(line(Candidate { vendor: Vendor::Amd, index: 1, ..card }), Some(2));
+    assert_eq!(line(Candidate { index: 2, ..card }), Some(3));
+    assert_eq!(line(Candidate { index: 2, model: "A10", ..card }), None);
+    assert_eq!(line(Candidate { uuid: "GPU-b", ..card }), Some(4));
+    assert_eq!(line(Candidate { node_labels: &pool, ..card }), Some(5));
+}
+
+#[test]
+fn six_vendors_map_to_a_class_by_default() {
+    let classes = RuntimeClasses::default();
+    let mapped: Vec<_> = Vendor::ALL
+        .iter()
+        .filter_map(|vendor| match classes.choice_for(vendor.profile().base) {
+            ClassChoice::Mapped(class) => Some(format!("{}={class}", vendor.profile().base)),
+            _ => None,
+        })
+        .collect();
+    assert_eq!(
+        mapped.join(" "),
+        "nvidia.com/gpu=nvidia amd.com/gpu=amd huawei.com/npu=ascend cambricon.com/mlu=cambricon \
+         iluvatar.com/gpu=iluvatar mthreads.com/gpu=mthreads"
+    );
+}

@@ -1,0 +1,64 @@
+//! Enums that people type: read in any case, with a suggestion for a near miss.
+
+use std::fmt::Write as _;
+
+/// Declares an enum together with the word that stands for each variant.
+#[macro_export]
+macro_rules! keywords {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(into = "&'static str", try_from = "String")]
+        $(#[$meta])*
+        $vis enum $name { $($(#[$doc])* $variant,)+ }
+
+        impl $name {
+            $vis const ALL: &[Self] = &[$(Self::$variant),+];
+
+            $vis const fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+
+        impl From<$name> for &'static str {
+            fn from(keyword: $name) -> Self {
+                keyword.as_str()
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| $crate::keyword::unknown("value", &text, &[$($word),+]))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+/// The message for a `what` that is none of `choices`.
+pub fn unknown(what: &str, given: &str, choices: &[&str]) -> String {
+    let mut message = format!("unknown {what} {}", crate::text::quoted(given));
+    let _ = match nearest(given, choices) {
+        Some(choice) => write!(message, "; did you mean `{choice}`?"),
+        None if choices.is_empty() => Ok(()),
+        None => write!(message, "; use one of: {}", choices.join(", ")),
+    };
+    message
+}
+
+fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
+    let given: String = given.chars().take(64).flat_map(char::to_lowercase).collect();
+    choices
+        .iter()
+        .map(|choice| (strsim::jaro_winkler(&given, &choice.to_lowercase()), *choice))
+        .filter(|(likeness, _)| *likeness > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, choice)| choice)
+}

@@ -1,0 +1,12 @@
+//! The vocabulary that the webhook and the plugin share.
+//!
+//! Nothing here does I/O or knows of Kubernetes clients or gRPC.
+
+pub mod config;
+pub mod keyword;
+pub mod quantity;
+pub mod resource;
+pub mod shard;
+pub mod text;
+pub mod vendor;
+pub mod yaml;

@@ -1,0 +1,87 @@
+//! Names of extended resources, and the families that they form.
+
+/// Whether `name` is `<base>`, `<base>.<anything>` or `<base><digits>`.
+pub fn in_family(base: &str, name: &str) -> bool {
+    name.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        || device_index(base, name).is_some()
+}
+
+/// The resource that pools the tickets to all of a vendor's shared devices.
+pub fn pooled(base: &str) -> String {
+    format!("{base}.shared")
+}
+
+/// The resource that holds the tickets to one device.
+pub fn per_device(base: &str, index: u32) -> String {
+    format!("{base}{index}")
+}
+
+/// The digits of a per-device name.
+pub fn device_index<'a>(base: &str, name: &'a str) -> Option<&'a str> {
+    name.strip_prefix(base).filter(|it| !it.is_empty() && it.bytes().all(|b| b.is_ascii_digit()))
+}
+
+/// Applies the kubelet's rules for the name of an extended resource.
+pub fn validate(name: &str) -> Result<(), String> {
+    let fault = match name.split_once('/') {
+        None => "it needs the form domain/name, like nvidia.com/gpu",
+        Some(_) if name.contains("kubernetes.io/") || name.starts_with("requests.") => {
+            "Kubernetes reserves that prefix"
+        }
+        // Quotas put `requests.` in front, and the result must still be a name.
+        Some((domain, _)) if !is_dns_subdomain(&format!("requests.{domain}")) => {
+            "the part before the slash must be a DNS name in lower case"
+        }
+        Some((_, last)) if !is_name_part(last) => {
+            "the part after the slash takes up to 63 letters, digits, `-`, `_` and `.`, \
+             and starts and ends with a letter or digit"
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(format!("{} is not a resource name: {fault}", crate::text::quoted(name)))
+}
+
+/// Whether `name` can name a Kubernetes object such as a RuntimeClass.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    name.len() <= 253
+        && name.split('.').all(|label| has_plain_ends(label) && label.chars().all(allowed))
+}
+
+/// Whether `name` can follow the slash of a qualified name.
+pub fn is_name_part(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    name.len() <= 63 && has_plain_ends(name) && name.chars().all(allowed)
+}
+
+fn has_plain_ends(name: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    name.starts_with(plain) && name.ends_with(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_is_the_base_its_dotted_names_and_its_numbered_names() {
+        let member = |rest: &str| in_family("nvidia.com/gpu", &format!("nvidia.com/gpu{rest}"));
+        for rest in ["", ".shared", ".sliced.units", ".partitioned.mig-1g.20gb", "0", "15"] {
+            assert!(member(rest), "{rest}");
+        }
+        for rest in ["-alike", "mem", "0a", "_1"] {
+            assert!(!member(rest), "{rest}");
+        }
+    }
+
+    #[test]
+    fn rejects_names_that_the_kubelet_would() {
+        assert_eq!(validate("metax-tech.com/gpu.shared"), Ok(()));
+        let long = format!("a.com/{}", "x".repeat(64));
+        for name in
+            ["gpu", "A.com/gpu", "a.com/", "a.com/b/c", "kubernetes.io/x", "a.com/x.", &long]
+        {
+            assert!(validate(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Text at the edges: files as editors save them, and foreign words inside our messages.
+
+use std::fmt;
+
+/// A fault in a file, located for the person who must fix it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct FileError {
+    /// From 1; absent when the fault is in the file as a whole.
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+impl FileError {
+    pub fn at(line: u64, cause: impl Into<String>) -> Self {
+        Self { line: (line > 0).then_some(line), cause: cause.into() }
+    }
+
+    /// `file:line: cause`, the form that editors and terminals turn into a link.
+    pub fn in_file(&self, file: impl fmt::Display) -> String {
+        match self.line {
+            Some(line) => format!("{file}:{line}: {}", self.cause),
+            None => format!("{file}: {}", self.cause),
+        }
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+/// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
+            Ok(text) => Ok(text.to_owned()),
+            Err(error) => {
+                let breaks = rest[..error.valid_up_to()].iter().filter(|b| **b == b'\n').count();
+                Err(FileError::at(breaks as u64 + 1, "this is not UTF-8; save the file as UTF-8"))
+            }
+        },
+    }
+}
+
+/// Quotes someone else's text: bounded, on one line, and free of control characters.
+pub fn quoted(text: &str) -> String {
+    const LIMIT: usize = 80;
+    let kept: String = text.chars().take(LIMIT).collect();
+    let more = if kept.len() < text.len() { "..." } else { "" };
+    format!("{kept:?}{more}")
+}
+
+/// Replaces what a terminal would act on, for text that is shown without quotes.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<String, _>>()
+        .ok()
+        .filter(|_| odd.is_empty())
+        .ok_or_else(|| FileError::at(0, "this is broken UTF-16; save the file as UTF-8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decodes_what_windows_saves() {
+        let utf16: Vec<u8> = "\u{feff}a: é".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(decode(&utf16).unwrap(), "a: é");
+        assert_eq!(decode("\u{feff}a: é".as_bytes()).unwrap(), "a: é");
+        assert_eq!(decode(b"a: 1\nb: \xe9").unwrap_err().line, Some(2));
+    }
+
+    #[test]
+    fn quoted_text_is_one_short_line() {
+        assert_eq!(quoted("a\n\x1b[2J"), r#""a\n\u{1b}[2J""#);
+        assert_eq!(quoted(&"x".repeat(9000)).len(), 85);
+    }
+}

@@ -1,0 +1,57 @@
+//! YAML in, and errors out that speak of the file and not of the parser.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+pub use serde_saphyr::Spanned;
+use serde_saphyr::{Error, UserMessageFormatter};
+
+use crate::keyword::unknown;
+use crate::text::{self, FileError};
+
+/// Reads the one document that is not empty, if there is one. JSON is YAML too.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, FileError> {
+    let documents: Vec<Spanned<Option<T>>> = serde_saphyr::from_multiple(text).map_err(explain)?;
+    let mut documents = documents.into_iter().filter(|document| document.value.is_some());
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(error_at(&second, "a second document starts here; merge the two")),
+        (first, None) => Ok(first.and_then(|it| it.value)),
+    }
+}
+
+pub fn error_at<T>(place: &Spanned<T>, cause: impl Into<String>) -> FileError {
+    FileError::at(place.referenced.line(), cause)
+}
+
+/// For `deserialize_with`: a key without a value is as good as absent, as in Kubernetes.
+pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+fn explain(error: Error) -> FileError {
+    let line = error.location().map_or(0, |location| location.line());
+    let cause = match error.without_snippet() {
+        Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
+        Error::DuplicateMappingKey { key: Some(key), .. } => {
+            format!("the key {} appears twice; keep one", text::quoted(key))
+        }
+        Error::InvalidScalar { ty, .. } if ty.starts_with(['u', 'i']) => {
+            "expected a whole number, 0 or more, without a unit".to_owned()
+        }
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected keys with values here; check the indentation".to_owned()
+        }
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "expected a list here; start each entry with `- `, or write [a, b]".to_owned()
+        }
+        other => {
+            let message = other.render_with_formatter(&UserMessageFormatter);
+            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            text::printable(cause)
+        }
+    };
+    FileError::at(line, cause)
+}

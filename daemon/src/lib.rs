@@ -1,0 +1,6 @@
+//! What the webhook and the plugin both need in order to run as servers.
+
+pub mod cluster;
+pub mod file;
+pub mod ops;
+pub mod process;

@@ -1,0 +1,56 @@
+//! The plain HTTP port for probes, metrics and status. It is unauthenticated and read-only.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+/// What a server tells about itself.
+pub trait Report: Send + Sync + 'static {
+    /// The error says what the server is waiting for.
+    fn ready(&self) -> Result<(), String>;
+    fn status(&self) -> serde_json::Value;
+    fn metrics(&self) -> &Registry;
+}
+
+/// Binds `addr`, and serves in the background until the process ends.
+pub async fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
+    let listener = TcpListener::bind(addr)
+        .await
+        .with_context(|| format!("cannot listen on {addr}; choose another --ops-listen"))?;
+    tracing::info!(addr = %listener.local_addr()?, "serving probes, metrics and status");
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route("/v1/status", get(async |State(report): Shared| Json(report.status())))
+        .with_state(report);
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+type Shared = State<Arc<dyn Report>>;
+
+async fn ready(State(report): Shared) -> (StatusCode, String) {
+    match report.ready() {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+    }
+}
+
+async fn metrics(State(report): Shared) -> Response {
+    const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let mut text = String::new();
+    match encode(&mut text, report.metrics()) {
+        Ok(()) => ([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}

@@ -1,0 +1,28 @@
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use shardgate_daemon::process::{self, LogArgs};
+use shardgate_webhook::{ServeArgs, serve};
+
+/// Gives accelerator pods their runtime class and grace period, and drops their privilege
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Answer admission reviews at POST /mutate
+    Serve(ServeArgs),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { command: Command::Serve(args), log } = Cli::parse();
+    log.init();
+    process::exit(serve(args).await)
+}

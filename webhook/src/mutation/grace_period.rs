@@ -1,0 +1,60 @@
+//! Sets how long a pod may take to stop, and so to save its work and free its device.
+
+use shardgate_core::config::GracePeriod;
+
+use super::{Denial, Mutation};
+use crate::pod::Pod;
+
+pub(super) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
+
+/// The API server fills this in before we see the pod, so it stands for "not set".
+const UNSET: i64 = GracePeriod::KUBERNETES_DEFAULT as i64;
+
+pub(super) fn set(policy: &GracePeriod, pod: &Pod, mutation: &mut Mutation) -> Result<(), Denial> {
+    let annotated = pod.annotation(ANNOTATION).map(parse).transpose()?;
+    let current = pod.spec.termination_grace_period_seconds.unwrap_or(UNSET);
+    let asked = annotated.or((current != UNSET).then_some(current));
+
+    let max = policy.max.map_or(i64::MAX, i64::from);
+    let sleep = longest_sleep(pod, max)?;
+    let bound = |seconds: i64| seconds.min(max).max(policy.min.into()).max(sleep);
+    let default = bound(policy.default.into());
+    let seconds = asked.map_or(default, bound);
+
+    if let Some(asked) = asked.filter(|asked| *asked != seconds) {
+        let why = match seconds {
+            _ if seconds < asked => "the most that accelerator pods get",
+            _ if seconds == sleep => "to cover the sleep in a lifecycle hook",
+            _ => "the least that accelerator pods get",
+        };
+        mutation.warn(format!("changed the grace period from {asked} s to {seconds} s, {why}"));
+    }
+    if seconds != current {
+        mutation.set(&["spec", "terminationGracePeriodSeconds"], seconds);
+    }
+    // Without this, a second pass would take our 30 for the API server's.
+    if seconds == UNSET && default != UNSET && annotated.is_none() {
+        mutation.annotate(pod, ANNOTATION, &seconds.to_string());
+    }
+    Ok(())
+}
+
+fn parse(annotation: &str) -> Result<i64, Denial> {
+    let seconds = annotation.trim().parse().ok().filter(|seconds| *seconds >= 0);
+    seconds.ok_or_else(|| Denial::GraceAnnotation(annotation.to_owned()))
+}
+
+/// A pod is invalid if either of a container's hooks sleeps longer than the grace period.
+fn longest_sleep(pod: &Pod, max: i64) -> Result<i64, Denial> {
+    let mut longest = 0;
+    for (_, container) in pod.containers() {
+        for (hook, seconds) in container.sleeps() {
+            if seconds > max {
+                let container = container.name.clone();
+                return Err(Denial::SleepBeyondGrace { container, hook, seconds, max });
+            }
+            longest = longest.max(seconds);
+        }
+    }
+    Ok(longest)
+}

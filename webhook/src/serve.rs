@@ -1,0 +1,125 @@
+//! `shardgate-webhook serve`: its flags, and the order in which things start.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::{Api, Client};
+use shardgate_certs::{Lifetimes, Names, Serving};
+use shardgate_daemon::{cluster, file, ops, process};
+
+use crate::server::Server;
+use crate::state::State;
+
+#[derive(Debug, clap::Args)]
+pub struct ServeArgs {
+    /// The configuration file; without one, the defaults apply
+    #[arg(long, env = "SHARDGATE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where to answer admission reviews, over HTTPS
+    #[arg(long, env = "SHARDGATE_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
+    listen: SocketAddr,
+
+    /// Where to serve /healthz, /readyz, /metrics and /v1/status, over plain HTTP
+    #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    ops_listen: SocketAddr,
+
+    /// How long to keep answering after SIGTERM, while the Service stops sending reviews
+    #[arg(long, env = "SHARDGATE_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
+    shutdown_delay: humantime::Duration,
+
+    #[command(flatten, next_help_heading = "Certificate")]
+    tls: TlsArgs,
+}
+
+#[derive(Debug, clap::Args)]
+struct TlsArgs {
+    /// A PEM certificate chain, reloaded when it changes; without one, the webhook issues its own
+    #[arg(long, env = "SHARDGATE_TLS_CERT", requires = "tls_key", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM key of --tls-cert
+    #[arg(long, env = "SHARDGATE_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// The namespace of the Service and the Secret [default: our own]
+    #[arg(long, env = "SHARDGATE_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// The Service that an issued certificate is for
+    #[arg(
+        long,
+        env = "SHARDGATE_SERVICE",
+        default_value = "shardgate-webhook",
+        value_name = "NAME"
+    )]
+    service: String,
+
+    /// The Secret that keeps issued certificates
+    #[arg(long, env = "SHARDGATE_TLS_SECRET", value_name = "NAME")]
+    #[arg(default_value = "shardgate-webhook-tls")]
+    tls_secret: String,
+
+    /// The MutatingWebhookConfiguration whose caBundle to keep
+    #[arg(long, env = "SHARDGATE_WEBHOOK_CONFIGURATION", value_name = "NAME")]
+    #[arg(default_value = "shardgate")]
+    webhook_configuration: String,
+
+    /// The life of an issued CA; it is replaced after two thirds of it
+    #[arg(long, env = "SHARDGATE_CA_LIFETIME", default_value = "5years", value_name = "DURATION")]
+    #[arg(value_parser = lifetime)]
+    ca_lifetime: Duration,
+
+    /// The life of an issued serving certificate, likewise
+    #[arg(
+        long,
+        env = "SHARDGATE_CERT_LIFETIME",
+        default_value = "90days",
+        value_name = "DURATION"
+    )]
+    #[arg(value_parser = lifetime)]
+    cert_lifetime: Duration,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
+    let config = file::load_config(args.config.as_deref())?;
+    let shutdown = process::shutdown_token()?;
+    let client = cluster::connect()
+        .await
+        .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
+        .ok();
+    let classes = client.clone().map(|it| cluster::follow(Api::<RuntimeClass>::all(it), "", drop));
+    let certificate = args.tls.certificate(client)?;
+    let server = Server::bind(args.listen, certificate.clone().tls_config()?).await?;
+    let state = Arc::new(State::new(config, classes, certificate, shutdown));
+    ops::spawn(args.ops_listen, state.clone()).await?;
+    server.run(state, args.shutdown_delay.into()).await;
+    Ok(())
+}
+
+impl TlsArgs {
+    fn certificate(self, client: Option<Client>) -> anyhow::Result<Arc<Serving>> {
+        if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
+            return shardgate_certs::from_files(cert, key);
+        }
+        let own_namespace = client.as_ref().map(|it| it.default_namespace().to_owned());
+        let names = Names {
+            namespace: self.namespace.or(own_namespace).unwrap_or_default(),
+            service: self.service,
+            secret: self.tls_secret,
+            configuration: self.webhook_configuration,
+        };
+        let life = Lifetimes { ca: self.ca_lifetime, cert: self.cert_lifetime };
+        shardgate_certs::managed(client, names, life)
+    }
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    const ALLOWED: std::ops::RangeInclusive<u64> = 10..=100 * 366 * 86_400;
+    let life = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    ALLOWED.contains(&life.as_secs()).then_some(life).ok_or("use 10s to 100years".to_owned())
+}
