@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use shardgate_daemon::complaint::Complaint;
 use shardgate_daemon::file::read;
 
 use crate::serving::{Loaded, Serving};
@@ -24,13 +25,11 @@ pub fn from_files(cert: PathBuf, key: PathBuf) -> anyhow::Result<Arc<Serving>> {
 }
 
 async fn follow(serving: Arc<Serving>, load: impl Fn() -> anyhow::Result<Loaded>) {
-    let mut reported = None;
+    let mut complaint = Complaint::default();
     loop {
         tokio::time::sleep(POLL).await;
-        let fault = load().map(|pair| serving.present(pair)).err().map(|it| format!("{it:#}"));
-        if let Some(error) = fault.as_ref().filter(|_| fault != reported) {
+        if let Some(error) = complaint.news(&load().map(|pair| serving.present(pair))) {
             tracing::warn!(%error, "keeping the last good certificate");
         }
-        reported = fault;
     }
 }

@@ -14,6 +14,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource as _};
 use serde_json::json;
 use shardgate_daemon::cluster::{call, follow_named};
+use shardgate_daemon::complaint::Complaint;
 use time::OffsetDateTime;
 
 use crate::rotation::{Keys, Lifetimes};
@@ -77,19 +78,18 @@ impl Keeper {
         let Names { secret, configuration, .. } = &self.names;
         let mut secret = follow_named(self.secrets.clone(), secret, version);
         let mut configuration = follow_named(self.configurations.clone(), configuration, version);
-        let mut reported = None;
+        let mut complaint = Complaint::default();
         loop {
-            let fault = self.reconcile().await.err().map(|error| format!("{error:#}"));
-            if let Some(error) = fault.as_ref().filter(|_| fault != reported) {
+            if let Some(error) = complaint.news(&self.reconcile().await) {
                 tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
             }
+            let fault = complaint.current();
             // A replica that was trusted once stays ready through an outage of the API server.
             if self.serving.ready().is_err() {
-                self.serving.set_waiting(fault.clone());
+                self.serving.set_waiting(fault.map(str::to_owned));
             }
             let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
             let pause = due.ok().filter(|_| fault.is_none()).unwrap_or(RETRY).min(RESYNC);
-            reported = fault;
             tokio::select! {
                 Ok(()) = secret.changed() => {}
                 Ok(()) = configuration.changed() => {}

@@ -1,6 +1,7 @@
 //! Text at the edges: files as editors save them, and foreign words inside our messages.
 
 use std::fmt;
+use std::hash::Hasher as _;
 
 /// A fault in a file, located for the person who must fix it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +60,14 @@ pub fn quoted(text: &str) -> String {
 /// Replaces what a terminal would act on, for text that is shown without quotes.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Up to 16 hex digits that stand for `text`. They end up in stored names, so they never change.
+pub fn short_hash(text: &str, digits: usize) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(text.as_bytes());
+    // FNV mixes the last byte into the low bits only, so those are the ones to keep.
+    format!("{:016x}", hasher.finish()).split_off(16 - digits.min(16))
 }
 
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {

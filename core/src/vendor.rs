@@ -24,6 +24,8 @@ pub struct Profile {
     pub base: &'static str,
     /// Resources outside the family that are this vendor's all the same.
     pub other_prefix: Option<&'static str>,
+    /// What stands for a device in its shard IDs.
+    pub named_by: Key,
     pub runtime_class: Option<&'static str>,
     /// What `allocation: auto` means where CDI cannot be used.
     pub fallback: Handover,
@@ -39,7 +41,7 @@ pub struct Profile {
     pub device_nodes: &'static [NumberedNode],
 }
 
-/// What a device is called in a variable.
+/// What a device is called by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Uuid,
@@ -122,6 +124,7 @@ const AMD: Profile = Profile {
 
 const ASCEND: Profile = Profile {
     other_prefix: Some("huawei.com/vnpu-"),
+    named_by: Key::Index,
     runtime_class: Some("ascend"),
     fallback: Handover::Env,
     runtime_env_takes: Key::Index,
@@ -157,6 +160,7 @@ const fn profile(base: &'static str, runtime_env: &'static str) -> Profile {
     Profile {
         base,
         other_prefix: None,
+        named_by: Key::Uuid,
         runtime_class: None,
         fallback: Handover::Opaque,
         runtime_env,

@@ -1,10 +1,12 @@
-//! Files that an administrator writes, and may rewrite while we run.
+//! Small files: those that an administrator may rewrite while we run, and our own.
 
-use std::fs::File;
-use std::io::Read as _;
+use std::fs::{self, File, Permissions};
+use std::io::{Read as _, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, ensure};
+use serde::Serialize;
 use shardgate_core::config::Config;
 use shardgate_core::text::FileError;
 
@@ -59,4 +61,31 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let fits = bytes.len() as u64 <= MAX_BYTES;
     ensure!(fits, "{} is over the limit of 1 MiB; is it the right file?", path.display());
     Ok(bytes)
+}
+
+/// Makes `path` hold `content`, and says whether that changed it.
+///
+/// A reader sees the old file or the new one, never a part, even after a power cut.
+pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(false);
+    }
+    let replace = || {
+        let directory = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(directory)?;
+        // Container runtimes would read a draft that ended in `.json`.
+        let mut draft = tempfile::Builder::new().prefix(".shardgate-").tempfile_in(directory)?;
+        draft.write_all(content)?;
+        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        draft.as_file().sync_all()?;
+        draft.persist(path).map_err(|failure| failure.error)
+    };
+    // The draft's random name would make each failure look like a new one.
+    replace().map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))?;
+    Ok(true)
+}
+
+/// Like [`write`].
+pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<bool> {
+    write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }

@@ -1,6 +1,7 @@
 //! What the webhook and the plugin both need in order to run as servers.
 
 pub mod cluster;
+pub mod complaint;
 pub mod file;
 pub mod ops;
 pub mod process;

@@ -1,1 +1,58 @@
+//! What the black-box tests and the demo drive the real binaries with.
+//!
+//! Everything here is synchronous and panics on failure, so that a test reads as a story.
+#![allow(clippy::unwrap_used)]
 
+mod api_server;
+mod cluster;
+mod http;
+mod kubelet;
+mod machine;
+mod process;
+mod webhook;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Runtime;
+
+pub use self::api_server::ApiServer;
+pub use self::cluster::Cluster;
+pub use self::http::{Authority, Reply, get};
+pub use self::kubelet::{Kubelet, Registered};
+pub use self::machine::{Machine, Plugin};
+pub use self::process::{Process, command};
+pub use self::webhook::{Webhook, review};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Generous, because it is only ever used up by a test that fails.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` returns something.
+#[track_caller]
+pub fn await_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), PATIENCE / 180));
+    }
+}
+
+#[track_caller]
+pub fn await_true(what: &str, mut probe: impl FnMut() -> bool) {
+    await_some(what, || probe().then_some(()));
+}
+
+/// A path in the checkout.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+pub fn yaml(text: &str) -> serde_json::Value {
+    serde_saphyr::from_str(text).unwrap()
+}

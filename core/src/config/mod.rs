@@ -47,6 +47,10 @@ impl Config {
         Ok(Self { admission: file.admission, node: file.node, devices })
     }
 
+    pub fn matches_node_labels(&self) -> bool {
+        self.devices.iter().any(|rule| !rule.matcher.node_labels.is_empty())
+    }
+
     /// The first rule that matches, if any.
     pub fn rule_for(&self, device: &Candidate<'_>) -> Option<&Rule> {
         self.devices.iter().find(|rule| rule.matcher.matches(device))

@@ -1,0 +1,72 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: shardgate-plugin
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "shardgate.selector" "plugin" | nindent 6 }}
+  updateStrategy:
+    # The kubelet drops a new registration when an older one for the same resource ends.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        {{- include "shardgate.selector" "plugin" | nindent 8 }}
+      annotations:
+        checksum/config: {{ toYaml .Values.config | sha256sum }}
+    spec:
+      serviceAccountName: shardgate-plugin
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      nodeSelector:
+        {{- toYaml .Values.plugin.nodeSelector | nindent 8 }}
+      tolerations:
+        {{- toYaml .Values.plugin.tolerations | nindent 8 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: plugin
+          {{- include "shardgate.image" . | nindent 10 }}
+          command: [shardgate-plugin, serve]
+          {{- with .Values.plugin.extraArgs }}
+          args:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          env:
+            - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
+            - {name: SHARDGATE_HOST_ROOT, value: /host}
+            - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
+            - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if .Values.plugin.inventory }}
+            - {name: SHARDGATE_INVENTORY, value: /etc/shardgate/inventory.json}
+            {{- end }}
+          ports:
+            - {name: ops, containerPort: 8081}
+          {{- include "shardgate.probes" . | nindent 10 }}
+          resources:
+            {{- toYaml .Values.plugin.resources | nindent 12 }}
+          securityContext:
+            # The kubelet's directory belongs to root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: config, mountPath: /etc/shardgate, readOnly: true}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: state, mountPath: /var/lib/shardgate}
+      volumes:
+        - {name: config, configMap: {name: shardgate}}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}

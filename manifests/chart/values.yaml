@@ -1,0 +1,43 @@
+image:
+  # Where you pushed the result of `make image`.
+  repository: shardgate
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The configuration file of both binaries; see docs/configuration.md.
+config:
+  version: 1
+
+logLevel: info
+
+webhook:
+  replicas: 2
+  timeoutSeconds: 5
+  # A Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
+  # Without one, the webhook issues and rotates its own certificate.
+  tls:
+    secretName: ""
+    caBundle: ""
+  extraArgs: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
+plugin:
+  # Add the label of your accelerator nodes. Elsewhere the plugin only idles.
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Accelerator nodes are usually tainted.
+  tolerations:
+    - operator: Exists
+  # Devices to offer on every selected node; see docs/plugin.md.
+  inventory: null
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}

@@ -1,0 +1,305 @@
+# Rendered from chart/ by `make manifests`. Edit the chart, not this file.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: shardgate-system
+  labels:
+    # The plugin mounts host paths.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shardgate-plugin
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: shardgate
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    version: 1
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: shardgate-plugin
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # For its own Node's labels and container runtime.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: shardgate-webhook
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [shardgate]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: shardgate-plugin
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: shardgate-webhook
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-webhook}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [shardgate-webhook-tls]
+    verbs: [get, list, watch, update]
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: shardgate-plugin
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardgate
+      app.kubernetes.io/component: plugin
+  updateStrategy:
+    # The kubelet drops a new registration when an older one for the same resource ends.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: shardgate
+        app.kubernetes.io/component: plugin
+      annotations:
+        checksum/config: 1a6ddd3533d91cae4b3742d4294fb07ee863a4d667fe598f01365bd68a18bcfd
+    spec:
+      serviceAccountName: shardgate-plugin
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: plugin
+          image: "shardgate:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [shardgate-plugin, serve]
+          env:
+            - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
+            - {name: SHARDGATE_HOST_ROOT, value: /host}
+            - {name: SHARDGATE_LOG_LEVEL, value: "info"}
+            - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          ports:
+            - {name: ops, containerPort: 8081}
+          readinessProbe:
+            httpGet: {path: /readyz, port: ops}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: ops}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            # The kubelet's directory belongs to root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: config, mountPath: /etc/shardgate, readOnly: true}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: state, mountPath: /var/lib/shardgate}
+      volumes:
+        - {name: config, configMap: {name: shardgate}}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardgate
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: shardgate
+        app.kubernetes.io/component: webhook
+      annotations:
+        checksum/config: 1a6ddd3533d91cae4b3742d4294fb07ee863a4d667fe598f01365bd68a18bcfd
+    spec:
+      serviceAccountName: shardgate-webhook
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: webhook
+          image: "shardgate:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [shardgate-webhook, serve]
+          args:
+            - --config=/etc/shardgate/config.yaml
+            - --log-level=info
+            - --shutdown-delay=5s
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: ops, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: ops}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: ops}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/shardgate, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: shardgate}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: shardgate
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: pods.shardgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["shardgate-system"]}
+    # Other pods never reach the webhook, so they are created even while it is down.
+    matchConditions:
+      - name: asks-for-an-accelerator
+        expression: |-
+          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            dyn(list) != null && list.exists(c,
+              [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
+                asked.exists(name, name.contains('/') && asked[name] != '0' &&
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.].*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-.*)$')))))

@@ -1,0 +1,168 @@
+//! Devices from a file, in the format of `gpustack-runtime detect --format json`.
+//!
+//! The format is not ours and keeps growing, so keys that we have no use for are passed over.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use shardgate_core::shard::{MAX_DEVICE_LEN, is_device_name};
+use shardgate_core::text::{self, FileError, printable, quoted};
+use shardgate_core::vendor::{Number, Vendor};
+use shardgate_core::yaml::{self, Spanned, error_at, or_default};
+
+use crate::device::Device;
+
+/// The kernel's limit.
+const MAX_NUMA_NODES: u16 = 1024;
+
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
+    // An editor that is half-way through saving must not take every device away.
+    let entries: Vec<Spanned<Entry>> = yaml::parse(&without_escapes(&text::decode(bytes)?))?
+        .ok_or_else(|| FileError::at(0, "the inventory is empty; write [] for no devices"))?;
+    let mut devices = Vec::new();
+    let mut seen = HashSet::new();
+    for entry in &entries {
+        let device = entry.value.device().map_err(|cause| error_at(entry, cause))?;
+        for (field, value) in [("index", device.index.to_string()), ("uuid", device.name())] {
+            if !seen.insert((device.vendor, field, value)) {
+                let cause = format!("{device} has the same {field} as an earlier one; correct it");
+                return Err(error_at(entry, cause));
+            }
+        }
+        devices.push(device);
+    }
+    devices.sort_by_key(|device| (device.vendor, device.index));
+    Ok(devices)
+}
+
+/// Where an inventory gives a number.
+pub(crate) fn field(number: Number) -> &'static str {
+    match number {
+        Number::Index => "index",
+        Number::Minor => "appendix.minor_number",
+        Number::DrmCard => "appendix.card_id",
+        Number::DrmRender => "appendix.renderd_id",
+    }
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    manufacturer: Vendor,
+    index: u32,
+    uuid: Option<String>,
+    name: Option<String>,
+    memory: Option<u64>,
+    memory_status: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    appendix: Appendix,
+}
+
+#[derive(Default, Deserialize)]
+struct Appendix {
+    bdf: Option<String>,
+    numa: Option<String>,
+    minor_number: Option<u32>,
+    card_id: Option<u32>,
+    renderd_id: Option<u32>,
+    physical_id: Option<u32>,
+    mig: Option<bool>,
+}
+
+impl Entry {
+    fn device(&self) -> Result<Device, String> {
+        let Self { manufacturer: vendor, index, appendix, .. } = self;
+        let fault = |cause: &str| format!("{vendor} device {index} {cause}");
+        let uuid = self.uuid.as_deref().ok_or_else(|| fault("has no `uuid`; add it"))?;
+        let mut device = Device::new(*vendor, *index, printable(uuid));
+        if *vendor == Vendor::Ascend {
+            let missing = "has no `appendix.physical_id`; add the number of its /dev/davinci node";
+            device.index = appendix.physical_id.ok_or_else(|| fault(missing))?;
+        } else {
+            device.drm_card = appendix.card_id;
+        }
+        if !is_device_name(&device.name()) {
+            let rule = format!("up to {MAX_DEVICE_LEN} letters, digits, `-`, `_` and `.`");
+            return Err(fault(&format!("has the `uuid` {}; use {rule}", quoted(uuid))));
+        }
+        let numa = appendix.numa.as_deref().unwrap_or_default();
+        let unreadable = format!("has the `appendix.numa` {}; write 0, 0-1 or 0,2", quoted(numa));
+        let status = self.memory_status.as_ref().filter(|it| !it.eq_ignore_ascii_case("healthy"));
+        Ok(Device {
+            model: printable(self.name.as_deref().unwrap_or_default()),
+            memory_mib: self.memory,
+            pci_address: appendix.bdf.as_deref().map(printable),
+            numa_nodes: numa_nodes(numa).ok_or_else(|| fault(&unreadable))?,
+            minor: appendix.minor_number,
+            drm_render: appendix.renderd_id,
+            mig: appendix.mig.unwrap_or_default(),
+            fault: status.map(|it| format!("the inventory's memory_status is {}", quoted(it))),
+            ..device
+        })
+    }
+}
+
+/// Reads the kernel's list notation, where -1 or nothing means unknown.
+fn numa_nodes(list: &str) -> Option<Vec<u16>> {
+    let number = |text: &str| text.trim().parse::<u16>().ok().filter(|it| *it < MAX_NUMA_NODES);
+    let mut nodes = std::collections::BTreeSet::new();
+    for range in list.split(',').filter(|it| !matches!(it.trim(), "" | "-1")) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let range = number(first)?..=number(last)?;
+        nodes.extend((!range.is_empty()).then_some(range)?);
+    }
+    Some(nodes.into_iter().collect())
+}
+
+/// `gpustack-runtime detect` clears the screen before it prints, even into a file.
+fn without_escapes(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let first = parts.next().into_iter();
+    let rest =
+        parts.map(|it| it.split_once(|c: char| c.is_ascii_alphabetic()).map_or(it, |it| it.1));
+    first.chain(rest).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn takes_each_number_from_its_own_field() {
+        let devices = parse(
+            b"\x1b[2J\x1b[H[
+            {\"manufacturer\": \"ascend\", \"index\": 0, \"uuid\": \"A 1 B\", \"memory_status\": \"unhealthy\",
+             \"appendix\": {\"physical_id\": 5, \"card_id\": 9, \"numa\": \"0-1,4\"}},
+            {\"manufacturer\": \"amd\", \"index\": 0, \"uuid\": \"GPU-a\", \"power\": null,
+             \"appendix\": {\"card_id\": 1, \"renderd_id\": \"128\", \"numa\": -1}}]",
+        );
+        let [amd, ascend] = &devices.unwrap()[..] else { panic!() };
+        assert_eq!(
+            (amd.name(), amd.drm_card, amd.drm_render),
+            ("GPU-a".into(), Some(1), Some(128))
+        );
+        assert!(amd.numa_nodes.is_empty() && amd.fault.is_none());
+        assert_eq!((ascend.name(), ascend.drm_card), ("5".into(), None));
+        assert!(ascend.numa_nodes == [0, 1, 4] && ascend.fault.is_some());
+    }
+
+    #[test]
+    fn errors_give_line_device_and_field() {
+        let cases = [
+            ("manufacturer: nvidia, index: 3", "nvidia device 3 has no `uuid`"),
+            ("manufacturer: nvdia, index: 1", "did you mean `nvidia`?"),
+            ("manufacturer: nvidia, uuid: b", "index"),
+            ("manufacturer: ascend, index: 1, uuid: b", "`appendix.physical_id`"),
+            ("manufacturer: amd, index: 0, uuid: b", "same index"),
+            ("manufacturer: amd, index: 1, uuid: a", "same uuid"),
+            ("manufacturer: amd, index: 1, uuid: 'a,b'", "`uuid` \"a,b\""),
+            ("manufacturer: amd, index: 1, uuid: b, appendix: {numa: 0-99999}", "`appendix.numa`"),
+        ];
+        for (entry, cause) in cases {
+            let text = format!("[{{manufacturer: amd, index: 0, uuid: a}},\n {{{entry}}}]");
+            let error = parse(text.as_bytes()).unwrap_err();
+            assert!(error.line == Some(2) && error.cause.contains(cause), "{entry}: {error}");
+        }
+        assert!(parse(b"").is_err());
+        assert_eq!(parse(b"[]"), Ok(vec![]));
+    }
+}

@@ -1,0 +1,182 @@
+//! The five calls of the device plugin API. Each decodes, asks the offer, and encodes.
+//!
+//! The kubelet sets no deadline on them and admits one pod at a time, so none may wait.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use futures_util::StreamExt as _;
+use futures_util::stream::BoxStream;
+use prost::Message as _;
+use shardgate_proto::device_plugin_server::DevicePlugin;
+use shardgate_proto::{self as proto, HEALTHY, MAX_MESSAGE_BYTES, UNHEALTHY};
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::handover::Delivery;
+use crate::offer::{Member, Offer, Refusal};
+use crate::placement;
+use crate::report::Meter;
+
+pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOptions {
+    pre_start_required: false,
+    get_preferred_allocation_available: true,
+};
+
+pub(super) struct Service {
+    pub(super) meter: Arc<Meter>,
+    pub(super) offers: watch::Receiver<Arc<Offer>>,
+    pub(super) streams: watch::Sender<Streams>,
+    pub(super) stop: CancellationToken,
+}
+
+/// Counts of `ListAndWatch` streams.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Streams {
+    pub(super) open: usize,
+    pub(super) ever: usize,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Refuses a list that could outgrow what the kubelet reads, as it would with every ID unhealthy.
+pub(crate) fn check_size(resource: &str, offer: &Offer) -> anyhow::Result<()> {
+    let worst = device_list(offer, |_| false);
+    let (ids, bytes) = (worst.devices.len(), worst.encoded_len());
+    ensure!(
+        bytes <= MAX_MESSAGE_BYTES,
+        "the {ids} IDs of {resource} take {bytes} bytes, and the kubelet reads at most 4 MiB; \
+         lower `shards`, or use `naming: perDevice`"
+    );
+    Ok(())
+}
+
+#[tonic::async_trait]
+impl DevicePlugin for Service {
+    type ListAndWatchStream = BoxStream<'static, Result<proto::ListAndWatchResponse, Status>>;
+
+    async fn get_device_plugin_options(
+        &self,
+        _: Request<proto::Empty>,
+    ) -> Reply<proto::DevicePluginOptions> {
+        Ok(Response::new(OPTIONS))
+    }
+
+    async fn list_and_watch(&self, _: Request<proto::Empty>) -> Reply<Self::ListAndWatchStream> {
+        let open = OpenStream::new(self.streams.clone());
+        let lists = WatchStream::new(self.offers.clone()).map(move |offer| {
+            let _counted = &open;
+            Ok(device_list(&offer, |member| member.card.fault().is_none()))
+        });
+        Ok(Response::new(lists.take_until(self.stop.clone().cancelled_owned()).boxed()))
+    }
+
+    async fn get_preferred_allocation(
+        &self,
+        request: Request<proto::PreferredAllocationRequest>,
+    ) -> Reply<proto::PreferredAllocationResponse> {
+        let offer = self.offers.borrow().clone();
+        let prefer = |request: &proto::ContainerPreferredAllocationRequest| {
+            let size = usize::try_from(request.size).unwrap_or_default();
+            let ids = placement::prefer(&offer, &request.available, &request.must_include, size);
+            proto::ContainerPreferredAllocationResponse { ids }
+        };
+        let container_responses = request.get_ref().container_requests.iter().map(prefer).collect();
+        Ok(Response::new(proto::PreferredAllocationResponse { container_responses }))
+    }
+
+    async fn allocate(
+        &self,
+        request: Request<proto::AllocateRequest>,
+    ) -> Reply<proto::AllocateResponse> {
+        let offer = self.offers.borrow().clone();
+        let containers = request.get_ref().container_requests.iter();
+        let responses: Result<_, _> = containers.map(|it| self.grant(&offer, &it.ids)).collect();
+        Ok(Response::new(proto::AllocateResponse { container_responses: responses? }))
+    }
+
+    async fn pre_start_container(
+        &self,
+        _: Request<proto::PreStartContainerRequest>,
+    ) -> Reply<proto::PreStartContainerResponse> {
+        // All that a container needs was in the answer to Allocate.
+        Ok(Response::new(proto::PreStartContainerResponse {}))
+    }
+}
+
+impl Service {
+    fn grant(
+        &self,
+        offer: &Offer,
+        ids: &[String],
+    ) -> Result<proto::ContainerAllocateResponse, Status> {
+        let resource = &self.meter.resource;
+        let grant = offer.allocate(ids);
+        self.meter.count_allocation(grant.is_ok());
+        let grant = grant.map_err(|refusal| {
+            tracing::warn!(%resource, %refusal, "refused an allocation");
+            let message = format!("shardgate: {resource}: {refusal}");
+            match refusal {
+                Refusal::Empty | Refusal::Unknown(_) => Status::invalid_argument(message),
+                _ => Status::failed_precondition(message),
+            }
+        })?;
+        if grant.devices < ids.len() {
+            let devices = grant.devices;
+            tracing::warn!(%resource, ?ids, devices, "several shards are of the same device");
+        } else {
+            tracing::info!(%resource, ?ids, "allocated");
+        }
+        Ok(response(grant.delivery))
+    }
+}
+
+fn device_list(offer: &Offer, is_healthy: impl Fn(&Member) -> bool) -> proto::ListAndWatchResponse {
+    let mut devices = Vec::new();
+    for member in &offer.members {
+        let health = if is_healthy(member) { HEALTHY } else { UNHEALTHY };
+        let nodes = member.card.device.numa_nodes.iter();
+        let nodes: Vec<_> = nodes.map(|id| proto::NumaNode { id: (*id).into() }).collect();
+        let topology = (!nodes.is_empty()).then_some(proto::TopologyInfo { nodes });
+        devices.extend(member.ids.iter().map(|id| proto::Device {
+            id: id.clone(),
+            health: health.to_owned(),
+            topology: topology.clone(),
+        }));
+    }
+    proto::ListAndWatchResponse { devices }
+}
+
+fn response(delivery: Delivery) -> proto::ContainerAllocateResponse {
+    let Delivery { visible, cdi_devices, mut edits } = delivery;
+    edits.env.extend(visible.map(|(name, devices)| (name.to_owned(), devices)));
+    let node = |(container_path, host_path)| proto::DeviceSpec {
+        container_path,
+        host_path,
+        permissions: "rw".to_owned(),
+    };
+    proto::ContainerAllocateResponse {
+        envs: edits.env,
+        devices: edits.nodes.into_iter().map(node).collect(),
+        cdi_devices: cdi_devices.into_iter().map(|name| proto::CdiDevice { name }).collect(),
+        ..Default::default()
+    }
+}
+
+/// Counts a stream as open until it is dropped, which is how its end shows.
+struct OpenStream(watch::Sender<Streams>);
+
+impl OpenStream {
+    fn new(streams: watch::Sender<Streams>) -> Self {
+        streams.send_modify(|it| *it = Streams { open: it.open + 1, ever: it.ever + 1 });
+        Self(streams)
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.0.send_modify(|streams| streams.open -= 1);
+    }
+}

@@ -1,0 +1,30 @@
+//! The shipped manifests on a real API server, scheduler, kubelet and containerd.
+//!
+//! The cards are simulated. Each test starts a cluster of its own.
+
+mod admission;
+mod sharing;
+
+use std::fs;
+
+use serde_json::{Value, json};
+use shardgate_tests::{Cluster, repository, yaml};
+
+const SHARED: &str = "nvidia.com/gpu.shared";
+
+fn simulated() -> Value {
+    yaml(&fs::read_to_string(repository("manifests/examples/simulated.yaml")).unwrap())
+}
+
+fn installed(values: &Value) -> Cluster {
+    let cluster = Cluster::start();
+    cluster.simulate_cards();
+    cluster.install(&values.to_string());
+    cluster
+}
+
+fn pod(name: &str, limits: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{
+        "name": "main", "image": "busybox:1.37", "resources": {"limits": limits},
+    }]}})
+}

@@ -1,0 +1,14 @@
+//! Tests of the built binaries, from outside. Those in `cluster` need a real one.
+#![allow(clippy::unwrap_used)]
+
+mod cluster;
+mod plugin;
+mod webhook;
+
+/// Asserts that `text` holds every one of the words.
+#[track_caller]
+fn assert_says(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
+}

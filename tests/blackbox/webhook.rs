@@ -1,0 +1,176 @@
+//! The webhook as a server. What it decides about a pod is tested beside `mutate`.
+
+use serde_json::{Value, json};
+use shardgate_tests::{ApiServer, Authority, Machine, Process, Webhook, await_true, get, review};
+
+use crate::assert_says;
+
+fn pod() -> Value {
+    json!({"metadata": {"generateName": "train-"}, "spec": {
+        "fieldOfALaterRelease": {"kept": true},
+        "terminationGracePeriodSeconds": 30,
+        "containers": [{
+            "name": "main",
+            "env": [{"name": "TOKEN", "value": "hunter2"}],
+            "securityContext": {"privileged": true},
+            "resources": {"limits": {"nvidia.com/gpu.shared": "1"}},
+        }],
+    }})
+}
+
+fn class(webhook: &Webhook) -> Value {
+    webhook.admit(&pod()).0["spec"]["runtimeClassName"].take()
+}
+
+#[test]
+fn patches_its_own_paths_and_no_others() {
+    let api = ApiServer::start();
+    api.add_class("nvidia");
+    let config = "admission: {gracePeriod: {default: 120}}";
+    let webhook = Webhook::start(config, Some(&api), &["--log-level=debug"]);
+    await_true("readiness", || webhook.is_ready());
+
+    let mut expected = pod();
+    expected["spec"]["runtimeClassName"] = json!("nvidia");
+    expected["spec"]["terminationGracePeriodSeconds"] = json!(120);
+    expected["spec"]["containers"][0]["securityContext"] = json!({});
+    assert_eq!(webhook.admit(&pod()).0, expected);
+    assert_eq!(webhook.answer(&review(&expected)), json!({"uid": "8d6f1c0e", "allowed": true}));
+
+    let counts = ["reviews_total{outcome=\"patched\"} 1", "reviews_total{outcome=\"unchanged\"} 1"];
+    assert_says(&get(webhook.ops, "/metrics").body, &counts);
+    assert_says(&webhook.process.await_log("patched"), &["train-"]);
+    assert!(!webhook.process.log().contains("hunter2"));
+}
+
+#[test]
+fn speaks_http2_as_well() {
+    let webhook = Webhook::start("", None, &[]);
+    let body = review(&pod()).to_string();
+    let reply = webhook.authority.send(webhook.addr, "h2", Webhook::request(body.clone()));
+    assert_eq!(reply.unwrap().body, webhook.post(body).body);
+}
+
+#[test]
+fn follows_runtime_classes_without_a_call_per_pod() {
+    let api = ApiServer::start();
+    api.set_silent(true);
+    let webhook = Webhook::start("", Some(&api), &[]);
+    assert_says(&get(webhook.ops, "/readyz").body, &["RuntimeClasses"]);
+    api.set_silent(false);
+    await_true("readiness", || webhook.is_ready());
+    assert_says(&webhook.admit(&pod()).1, &["\"nvidia\"", "does not exist"]);
+
+    api.add_class("nvidia");
+    await_true("the class to be set", || class(&webhook) == "nvidia");
+    api.delete_class("nvidia");
+    await_true("the class to be left out", || class(&webhook).is_null());
+    assert_eq!(api.requests(), 2, "one list and one watch");
+}
+
+#[test]
+fn admits_with_a_warning_while_it_may_not_read_classes() {
+    let api = ApiServer::start();
+    api.add_class("nvidia");
+    api.set_forbidden(true);
+    let webhook = Webhook::start("", Some(&api), &[]);
+    await_true("readiness", || webhook.is_ready());
+    assert_says(&webhook.admit(&pod()).1, &["\"nvidia\"", "permission"]);
+    api.set_forbidden(false);
+    await_true("the class to be set", || class(&webhook) == "nvidia");
+}
+
+#[test]
+fn serves_without_a_cluster_and_says_so() {
+    let webhook = Webhook::start("", None, &[]);
+    webhook.process.await_log("no cluster");
+    assert!(webhook.is_ready());
+    assert_says(&webhook.admit(&pod()).1, &["cannot reach the cluster", "removed `privileged`"]);
+
+    let own = Process::spawn(&mut Webhook::command());
+    let request = Webhook::request(review(&pod()).to_string());
+    let reply = webhook.authority.send(own.address("serving admission"), "http/1.1", request);
+    assert_says(&reply.unwrap_err().to_string(), &["UnknownIssuer"]);
+}
+
+#[test]
+fn a_refusal_is_a_normal_reply() {
+    let mut pod = pod();
+    pod["metadata"]["annotations"] = json!({"shardgate.dev/grace-period-seconds": "-5\n"});
+    let response = Webhook::start("", None, &[]).answer(&review(&pod));
+    assert_eq!((&response["allowed"], &response["status"]["code"]), (&json!(false), &json!(403)));
+    assert_says(response["status"]["message"].as_str().unwrap(), &[r#""-5\n""#, "whole number"]);
+    assert_eq!(response.get("patch"), None);
+}
+
+#[test]
+fn leaves_everything_but_new_pods_alone() {
+    let webhook = Webhook::start("", None, &[]);
+    let others = [
+        ("operation", json!("UPDATE")),
+        ("subResource", json!("binding")),
+        ("kind", json!({"kind": "Job"})),
+    ];
+    for (key, value) in others {
+        let mut review = review(&pod());
+        review["request"][key] = value;
+        assert_eq!(webhook.answer(&review), json!({"uid": "8d6f1c0e", "allowed": true}), "{key}");
+    }
+}
+
+#[test]
+fn says_what_is_wrong_with_a_request() {
+    let webhook = Webhook::start("", None, &[]);
+    let good = review(&pod()).to_string();
+    let padded = |size: usize| good.clone() + &" ".repeat(size - good.len());
+    let cases = [
+        ("{".to_owned(), 400, "not an AdmissionReview"),
+        (good.replace("io/v1", "io/v1beta1"), 400, "admission.k8s.io/v1,"),
+        (review(&json!(null)).to_string(), 200, "has no `object`"),
+        (review(&json!({"spec": {"containers": 3}})).to_string(), 200, "not a pod"),
+        (padded(8 << 20), 200, "JSONPatch"),
+        (padded((8 << 20) + 1), 413, "8 MiB"),
+    ];
+    for (body, status, words) in cases {
+        let reply = webhook.post(body);
+        assert!(reply.status == status && reply.body.contains(words), "{words}: {reply:?}");
+    }
+}
+
+#[test]
+fn reloads_its_certificate_and_keeps_the_last_good_pair() {
+    let webhook = Webhook::start("", None, &[]);
+    let next = Authority::generate();
+    let trusted_by =
+        |ca: &Authority| ca.send(webhook.addr, "h2", Webhook::request("".into())).is_ok();
+    assert!(!trusted_by(&next));
+
+    webhook.swap_certificate((next.issue("localhost").0, next.issue("localhost").1));
+    assert_says(&webhook.process.await_log("last good"), &["does not belong", "tls/key"]);
+    assert!(trusted_by(&webhook.authority));
+
+    webhook.swap_certificate(next.issue("localhost"));
+    await_true("the new certificate", || trusted_by(&next));
+}
+
+#[test]
+fn keeps_answering_while_it_drains() {
+    let mut webhook = Webhook::start("", None, &["--shutdown-delay=3s"]);
+    webhook.process.terminate();
+    await_true("unreadiness", || !webhook.is_ready());
+    let reply = webhook.post(review(&pod()).to_string());
+    assert_eq!((reply.status, reply.headers["connection"].as_bytes()), (200, &b"close"[..]));
+    assert!(webhook.process.wait().success());
+}
+
+#[test]
+fn a_bad_file_stops_the_start() {
+    let machine = Machine::new("admission:\n  gracePeriod:\n    defualt: 5\n");
+    let config = machine.path("/config.yaml");
+    let error = Process::failure(Webhook::command().arg("--config").arg(&config));
+    assert_says(&error, &["config.yaml:3: ", "did you mean `default`?"]);
+    let error = Process::failure(
+        Webhook::command().arg("--tls-cert").arg(&config).arg("--tls-key").arg(&config),
+    );
+    assert_says(&error, &["config.yaml", "BEGIN CERTIFICATE"]);
+}

@@ -1,0 +1,129 @@
+# shellcheck shell=bash
+# Keeps the node apart from the machine: what it mounts, writes or configures ends with it.
+
+: "${state:=}" "${node_ip:?}"
+
+is_cgroup_v2() {
+  [[ -e /sys/fs/cgroup/cgroup.controllers ]]
+}
+
+# One new cgroup in each hierarchy. Under v2 only the root may have both processes and children.
+node_cgroups() {
+  local name=shardgate-${state##*/} controllers path
+  is_cgroup_v2 && echo "/sys/fs/cgroup/$name" && return
+  while IFS=: read -r _ controllers path; do
+    controllers=/sys/fs/cgroup/${controllers#name=}
+    [[ $controllers == */ ]] && controllers+=unified
+    [[ -d $controllers ]] && echo "$controllers${path%/}/$name"
+  done </proc/self/cgroup
+  true
+}
+
+enter_cgroups() {
+  local cgroup file
+  node_cgroups >"$state/cgroups"
+  while read -r cgroup; do
+    mkdir -p "$cgroup"
+    if [[ $cgroup == /sys/fs/cgroup/cpuset/* ]]; then
+      for file in cpuset.cpus cpuset.mems; do cat "$cgroup/../$file" >"$cgroup/$file"; done
+    fi
+    echo $$ >"$cgroup/cgroup.procs"
+  done <"$state/cgroups"
+}
+
+# Under v2 the node's cgroup must be empty before it can delegate, and from inside its PID
+# namespace the node cannot move the process that launched it.
+release_launcher() {
+  if is_cgroup_v2; then
+    mkdir -p "$(<"$state/cgroups")/system"
+    echo "$1" >"$(<"$state/cgroups")/system/cgroup.procs"
+  fi
+  touch "$state/released"
+}
+
+remove_cgroups() {
+  local cgroup
+  [[ -e $state/cgroups ]] || return 0
+  while read -r cgroup; do find "$cgroup" -depth -type d -delete 2>/dev/null || true; done <"$state/cgroups"
+}
+
+isolate_node() {
+  if is_cgroup_v2; then mount_cgroup_v2; else mount_cgroup_v1; fi
+  isolate_files
+  isolate_devices
+  isolate_kernel_settings
+  mount --make-rshared /
+  hostname node-1
+  ip link set lo up
+  ip link add node0 type bridge
+  ip address add "$node_ip/24" dev node0
+  ip link set node0 up
+  ip route add default dev node0
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+}
+
+mount_cgroup_v1() {
+  local hierarchy name hierarchies=()
+  # Links such as cpu -> cpu,cpuacct are not hierarchies of their own.
+  mapfile -t hierarchies < <(find /sys/fs/cgroup -mindepth 1 -maxdepth 1 -type d)
+  umount --recursive /sys/fs/cgroup
+  mount -t tmpfs cgroups /sys/fs/cgroup
+  for hierarchy in "${hierarchies[@]}"; do
+    name=${hierarchy##*/}
+    mkdir "$hierarchy"
+    case $name in
+      unified) mount -t cgroup2 none "$hierarchy" ;;
+      systemd) mount -t cgroup -o none,name=systemd none "$hierarchy" ;;
+      *) mount -t cgroup -o "$name" none "$hierarchy" ;;
+    esac
+  done
+}
+
+mount_cgroup_v2() {
+  local controller
+  until [[ -e $state/released ]]; do sleep 0.1; done
+  umount /sys/fs/cgroup
+  mount -t cgroup2 none /sys/fs/cgroup
+  echo $$ >/sys/fs/cgroup/system/cgroup.procs
+  for controller in $(</sys/fs/cgroup/cgroup.controllers); do
+    echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
+  done
+}
+
+isolate_files() {
+  local directory layer
+  mount -t tmpfs -o mode=755 run /run
+  # The node reads the machine's files here, and its own writes stay in memory.
+  for directory in /etc /opt /usr /var; do
+    layer=/run/layers$directory
+    mkdir -p "$layer"/{upper,work}
+    [[ $state/ == "$directory"/* ]] && { echo "cluster: set TMPDIR to a place outside $directory" >&2; exit 1; }
+    mount -t overlay -o "lowerdir=$directory,upperdir=$layer/upper,workdir=$layer/work" overlay "$directory"
+  done
+  # These start empty, even on a machine that is a node of another cluster.
+  for directory in /etc/cdi /var/lib/{cni,kubelet,shardgate} /var/log; do
+    mkdir -p "$directory" "$state/root$directory"
+    mount --bind "$state/root$directory" "$directory"
+  done
+}
+
+# A /dev without the machine's accelerators, where tests make stand-ins.
+isolate_devices() {
+  mkdir /run/dev
+  mount -t tmpfs -o mode=755 dev /run/dev
+  cp -a /dev/{null,zero,full,random,urandom,tty,kmsg,fd,stdin,stdout,stderr} /run/dev
+  mkdir /run/dev/{pts,shm}
+  mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
+  ln -s pts/ptmx /run/dev/ptmx
+  mount --move /run/dev /dev
+}
+
+# The kubelet changes these for the whole machine, so it gets copies.
+isolate_kernel_settings() {
+  local setting
+  for setting in /proc/sys/{vm/{overcommit_memory,panic_on_oom},kernel/{panic,panic_on_oops,keys/root_max{keys,bytes}}}; do
+    [[ -e $setting ]] || continue
+    cat "$setting" >"/run/${setting##*/}"
+    mount --bind "/run/${setting##*/}" "$setting"
+  done
+}

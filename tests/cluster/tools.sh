@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# Finds the programs that the cluster and the linters need, and installs those that are missing.
+
+: "${tools:?}"
+
+kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd runc helm)
+declare -A debian_packages=(
+  [buildah]=buildah [busybox]=busybox-static [ip]=iproute2 [iptables]=iptables
+  [openssl]=openssl [pgrep]=procps [shellcheck]=shellcheck [strip]=binutils [unshare]=util-linux
+)
+
+have() {
+  local program
+  for program; do command -v "$program" >/dev/null || return 1; done
+}
+
+cni_directory() {
+  local directory
+  for directory in /usr/lib/cni /usr/libexec/cni /opt/cni/bin; do
+    [[ -x $directory/bridge ]] && echo "$directory" && return
+  done
+  return 1
+}
+
+# CDI came with containerd 1.7.
+have_containerd() {
+  have containerd ctr && ! containerd --version | grep -Eq ' v?1\.[0-6]\.'
+}
+
+check() {
+  local reason='' program missing=()
+  for program in "${kubernetes_programs[@]}" "${!debian_packages[@]}"; do
+    [[ $program == shellcheck ]] || have "$program" || missing+=("$program")
+  done
+  have_containerd || missing+=("containerd>=1.7")
+  cni_directory >/dev/null || missing+=(CNI-plugins)
+  if ((EUID != 0)); then
+    reason="a cluster needs root"
+  elif ((${#missing[@]})); then
+    reason="these are not on PATH: ${missing[*]}"
+  elif ! unshare --net --mount --pid --cgroup --fork --mount-proc true 2>/dev/null; then
+    reason="this machine does not allow new namespaces"
+  fi
+  [[ -z $reason ]] || { echo "$reason" >&2; return 1; }
+}
+
+# What cannot be installed is left for `check` to name.
+install_tools() {
+  if ((EUID == 0)) && have apt-get; then
+    install_debian_packages || echo "cluster: could not install Debian's packages" >&2
+    have_containerd || install_containerd || echo "cluster: could not install containerd" >&2
+  fi
+  install_conda_packages || echo "cluster: could not install Kubernetes from conda-forge" >&2
+}
+
+install_debian_packages() {
+  local program packages=()
+  for program in "${!debian_packages[@]}"; do
+    have "$program" || packages+=("${debian_packages[$program]}")
+  done
+  cni_directory >/dev/null || packages+=(containernetworking-plugins)
+  ((${#packages[@]})) || return 0
+  echo "installing ${packages[*]}"
+  apt-get update -qq &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+# Unpacked and not installed, so that no service starts and none is replaced.
+install_containerd() {
+  local apt=$tools/apt options=() package=containerd mirror
+  echo "unpacking containerd into $tools"
+  mkdir -p "$apt/lists/partial"
+  options=("-oDir::State::Lists=$apt/lists" "-oDir::Cache=$apt" -oAPT::Sandbox::User=root)
+  # Debian 12 has 1.6, and runs the build of Debian 13.
+  if grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+    # shellcheck disable=SC2016 # apt expands these.
+    mirror=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
+      awk '$1 == "bookworm" && !seen++ {print $2}')
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$apt/sources.list"
+    options+=("-oDir::Etc::SourceList=$apt/sources.list" -oDir::Etc::SourceParts=/dev/null)
+    package=containerd/trixie
+  fi
+  apt-get "${options[@]}" update -qq &&
+    (cd "$apt" && apt-get "${options[@]}" download -qq "$package") &&
+    dpkg -x "$apt"/containerd_*.deb "$tools/containerd" &&
+    rm -r "$apt"
+}
+
+install_conda_packages() {
+  local conda packages=(kubernetes-helm)
+  if ((EUID == 0)); then
+    have "${kubernetes_programs[@]}" && return
+    packages+=(kubernetes-server=1.34 kubernetes-client=1.34 etcd runc)
+  else
+    have helm && return
+  fi
+  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+    { echo "cluster: install micromamba, or put these on PATH: ${kubernetes_programs[*]}" >&2; return 1; }
+  echo "installing ${packages[*]} into $tools"
+  "$conda" create --yes --quiet --prefix "$tools/conda" --override-channels --channel conda-forge "${packages[@]}" >/dev/null
+}

@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# The programs that make up the cluster, and their configuration.
+
+: "${state:=}"
+node_ip=10.200.0.1
+pod_network=10.244.0.0/22
+
+start_units() {
+  local unit
+  for unit in etcd apiserver containerd controllers scheduler kubelet proxy; do
+    while :; do
+      run_unit "$unit" >>"$state/log/$unit.log" 2>&1 &
+      echo $! >"/run/$unit.unit"
+      wait $! || sleep 0.3
+    done &
+  done
+}
+
+run_unit() {
+  local admin=--kubeconfig=$state/admin.conf
+  # Whatever proxy the caller uses cannot be reached from here.
+  unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+  case $1 in
+    etcd) exec etcd --data-dir "$state/etcd" --unsafe-no-fsync ;;
+    apiserver)
+      exec kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$node_ip \
+        --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
+        --tls-cert-file="$state/api.crt" --tls-private-key-file="$state/api.key" \
+        --token-auth-file="$state/tokens.csv" --authorization-mode=Node,RBAC \
+        --enable-admission-plugins=NodeRestriction --kubelet-preferred-address-types=InternalIP \
+        --service-account-issuer=https://kubernetes.default.svc \
+        --service-account-key-file="$state/sa.key" --service-account-signing-key-file="$state/sa.key"
+      ;;
+    controllers)
+      exec kube-controller-manager "$admin" --leader-elect=false --secure-port=0 \
+        --root-ca-file="$state/api.crt" --service-account-private-key-file="$state/sa.key"
+      ;;
+    scheduler) exec kube-scheduler "$admin" --leader-elect=false --secure-port=0 ;;
+    containerd) exec containerd --config "$state/containerd.toml" ;;
+    kubelet)
+      exec kubelet --kubeconfig="$state/kubelet.conf" --config="$state/kubelet.yaml" \
+        --hostname-override=node-1 --node-ip=$node_ip
+      ;;
+    proxy)
+      # The conntrack settings are the whole machine's, so they are left alone.
+      exec kube-proxy "$admin" --hostname-override=node-1 --cluster-cidr=$pod_network \
+        --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+      ;;
+  esac
+}
+
+write_configuration() {
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=apiserver \
+    -addext "subjectAltName=IP:127.0.0.1,IP:10.96.0.1" -keyout "$state/api.key" -out "$state/api.crt" 2>/dev/null
+  openssl genrsa -out "$state/sa.key" 2048 2>/dev/null
+  add_user admin admin system:masters
+  add_user kubelet system:node:node-1 system:nodes
+  write_runtime_configuration
+  cat >"$state/kubelet.yaml" <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupDriver: cgroupfs
+failSwapOn: false
+resolvConf: ""
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 50Mi, nodefs.available: "0%", imagefs.available: "0%"}
+END
+}
+
+add_user() {
+  local token
+  token=$(openssl rand -hex 16)
+  echo "$token,$2,$1,$3" >>"$state/tokens.csv"
+  install -m 600 /dev/stdin "$state/$1.conf" <<END
+apiVersion: v1
+kind: Config
+clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", certificate-authority: "$state/api.crt"}}]
+users: [{name: $1, user: {token: "$token"}}]
+contexts: [{name: test, context: {cluster: test, user: $1}}]
+current-context: test
+END
+}
+
+write_runtime_configuration() {
+  local cri='plugins."io.containerd.grpc.v1.cri"' handler
+  mkdir "$state/cni"
+  cat >"$state/cni/pods.conflist" <<END
+{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
+  "ipam": {"type": "host-local", "subnet": "$pod_network", "dataDir": "/run/ipam", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+END
+  cat >"$state/containerd.toml" <<END
+version = 2
+root = "$state/containerd"
+[$cri]
+sandbox_image = "busybox:1.37"
+enable_cdi = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+[$cri.cni]
+bin_dir = "$(cni_directory)"
+conf_dir = "$state/cni"
+END
+  # The vendors' handlers are plain runc, which is enough for a RuntimeClass to work.
+  for handler in runc nvidia amd; do
+    printf '[%s.containerd.runtimes.%s]\nruntime_type = "io.containerd.runc.v2"\n' "$cri" "$handler"
+  done >>"$state/containerd.toml"
+}

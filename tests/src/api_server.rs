@@ -1,0 +1,140 @@
+//! A stand-in API server that answers lists and watches.
+
+use std::convert::Infallible;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use futures_util::{StreamExt as _, stream};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::RUNTIME;
+
+pub struct ApiServer {
+    shared: Arc<Shared>,
+    directory: TempDir,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// An event's position, from 1, is its resource version.
+    history: watch::Sender<Vec<Event>>,
+    silent: watch::Sender<bool>,
+    forbidden: watch::Sender<bool>,
+    requests: AtomicUsize,
+}
+
+#[derive(Clone)]
+struct Event {
+    plural: &'static str,
+    verb: &'static str,
+    object: Value,
+}
+
+impl ApiServer {
+    pub fn start() -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let kubeconfig = json!({
+            "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "users": [{"name": "u", "user": {}}],
+            "current-context": "c",
+        });
+        let shared = Arc::new(Shared::default());
+        let routes = Router::new().fallback(answer).with_state(shared.clone());
+        let task =
+            AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, routes).into_future()));
+        let server = Self { shared, directory: tempfile::tempdir().unwrap(), _task: task };
+        fs::write(server.kubeconfig(), kubeconfig.to_string()).unwrap();
+        server
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.directory.path().join("kubeconfig")
+    }
+
+    pub fn add_class(&self, name: &str) {
+        self.record(
+            "runtimeclasses",
+            "ADDED",
+            json!({"metadata": {"name": name}, "handler": name}),
+        );
+    }
+
+    pub fn delete_class(&self, name: &str) {
+        self.record(
+            "runtimeclasses",
+            "DELETED",
+            json!({"metadata": {"name": name}, "handler": name}),
+        );
+    }
+
+    /// Creates or replaces the Node `node-1`.
+    pub fn set_node(&self, runtime: &str, labels: Value) {
+        let status = json!({"nodeInfo": {"containerRuntimeVersion": runtime}});
+        let node = json!({"metadata": {"name": "node-1", "labels": labels}, "status": status});
+        self.record("nodes", "MODIFIED", node);
+    }
+
+    /// While silent, it holds every new request open.
+    pub fn set_silent(&self, silent: bool) {
+        self.shared.silent.send_replace(silent);
+    }
+
+    pub fn set_forbidden(&self, forbidden: bool) {
+        self.shared.forbidden.send_replace(forbidden);
+    }
+
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(Ordering::SeqCst)
+    }
+
+    fn record(&self, plural: &'static str, verb: &'static str, mut object: Value) {
+        self.shared.history.send_modify(|history| {
+            object["metadata"]["resourceVersion"] = json!((history.len() + 1).to_string());
+            history.push(Event { plural, verb, object });
+        });
+    }
+}
+
+async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {
+    shared.requests.fetch_add(1, Ordering::SeqCst);
+    drop(shared.silent.subscribe().wait_for(|silent| !silent).await);
+    if *shared.forbidden.borrow() {
+        let status =
+            json!({"kind": "Status", "status": "Failure", "reason": "Forbidden", "code": 403});
+        return (StatusCode::FORBIDDEN, Json(status)).into_response();
+    }
+    let plural = uri.path().rsplit('/').next().unwrap().to_owned();
+    let parameter = |name| uri.query()?.split('&').find_map(|it| it.strip_prefix(name));
+    if parameter("watch=").is_none() {
+        let history = shared.history.borrow();
+        let mut items: Vec<&Value> = Vec::new();
+        for Event { verb, object, .. } in history.iter().filter(|event| event.plural == plural) {
+            items.retain(|item| item["metadata"]["name"] != object["metadata"]["name"]);
+            items.extend((*verb != "DELETED").then_some(object));
+        }
+        let version = history.len().to_string();
+        return Json(json!({"metadata": {"resourceVersion": version}, "items": items}))
+            .into_response();
+    }
+    let mut seen: usize = parameter("resourceVersion=").unwrap().parse().unwrap();
+    let lines = WatchStream::new(shared.history.subscribe()).flat_map(move |history| {
+        let events = history[std::mem::replace(&mut seen, history.len())..].iter();
+        let line = |it: &Event| format!("{}\n", json!({"type": it.verb, "object": it.object}));
+        stream::iter(Vec::from_iter(events.filter(|event| event.plural == plural).map(line)))
+    });
+    Body::from_stream(lines.map(Ok::<_, Infallible>)).into_response()
+}

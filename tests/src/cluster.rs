@@ -1,0 +1,170 @@
+//! A real one-node cluster, through the script in `tests/cluster`.
+
+use std::io::{BufRead as _, BufReader, Write as _};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::process::BINARIES;
+use crate::{await_some, await_true, repository};
+
+static IMAGES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let images = BINARIES.join("images");
+    let built = script("images").arg(&*BINARIES).arg(&images).status().unwrap();
+    assert!(built.success(), "the images do not build");
+    images
+});
+
+/// It ends when this is dropped or this process dies, however that happens.
+pub struct Cluster {
+    state: PathBuf,
+    runner: Child,
+}
+
+impl Cluster {
+    /// The error says why no cluster can start here.
+    pub fn possible() -> Result<(), String> {
+        let check = script("check").output().unwrap();
+        let reason = String::from_utf8_lossy(&check.stderr).trim().to_owned();
+        check.status.success().then_some(()).ok_or(reason)
+    }
+
+    pub fn start() -> Self {
+        Self::possible().unwrap();
+        let images = &*IMAGES;
+        let state = tempfile::Builder::new().prefix("cluster-").tempdir().unwrap().keep();
+        let mut run = script("run");
+        run.arg(&state).arg(images).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut runner = run.spawn().unwrap();
+        let mut lines = BufReader::new(runner.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap() == "ready"), "the cluster did not start");
+        Self { state, runner }
+    }
+
+    /// Runs a shell command on the node, in the checkout. Either side holds what it printed.
+    pub fn try_run(&self, command: &str, input: &str) -> Result<String, String> {
+        let mut exec = script("exec");
+        exec.arg(&self.state).args([
+            "bash",
+            "-euo",
+            "pipefail",
+            "-c",
+            &format!("exec 2>&1; {command}"),
+        ]);
+        let mut child = exec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    #[track_caller]
+    pub fn run(&self, command: &str) -> String {
+        match self.try_run(command, "") {
+            Ok(output) => output,
+            Err(output) => panic!("`{command}` failed: {output}"),
+        }
+    }
+
+    /// `what` is the rest of a `kubectl get`.
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("kubectl get -o json {what}"))).unwrap()
+    }
+
+    /// Either side holds what kubectl printed, warnings included.
+    pub fn create(&self, object: &Value) -> Result<String, String> {
+        self.try_run("kubectl create -f -", &object.to_string())
+    }
+
+    pub fn restart(&self, unit: &str) {
+        assert!(script("restart").arg(&self.state).arg(unit).status().unwrap().success());
+    }
+
+    /// Makes stand-ins for device nodes, which behave like `/dev/null`.
+    pub fn add_nodes(&self, paths: &str) {
+        self.run(&format!("for n in {paths}; do mkdir -p ${{n%/*}}; mknod -m 666 $n c 1 3; done"));
+    }
+
+    /// The nodes and RuntimeClasses that `manifests/examples/simulated.yaml` expects.
+    pub fn simulate_cards(&self) {
+        self.add_nodes("/dev/{nvidia{ctl,-uvm,0,1,2},kfd,dri/{card{0,1},renderD{128,129}}}");
+        for name in ["nvidia", "amd"] {
+            let class = json!({
+                "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
+                "metadata": {"name": name}, "handler": name,
+            });
+            self.create(&class).unwrap();
+        }
+    }
+
+    /// Installs or upgrades the chart with `values`, and waits until it works.
+    pub fn install(&self, values: &str) {
+        let helm = "helm upgrade --install shardgate manifests/chart -n shardgate-system";
+        self.try_run(&format!("{helm} --create-namespace -f -"), values).unwrap();
+        self.await_shardgate();
+    }
+
+    pub fn await_shardgate(&self) {
+        for workload in ["deployment/shardgate-webhook", "daemonset/shardgate-plugin"] {
+            self.run(&format!(
+                "kubectl -n shardgate-system rollout status {workload} --timeout=90s"
+            ));
+        }
+        // The Service routes to a replica a moment after it is ready.
+        let probe = "kubectl create --dry-run=server -f manifests/examples/pods/shared.yaml -o json | wc -c";
+        await_true("the webhook to answer", || self.try_run(probe, "").is_ok());
+    }
+
+    #[track_caller]
+    pub fn await_allocatable(&self, resource: &str, count: u32) {
+        await_true(&format!("{count} of {resource}"), || {
+            let node = self.get("node node-1");
+            node["status"]["allocatable"][resource].as_str() == Some(&count.to_string())
+        });
+    }
+
+    #[track_caller]
+    pub fn await_running(&self, pod: &str) -> Value {
+        await_some(&format!("pod {pod} to run"), || {
+            let pod = self.get(&format!("pod {pod}"));
+            assert_ne!(pod["status"]["phase"], "Failed", "{}", pod["status"]);
+            (pod["status"]["containerStatuses"][0]["ready"] == true).then_some(pod)
+        })
+    }
+
+    /// Runs a shell command inside a pod's first container.
+    #[track_caller]
+    pub fn inside(&self, pod: &str, command: &str) -> String {
+        self.try_run(&format!("kubectl exec -i {pod} -- sh -e"), command).unwrap()
+    }
+
+    /// The device nodes that a pod can open, beyond those that every container has.
+    #[track_caller]
+    pub fn devices_inside(&self, pod: &str) -> String {
+        let usual = "null|zero|full|u?random|tty|pts/.*";
+        let list = format!("find /dev -type c | grep -Evx '/dev/({usual})' | sort");
+        let opened = self.inside(pod, &format!("for n in $({list}); do true <>$n; echo $n; done"));
+        opened.replace('\n', " ")
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let dump = "kubectl get pods -A -o wide; kubectl get events -A --field-selector type=Warning | tail -20; \
+                kubectl -n shardgate-system logs -l app.kubernetes.io/name=shardgate --prefix --tail=40";
+            eprintln!("{}", self.try_run(dump, "").unwrap_or_else(|output| output));
+        }
+        drop(self.runner.stdin.take());
+        drop(self.runner.wait());
+    }
+}
+
+fn script(verb: &str) -> Command {
+    let mut command = Command::new(repository("tests/cluster/cluster"));
+    command.arg(verb).current_dir(repository(""));
+    command
+}
