@@ -1,6 +1,7 @@
 //! Finding the cluster, and following objects in it.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 pub async fn connect() -> anyhow::Result<Client> {
     let mut config = kube::Config::infer().await?;
     config.connect_timeout = Some(CALL_DEADLINE);
-    Ok(Client::try_from(config)?)
+    crate::pinned::client(&config)?.map_or_else(|| Ok(Client::try_from(config)?), Ok)
 }
 
 /// Gives an API call a deadline, so that a silent API server stalls nobody.
@@ -29,7 +30,7 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::
     let reply = tokio::time::timeout(CALL_DEADLINE, request).await;
     reply.context("the API server did not answer")?.map_err(|error| match error {
         kube::Error::Api(status) => anyhow::anyhow!("{}", status.message),
-        other => other.into(),
+        other => anyhow::anyhow!("{}", root_cause(&other)),
     })
 }
 
@@ -111,6 +112,7 @@ async fn mirror<K, T>(
                     let status = status_code(&error);
                     // 410 is routine: the watch outlived the server's history.
                     if retry == FIRST_RETRY && status != Some(410) {
+                        let error = root_cause(&error);
                         tracing::warn!(%kind, %error, "cannot watch; trying again");
                     }
                     if status == Some(403) && matches!(error, watcher::Error::InitialListFailed(_))
@@ -142,6 +144,11 @@ fn update<T: Clone + PartialEq>(view: &watch::Sender<View<T>>, name: String, new
         }
         _ => false,
     });
+}
+
+/// The layers above it say little more than "client error".
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    error.source().map_or(error, root_cause)
 }
 
 fn status_code(error: &watcher::Error) -> Option<u16> {

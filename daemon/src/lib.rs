@@ -4,4 +4,5 @@ pub mod cluster;
 pub mod complaint;
 pub mod file;
 pub mod ops;
+mod pinned;
 pub mod process;

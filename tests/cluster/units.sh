@@ -33,7 +33,7 @@ run_unit() {
       ;;
     controllers)
       exec kube-controller-manager "$admin" --leader-elect=false --secure-port=0 \
-        --root-ca-file="$state/api.crt" --service-account-private-key-file="$state/sa.key"
+        --root-ca-file="$state/ca.crt" --service-account-private-key-file="$state/sa.key"
       ;;
     scheduler) exec kube-scheduler "$admin" --leader-elect=false --secure-port=0 ;;
     containerd) exec containerd --config "$state/containerd.toml" ;;
@@ -50,7 +50,9 @@ run_unit() {
 }
 
 write_configuration() {
-  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=apiserver \
+  local certificate=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
+  "${certificate[@]}" -subj /CN=ca -keyout "$state/ca.key" -out "$state/ca.crt" 2>/dev/null
+  "${certificate[@]}" -subj /CN=apiserver -CA "$state/ca.crt" -CAkey "$state/ca.key" -addext basicConstraints=CA:FALSE \
     -addext "subjectAltName=IP:127.0.0.1,IP:10.96.0.1" -keyout "$state/api.key" -out "$state/api.crt" 2>/dev/null
   openssl genrsa -out "$state/sa.key" 2048 2>/dev/null
   add_user admin admin system:masters
@@ -76,7 +78,7 @@ add_user() {
   install -m 600 /dev/stdin "$state/$1.conf" <<END
 apiVersion: v1
 kind: Config
-clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", certificate-authority: "$state/api.crt"}}]
+clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", certificate-authority: "$state/ca.crt"}}]
 users: [{name: $1, user: {token: "$token"}}]
 contexts: [{name: test, context: {cluster: test, user: $1}}]
 current-context: test

@@ -12,6 +12,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures_util::{StreamExt as _, stream};
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -20,6 +21,7 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::RUNTIME;
+use crate::http::Tls;
 
 pub struct ApiServer {
     shared: Arc<Shared>,
@@ -46,8 +48,11 @@ struct Event {
 impl ApiServer {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let (listener, ca) = Tls::new(listener);
+        let cluster = json!({"server": url, "certificate-authority-data": ByteString(ca.into())});
         let kubeconfig = json!({
-            "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
             "users": [{"name": "u", "user": {}}],
             "current-context": "c",

@@ -154,7 +154,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let dump = "kubectl get pods -A -o wide; kubectl get events -A --field-selector type=Warning | tail -20; \
+            let dump = "kubectl get pods -A -o wide; kubectl get events -A --field-selector type=Warning,reason!=MissingClusterDNS | tail -20; \
                 kubectl -n shardgate-system logs -l app.kubernetes.io/name=shardgate --prefix --tail=40";
             eprintln!("{}", self.try_run(dump, "").unwrap_or_else(|output| output));
         }

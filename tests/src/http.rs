@@ -1,4 +1,4 @@
-//! An HTTP client that checks certificates as the API server does, and a CA to issue them.
+//! HTTP and TLS: a client that checks certificates, a CA to issue them, and a listener.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -11,9 +11,10 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::aws_lc_rs;
-use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::RUNTIME;
 
@@ -83,6 +84,43 @@ impl Authority {
                 read(sender.send_request(request).await?).await
             }
         })
+    }
+}
+
+/// Serves with a self-signed CA certificate, as hand-made clusters do.
+pub(crate) struct Tls(TcpListener, TlsAcceptor);
+
+impl Tls {
+    /// Also returns the certificate, in PEM.
+    pub(crate) fn new(listener: TcpListener) -> (Self, String) {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let cert = params.self_signed(&key).unwrap();
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|it| {
+                it.with_no_client_auth().with_single_cert(vec![cert.der().clone()], key.into())
+            });
+        (Self(listener, Arc::new(config.unwrap()).into()), cert.pem())
+    }
+}
+
+impl axum::serve::Listener for Tls {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (stream, peer) = self.0.accept().await.unwrap();
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
     }
 }
 
