@@ -1,6 +1,7 @@
 IMAGE ?= shardgate:0.1.0
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 CLUSTER := tests/cluster/cluster
+BLACKBOX := cargo test --locked --workspace --test blackbox --
 SCRIPTS := .ci/run manifests/render $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
 .PHONY: demo test lint tools image manifests
@@ -13,7 +14,8 @@ demo: tools
 
 test: lint
 	cargo test --locked --workspace
-	$(CLUSTER) if-possible cargo test --locked --workspace --test blackbox -- --ignored --test-threads=1
+	$(CLUSTER) with gpustack-runtime $(BLACKBOX) --ignored reader::
+	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
 
 lint: tools
 	cargo fmt --all --check

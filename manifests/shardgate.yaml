@@ -160,6 +160,13 @@ spec:
       serviceAccountName: shardgate-plugin
       priorityClassName: system-node-critical
       enableServiceLinks: false
+      # A way to send the plugin off a node, so that its driver can be unloaded.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: shardgate.dev/plugin, operator: NotIn, values: [paused]}
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -174,6 +181,9 @@ spec:
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: "info"}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          # The usual path would put a file into the host's /dev.
+          terminationMessagePath: /run/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: ops, containerPort: 8081}
           readinessProbe:
@@ -192,21 +202,22 @@ spec:
             # The kubelet's directory belongs to root.
             runAsUser: 0
             readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            # Nothing less lets a container open device nodes that no plugin has given it.
+            privileged: true
           volumeMounts:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/shardgate}
+            - {name: dev, mountPath: /dev}
       volumes:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
 ---
 apiVersion: apps/v1
 kind: Deployment

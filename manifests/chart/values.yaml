@@ -35,8 +35,12 @@ plugin:
   # Accelerator nodes are usually tainted.
   tolerations:
     - operator: Exists
-  # Devices to offer on every selected node; see docs/plugin.md.
+  # Replaces detection on every selected node; see docs/plugin.md.
   inventory: null
+  # The host path of a containerised driver, if it is not /run/nvidia/driver.
+  driverRoot: ""
+  # Host files that a vendor's library opens by their usual path, to mount there read-only.
+  hostPaths: []
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 32Mi}

@@ -1,8 +1,11 @@
 //! One physical accelerator.
 
+use serde::{Deserialize, Serialize};
 use shardgate_core::vendor::{Key, Number, Vendor};
 
-#[derive(Clone, Debug, PartialEq)]
+/// It is stored in the state directory, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Device {
     pub(crate) vendor: Vendor,
     /// What rules and per-device resources call it. On Ascend this is the physical id.
@@ -10,17 +13,39 @@ pub(crate) struct Device {
     pub(crate) uuid: String,
     pub(crate) model: String,
     pub(crate) memory_mib: Option<u64>,
+    /// Compute units or AI cores, on the vendors whose slices are made of them.
+    pub(crate) cores: Option<u32>,
     pub(crate) pci_address: Option<String>,
     /// Empty where unknown.
     pub(crate) numa_nodes: Vec<u16>,
     pub(crate) minor: Option<u32>,
     pub(crate) drm_card: Option<u32>,
     pub(crate) drm_render: Option<u32>,
-    /// Whether MIG is on, which leaves the card unusable as a whole.
-    pub(crate) mig: bool,
+    /// Ascend's other number, which only its library uses.
+    pub(crate) logic_id: Option<u32>,
+    /// Present while MIG is on, which leaves the card unusable as a whole.
+    pub(crate) mig: Option<Vec<MigInstance>>,
+    /// Indexes of the devices that it reaches over NVLink or XGMI.
+    pub(crate) peers: Vec<u32>,
+    /// The command that lets a second container use it, if it would refuse one now.
+    pub(crate) share_command: Option<String>,
     /// Why it must not be given to new pods.
     pub(crate) fault: Option<String>,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct MigInstance {
+    pub(crate) uuid: String,
+    /// Such as `1g.20gb`.
+    pub(crate) profile: String,
+    pub(crate) memory_mib: Option<u64>,
+    pub(crate) gpu_instance: u32,
+    pub(crate) compute_instance: u32,
+}
+
+/// Starts the UUID that we make from the PCI address of a card that has none.
+pub(crate) const ADDRESS_UUID: &str = "PCI-";
 
 impl Device {
     /// A healthy device of which nothing else is known yet.
@@ -31,26 +56,47 @@ impl Device {
             uuid,
             model: String::new(),
             memory_mib: None,
+            cores: None,
             pci_address: None,
             numa_nodes: Vec::new(),
             minor: None,
             drm_card: None,
             drm_render: None,
-            mig: false,
+            logic_id: None,
+            mig: None,
+            peers: Vec::new(),
+            share_command: None,
             fault: None,
         }
     }
 
     /// The `<device>` of its shard IDs.
     pub(crate) fn name(&self) -> String {
-        self.key(self.vendor.profile().named_by)
-    }
-
-    pub(crate) fn key(&self, key: Key) -> String {
-        match key {
+        match self.vendor.profile().named_by {
             Key::Uuid => self.uuid.clone(),
             Key::Index => self.index.to_string(),
         }
+    }
+
+    /// Tells it from the devices of every vendor.
+    pub(crate) fn key(&self) -> String {
+        format!("{}/{}", self.vendor, self.name())
+    }
+
+    /// What the vendor's container runtime calls it.
+    pub(crate) fn runtime_name(&self) -> String {
+        match self.vendor.profile().runtime_env_takes {
+            Key::Uuid if !self.uuid.starts_with(ADDRESS_UUID) => self.uuid.clone(),
+            Key::Uuid | Key::Index => self.index.to_string(),
+        }
+    }
+
+    /// The UUID without spaces. Ascend's five words are padded and joined by hyphens.
+    pub(crate) fn compact_uuid(&self) -> String {
+        if !self.uuid.contains(' ') {
+            return self.uuid.clone();
+        }
+        Vec::from_iter(self.uuid.split_whitespace().map(|word| format!("{word:0>8}"))).join("-")
     }
 
     pub(crate) fn number(&self, number: Number) -> Option<u32> {

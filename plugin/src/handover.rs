@@ -31,6 +31,8 @@ pub(crate) enum Route {
     VendorSpec,
     OwnSpec,
     Opaque,
+    /// Opaque, with the edits of the vendor's spec.
+    Borrowed,
 }
 
 impl Delivery {
@@ -55,7 +57,7 @@ pub(crate) fn choose(
 ) -> Choice {
     let kind = vendor.profile().base;
     let names: Option<Vec<_>> = devices.iter().map(|device| foreign.name_of(device)).collect();
-    let file = names.and_then(|names| Some(names.first()?.1.display().to_string()));
+    let file = names.and_then(|names| Some(names.first()?.1.file.display().to_string()));
     let fallback = Route::from(vendor.profile().fallback);
     let (route, why) = match (allocation.explicit(), file, runtime) {
         (Some(Handover::Cdi), Some(file), _) => {
@@ -63,6 +65,9 @@ pub(crate) fn choose(
         }
         (Some(Handover::Cdi), None, _) => {
             (Route::OwnSpec, format!("configured, and no spec of kind {kind} names the devices"))
+        }
+        (Some(Handover::Opaque), Some(file), _) if vendor.profile().needs_toolkit => {
+            (Route::Borrowed, format!("configured, with the nodes and mounts of {file}"))
         }
         (Some(other), ..) => (other.into(), "configured".to_owned()),
         (None, None, _) => (fallback, format!("no CDI spec of kind {kind} names the devices")),
@@ -90,14 +95,14 @@ impl Route {
         let mut delivery = Delivery::default();
         match (self, foreign.name_of(device)) {
             (Self::Env, _) => {
-                delivery.visible =
-                    Some((profile.runtime_env, device.key(profile.runtime_env_takes)));
+                delivery.visible = Some((profile.runtime_env, device.runtime_name()));
             }
             (Self::VendorSpec, Some((name, _))) => delivery.cdi_devices = [name.to_owned()].into(),
             (Self::VendorSpec | Self::OwnSpec, _) => {
                 delivery.cdi_devices = kit.map(|_| [cdi::qualified_name(device)].into())?;
             }
-            (Self::Opaque, _) => delivery.edits = kit?.merged(),
+            (Self::Borrowed, Some((_, spec))) => delivery.edits = spec.edits.clone(),
+            (Self::Opaque | Self::Borrowed, _) => delivery.edits = kit?.merged(),
         }
         Ok(delivery)
     }
@@ -106,7 +111,7 @@ impl Route {
         match self {
             Self::Env => Handover::Env,
             Self::VendorSpec | Self::OwnSpec => Handover::Cdi,
-            Self::Opaque => Handover::Opaque,
+            Self::Opaque | Self::Borrowed => Handover::Opaque,
         }
     }
 }

@@ -2,19 +2,43 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
 use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use wildmatch::WildMatch;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
+/// Its methods take and return host paths.
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
     root: PathBuf,
+    /// The root of a containerised driver, without a trailing slash.
+    driver_root: String,
 }
 
 impl Host {
-    pub(crate) fn new(root: PathBuf) -> Self {
-        Self { root }
+    pub(crate) fn new(root: &Path, driver_root: &Path) -> anyhow::Result<Self> {
+        ensure!(root.is_dir(), "--host-root {} is not a directory", root.display());
+        // The driver may also be named as we see it.
+        let inside = driver_root.strip_prefix(root).unwrap_or(driver_root);
+        let inside = inside.to_str().context("--driver-root is not UTF-8")?.trim_matches('/');
+        let driver_root = if inside.is_empty() { String::new() } else { format!("/{inside}") };
+        Ok(Self { root: root.to_owned(), driver_root })
+    }
+
+    /// What gives a child process the same view.
+    pub(crate) fn flags(&self) -> [OsString; 4] {
+        let driver_root = format!("{}/", self.driver_root);
+        ["--host-root".into(), self.root.clone().into(), "--driver-root".into(), driver_root.into()]
+    }
+
+    /// The driver container's own file system, in which its absolute links resolve.
+    pub(crate) fn driver_container(&self) -> Option<Self> {
+        let root = self.locate(&self.driver_root);
+        (root != self.root && root.is_dir()).then_some(Self { root, driver_root: String::new() })
     }
 
     /// Where we can open a host path. Absolute links are followed as the host would.
@@ -40,9 +64,54 @@ impl Host {
         self.root.join(walked)
     }
 
+    /// The trimmed text of a small file.
+    pub(crate) fn read(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.locate(path)).ok()?).trim().to_owned())
+    }
+
+    /// The sorted names in a directory; none if there is no such directory.
+    pub(crate) fn list(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.locate(directory)).into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.filter_map(|it| it.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The existing paths that match. Only the last segment may have wildcards.
+    pub(crate) fn glob(&self, pattern: &str) -> Vec<String> {
+        let mut paths = vec![pattern.to_owned()];
+        if let Some((directory, last)) = pattern.rsplit_once('/').filter(|it| it.1.contains('*')) {
+            let (last, names) = (WildMatch::new(last), self.list(directory).into_iter());
+            paths =
+                names.filter(|it| last.matches(it)).map(|it| format!("{directory}/{it}")).collect();
+        }
+        paths.retain(|path| self.locate(path).exists());
+        paths
+    }
+
+    /// Where the host has the node that a container knows as `path`.
+    ///
     /// Any file counts, so that a tree of plain files can stand in for a machine.
-    pub(crate) fn has_file(&self, path: &str) -> bool {
-        fs::metadata(self.locate(path)).is_ok_and(|file| !file.is_dir())
+    pub(crate) fn node(&self, path: &str) -> Option<String> {
+        let exists = |path: &String| fs::metadata(self.locate(path)).is_ok_and(|it| !it.is_dir());
+        [format!("{}{path}", self.driver_root), path.to_owned()].into_iter().find(exists)
+    }
+
+    /// The device nodes directly inside a directory.
+    pub(crate) fn nodes_in(&self, directory: &str) -> Vec<String> {
+        let is_node =
+            |it: fs::FileType| it.is_char_device() || it.is_block_device() || it.is_fifo();
+        let mut paths = self.glob(&format!("{directory}/*"));
+        paths
+            .retain(|path| fs::metadata(self.locate(path)).is_ok_and(|it| is_node(it.file_type())));
+        paths
+    }
+
+    pub(crate) fn minor(&self, node: &str) -> Option<u32> {
+        let node =
+            fs::metadata(self.locate(node)).ok().filter(|it| it.file_type().is_char_device())?;
+        Some(rustix::fs::minor(node.rdev()))
     }
 }
 
@@ -59,9 +128,9 @@ mod tests {
         symlink("/run", root.path().join("var/run")).unwrap();
         symlink("../../../opt", root.path().join("var/opt")).unwrap();
         symlink("loop", root.path().join("loop")).unwrap();
-        let host = Host::new(root.path().to_owned());
+        let host = Host::new(root.path(), Path::new("/")).unwrap();
         assert_eq!(host.locate("/var/run/cdi"), root.path().join("run/cdi"));
         assert_eq!(host.locate("/var/opt/x"), root.path().join("opt/x"));
-        assert!(!host.has_file("/loop"));
+        assert_eq!(host.node("/loop"), None);
     }
 }

@@ -5,12 +5,13 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 use shardgate_core::shard::{MAX_DEVICE_LEN, is_device_name};
 use shardgate_core::text::{self, FileError, printable, quoted};
 use shardgate_core::vendor::{Number, Vendor};
 use shardgate_core::yaml::{self, Spanned, error_at, or_default};
 
-use crate::device::Device;
+use crate::device::{Device, MigInstance};
 
 /// The kernel's limit.
 const MAX_NUMA_NODES: u16 = 1024;
@@ -35,6 +36,40 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
     Ok(devices)
 }
 
+/// A device as an inventory lists it.
+pub(crate) fn entry(device: &Device) -> Value {
+    let instance = |it: &MigInstance| {
+        let appendix =
+            json!({"gpu_instance_id": it.gpu_instance, "compute_instance_id": it.compute_instance});
+        json!({"uuid": it.uuid, "name": it.profile, "memory": it.memory_mib, "appendix": appendix})
+    };
+    let numa = Vec::from_iter(device.numa_nodes.iter().map(u16::to_string)).join(",");
+    let appendix = [
+        ("bdf", json!(device.pci_address)),
+        ("numa", json!(Some(numa).filter(|it| !it.is_empty()))),
+        ("minor_number", json!(device.minor)),
+        ("card_id", json!(device.drm_card)),
+        ("renderd_id", json!(device.drm_render)),
+        ("physical_id", json!(device.logic_id.map(|_| device.index))),
+        ("mig", json!(device.mig.as_ref().map(|_| true))),
+        (
+            "mig_devices",
+            json!(device.mig.as_ref().map(|all| Vec::from_iter(all.iter().map(instance)))),
+        ),
+        ("peers", json!(Some(&device.peers).filter(|it| !it.is_empty()))),
+    ];
+    json!({
+        "manufacturer": device.vendor,
+        "index": device.logic_id.unwrap_or(device.index),
+        "uuid": device.uuid,
+        "name": device.model,
+        "memory": device.memory_mib,
+        "cores": device.cores,
+        "memory_status": if device.fault.is_some() { "unhealthy" } else { "healthy" },
+        "appendix": Value::from_iter(appendix.into_iter().filter(|(_, value)| !value.is_null())),
+    })
+}
+
 /// Where an inventory gives a number.
 pub(crate) fn field(number: Number) -> &'static str {
     match number {
@@ -52,6 +87,7 @@ struct Entry {
     uuid: Option<String>,
     name: Option<String>,
     memory: Option<u64>,
+    cores: Option<u32>,
     memory_status: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     appendix: Appendix,
@@ -66,6 +102,35 @@ struct Appendix {
     renderd_id: Option<u32>,
     physical_id: Option<u32>,
     mig: Option<bool>,
+    mig_devices: Option<Vec<MigEntry>>,
+    /// Our own addition.
+    peers: Option<Vec<u32>>,
+}
+
+#[derive(Deserialize)]
+struct MigEntry {
+    uuid: String,
+    name: String,
+    memory: Option<u64>,
+    appendix: MigAppendix,
+}
+
+#[derive(Deserialize)]
+struct MigAppendix {
+    gpu_instance_id: u32,
+    compute_instance_id: u32,
+}
+
+impl MigEntry {
+    fn instance(&self) -> MigInstance {
+        MigInstance {
+            uuid: printable(&self.uuid),
+            profile: printable(&self.name),
+            memory_mib: self.memory,
+            gpu_instance: self.appendix.gpu_instance_id,
+            compute_instance: self.appendix.compute_instance_id,
+        }
+    }
 }
 
 impl Entry {
@@ -77,6 +142,7 @@ impl Entry {
         if *vendor == Vendor::Ascend {
             let missing = "has no `appendix.physical_id`; add the number of its /dev/davinci node";
             device.index = appendix.physical_id.ok_or_else(|| fault(missing))?;
+            device.logic_id = Some(*index);
         } else {
             device.drm_card = appendix.card_id;
         }
@@ -87,6 +153,7 @@ impl Entry {
         let numa = appendix.numa.as_deref().unwrap_or_default();
         let unreadable = format!("has the `appendix.numa` {}; write 0, 0-1 or 0,2", quoted(numa));
         let status = self.memory_status.as_ref().filter(|it| !it.eq_ignore_ascii_case("healthy"));
+        let instances = appendix.mig_devices.iter().flatten();
         Ok(Device {
             model: printable(self.name.as_deref().unwrap_or_default()),
             memory_mib: self.memory,
@@ -94,7 +161,9 @@ impl Entry {
             numa_nodes: numa_nodes(numa).ok_or_else(|| fault(&unreadable))?,
             minor: appendix.minor_number,
             drm_render: appendix.renderd_id,
-            mig: appendix.mig.unwrap_or_default(),
+            mig: (appendix.mig == Some(true)).then(|| instances.map(MigEntry::instance).collect()),
+            cores: self.cores,
+            peers: appendix.peers.clone().unwrap_or_default(),
             fault: status.map(|it| format!("the inventory's memory_status is {}", quoted(it))),
             ..device
         })

@@ -13,7 +13,7 @@ use shardgate_core::vendor::Vendor;
 
 use crate::cdi::Foreign;
 use crate::device::Device;
-use crate::edits::{Kit, Lack};
+use crate::edits::{Equipped, Kit, Lack};
 use crate::handover::{self, Choice, Delivery, Route};
 use crate::node::NodeFacts;
 
@@ -38,7 +38,7 @@ pub(crate) struct Share {
 /// Fails, at the line of the rule, for what no waiting can put right.
 pub(crate) fn plan(
     config: &Config,
-    devices: Vec<(Device, Result<Kit, Lack>)>,
+    devices: Vec<Equipped>,
     foreign: &Foreign,
     node: &NodeFacts,
 ) -> Result<Vec<Card>, FileError> {
@@ -100,6 +100,25 @@ impl Card {
         counts
     }
 
+    /// What an administrator should put right, though the card is offered.
+    pub(crate) fn advice(&self) -> Vec<String> {
+        let Self { device, kit, choice, .. } = self;
+        let (mut advice, shares) = (Vec::new(), self.shares().len());
+        if let (Ok(kit), Route::OwnSpec | Route::Opaque, 1..) = (kit, choice.route, shares) {
+            advice = kit.advice(device.vendor);
+        }
+        if let Some(command) = device.share_command.as_ref().filter(|_| shares > 1) {
+            advice.push(format!(
+                "{device} refuses a second container; run `{command}` and answer Y, then \
+                 `npu-smi set -t device-share-cfg-recover -d 1` to keep that over a reboot"
+            ));
+        }
+        if device.mig.is_some() {
+            advice.push(format!("{device} is not offered, because MIG is on"));
+        }
+        advice
+    }
+
     /// Why no new pod may have it.
     pub(crate) fn fault(&self) -> Option<&str> {
         let undeliverable = self.delivery.as_ref().err().filter(|_| self.rule.mode != Mode::Hidden);
@@ -112,7 +131,7 @@ fn rule_for(config: &Config, device: &Device, node: &NodeFacts) -> Rule {
     let candidate =
         Candidate { vendor: *vendor, index: *index, uuid, model, node_labels: &node.labels };
     let rule = config.rule_for(&candidate).cloned().unwrap_or_default();
-    if device.mig { Rule { mode: Mode::Hidden, ..rule } } else { rule }
+    if device.mig.is_some() { Rule { mode: Mode::Hidden, ..rule } } else { rule }
 }
 
 fn check(

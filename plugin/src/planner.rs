@@ -1,17 +1,17 @@
 //! Reads the node, plans, and writes the files that the plan's answers will refer to.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::anyhow;
 use shardgate_core::config::{Config, Mode};
-use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file;
 
 use crate::cdi::{Spec, Survey};
 use crate::device::Device;
-use crate::edits::Kit;
+use crate::edits;
 use crate::handover::Route;
+use crate::health::Health;
 use crate::host::Host;
 use crate::node::NodeFacts;
 use crate::plan::{Card, plan};
@@ -20,7 +20,7 @@ use crate::state::Memory;
 pub(crate) struct Planner {
     pub(crate) config: Config,
     config_path: Option<PathBuf>,
-    host: Host,
+    pub(crate) host: Host,
     cdi_dir: PathBuf,
     survey: Survey,
 }
@@ -43,10 +43,14 @@ impl Planner {
 
     pub(crate) fn plan(
         &mut self,
-        devices: &[Device],
+        devices: Vec<Device>,
+        health: &mut Health,
         node: &NodeFacts,
     ) -> anyhow::Result<Vec<Card>> {
-        let devices = devices.iter().map(|it| (it.clone(), Kit::gather(&self.host, it))).collect();
+        let mut devices = edits::equip(&self.host, devices);
+        for (device, kit) in &mut devices {
+            health.judge(device, kit, self.config.node.quiet_period, Instant::now());
+        }
         plan(&self.config, devices, self.survey.current(), node).map_err(|error| {
             match self.config_path.as_ref().filter(|_| error.line.is_some()) {
                 Some(path) => anyhow!(error.in_file(path.display())),
@@ -62,7 +66,7 @@ impl Planner {
         memory
             .cdi_vendors
             .extend(cards.iter().filter(|it| uses_spec(it)).map(|it| it.device.vendor));
-        for (vendor, spec) in specs(cards) {
+        for (vendor, spec) in Spec::per_vendor(cards.iter().map(|it| (&it.device, &it.kit))) {
             if !self.config.node.generate_cdi || !memory.cdi_vendors.contains(&vendor) {
                 continue;
             }
@@ -78,13 +82,4 @@ impl Planner {
             }
         }
     }
-}
-
-/// Our spec for each vendor that has a device with known nodes.
-pub(crate) fn specs(cards: &[Card]) -> BTreeMap<Vendor, Spec> {
-    let mut kits: BTreeMap<Vendor, Vec<_>> = BTreeMap::new();
-    for Card { device, kit, .. } in cards {
-        kits.entry(device.vendor).or_default().extend(kit.as_ref().map(|kit| (device, kit)));
-    }
-    kits.into_iter().filter_map(|(vendor, kits)| Some((vendor, Spec::new(&kits)?))).collect()
 }

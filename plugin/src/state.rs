@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context as _;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file;
 
+use crate::detect::Known;
+use crate::health::Health;
 use crate::node::NodeFacts;
 
-const MEMORY: &str = "memory.json";
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
-/// Held by one instance at a time. The kernel releases it, however the process ends.
-pub(crate) struct StateDir {
-    path: PathBuf,
-    _lock: File,
+pub(crate) struct StateDir(PathBuf);
+
+/// A value with a file of its own, so that damage to one file loses no other.
+pub(crate) trait Stored: Default + Serialize + DeserializeOwned {
+    const FILE: &str;
 }
 
 /// What must outlast a reboot, since we register before anyone else can tell us.
@@ -30,19 +33,35 @@ pub(crate) struct Memory {
     pub(crate) cdi_vendors: BTreeSet<Vendor>,
 }
 
+impl Stored for Memory {
+    const FILE: &str = "memory.json";
+}
+
+impl Stored for Health {
+    const FILE: &str = "health.json";
+}
+
+impl Stored for Known {
+    const FILE: &str = "devices.json";
+}
+
 impl StateDir {
-    /// Waits for any other instance to end.
-    pub(crate) async fn lock(path: &Path) -> anyhow::Result<Self> {
-        let name = path.join("lock");
+    pub(crate) fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    /// Waits for any other instance to end. The kernel releases the lock with the file.
+    pub(crate) async fn lock(&self) -> anyhow::Result<File> {
+        let name = self.0.join("lock");
         let fault = || format!("cannot lock {}; choose another --state-dir", name.display());
         // A lock needs no write access, so a disk that has turned read-only does not stop us.
         let lock = File::open(&name)
-            .or_else(|_| fs::create_dir_all(path).and_then(|()| File::create(&name)))
+            .or_else(|_| fs::create_dir_all(&self.0).and_then(|()| File::create(&name)))
             .with_context(fault)?;
         let mut reported = false;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Ok(Self { path: path.to_owned(), _lock: lock }),
+                Ok(()) => return Ok(lock),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(fault),
                 Err(TryLockError::WouldBlock) if reported => tokio::time::sleep(LOCK_POLL).await,
                 Err(TryLockError::WouldBlock) => {
@@ -53,19 +72,19 @@ impl StateDir {
         }
     }
 
-    pub(crate) fn recall(&self) -> Memory {
-        let path = self.path.join(MEMORY);
+    pub(crate) fn load<T: Stored>(&self) -> T {
+        let path = self.0.join(T::FILE);
         if !path.exists() {
-            return Memory::default();
+            return T::default();
         }
-        let memory = file::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        memory.unwrap_or_else(|error| {
-            tracing::warn!(path = %path.display(), %error, "starting without the remembered state");
-            Memory::default()
+        let value = file::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        value.unwrap_or_else(|error| {
+            tracing::warn!(path = %path.display(), %error, "starting without a damaged state file");
+            T::default()
         })
     }
 
-    pub(crate) fn remember(&self, memory: &Memory) -> anyhow::Result<()> {
-        file::write_json(&self.path.join(MEMORY), memory).map(drop)
+    pub(crate) fn save<T: Stored>(&self, value: &T) -> anyhow::Result<()> {
+        file::write_json(&self.0.join(T::FILE), value).map(drop)
     }
 }

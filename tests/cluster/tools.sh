@@ -50,6 +50,7 @@ install_tools() {
     install_debian_packages || echo "cluster: could not install Debian's packages" >&2
     have_containerd || install_containerd || echo "cluster: could not install containerd" >&2
   fi
+  have gpustack-runtime || install_reader || echo "cluster: could not install gpustack-runtime" >&2
   install_conda_packages || echo "cluster: could not install Kubernetes from conda-forge" >&2
 }
 
@@ -58,6 +59,7 @@ install_debian_packages() {
   for program in "${!debian_packages[@]}"; do
     have "$program" || packages+=("${debian_packages[$program]}")
   done
+  python3 -c "import ensurepip" 2>/dev/null || packages+=(python3-venv)
   cni_directory >/dev/null || packages+=(containernetworking-plugins)
   ((${#packages[@]})) || return 0
   echo "installing ${packages[*]}"
@@ -84,6 +86,15 @@ install_containerd() {
     (cd "$apt" && apt-get "${options[@]}" download -qq "$package") &&
     dpkg -x "$apt"/containerd_*.deb "$tools/containerd" &&
     rm -r "$apt"
+}
+
+# An independent reader of the vendors' libraries, to check our stand-ins against.
+install_reader() {
+  echo "installing gpustack-runtime into $tools"
+  mkdir -p "$tools/bin"
+  python3 -m venv "$tools/reader" &&
+    "$tools/reader/bin/pip" install --quiet --disable-pip-version-check gpustack-runtime==0.2.6 &&
+    ln -sf "$tools/reader/bin/gpustack-runtime" "$tools/bin"
 }
 
 install_conda_packages() {

@@ -85,7 +85,9 @@ impl Cluster {
 
     /// Makes stand-ins for device nodes, which behave like `/dev/null`.
     pub fn add_nodes(&self, paths: &str) {
-        self.run(&format!("for n in {paths}; do mkdir -p ${{n%/*}}; mknod -m 666 $n c 1 3; done"));
+        self.run(&format!(
+            "for n in {paths}; do mkdir -p ${{n%/*}}; [ -e $n ] || mknod -m 666 $n c 1 3; done"
+        ));
     }
 
     /// The nodes and RuntimeClasses that `manifests/examples/simulated.yaml` expects.

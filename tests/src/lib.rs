@@ -5,6 +5,7 @@
 
 mod api_server;
 mod cluster;
+mod hardware;
 mod http;
 mod kubelet;
 mod machine;
@@ -19,6 +20,7 @@ use tokio::runtime::Runtime;
 
 pub use self::api_server::ApiServer;
 pub use self::cluster::Cluster;
+pub use self::hardware::{CARDS, Hardware, VENDORS};
 pub use self::http::{Authority, Reply, get};
 pub use self::kubelet::{Kubelet, Registered};
 pub use self::machine::{Machine, Plugin};
@@ -28,7 +30,7 @@ pub use self::webhook::{Webhook, review};
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Generous, because it is only ever used up by a test that fails.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` returns something.
 #[track_caller]

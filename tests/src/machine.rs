@@ -70,6 +70,22 @@ impl Machine {
         plugin
     }
 
+    /// Runs a command that must succeed. Returns its output and its warnings.
+    #[track_caller]
+    pub fn run(&self, subcommand: &str, flags: &[&str]) -> (String, String) {
+        let output = self.command(subcommand).args(flags).output().unwrap();
+        let [text, warnings] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert!(output.status.success(), "{warnings}");
+        (text, warnings)
+    }
+
+    /// What `devices -o json` prints.
+    #[track_caller]
+    pub fn devices(&self) -> Vec<Value> {
+        serde_json::from_str(&self.run("devices", &["-o", "json"]).0).unwrap()
+    }
+
     pub fn serve(&self) -> Plugin {
         Plugin::spawn(&mut self.command("serve"))
     }

@@ -9,7 +9,9 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
-use serde::Deserialize;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
 pub use self::admission::{Admission, ClassChoice, GracePeriod, RuntimeClasses};
@@ -33,6 +35,9 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Node {
+    /// How long a healed device must pass its probes before it returns.
+    #[serde(deserialize_with = "quiet_period")]
+    pub quiet_period: Duration,
     pub generate_cdi: bool,
 }
 
@@ -59,8 +64,19 @@ impl Config {
 
 impl Default for Node {
     fn default() -> Self {
-        Self { generate_cdi: true }
+        Self { quiet_period: Duration::from_secs(60), generate_cdi: true }
     }
+}
+
+fn quiet_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+    let Some(text) = Option::<String>::deserialize(deserializer)? else {
+        return Ok(Node::default().quiet_period);
+    };
+    humantime::parse_duration(&text).ok().filter(|period| *period <= LONGEST).ok_or_else(|| {
+        let text = text::quoted(&text);
+        de::Error::custom(format!("{text} is not a period of up to 7d; write it like 60s or 5m"))
+    })
 }
 
 #[derive(Default, Deserialize)]

@@ -48,6 +48,7 @@ fn errors_give_line_and_cause() {
         ("admission:\n  gracePeriod:\n    default: -1", 3, "0 or more"),
         ("admission:\n  runtimeClass:\n    map:\n      nvidia: x", 4, "domain/name"),
         ("admission:\n  runtimeClass:\n    fallback: Big", 3, "cannot name a RuntimeClass"),
+        ("node:\n  quietPeriod: 60", 2, "like 60s"),
         ("node: {}\ndevices: [", 2, "bracket"),
     ];
     for (text, line, cause) in cases {

@@ -22,6 +22,13 @@ spec:
       serviceAccountName: shardgate-plugin
       priorityClassName: system-node-critical
       enableServiceLinks: false
+      # A way to send the plugin off a node, so that its driver can be unloaded.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: shardgate.dev/plugin, operator: NotIn, values: [paused]}
       nodeSelector:
         {{- toYaml .Values.plugin.nodeSelector | nindent 8 }}
       tolerations:
@@ -43,9 +50,15 @@ spec:
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- with .Values.plugin.driverRoot }}
+            - {name: SHARDGATE_DRIVER_ROOT, value: {{ quote . }}}
+            {{- end }}
             {{- if .Values.plugin.inventory }}
             - {name: SHARDGATE_INVENTORY, value: /etc/shardgate/inventory.json}
             {{- end }}
+          # The usual path would put a file into the host's /dev.
+          terminationMessagePath: /run/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: ops, containerPort: 8081}
           {{- include "shardgate.probes" . | nindent 10 }}
@@ -55,18 +68,35 @@ spec:
             # The kubelet's directory belongs to root.
             runAsUser: 0
             readOnlyRootFilesystem: true
+            {{- if .Values.plugin.inventory }}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+            {{- else }}
+            # Nothing less lets a container open device nodes that no plugin has given it.
+            privileged: true
+            {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/shardgate}
+            {{- if not .Values.plugin.inventory }}
+            - {name: dev, mountPath: /dev}
+            {{- end }}
+            {{- range $index, $path := .Values.plugin.hostPaths }}
+            - {name: extra-{{ $index }}, mountPath: {{ quote $path }}, readOnly: true}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
+        {{- if not .Values.plugin.inventory }}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        {{- end }}
+        {{- range $index, $path := .Values.plugin.hostPaths }}
+        - {name: extra-{{ $index }}, hostPath: {path: {{ quote $path }}}}
+        {{- end }}

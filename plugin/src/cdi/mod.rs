@@ -1,5 +1,6 @@
 //! The Container Device Interface: the specs that others wrote, and ours.
 
+mod foreign;
 mod spec;
 mod survey;
 

@@ -2,13 +2,15 @@
 //!
 //! Their kind is ours alone, since a runtime drops a device that two files both name.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use shardgate_core::shard::is_device_name;
 use shardgate_core::vendor::Vendor;
 
 use crate::device::Device;
-use crate::edits::{Edits, Kit};
+use crate::edits::{Edits, Kit, Lack, Mount};
 
 /// The lowest that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";
@@ -28,13 +30,23 @@ pub(crate) fn qualified_name(device: &Device) -> String {
 }
 
 impl Spec {
-    /// The spec for devices of one vendor. A spec without devices would be invalid.
-    pub(crate) fn new(kits: &[(&Device, &Kit)]) -> Option<Self> {
-        let (first, Kit { common, .. }) = kits.first()?;
-        let mut all = Edits::default();
+    /// A spec for each vendor that has a device with a kit.
+    pub(crate) fn per_vendor<'a>(
+        devices: impl Iterator<Item = (&'a Device, &'a Result<Kit, Lack>)>,
+    ) -> BTreeMap<Vendor, Self> {
+        let mut kits: BTreeMap<Vendor, Vec<_>> = BTreeMap::new();
+        for (device, kit) in devices.filter_map(|(device, kit)| Some((device, kit.as_ref().ok()?)))
+        {
+            kits.entry(device.vendor).or_default().push((device, kit));
+        }
+        kits.into_iter().map(|(vendor, kits)| (vendor, Self::new(vendor, &kits))).collect()
+    }
+
+    fn new(vendor: Vendor, kits: &[(&Device, &Kit)]) -> Self {
+        let (mut common, mut all) = (Edits::default(), Edits::default());
         let mut devices: Vec<Entry> = Vec::new();
         let mut add = |name: String, edits: &Edits| {
-            if devices.iter().all(|entry| entry.name != name) {
+            if is_device_name(&name) && devices.iter().all(|entry| entry.name != name) {
                 devices.push(Entry { name, container_edits: edits.into() });
             }
         };
@@ -42,13 +54,19 @@ impl Spec {
         for (device, kit) in kits {
             add(device.name(), &kit.own);
             all.merge(&kit.own);
+            common.merge(&kit.common);
         }
         for (device, kit) in kits {
             add(device.index.to_string(), &kit.own);
+            add(device.compact_uuid(), &kit.own);
         }
         add("all".to_owned(), &all);
-        let kind = kind(first.vendor);
-        Some(Self { cdi_version: VERSION, kind, container_edits: common.into(), devices })
+        Self {
+            cdi_version: VERSION,
+            kind: kind(vendor),
+            container_edits: (&common).into(),
+            devices,
+        }
     }
 
     pub(crate) fn path_in(&self, directory: &Path) -> PathBuf {
@@ -74,6 +92,16 @@ struct ContainerEdits {
     env: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     device_nodes: Vec<DeviceNode>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mounts: Vec<BindMount>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BindMount {
+    host_path: String,
+    container_path: String,
+    options: [&'static str; 5],
 }
 
 /// Without numbers, which the runtime looks up: some majors change when a driver reloads.
@@ -93,7 +121,13 @@ impl From<&Edits> for ContainerEdits {
             host_path: (host != path).then(|| host.clone()),
             permissions: "rw",
         };
+        let mount = |(path, Mount { host_path, read_only }): (&String, &Mount)| BindMount {
+            host_path: host_path.clone(),
+            container_path: path.clone(),
+            options: [if *read_only { "ro" } else { "rw" }, "nosuid", "nodev", "rbind", "rprivate"],
+        };
         Self {
+            mounts: edits.mounts.iter().map(mount).collect(),
             env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             device_nodes: edits.nodes.iter().map(node).collect(),
         }

@@ -5,16 +5,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde::Deserialize;
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{text, yaml};
 use shardgate_daemon::file::Reloading;
 
+use super::foreign::ForeignSpec;
 use crate::device::Device;
+use crate::edits::Edits;
 
-/// Qualified names, each with the file that defines it.
+/// By qualified name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Foreign(pub(crate) BTreeMap<String, PathBuf>);
+pub(crate) struct Foreign(pub(crate) BTreeMap<String, Definition>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Definition {
+    pub(crate) file: PathBuf,
+    pub(crate) edits: Edits,
+}
 
 pub(crate) struct Survey {
     /// In the runtime's order: a later one wins.
@@ -27,11 +34,10 @@ type Stamp = (PathBuf, u64, Option<SystemTime>);
 
 impl Foreign {
     /// A vendor's name for `device`. The UUID is preferred, as indexes shift when a card goes.
-    pub(crate) fn name_of(&self, device: &Device) -> Option<(&str, &Path)> {
+    pub(crate) fn name_of(&self, device: &Device) -> Option<(&String, &Definition)> {
         let kind = device.vendor.profile().base;
         let entry = |name: String| self.0.get_key_value(&format!("{kind}={name}"));
-        let (name, file) = entry(device.name()).or_else(|| entry(device.index.to_string()))?;
-        Some((name, file))
+        entry(device.name()).or_else(|| entry(device.index.to_string()))
     }
 }
 
@@ -64,13 +70,13 @@ fn spec_files(directory: &Path) -> Vec<Stamp> {
     files
 }
 
-fn names_in(directory: &[Stamp]) -> impl Iterator<Item = (String, PathBuf)> {
-    let mut names: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-    for (path, ..) in directory {
-        match Reloading::open(path, |bytes| yaml::parse::<Outline>(&text::decode(bytes)?)) {
-            Ok((_, Some(Outline { kind, devices }))) if Vendor::of_resource(&kind).is_some() => {
-                for Named { name } in devices {
-                    names.entry(format!("{kind}={name}")).or_default().push(path.clone());
+fn names_in(directory: &[Stamp]) -> impl Iterator<Item = (String, Definition)> {
+    let mut names: BTreeMap<String, Vec<Definition>> = BTreeMap::new();
+    for (file, ..) in directory {
+        match Reloading::open(file, |bytes| yaml::parse::<ForeignSpec>(&text::decode(bytes)?)) {
+            Ok((_, Some(spec))) if Vendor::of_resource(&spec.kind).is_some() => {
+                for (name, edits) in spec.devices() {
+                    names.entry(name).or_default().push(Definition { file: file.clone(), edits });
                 }
             }
             Ok(_) => {}
@@ -79,22 +85,12 @@ fn names_in(directory: &[Stamp]) -> impl Iterator<Item = (String, PathBuf)> {
             }
         }
     }
-    names.into_iter().filter_map(|(name, files)| match <[PathBuf; 1]>::try_from(files) {
-        Ok([file]) => Some((name, file)),
-        Err(files) => {
+    names.into_iter().filter_map(|(name, all)| match <[Definition; 1]>::try_from(all) {
+        Ok([only]) => Some((name, only)),
+        Err(all) => {
+            let files = Vec::from_iter(all.iter().map(|it| &it.file));
             tracing::warn!(%name, ?files, "runtimes ignore a CDI device defined twice; keep one");
             None
         }
     })
-}
-
-#[derive(Deserialize)]
-struct Outline {
-    kind: String,
-    devices: Vec<Named>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
 }

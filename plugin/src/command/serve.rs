@@ -6,20 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardgate_daemon::complaint::Complaint;
-use shardgate_daemon::file::Reloading;
 use shardgate_daemon::{ops, process};
 
 use super::NodeArgs;
-use crate::device::Device;
+use crate::health::Health;
 use crate::kubelet::{self, Directory, Endpoints};
 use crate::node::OwnNode;
-use crate::plan::Card;
+use crate::offer;
 use crate::planner::Planner;
-use crate::report::{self, Board};
+use crate::report::{Board, Overview};
+use crate::source::Source;
 use crate::state::{Memory, StateDir};
-use crate::{inventory, offer};
 
-const TICK: Duration = Duration::from_secs(1);
 /// For the API server's first word about the node, on a first start only.
 const NODE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -27,6 +25,10 @@ const NODE_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Args {
     #[command(flatten)]
     node: NodeArgs,
+
+    /// This node's name; without it, its labels and container runtime are unknown
+    #[arg(long, env = "SHARDGATE_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
 
     /// Where to serve /healthz, /readyz, /metrics and /v1/status, over plain HTTP
     #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "0.0.0.0:8081", value_name = "ADDR")]
@@ -36,106 +38,104 @@ pub struct Args {
     #[arg(long, env = "SHARDGATE_PLUGIN_DIR", value_name = "DIR")]
     #[arg(default_value = "/var/lib/kubelet/device-plugins")]
     plugin_dir: PathBuf,
-
-    /// A directory that survives reboots, for the lock and what must be remembered
-    #[arg(
-        long,
-        env = "SHARDGATE_STATE_DIR",
-        default_value = "/var/lib/shardgate",
-        value_name = "DIR"
-    )]
-    state_dir: PathBuf,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut planner = args.node.planner()?;
-    let inventory =
-        args.node.inventory.as_deref().map(|path| Reloading::open(path, inventory::parse));
-    let (inventory, devices) = inventory.transpose()?.unzip();
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let board = Arc::new(Board::new());
     ops::spawn(args.ops_listen, board.clone()).await?;
-    let mut node = OwnNode::follow(args.node.node_name).await;
+    let mut node = OwnNode::follow(args.node_name).await;
 
-    let Some(state) = shutdown.run_until_cancelled(StateDir::lock(&args.state_dir)).await else {
+    let state = StateDir::new(&args.node.state_dir);
+    let Some(_lock) = shutdown.run_until_cancelled(state.lock()).await.transpose()? else {
         return Ok(());
     };
-    let state = state?;
-    let memory = state.recall();
+    let source = args.node.source(&planner, &state)?;
+    let memory: Memory = state.load();
     if let Some(node) = node.as_mut().filter(|_| memory.node.is_none() && planner.needs_node()) {
         node.settle(NODE_PATIENCE).await;
     }
     let mut plugin = Plugin {
         endpoints: Endpoints::new(directory, board.clone()),
-        devices: devices.unwrap_or_default(),
-        cards: None,
+        health: state.load::<Health>().after_restart(),
         unsaved: Complaint::default(),
         planner,
-        inventory,
+        source,
         node,
         state,
         memory,
         board,
     };
-    // What is an error now is, later, only a reason to keep the last good plan.
-    plugin.step().await?;
-    if plugin.memory.node.is_none() && plugin.planner.config.matches_node_labels() {
-        tracing::warn!("the node's labels are unknown, so no `nodeLabels` match; see --node-name");
-    }
-    let mut complaint = Complaint::default();
-    while shutdown.run_until_cancelled(tokio::time::sleep(TICK)).await.is_some() {
-        if let Some(error) = complaint.news(&plugin.step().await) {
+    let (mut starting, mut complaint) = (true, Complaint::default());
+    let outcome = loop {
+        let outcome = plugin.step().await;
+        // What is an error at the start is, later, only a reason to keep the last good plan.
+        if starting && outcome.is_err() {
+            break outcome;
+        }
+        starting &= !plugin.source.is_settled();
+        if let Some(error) = complaint.news(&outcome) {
             tracing::error!(%error, "keeping the last good layout");
         }
-    }
+        if shutdown.run_until_cancelled(plugin.source.tick()).await.is_none() {
+            break Ok(());
+        }
+    };
     plugin.endpoints.close().await;
-    Ok(())
+    outcome
 }
 
 struct Plugin {
     planner: Planner,
-    inventory: Option<Reloading<Vec<Device>>>,
-    devices: Vec<Device>,
+    source: Source,
+    health: Health,
     node: Option<OwnNode>,
     state: StateDir,
     memory: Memory,
     unsaved: Complaint,
-    /// What the kubelet has been offered.
-    cards: Option<Vec<Arc<Card>>>,
     endpoints: Endpoints,
     board: Arc<Board>,
 }
 
 impl Plugin {
     async fn step(&mut self) -> anyhow::Result<()> {
-        match self.inventory.as_mut().and_then(Reloading::poll) {
-            Some(Ok(devices)) => self.devices = devices,
-            Some(Err(error)) => tracing::error!(%error, "keeping the last good inventory"),
-            None => {}
-        }
         if let Some(facts) = self.node.as_ref().and_then(OwnNode::facts) {
             self.memory.node = Some(facts);
         }
         let facts = self.memory.node.clone().unwrap_or_default();
-        let mut cards = self.planner.plan(&self.devices, &facts)?;
+        let mut cards = self.planner.plan(self.source.devices(), &mut self.health, &facts)?;
         self.planner.write_specs(&mut cards, &mut self.memory);
-        if let Some(error) = self.unsaved.news(&self.state.remember(&self.memory)) {
+        let saved = self.save();
+        if let Some(error) = self.unsaved.news(&saved) {
             tracing::warn!(%error, "a restart will forget what we know of this node");
         }
-        self.publish(cards.into_iter().map(Arc::new).collect()).await
+        let mut warnings = self.source.problems();
+        if self.memory.node.is_none() && self.planner.config.matches_node_labels() {
+            warnings.push(
+                "the node's labels are unknown, so no `nodeLabels` match; see --node-name".into(),
+            );
+        }
+        self.publish(Overview::new(cards, warnings, self.source.is_settled())).await
     }
 
-    async fn publish(&mut self, cards: Vec<Arc<Card>>) -> anyhow::Result<()> {
-        if self.cards.as_ref() == Some(&cards) {
+    fn save(&self) -> anyhow::Result<()> {
+        self.state.save(&self.memory)?;
+        self.state.save(&self.health)?;
+        self.state.save(&self.source.known())
+    }
+
+    async fn publish(&mut self, overview: Overview) -> anyhow::Result<()> {
+        let before = self.board.overview();
+        if overview == *before {
             return Ok(());
         }
-        let offers = offer::offers(&cards);
+        let offers = offer::offers(&overview.cards);
         offers.iter().try_for_each(|(resource, offer)| kubelet::check_size(resource, offer))?;
-        report::log_changes(self.cards.as_deref().unwrap_or_default(), &cards);
+        overview.log_changes_since(&before);
         self.endpoints.publish(offers).await;
-        self.board.show(cards.clone());
-        self.cards = Some(cards);
+        self.board.show(overview);
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+use crate::edits::Mount;
 use crate::handover::Delivery;
 use crate::offer::{Member, Offer, Refusal};
 use crate::placement;
@@ -157,7 +158,13 @@ fn response(delivery: Delivery) -> proto::ContainerAllocateResponse {
         host_path,
         permissions: "rw".to_owned(),
     };
+    let mount = |(container_path, Mount { host_path, read_only })| proto::Mount {
+        container_path,
+        host_path,
+        read_only,
+    };
     proto::ContainerAllocateResponse {
+        mounts: edits.mounts.into_iter().map(mount).collect(),
         envs: edits.env,
         devices: edits.nodes.into_iter().map(node).collect(),
         cdi_devices: cdi_devices.into_iter().map(|name| proto::CdiDevice { name }).collect(),

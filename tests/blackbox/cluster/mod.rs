@@ -4,6 +4,7 @@
 
 mod admission;
 mod sharing;
+mod vendors;
 
 use std::fs;
 

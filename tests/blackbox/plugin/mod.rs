@@ -1,12 +1,16 @@
 //! The plugin, facing a stand-in kubelet.
 
 mod allocation;
+mod detection;
+mod edits;
+mod health;
 mod layout;
 mod lifecycle;
+mod reader;
 
 use serde_json::{Value, json};
 use shardgate_proto::ContainerAllocateResponse;
-use shardgate_tests::Machine;
+use shardgate_tests::{CARDS, Machine};
 
 const SHARED: &str = "nvidia.com/gpu.shared";
 
@@ -47,4 +51,11 @@ fn summary(answer: Result<ContainerAllocateResponse, String>) -> String {
         )
     });
     Vec::from_iter(env.chain(cdi).chain(nodes).chain(mounts)).join(" ")
+}
+
+/// A machine with two cards of a vendor, which the plugin must find by itself.
+fn installed(config: &str, vendor: &str) -> Machine {
+    let machine = Machine::new(config);
+    machine.install(vendor, "", CARDS);
+    machine
 }

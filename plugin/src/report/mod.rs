@@ -1,5 +1,7 @@
 //! What a running plugin tells of itself: readiness, status and metrics.
 
+mod overview;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
@@ -12,13 +14,13 @@ use serde_json::{Value, json};
 use shardgate_core::config::Mode;
 use shardgate_daemon::ops::Report;
 
+pub(crate) use self::overview::Overview;
 use crate::plan::Card;
 
 type Labels = Vec<(&'static str, String)>;
 
 pub(crate) struct Board {
-    /// Absent until we hold the lock and have planned.
-    cards: ArcSwapOption<Vec<Arc<Card>>>,
+    overview: ArcSwap<Overview>,
     meters: ArcSwap<Vec<Weak<Meter>>>,
     healthy: Family<Labels, Gauge>,
     registered: Family<Labels, Gauge>,
@@ -39,7 +41,7 @@ pub(crate) struct Meter {
 impl Board {
     pub(crate) fn new() -> Self {
         let mut board = Self {
-            cards: None.into(),
+            overview: ArcSwap::default(),
             meters: ArcSwap::default(),
             healthy: Family::default(),
             registered: Family::default(),
@@ -59,8 +61,12 @@ impl Board {
         board
     }
 
-    pub(crate) fn show(&self, cards: Vec<Arc<Card>>) {
-        self.cards.store(Some(Arc::new(cards)));
+    pub(crate) fn show(&self, overview: Overview) {
+        self.overview.store(Arc::new(overview));
+    }
+
+    pub(crate) fn overview(&self) -> Arc<Overview> {
+        self.overview.load_full()
     }
 
     pub(crate) fn meter(&self, resource: &str) -> Arc<Meter> {
@@ -83,10 +89,6 @@ impl Board {
 
     fn meters(&self) -> Vec<Arc<Meter>> {
         self.meters.load().iter().filter_map(Weak::upgrade).collect()
-    }
-
-    fn cards(&self) -> Arc<Vec<Arc<Card>>> {
-        self.cards.load_full().unwrap_or_default()
     }
 }
 
@@ -111,8 +113,8 @@ impl Meter {
 
 impl Report for Board {
     fn ready(&self) -> Result<(), String> {
-        if self.cards.load().is_none() {
-            return Err("starting, or waiting for another instance to end".to_owned());
+        if !self.overview().settled {
+            return Err("looking for devices, or waiting for another instance to end".to_owned());
         }
         self.meters().iter().try_for_each(|meter| match meter.waiting_for.load().as_deref() {
             Some(reason) => Err(format!("{} is not registered: {reason}", meter.resource)),
@@ -126,14 +128,15 @@ impl Report for Board {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "waitingFor": self.ready().err(),
-            "devices": Vec::from_iter(self.cards().iter().map(|card| describe(card))),
+            "devices": Vec::from_iter(self.overview().cards.iter().map(|card| describe(card))),
+            "warnings": self.overview().warnings,
             "resources": BTreeMap::from_iter(self.meters().iter().map(resource)),
         })
     }
 
     fn metrics(&self) -> &Registry {
         self.healthy.clear();
-        for card in self.cards().iter() {
+        for card in &self.overview().cards {
             let labels = vec![
                 ("vendor", card.device.vendor.to_string()),
                 ("index", card.device.index.to_string()),
@@ -168,37 +171,4 @@ pub(crate) fn describe(card: &Card) -> Value {
         "healthy": card.fault().is_none(),
         "fault": card.fault(),
     })
-}
-
-/// Logs what differs between two plans.
-pub(crate) fn log_changes(old: &[Arc<Card>], new: &[Arc<Card>]) {
-    let key = |card: &Card| (card.device.vendor, card.device.name());
-    let mut old: BTreeMap<_, _> = old.iter().map(|card| (key(card), card)).collect();
-    for card in new {
-        let (device, before) = (&card.device, old.remove(&key(card)));
-        let terms = |card: &Card| (card.rule.mode.clone(), card.resources(), card.choice.clone());
-        if before.is_none_or(|before| terms(before) != terms(card)) {
-            let (mode, resources) = (card.rule.mode.name(), card.resources());
-            let (allocation, why) = (card.choice.route.handover(), &card.choice.why);
-            match card.rule.mode {
-                Mode::Hidden => tracing::info!(%device, mig = device.mig, "not offering a device"),
-                _ => {
-                    tracing::info!(%device, %mode, ?resources, %allocation, why, "offering a device")
-                }
-            }
-        }
-        match (before.and_then(|before| before.fault()), card.fault()) {
-            (was, Some(reason)) if was != Some(reason) => {
-                tracing::warn!(%device, reason, "a device is unhealthy");
-            }
-            (Some(_), None) => tracing::info!(%device, "a device is healthy again"),
-            _ => {}
-        }
-    }
-    for card in old.values() {
-        tracing::warn!(device = %card.device, "a device is gone");
-    }
-    if new.is_empty() {
-        tracing::info!("no devices; idling until some appear");
-    }
 }

@@ -1,0 +1,45 @@
+//! `shardgate-plugin cdi`: our specs, for use without the plugin.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use shardgate_daemon::file;
+
+use super::{NodeArgs, print};
+use crate::cdi::Spec;
+use crate::edits;
+use crate::state::StateDir;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    node: NodeArgs,
+
+    /// Write the specs to --cdi-dir, and print their paths
+    #[arg(long)]
+    write: bool,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let planner = args.node.planner()?;
+    let source = args.node.settled_source(&planner, &StateDir::new(&args.node.state_dir)).await?;
+    let devices = edits::equip(&planner.host, source.devices());
+    let warnings = devices.iter().flat_map(|(device, kit)| match kit {
+        Ok(kit) => kit.advice(device.vendor),
+        Err(lack) => vec![format!("{device} is left out: {lack}")],
+    });
+    BTreeSet::from_iter(warnings).iter().for_each(|warning| eprintln!("warning: {warning}"));
+
+    let specs = Spec::per_vendor(devices.iter().map(|(device, kit)| (device, kit)));
+    ensure!(!specs.is_empty(), "there is no device to describe; see `shardgate-plugin devices`");
+    for spec in specs.values() {
+        if args.write {
+            let path = spec.path_in(&args.node.cdi_dir);
+            file::write_json(&path, spec)?;
+            print(&path.display().to_string())?;
+        } else {
+            print(&serde_json::to_string_pretty(spec)?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+/* The cards behind every stand-in library.
+ *
+ * They are read at each call from `<library>.cards`, so a test can change them at any time.
+ * Without that file the driver is not loaded. Each line is one card:
+ *
+ *     <serial, hex> <PCI bus, hex> <minor or physical id> <MiB> <state>
+ *
+ * The state is `ok`, `sick` (its health call says so), `lost` (calls fail), `hang`, `crash`,
+ * `garbage`, or a word that one library knows.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct card {
+    unsigned long long serial, mib;
+    unsigned bus, minor;
+    char state[32];
+};
+
+/* Counts the cards, and copies out the one at `index`. Returns -1 without a driver. */
+static inline int scan(int index, struct card *wanted) {
+    Dl_info self;
+    char path[4096];
+    dladdr((void *)scan, &self);
+    snprintf(path, sizeof path, "%s.cards", self.dli_fname);
+    FILE *file = fopen(path, "r");
+    if (!file) return -1;
+    struct card it;
+    int count = 0;
+    while (fscanf(file, "%llx %x %u %llu %31s", &it.serial, &it.bus, &it.minor, &it.mib, it.state) == 5)
+        if (count++ == index) *wanted = it;
+    fclose(file);
+    return count;
+}
+
+static inline int card_count(void) { return scan(-1, NULL); }
+
+static inline bool is(const struct card *card, const char *state) { return !strcmp(card->state, state); }
+
+/* Whether the card answers. */
+static inline bool ask(int index, struct card *card) {
+    for (;; usleep(20000)) {
+        if (index < 0 || scan(index, card) <= index) return false;
+        if (is(card, "crash")) raise(SIGABRT);
+        if (!is(card, "hang")) return !is(card, "lost");
+    }
+}
+
+/* Declares `card`, or returns the library's own LOST. */
+#define CARD(index) \
+    struct card card; \
+    if (!ask((int)(index), &card)) return LOST
+
+static inline void write_uuid(char *out, size_t size, const char *prefix, const struct card *card) {
+    if (is(card, "garbage"))
+        memset(out, 0x1b, size);
+    else
+        snprintf(out, size, "%s%08llx-0000-4000-8000-00000000cafe", prefix, card->serial & 0xffffffff);
+}

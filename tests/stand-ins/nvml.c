@@ -1,0 +1,134 @@
+/* NVML. With -DPREFIX=hgml it is T-Head's, and with -DOLD it lacks all that is optional.
+ * Further states: `mig`, `nvlink`, and `xid<N>`, which is announced once. */
+#include "cards.h"
+
+#ifndef PREFIX
+#define PREFIX nvml
+#endif
+#define JOIN(prefix, name) prefix##name
+#define NAME(prefix, name) JOIN(prefix, name)
+#define API(name) int NAME(PREFIX, name)
+
+enum { UNSUPPORTED = 3, NOT_FOUND = 6, NO_DRIVER = 9, TIMEOUT = 10, LOST = 15 };
+
+/* A handle is the index plus one; a MIG instance has its slot plus one in the next byte. */
+typedef uintptr_t handle;
+#define DEVICE(device) CARD(((device) & 0xff) - 1)
+#define SLOT(device) ((int)((device) >> 8) - 1)
+
+API(InitWithFlags)(unsigned flags) { return card_count() < 0 ? NO_DRIVER : 0; }
+API(Shutdown)(void) { return 0; }
+
+API(DeviceGetCount_v2)(unsigned *count) {
+    *count = card_count();
+    return card_count() < 0 ? NO_DRIVER : 0;
+}
+
+API(DeviceGetHandleByIndex_v2)(unsigned index, handle *device) {
+    CARD(index);
+    *device = index + 1;
+    return 0;
+}
+
+API(DeviceGetUUID)(handle device, char *uuid, unsigned size) {
+    DEVICE(device);
+    card.serial += SLOT(device) + 1;
+    write_uuid(uuid, size, SLOT(device) < 0 ? "GPU-" : "MIG-", &card);
+    return 0;
+}
+
+API(DeviceGetName)(handle device, char *name, unsigned size) {
+    snprintf(name, size, SLOT(device) == 3 ? "Stand-in MIG 1g.10gb+me" : "Stand-in");
+    return 0;
+}
+
+API(DeviceGetMinorNumber)(handle device, unsigned *minor) {
+    DEVICE(device);
+    *minor = card.minor;
+    return 0;
+}
+
+struct memory { unsigned long long total, free, used; };
+
+API(DeviceGetMemoryInfo)(handle device, struct memory *memory) {
+    DEVICE(device);
+    *memory = (struct memory){.total = card.mib << 20, .free = 1 << 20, .used = (card.mib - 1) << 20};
+    return 0;
+}
+
+struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; };
+
+API(DeviceGetPciInfo_v3)(handle device, struct pci *pci) {
+    DEVICE(device);
+    *pci = (struct pci){.bus = card.bus};
+    snprintf(pci->legacy, sizeof pci->legacy, "0000:%02X:00.0", card.bus & 0xff);
+    snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0", card.bus);
+    return 0;
+}
+
+#ifndef OLD
+API(DeviceGetMemoryErrorCounter)(handle device, int kind, int period, int place, unsigned long long *count) {
+    DEVICE(device);
+    *count = kind == 1 && period == 0 && place == 2 ? is(&card, "sick") : 7;
+    return 0;
+}
+
+int ixmlDeviceGetHealth(handle device, long long *faults) {
+    DEVICE(device);
+    *faults = is(&card, "sick") ? 4 : 0;
+    return 0;
+}
+
+API(DeviceGetP2PStatus)(handle from, handle to, int capability, int *status) {
+    struct card a, b;
+    if (!ask(from - 1, &a) || !ask(to - 1, &b)) return LOST;
+    *status = capability != 2 || (is(&a, "nvlink") && is(&b, "nvlink")) ? 0 : 5;
+    return 0;
+}
+
+/* Slot 1 is empty. */
+static const struct attributes { unsigned sm, engines[5], gi_slices, ci_slices; unsigned long long mib; }
+    instances[] = {{60, {0}, 3, 3, 40192}, {0}, {16, {0}, 2, 1, 20096}, {16, {0}, 1, 1, 9984}};
+
+API(DeviceGetMigMode)(handle device, unsigned *current, unsigned *pending) {
+    DEVICE(device);
+    *current = is(&card, "mig");
+    *pending = !*current;
+    return 0;
+}
+
+API(DeviceGetMaxMigDeviceCount)(handle device, unsigned *count) { return *count = 7, 0; }
+
+API(DeviceGetMigDeviceHandleByIndex)(handle device, unsigned slot, handle *instance) {
+    *instance = device | (slot + 1) << 8;
+    return slot < 4 && instances[slot].sm ? 0 : NOT_FOUND;
+}
+
+API(DeviceGetGpuInstanceId)(handle instance, unsigned *id) { return *id = 5 + SLOT(instance), 0; }
+API(DeviceGetComputeInstanceId)(handle instance, unsigned *id) { return *id = SLOT(instance) == 2, 0; }
+API(DeviceGetAttributes_v2)(handle instance, struct attributes *out) { return *out = instances[SLOT(instance)], 0; }
+
+struct event { handle device; unsigned long long kind, data; unsigned gpu_instance, compute_instance; };
+static unsigned long long registered[256], announced[256];
+
+API(EventSetCreate)(handle *set) { return *set = 1, 0; }
+API(DeviceRegisterEvents)(handle device, unsigned long long kinds, handle set) { return registered[device - 1] = kinds, 0; }
+
+API(EventSetWait_v2)(handle set, struct event *event, unsigned milliseconds) {
+    struct card card;
+    for (int index = 0; scan(index, &card) > index; index++) {
+        unsigned long long xid = 0, before = announced[index];
+        sscanf(card.state, "xid%llu", &xid);
+        announced[index] = xid;
+        if (xid && xid != before && registered[index] & 8)
+            return *event = (struct event){index + 1, 8, xid, -1, -1}, 0;
+    }
+    return TIMEOUT;
+}
+#endif
+
+/* Only the independent reader needs these. */
+API(SystemGetDriverVersion)(char *version, unsigned size) { return snprintf(version, size, "580.1"), 0; }
+API(SystemGetCudaDriverVersion)(int *version) { return *version = 13000, 0; }
+API(DeviceGetCudaComputeCapability)(handle device, int *major, int *minor) { return *major = 9, *minor = 0, 0; }
+API(DeviceGetHggcComputeCapability)(handle device, int *major, int *minor) { return *major = 8, *minor = 0, 0; }
