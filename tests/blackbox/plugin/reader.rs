@@ -6,6 +6,18 @@ use std::process::Command;
 use serde_json::Value;
 use shardgate_tests::{CARDS, Machine, VENDORS};
 
+/// The constants that GPUStack takes from an installed ROCm.
+const ROCM_CONSTANTS: &str = "
+class rsmi_status_t: RSMI_STATUS_SUCCESS = 0
+class rsmi_memory_type_t: RSMI_MEM_TYPE_VRAM = 0
+";
+
+/// GPUStack looks for MetaX's library only in this machine's own /opt.
+const SEARCH_BY_NAME: &str = "
+from gpustack_runtime.detector import pymxsml
+pymxsml._searchMxsmlLibrary = lambda: 'libmxsml.so'
+";
+
 fn identities(devices: &[Value]) -> Vec<String> {
     let fields = [
         "/manufacturer",
@@ -37,6 +49,8 @@ fn gpustack_reads_what_we_read() {
     for (hardware, flags) in variants {
         let machine = Machine::new("");
         machine.install(hardware.vendor, flags, CARDS);
+        machine.write("/opt/rocm_smi/bindings/rsmiBindings.py", ROCM_CONSTANTS);
+        machine.write("/opt/sitecustomize.py", SEARCH_BY_NAME);
         let directory = machine.path(hardware.library.0).parent().unwrap().to_owned();
         let output = Command::new("gpustack-runtime")
             .args(["detect", "--format", "json"])
@@ -45,6 +59,7 @@ fn gpustack_reads_what_we_read() {
                 ("GPUSTACK_RUNTIME_DETECT_NO_PCI_CHECK", "1"),
             ])
             .envs([("LD_LIBRARY_PATH", &directory), ("ROCM_SMI_LIB_PATH", &directory)])
+            .envs(["ROCM_HOME", "PYTHONPATH"].map(|name| (name, machine.path("/opt"))))
             .output()
             .unwrap();
         // Its output, as it comes, is also an inventory.
