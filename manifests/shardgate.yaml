@@ -45,10 +45,14 @@ metadata:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # For its own Node's labels and container runtime.
+  # To read its own Node, and to taint it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [get, list, watch, patch]
+  # To learn when the holders of retired IDs have ended.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -88,6 +92,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgat
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
 ---
+# Both binaries watch the ConfigMap, because its volume is up to a minute behind.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-config
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate]
+    verbs: [list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -105,6 +124,19 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shardgate-config
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
+  - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -154,8 +186,6 @@ spec:
       labels:
         app.kubernetes.io/name: shardgate
         app.kubernetes.io/component: plugin
-      annotations:
-        checksum/config: 1a6ddd3533d91cae4b3742d4294fb07ee863a4d667fe598f01365bd68a18bcfd
     spec:
       serviceAccountName: shardgate-plugin
       priorityClassName: system-node-critical
@@ -170,6 +200,7 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
+        - {key: shardgate.dev/relayout, operator: Exists}
         - operator: Exists
       containers:
         - name: plugin
@@ -178,6 +209,7 @@ spec:
           command: [shardgate-plugin, serve]
           env:
             - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
+            - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: "info"}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -238,8 +270,6 @@ spec:
       labels:
         app.kubernetes.io/name: shardgate
         app.kubernetes.io/component: webhook
-      annotations:
-        checksum/config: 1a6ddd3533d91cae4b3742d4294fb07ee863a4d667fe598f01365bd68a18bcfd
     spec:
       serviceAccountName: shardgate-webhook
       priorityClassName: system-cluster-critical
@@ -258,6 +288,7 @@ spec:
           command: [shardgate-webhook, serve]
           args:
             - --config=/etc/shardgate/config.yaml
+            - --config-map=shardgate
             - --log-level=info
             - --shutdown-delay=5s
           ports:
@@ -314,3 +345,46 @@ webhooks:
               [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
                 asked.exists(name, name.contains('/') && asked[name] != '0' &&
                   name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.].*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-.*)$')))))
+---
+# RBAC would let the plugin change anything on any Node. This leaves it one taint on its own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-plugin
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-plugin'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: |-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+      message: the Shardgate plugin may change only the Node that it runs on
+    - expression: |-
+        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key,
+          variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
+          key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
+        variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==
+        variables.old.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule')
+      message: the Shardgate plugin may change only the taint shardgate.dev/relayout:NoSchedule
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-plugin
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: shardgate-plugin
+  validationActions: [Deny]

@@ -16,6 +16,66 @@ pub fn per_device(base: &str, index: u32) -> String {
     format!("{base}{index}")
 }
 
+/// The resource of one size of slice.
+pub fn sliced(base: &str, size: &str) -> String {
+    format!("{base}.sliced.{size}")
+}
+
+/// The resource of one MIG profile or vNPU template.
+pub fn partitioned(base: &str, profile: &str) -> String {
+    format!("{base}.partitioned.{profile}")
+}
+
+/// What a name of a vendor's asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind<'a> {
+    Whole,
+    Shared,
+    /// `<base>.sliced`, which comes with a need.
+    AnySlice,
+    /// A part of a need, such as `memory-mib`.
+    Need(&'a str),
+    Size(&'a str),
+    /// `<base>.partitioned` or its `.units`, which come with a profile.
+    AnyPartition(&'a str),
+    Profile(&'a str),
+}
+
+impl<'a> Kind<'a> {
+    pub fn of(base: &str, name: &'a str) -> Option<Self> {
+        let Some(rest) = name.strip_prefix(base) else {
+            return name
+                .split_once('/')
+                .map(|it| it.1)
+                .filter(|it| it.starts_with("mig-"))
+                .map(Self::Profile);
+        };
+        let rest = rest.strip_prefix('.').map(|it| it.split_once('.').unwrap_or((it, "")));
+        Some(match rest {
+            None if name == base => Self::Whole,
+            None | Some(("shared", "")) => Self::Shared,
+            Some(("sliced", "")) => Self::AnySlice,
+            Some((
+                "sliced",
+                key @ ("units" | "memory-mib" | "memory-percentage" | "cores-percentage"),
+            )) => Self::Need(key),
+            Some(("sliced", size)) => Self::Size(size),
+            Some(("partitioned", key @ ("" | "units"))) => Self::AnyPartition(key),
+            Some(("partitioned", profile)) => Self::Profile(profile),
+            Some(_) => return None,
+        })
+    }
+
+    pub fn mode(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::Shared => "shared",
+            Self::AnySlice | Self::Need(_) | Self::Size(_) => "sliced",
+            Self::AnyPartition(_) | Self::Profile(_) => "partitioned",
+        }
+    }
+}
+
 /// The digits of a per-device name.
 pub fn device_index<'a>(base: &str, name: &'a str) -> Option<&'a str> {
     name.strip_prefix(base).filter(|it| !it.is_empty() && it.bytes().all(|b| b.is_ascii_digit()))

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, ensure};
 use serde::Serialize;
-use shardgate_core::config::Config;
 use shardgate_core::text::FileError;
 
 /// Also the most that a ConfigMap can hold.
@@ -45,11 +44,6 @@ impl<T> Reloading<T> {
             Err(cause) => Err(cause.clone()),
         })
     }
-}
-
-/// The configuration in `path`, or the defaults without one.
-pub fn load_config(path: Option<&Path>) -> anyhow::Result<Config> {
-    path.map_or_else(|| Ok(Config::default()), |path| Ok(Reloading::open(path, Config::parse)?.1))
 }
 
 /// Reads a file of at most 1 MiB.

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod complaint;
+pub mod config;
 pub mod file;
 pub mod ops;
 mod pinned;

@@ -10,6 +10,8 @@ pub(crate) struct Device {
     pub(crate) vendor: Vendor,
     /// What rules and per-device resources call it. On Ascend this is the physical id.
     pub(crate) index: u32,
+    /// The driver's number for it, if that has changed since: rules must not slip to another card.
+    pub(crate) driver_index: Option<u32>,
     pub(crate) uuid: String,
     pub(crate) model: String,
     pub(crate) memory_mib: Option<u64>,
@@ -53,6 +55,7 @@ impl Device {
         Self {
             vendor,
             index,
+            driver_index: None,
             uuid,
             model: String::new(),
             memory_mib: None,
@@ -83,11 +86,22 @@ impl Device {
         format!("{}/{}", self.vendor, self.name())
     }
 
+    pub(crate) fn driver_index(&self) -> u32 {
+        self.driver_index.unwrap_or(self.index)
+    }
+
+    /// Whether an administrator means this device by a UUID or an index.
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        [self.index.to_string(), self.uuid.clone(), self.compact_uuid()]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(name))
+    }
+
     /// What the vendor's container runtime calls it.
     pub(crate) fn runtime_name(&self) -> String {
         match self.vendor.profile().runtime_env_takes {
             Key::Uuid if !self.uuid.starts_with(ADDRESS_UUID) => self.uuid.clone(),
-            Key::Uuid | Key::Index => self.index.to_string(),
+            Key::Uuid | Key::Index => self.driver_index().to_string(),
         }
     }
 
@@ -101,7 +115,7 @@ impl Device {
 
     pub(crate) fn number(&self, number: Number) -> Option<u32> {
         match number {
-            Number::Index => Some(self.index),
+            Number::Index => Some(self.driver_index()),
             Number::Minor => self.minor,
             Number::DrmCard => self.drm_card,
             Number::DrmRender => self.drm_render,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use shardgate_core::vendor::{Mounts, Node, Number, Vendor};
 use wildmatch::WildMatch;
 
-use crate::device::Device;
+use crate::device::{Device, MigInstance};
 use crate::host::Host;
 use crate::inventory;
 
@@ -30,6 +30,8 @@ pub(crate) struct Kit {
     /// The same for every device of its model.
     pub(crate) common: Edits,
     pub(crate) own: Edits,
+    /// In place of `own`, for each MIG instance whose capability nodes exist.
+    pub(crate) instances: BTreeMap<String, Edits>,
     /// Patterns for files that the model needs and the host lacks.
     pub(crate) unmatched: Vec<&'static str>,
 }
@@ -50,11 +52,17 @@ pub(crate) type Equipped = (Device, Result<Kit, Lack>);
 
 /// Finds each device's kit.
 pub(crate) fn equip(host: &Host, devices: Vec<Device>) -> Vec<Equipped> {
+    let has_nvidia = devices.iter().any(|device| device.vendor == Vendor::Nvidia);
     let mut by_model = BTreeMap::new();
     let equip = |device: Device| {
         let kit = own(host, &device).and_then(|own| {
             let model = by_model.entry((device.vendor, device.model.clone()));
-            Ok(Kit { own, ..model.or_insert_with(|| common(host, &device)).clone()? })
+            let mut kit = model.or_insert_with(|| common(host, &device)).clone()?;
+            // T-Head's runtime reads NVIDIA's variable, which must not lose its value to ours.
+            if has_nvidia && device.vendor != Vendor::Nvidia {
+                kit.common.env.remove(Vendor::Nvidia.profile().runtime_env);
+            }
+            Ok(Kit { instances: instances(host, &device, &own), own, ..kit })
         });
         (device, kit)
     };
@@ -76,10 +84,14 @@ impl Mount {
 }
 
 impl Kit {
-    pub(crate) fn merged(&self) -> Edits {
+    /// All that the device, or one of its MIG instances, needs.
+    pub(crate) fn merged(&self, instance: Option<&str>) -> Result<Edits, Lack> {
+        let missing = |uuid| Lack::Node(format!("/dev/nvidia-caps nodes for {uuid}"));
+        let own = instance
+            .map_or(Ok(&self.own), |uuid| self.instances.get(uuid).ok_or_else(|| missing(uuid)))?;
         let mut edits = self.common.clone();
-        edits.merge(&self.own);
-        edits
+        edits.merge(own);
+        Ok(edits)
     }
 
     /// What a container that is given this kit will lack.
@@ -148,4 +160,25 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Lack> {
         None if edits.nodes.is_empty() => Err(Lack::Knowledge(device.vendor)),
         None => Ok(edits),
     }
+}
+
+/// An instance needs its card's node, and one capability node for each of its two levels.
+fn instances(host: &Host, device: &Device, own: &Edits) -> BTreeMap<String, Edits> {
+    let (Some(instances), Some(minor)) = (&device.mig, device.minor) else {
+        return BTreeMap::new();
+    };
+    let minors = host.read("/proc/driver/nvidia-caps/mig-minors").unwrap_or_default();
+    let edits = |it: &MigInstance| {
+        let mut edits = own.clone();
+        let gpu_instance = format!("gpu{minor}/gi{}", it.gpu_instance);
+        for level in [format!("{gpu_instance}/ci{}", it.compute_instance), gpu_instance] {
+            let number = minors
+                .lines()
+                .find_map(|line| line.strip_prefix(&level)?.strip_prefix("/access "))?;
+            let path = format!("/dev/nvidia-caps/nvidia-cap{}", number.trim());
+            edits.nodes.insert(path.clone(), host.node(&path)?);
+        }
+        Some((it.uuid.clone(), edits))
+    };
+    instances.iter().filter_map(edits).collect()
 }

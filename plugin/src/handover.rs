@@ -1,13 +1,14 @@
 //! How a device reaches a container: by a variable, by CDI, or as bare device nodes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use shardgate_core::config::{Allocation, Handover};
+use shardgate_core::config::{Allocation, Handover, Mode};
 use shardgate_core::vendor::Vendor;
 
 use crate::cdi::{self, Foreign};
-use crate::device::Device;
-use crate::edits::{Edits, Kit, Lack};
+use crate::edits::{Edits, Lack};
+use crate::layout::{Cut, Layout};
+use crate::node::NodeFacts;
 
 /// What the kubelet is told about one device, or about all that a container holds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,66 +48,97 @@ impl Delivery {
     }
 }
 
-/// Decides for all offered `devices` of a vendor, so that one container never mixes two ways.
-pub(crate) fn choose(
-    allocation: Allocation,
-    vendor: Vendor,
-    devices: &[&Device],
-    foreign: &Foreign,
-    runtime: Option<&str>,
-) -> Choice {
-    let kind = vendor.profile().base;
-    let names: Option<Vec<_>> = devices.iter().map(|device| foreign.name_of(device)).collect();
-    let file = names.and_then(|names| Some(names.first()?.1.file.display().to_string()));
-    let fallback = Route::from(vendor.profile().fallback);
-    let (route, why) = match (allocation.explicit(), file, runtime) {
-        (Some(Handover::Cdi), Some(file), _) => {
-            (Route::VendorSpec, format!("configured, and {file} names the devices"))
-        }
-        (Some(Handover::Cdi), None, _) => {
-            (Route::OwnSpec, format!("configured, and no spec of kind {kind} names the devices"))
-        }
-        (Some(Handover::Opaque), Some(file), _) if vendor.profile().needs_toolkit => {
-            (Route::Borrowed, format!("configured, with the nodes and mounts of {file}"))
-        }
-        (Some(other), ..) => (other.into(), "configured".to_owned()),
-        (None, None, _) => (fallback, format!("no CDI spec of kind {kind} names the devices")),
-        (None, Some(_), Some(runtime)) if ignores_cdi(runtime) => (
-            fallback,
-            format!("{runtime} ignores CDI by default; if it is on, set `allocation: cdi`"),
-        ),
-        (None, Some(file), Some(_)) => (Route::VendorSpec, format!("{file} names the devices")),
-        (None, Some(file), None) => {
-            (Route::VendorSpec, format!("{file} names the devices, and the runtime is unknown"))
-        }
-    };
-    Choice { route, why }
+/// Decides once for each vendor, so that one container never mixes two ways.
+pub(crate) struct Router<'a> {
+    foreign: &'a Foreign,
+    runtime: Option<&'a str>,
+    /// For each vendor whose own spec names all that is offered, that spec's file.
+    covered: BTreeMap<Vendor, Option<String>>,
 }
 
-impl Route {
+impl<'a> Router<'a> {
+    pub(crate) fn new(foreign: &'a Foreign, node: &'a NodeFacts, layouts: &[Layout]) -> Self {
+        let mut covered = BTreeMap::new();
+        for Layout { device, rule, .. } in layouts.iter().filter(|it| it.rule.mode != Mode::Hidden)
+        {
+            // NVIDIA's spec has the instances of a MIG card, and not the card.
+            let instances =
+                device.mig.as_ref().filter(|_| matches!(rule.mode, Mode::Partitioned { .. }));
+            let parts =
+                instances.map_or(vec![None], |all| all.iter().map(|it| Some(&*it.uuid)).collect());
+            for instance in
+                parts.into_iter().filter(|_| device.mig.is_none() || instances.is_some())
+            {
+                let file =
+                    foreign.name_of(device, instance).map(|(_, it)| it.file.display().to_string());
+                let all = covered.entry(device.vendor).or_insert(file.clone());
+                *all = all.take().filter(|_| file.is_some());
+            }
+        }
+        Self { foreign, runtime: node.runtime.as_deref(), covered }
+    }
+
+    pub(crate) fn choose(&self, allocation: Allocation, vendor: Vendor) -> Choice {
+        let (kind, fallback) = (vendor.profile().base, Route::from(vendor.profile().fallback));
+        let file = self.covered.get(&vendor).and_then(Option::as_ref);
+        let (route, why) = match (allocation.explicit(), file, self.runtime) {
+            (Some(Handover::Cdi), Some(file), _) => {
+                (Route::VendorSpec, format!("configured, and {file} names the devices"))
+            }
+            (Some(Handover::Cdi), None, _) => (
+                Route::OwnSpec,
+                format!("configured, and no spec of kind {kind} names the devices"),
+            ),
+            (Some(Handover::Opaque), Some(file), _) if vendor.profile().needs_toolkit => {
+                (Route::Borrowed, format!("configured, with the nodes and mounts of {file}"))
+            }
+            (Some(other), ..) => (other.into(), "configured".to_owned()),
+            (None, None, _) => (fallback, format!("no CDI spec of kind {kind} names the devices")),
+            (None, Some(_), Some(runtime)) if ignores_cdi(runtime) => (
+                fallback,
+                format!("{runtime} ignores CDI by default; if it is on, set `allocation: cdi`"),
+            ),
+            (None, Some(file), Some(_)) => (Route::VendorSpec, format!("{file} names the devices")),
+            (None, Some(file), None) => {
+                (Route::VendorSpec, format!("{file} names the devices, and the runtime is unknown"))
+            }
+        };
+        Choice { route, why }
+    }
+
+    /// Hands over a device, or the MIG instance that `cut` is.
     pub(crate) fn deliver(
-        self,
-        device: &Device,
-        kit: &Result<Kit, Lack>,
-        foreign: &Foreign,
+        &self,
+        route: Route,
+        layout: &Layout,
+        cut: &Cut,
     ) -> Result<Delivery, Lack> {
-        let profile = device.vendor.profile();
-        let kit = kit.as_ref().map_err(Lack::clone);
+        let Layout { device, kit, .. } = layout;
+        let instance = if let Cut::Mig(uuid) = cut { Some(uuid.as_str()) } else { None };
+        let edits = || kit.as_ref().map_err(Lack::clone)?.merged(instance);
         let mut delivery = Delivery::default();
-        match (self, foreign.name_of(device)) {
-            (Self::Env, _) => {
-                delivery.visible = Some((profile.runtime_env, device.runtime_name()));
+        match (route, self.foreign.name_of(device, instance)) {
+            (Route::Env, _) => {
+                let name = instance.map_or_else(|| device.runtime_name(), str::to_owned);
+                delivery.visible = Some((device.vendor.profile().runtime_env, name));
             }
-            (Self::VendorSpec, Some((name, _))) => delivery.cdi_devices = [name.to_owned()].into(),
-            (Self::VendorSpec | Self::OwnSpec, _) => {
-                delivery.cdi_devices = kit.map(|_| [cdi::qualified_name(device)].into())?;
+            (Route::VendorSpec, Some((name, _))) => delivery.cdi_devices = [name.clone()].into(),
+            (Route::Borrowed, Some((_, spec))) => delivery.edits = spec.edits.clone(),
+            (Route::VendorSpec | Route::Borrowed, None) => {
+                return Err(Lack::Node("CDI spec for it".into()));
             }
-            (Self::Borrowed, Some((_, spec))) => delivery.edits = spec.edits.clone(),
-            (Self::Opaque | Self::Borrowed, _) => delivery.edits = kit?.merged(),
+            (Route::OwnSpec, _) => {
+                let name = instance.map_or_else(|| device.name(), cdi::instance_name);
+                delivery.cdi_devices =
+                    edits().map(|_| [cdi::qualified(device.vendor, &name)].into())?;
+            }
+            (Route::Opaque, _) => delivery.edits = edits()?,
         }
         Ok(delivery)
     }
+}
 
+impl Route {
     pub(crate) fn handover(self) -> Handover {
         match self {
             Self::Env => Handover::Env,

@@ -29,6 +29,10 @@ impl Host {
         Ok(Self { root: root.to_owned(), driver_root })
     }
 
+    pub(crate) fn is_ours(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
     /// What gives a child process the same view.
     pub(crate) fn flags(&self) -> [OsString; 4] {
         let driver_root = format!("{}/", self.driver_root);
@@ -62,6 +66,12 @@ impl Host {
             }
         }
         self.root.join(walked)
+    }
+
+    /// The host path of one of ours. Outside the root, a path is mounted where the host has it.
+    pub(crate) fn host_path(&self, ours: &Path) -> String {
+        let ours = std::path::absolute(ours).unwrap_or(ours.to_owned());
+        Path::new("/").join(ours.strip_prefix(&self.root).unwrap_or(&ours)).display().to_string()
     }
 
     /// The trimmed text of a small file.

@@ -60,7 +60,7 @@ pub(crate) fn entry(device: &Device) -> Value {
     ];
     json!({
         "manufacturer": device.vendor,
-        "index": device.logic_id.unwrap_or(device.index),
+        "index": device.logic_id.unwrap_or(device.driver_index()),
         "uuid": device.uuid,
         "name": device.model,
         "memory": device.memory_mib,

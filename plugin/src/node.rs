@@ -4,16 +4,28 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::Api;
+use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use shardgate_daemon::cluster::{self, View};
 use tokio::sync::watch;
 
+pub(crate) const CORDON: &str = "shardgate.dev/cordon";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct NodeFacts {
     /// Such as `containerd://2.1.4`.
     pub(crate) runtime: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
+    /// UUIDs or indexes of the devices that are not to be offered.
+    pub(crate) cordon: Vec<String>,
+}
+
+/// A way to the API server, and our node's name there.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) client: Client,
+    pub(crate) node: String,
 }
 
 pub(crate) struct OwnNode {
@@ -22,14 +34,11 @@ pub(crate) struct OwnNode {
 }
 
 impl OwnNode {
-    pub(crate) async fn follow(name: Option<String>) -> Option<Self> {
-        let name = name?;
-        let client = cluster::connect()
-            .await
-            .inspect_err(|error| tracing::warn!(%error, "no cluster; the Node cannot be read"))
-            .ok()?;
-        let view = cluster::follow_named(Api::all(client), &name, facts);
-        Some(Self { name, view })
+    pub(crate) fn follow(Access { client, node }: &Access) -> Self {
+        Self {
+            name: node.clone(),
+            view: cluster::follow_named(Api::all(client.clone()), node, facts),
+        }
     }
 
     pub(crate) fn facts(&self) -> Option<NodeFacts> {
@@ -45,8 +54,14 @@ impl OwnNode {
 
 fn facts(node: Node) -> NodeFacts {
     let runtime = node.status.and_then(|it| it.node_info).map(|it| it.container_runtime_version);
+    let cordon = node.metadata.annotations.and_then(|mut it| it.remove(CORDON)).unwrap_or_default();
     NodeFacts {
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
+        cordon: cordon
+            .split(',')
+            .map(|it| it.trim().to_owned())
+            .filter(|it| !it.is_empty())
+            .collect(),
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use shardgate_core::config::SameDevice;
 use shardgate_core::text::quoted;
 
+use crate::card::{Card, Served};
 use crate::handover::Delivery;
-use crate::plan::Card;
+use crate::layout::Cut;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Offer {
@@ -16,11 +17,12 @@ pub(crate) struct Offer {
     places: HashMap<String, Place>,
 }
 
-/// A card, and those of its IDs that are in this resource.
+/// A card, and those of its shares that are in this resource.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Member {
     pub(crate) card: Arc<Card>,
-    pub(crate) ids: Vec<String>,
+    /// Never empty.
+    pub(crate) shares: Vec<Served>,
 }
 
 /// Where an ID stands in an [`Offer`].
@@ -31,7 +33,7 @@ pub(crate) struct Place {
 }
 
 /// The answer for one container.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Grant {
     pub(crate) delivery: Delivery,
     /// How many different devices its IDs name.
@@ -49,6 +51,8 @@ pub(crate) enum Refusal {
          ask for fewer, or create the pod again when more devices have room"
     )]
     SameDevice(String),
+    #[error("a container can be held to only one quota; ask for 1, of a larger size if need be")]
+    SeveralQuotas,
     #[error("{device} cannot be handed over: {cause}")]
     Undeliverable { device: String, cause: String },
 }
@@ -57,12 +61,15 @@ pub(crate) enum Refusal {
 pub(crate) fn offers(cards: &[Arc<Card>]) -> BTreeMap<String, Offer> {
     let mut offers: BTreeMap<String, Offer> = BTreeMap::new();
     for card in cards {
-        let mut ids: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for share in card.shares() {
-            ids.entry(share.resource).or_default().push(share.id.to_string());
+        let mut resources: BTreeMap<&str, Vec<Served>> = BTreeMap::new();
+        for served in &card.shares {
+            resources.entry(&served.share.terms.resource).or_default().push(served.clone());
         }
-        for (resource, ids) in ids {
-            offers.entry(resource).or_default().add(Member { card: card.clone(), ids });
+        for (resource, shares) in resources {
+            offers
+                .entry(resource.to_owned())
+                .or_default()
+                .add(Member { card: card.clone(), shares });
         }
     }
     offers
@@ -73,31 +80,53 @@ impl Offer {
         self.places.get(id).copied()
     }
 
+    pub(crate) fn healthy(&self) -> usize {
+        self.members
+            .iter()
+            .map(|it| it.shares.iter().filter(|share| it.card.is_healthy(share)).count())
+            .sum()
+    }
+
     /// What a container that holds `ids` gets. It names each device once.
     pub(crate) fn allocate(&self, ids: &[String]) -> Result<Grant, Refusal> {
         let place = |id: &String| self.place(id).ok_or_else(|| Refusal::Unknown(id.clone()));
         let mut places = ids.iter().map(place).collect::<Result<Vec<_>, _>>()?;
         places.sort_unstable();
-        let mut grant = Grant { delivery: Delivery::default(), devices: 0 };
-        for shards in places.chunk_by(|a, b| a.member == b.member) {
-            let Card { device, rule, delivery, .. } = &*self.members[shards[0].member].card;
-            if shards.len() > 1 && rule.policy.same_device == SameDevice::Refuse {
-                return Err(Refusal::SameDevice(device.to_string()));
+        places.dedup();
+        let (mut grant, mut previous) = (Grant::default(), None);
+        for Place { member, position } in &places {
+            let Member { card, shares } = &self.members[*member];
+            let (Served { share, delivery, .. }, device) =
+                (&shares[*position], &card.layout.device);
+            let is_repeat = previous.replace(member) == Some(member);
+            match (&share.terms.cut, share.terms.policy.same_device) {
+                (Cut::Slice(_) | Cut::Template(_), _) if places.len() > 1 => {
+                    return Err(Refusal::SeveralQuotas);
+                }
+                (Cut::Ticket, SameDevice::Refuse) if is_repeat => {
+                    return Err(Refusal::SameDevice(device.to_string()));
+                }
+                (Cut::Ticket, SameDevice::Allow) if is_repeat => continue,
+                _ => grant.devices += 1,
             }
-            let delivery = delivery.as_ref().map_err(|cause| Refusal::Undeliverable {
-                device: device.to_string(),
-                cause: cause.clone(),
-            })?;
-            grant.delivery.merge(delivery);
-            grant.devices += 1;
+            match &**delivery {
+                Ok(delivery) => grant.delivery.merge(delivery),
+                Err(cause) => {
+                    return Err(Refusal::Undeliverable {
+                        device: device.to_string(),
+                        cause: cause.clone(),
+                    });
+                }
+            }
         }
         if grant.devices == 0 { Err(Refusal::Empty) } else { Ok(grant) }
     }
 
     fn add(&mut self, new: Member) {
         let member = self.members.len();
-        let places = new.ids.iter().enumerate();
-        self.places.extend(places.map(|(position, id)| (id.clone(), Place { member, position })));
+        let places = new.shares.iter().enumerate();
+        self.places
+            .extend(places.map(|(position, it)| (it.share.id.clone(), Place { member, position })));
         self.members.push(new);
     }
 }

@@ -1,5 +1,7 @@
 //! Which of the free IDs a container should get. The kubelet takes this as advice.
 
+use std::cmp::Reverse;
+
 use shardgate_core::config::Placement;
 
 use crate::offer::Offer;
@@ -14,14 +16,14 @@ pub(crate) fn prefer(
     must_include: &[String],
     size: usize,
 ) -> Vec<String> {
-    let mut pools: Vec<Pool> = offer.members.iter().map(|it| Pool::new(it.ids.len())).collect();
+    let mut pools: Vec<Pool> = offer.members.iter().map(|it| Pool::new(it.shares.len())).collect();
     for place in available.iter().filter_map(|id| offer.place(id)) {
         pools[place.member].free[place.position] = true;
     }
     let mut order: Vec<usize> = (0..pools.len()).collect();
     order.sort_by_cached_key(|member| {
         let free = pools[*member].free.iter().filter(|free| **free).count();
-        match offer.members[*member].card.rule.policy.placement {
+        match offer.members[*member].shares[0].share.terms.policy.placement {
             Placement::Spread => pools[*member].free.len() - free,
             Placement::Pack => free,
         }
@@ -30,6 +32,13 @@ pub(crate) fn prefer(
         pools[place.member].free[place.position] = false;
         pools[place.member].taken += 1;
     }
+
+    let held = Vec::from_iter(order.iter().copied().filter(|member| pools[*member].taken > 0));
+    let others =
+        order.iter().copied().filter(|it| pools[*it].taken == 0 && pools[*it].free.contains(&true));
+    let best =
+        best_linked(offer, held, Vec::from_iter(others), size.saturating_sub(must_include.len()));
+    order.sort_by_key(|member| !best.contains(member));
 
     // In round n a device gives its nth shard, so none gives two before all have given one.
     let mut chosen = must_include.to_vec();
@@ -41,11 +50,44 @@ pub(crate) fn prefer(
             if chosen.len() == size || pool.taken >= round {
                 return true;
             }
-            let id = pool.take().map(|position| offer.members[*member].ids[position].clone());
+            let id = pool
+                .take()
+                .map(|position| offer.members[*member].shares[position].share.id.clone());
             id.map(|id| chosen.push(id)).is_some()
         });
     }
     chosen
+}
+
+/// Adds `count` of `others` to `held`: by fast links, then by NUMA node, then in their order.
+fn best_linked(offer: &Offer, held: Vec<usize>, others: Vec<usize>, count: usize) -> Vec<usize> {
+    /// Beyond the largest real node, only the first few are tried as a start.
+    const MAX_STARTS: usize = 16;
+    if count >= others.len() || held.len() + count < 2 {
+        return Vec::new();
+    }
+    let device = |member: &usize| &offer.members[*member].card.layout.device;
+    let closeness = |new: &usize, set: &[usize]| {
+        let (new, set) = (device(new), set.iter().map(device));
+        let linked = set.clone().filter(|it| it.peers.contains(&new.index)).count();
+        (
+            linked,
+            set.filter(|it| it.numa_nodes.iter().any(|it| new.numa_nodes.contains(it))).count(),
+        )
+    };
+    let grow = |start: usize| {
+        let (mut set, mut rest, mut score) = (held.clone(), others.clone(), (0, 0));
+        let mut next = Some(start);
+        while let Some(position) = next.filter(|_| set.len() < held.len() + count) {
+            let (links, neighbours) = closeness(&rest[position], &set);
+            score = (score.0 + links, score.1 + neighbours);
+            set.push(rest.remove(position));
+            next = (0..rest.len()).min_by_key(|it| Reverse(closeness(&rest[*it], &set)));
+        }
+        (score, set)
+    };
+    let sets = (0..others.len().min(MAX_STARTS)).map(grow);
+    sets.min_by_key(|(score, _)| Reverse(*score)).map(|(_, set)| set).unwrap_or_default()
 }
 
 /// The IDs of one device, by position.
@@ -81,20 +123,59 @@ mod tests {
 
     use super::*;
     use crate::device::Device;
-    use crate::edits::Lack;
-    use crate::{offer, plan};
+    use crate::edits;
+    use crate::host::Host;
+    use crate::planner::Planner;
+    use crate::relayout::Ledger;
 
-    /// Devices `a` to `d`, with four shards each.
-    fn offer(placement: &str) -> Offer {
+    /// Devices `a` to `d`, with four shards each. `wire` gives them their links.
+    fn wired(placement: &str, wire: impl Fn(&mut Device)) -> Offer {
         let config = format!("devices: [{{shards: 4, placement: {placement}}}]");
         let config = Config::parse(config.as_bytes()).unwrap();
-        let devices = (0..).zip("abcd".chars()).map(|(index, uuid)| {
-            (Device::new(Vendor::Nvidia, index, uuid.into()), Err(Lack::Node(String::new())))
+        let device = |(index, uuid): (u32, char)| Device::new(Vendor::Nvidia, index, uuid.into());
+        let mut devices = Vec::from_iter((0..).zip("abcd".chars()).map(device));
+        devices.iter_mut().for_each(wire);
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path(), root.path()).unwrap();
+        let (devices, node) = (edits::equip(&host, devices), Default::default());
+        let mut planner = Planner::new(host, root.path().into(), root.path());
+        let layouts = planner.lay_out(&config, &node, &devices);
+        let ledger = Ledger::fresh(&layouts);
+        let cards = planner.cards(&config, &node, layouts, &ledger).0;
+        crate::offer::offers(&Vec::from_iter(cards.into_iter().map(Arc::new)))
+            .pop_first()
+            .unwrap()
+            .1
+    }
+
+    fn offer(placement: &str) -> Offer {
+        wired(placement, |_| {})
+    }
+
+    fn ids(short: &str) -> Vec<String> {
+        short.split_whitespace().map(|id| format!("{}::{}", &id[..1], &id[1..])).collect()
+    }
+
+    #[test]
+    fn several_devices_come_from_the_best_linked_set() {
+        // Links join b and d. NUMA node 0 has a and c.
+        let offer = wired("spread", |device| {
+            device.peers = [vec![], vec![3], vec![], vec![1]][device.index as usize].clone();
+            device.numa_nodes = vec![[0, 1, 0, 2][device.index as usize]];
         });
-        let cards =
-            plan::plan(&config, devices.collect(), &Default::default(), &Default::default());
-        let cards: Vec<_> = cards.unwrap().into_iter().map(Arc::new).collect();
-        offer::offers(&cards).pop_first().unwrap().1
+        let cases = [
+            ("a1 a2 b1 c1 c2 d1", "", 1, "a1"),
+            ("a1 a2 b1 c1 c2 d1", "", 2, "b1 d1"),
+            ("a1 b1 c1", "", 2, "a1 c1"),
+            ("a1 b1 c1 d1", "c1", 2, "c1 a1"),
+        ];
+        for (available, must, size, expected) in cases {
+            assert_eq!(
+                prefer(&offer, &ids(available), &ids(must), size),
+                ids(expected),
+                "{available}"
+            );
+        }
     }
 
     #[test]
@@ -108,9 +189,6 @@ mod tests {
             ("spread", "a1 a2 a3 a4 b4", "a3", 2, "a3 b4"),
             ("spread", "z1 a1", "", 2, "a1"),
         ];
-        let ids = |short: &str| -> Vec<String> {
-            short.split_whitespace().map(|id| format!("{}::{}", &id[..1], &id[1..])).collect()
-        };
         for (placement, available, must, size, expected) in cases {
             let chosen = prefer(&offer(placement), &ids(available), &ids(must), size);
             assert_eq!(chosen, ids(expected), "{placement} {available}");

@@ -1,85 +1,153 @@
-//! Reads the node, plans, and writes the files that the plan's answers will refer to.
+//! Turns layouts and the ledger into cards, and says which files their answers refer to.
 
-use std::path::PathBuf;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::anyhow;
-use shardgate_core::config::{Config, Mode};
-use shardgate_daemon::file;
+use shardgate_core::config::{Config, Handover};
+use shardgate_core::vendor::{Vendor, templates};
 
-use crate::cdi::{Spec, Survey};
-use crate::device::Device;
-use crate::edits;
-use crate::handover::Route;
-use crate::health::Health;
+use crate::card::{Card, Served};
+use crate::cdi::{self, Survey};
+use crate::edits::{Edits, Equipped};
+use crate::enforcer::Files;
+use crate::handover::{Delivery, Route, Router};
 use crate::host::Host;
+use crate::layout::{self, Cut, Layout, Share};
 use crate::node::NodeFacts;
-use crate::plan::{Card, plan};
-use crate::state::Memory;
+use crate::relayout::{Ledger, Listed};
 
 pub(crate) struct Planner {
-    pub(crate) config: Config,
-    config_path: Option<PathBuf>,
     pub(crate) host: Host,
-    cdi_dir: PathBuf,
     survey: Survey,
+    /// The host path of the files that slices mount.
+    files_dir: String,
+}
+
+/// What must exist on the node before the cards are served.
+#[derive(Default)]
+pub(crate) struct Needs {
+    pub(crate) files: Files,
+    /// The edits of every listed slice, by CDI name.
+    pub(crate) slices: BTreeMap<Vendor, BTreeMap<String, Edits>>,
+    /// The kinds of generated spec that an answer may now name.
+    pub(crate) device_specs: BTreeSet<Vendor>,
+    pub(crate) slice_specs: BTreeSet<Vendor>,
 }
 
 impl Planner {
-    pub(crate) fn new(
-        config_path: Option<PathBuf>,
-        host: Host,
-        cdi_dir: PathBuf,
-    ) -> anyhow::Result<Self> {
-        let config = file::load_config(config_path.as_deref())?;
-        let survey = Survey::new(vec![host.locate("/etc/cdi"), cdi_dir.clone()]);
-        Ok(Self { config, config_path, host, cdi_dir, survey })
+    pub(crate) fn new(host: Host, cdi_dir: PathBuf, files_dir: &Path) -> Self {
+        let survey = Survey::new(vec![host.locate("/etc/cdi"), cdi_dir]);
+        Self { files_dir: host.host_path(files_dir), host, survey }
     }
 
-    /// Whether the plan can depend on what the API server says of the node.
-    pub(crate) fn needs_node(&mut self) -> bool {
-        self.config.matches_node_labels() || !self.survey.current().0.is_empty()
+    /// Whether some other tool has written a CDI spec for an accelerator.
+    pub(crate) fn sees_specs(&mut self) -> bool {
+        !self.survey.current().0.is_empty()
     }
 
-    pub(crate) fn plan(
+    pub(crate) fn lay_out(
         &mut self,
-        devices: Vec<Device>,
-        health: &mut Health,
+        config: &Config,
         node: &NodeFacts,
-    ) -> anyhow::Result<Vec<Card>> {
-        let mut devices = edits::equip(&self.host, devices);
-        for (device, kit) in &mut devices {
-            health.judge(device, kit, self.config.node.quiet_period, Instant::now());
-        }
-        plan(&self.config, devices, self.survey.current(), node).map_err(|error| {
-            match self.config_path.as_ref().filter(|_| error.line.is_some()) {
-                Some(path) => anyhow!(error.in_file(path.display())),
-                None => anyhow!(error.cause),
-            }
-        })
+        devices: &[Equipped],
+    ) -> Vec<Layout> {
+        let lay_out = |device: &Equipped| layout::lay_out(config, &self.host, node, device.clone());
+        let mut layouts = Vec::from_iter(devices.iter().map(lay_out));
+        let router = Router::new(self.survey.current(), node, &layouts);
+        layout::check(config, &router, &mut layouts);
+        layouts
     }
 
-    /// Writes the specs that are or were in use. Cards whose spec is missing become undeliverable.
-    pub(crate) fn write_specs(&self, cards: &mut [Card], memory: &mut Memory) {
-        let uses_spec =
-            |card: &Card| card.choice.route == Route::OwnSpec && card.rule.mode != Mode::Hidden;
-        memory
-            .cdi_vendors
-            .extend(cards.iter().filter(|it| uses_spec(it)).map(|it| it.device.vendor));
-        for (vendor, spec) in Spec::per_vendor(cards.iter().map(|it| (&it.device, &it.kit))) {
-            if !self.config.node.generate_cdi || !memory.cdi_vendors.contains(&vendor) {
-                continue;
+    pub(crate) fn cards(
+        &mut self,
+        config: &Config,
+        node: &NodeFacts,
+        layouts: Vec<Layout>,
+        ledger: &Ledger,
+    ) -> (Vec<Card>, Needs) {
+        let router = Router::new(self.survey.current(), node, &layouts);
+        let mut dealer = Dealer {
+            config,
+            host: &self.host,
+            files_dir: &self.files_dir,
+            router,
+            needs: Needs::default(),
+        };
+        let cards = layouts
+            .into_iter()
+            .map(|layout| dealer.card(ledger.listed(&layout.device), layout))
+            .collect();
+        (cards, dealer.needs)
+    }
+}
+
+struct Dealer<'a> {
+    config: &'a Config,
+    host: &'a Host,
+    files_dir: &'a str,
+    router: Router<'a>,
+    needs: Needs,
+}
+
+impl Dealer<'_> {
+    fn card(&mut self, listed: &[Listed], layout: Layout) -> Card {
+        let mut shares: Vec<Served> = Vec::new();
+        for Listed { share, stage, .. } in listed {
+            let is_alike =
+                |it: &&Served| share.terms.cut == Cut::Ticket && it.share.terms == share.terms;
+            let alike = shares.iter().rev().take(2).find(is_alike).map(|it| it.delivery.clone());
+            let delivery = alike.unwrap_or_else(|| Arc::new(self.deliver(&layout, share)));
+            shares.push(Served { share: share.clone(), stage: *stage, delivery });
+        }
+        let policy = layout
+            .wanted()
+            .and_then(<[Share]>::first)
+            .map_or(layout.rule.policy, |it| it.terms.policy);
+        let choice = self.router.choose(policy.allocation, layout.device.vendor);
+        Card { layout, choice, shares, foreign: None }
+    }
+
+    fn deliver(&mut self, layout: &Layout, share: &Share) -> Result<Delivery, String> {
+        let (device, cut) = (&layout.device, &share.terms.cut);
+        let route = self.router.choose(share.terms.policy.allocation, device.vendor).route;
+        let mut extra = Delivery::default();
+        match cut {
+            Cut::Template(name) if name != templates::FULL => {
+                extra.edits.env.insert("ASCEND_VNPU_SPECS".to_owned(), name.clone());
             }
-            let path = spec.path_in(&self.cdi_dir);
-            match file::write_json(&path, &spec) {
-                Ok(false) => {}
-                Ok(true) => tracing::info!(path = %path.display(), "wrote a CDI spec"),
-                Err(error) => {
-                    let affected =
-                        cards.iter_mut().filter(|it| it.device.vendor == vendor && uses_spec(it));
-                    affected.for_each(|card| card.delivery = Err(error.to_string()));
-                }
+            Cut::Slice(quota) => {
+                let provision = quota.provision(self.host, device, self.files_dir);
+                self.needs.files.extend(provision.files);
+                extra.edits = provision.edits;
+            }
+            _ => {}
+        }
+        if matches!(cut, Cut::Slice(_)) && extra.edits != Edits::default() {
+            let name = cdi::slice_name(share);
+            self.needs
+                .slices
+                .entry(device.vendor)
+                .or_default()
+                .insert(name.clone(), extra.edits.clone());
+            // Only what comes by CDI overrides a pod's `envFrom`.
+            if route.handover() == Handover::Cdi && self.config.node.generate_cdi {
+                self.needs.slice_specs.insert(device.vendor);
+                extra = Delivery {
+                    cdi_devices: [cdi::qualified(device.vendor, &name)].into(),
+                    ..Delivery::default()
+                };
             }
         }
+        if route == Route::OwnSpec {
+            self.needs.device_specs.insert(device.vendor);
+            if !self.config.node.generate_cdi {
+                return Err("no CDI spec names it, and `node.generateCdi` is false".to_owned());
+            }
+        }
+        let mut delivery =
+            self.router.deliver(route, layout, cut).map_err(|lack| lack.to_string())?;
+        delivery.merge(&extra);
+        Ok(delivery)
     }
 }

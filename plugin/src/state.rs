@@ -14,6 +14,7 @@ use shardgate_daemon::file;
 use crate::detect::Known;
 use crate::health::Health;
 use crate::node::NodeFacts;
+use crate::relayout::{Dead, Ledger};
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
@@ -31,6 +32,7 @@ pub(crate) struct Memory {
     pub(crate) node: Option<NodeFacts>,
     /// Vendors whose generated spec an answer has named. The kubelet replays old answers.
     pub(crate) cdi_vendors: BTreeSet<Vendor>,
+    pub(crate) cdi_slice_vendors: BTreeSet<Vendor>,
 }
 
 impl Stored for Memory {
@@ -45,9 +47,22 @@ impl Stored for Known {
     const FILE: &str = "devices.json";
 }
 
+impl Stored for Ledger {
+    const FILE: &str = "ledger.json";
+}
+
+impl Stored for Dead {
+    const FILE: &str = "dead-pods.json";
+}
+
 impl StateDir {
     pub(crate) fn new(path: &Path) -> Self {
         Self(path.to_owned())
+    }
+
+    /// Where the files that slices mount are kept.
+    pub(crate) fn files(&self) -> PathBuf {
+        self.0.join("slices")
     }
 
     /// Waits for any other instance to end. The kernel releases the lock with the file.
@@ -77,7 +92,7 @@ impl StateDir {
         if !path.exists() {
             return T::default();
         }
-        let value = file::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        let value = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         value.unwrap_or_else(|error| {
             tracing::warn!(path = %path.display(), %error, "starting without a damaged state file");
             T::default()

@@ -34,7 +34,13 @@ pub(crate) fn drm_devices(host: &Host, vendor: Vendor) -> Vec<String> {
     let drivers = vendor.profile().drm_drivers.iter();
     let listed = drivers.flat_map(|driver| host.list(&format!("/sys/module/{driver}")));
     // A driver that is built into the kernel may have no entry under /sys/module.
-    let mut addresses: Vec<_> = listed.chain(accelerators(host, vendor)).collect();
+    let is_taken = |address: &String| {
+        let driver = host.locate(format!("{PCI_DEVICES}/{address}/driver"));
+        let name = format!("pci:{}", driver.file_name().unwrap_or_default().display());
+        !driver.exists() || vendor.profile().drm_drivers.iter().any(|it| it.ends_with(&name))
+    };
+    let unlisted = accelerators(host, vendor).into_iter().filter(is_taken);
+    let mut addresses: Vec<_> = listed.chain(unlisted).collect();
     addresses
         .retain(|address| address.contains(':') && !drm_entries(host, vendor, address).is_empty());
     addresses.sort();

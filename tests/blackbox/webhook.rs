@@ -44,6 +44,18 @@ fn patches_its_own_paths_and_no_others() {
 }
 
 #[test]
+fn applies_an_edit_and_survives_a_bad_one() {
+    let webhook = Webhook::start("", None, &[]);
+    let grace = || webhook.admit(&pod()).0["spec"]["terminationGracePeriodSeconds"].take();
+    webhook.set_config("admission: {gracePeriod: {default: 77}}");
+    await_true("the edit", || grace() == 77);
+    webhook.set_config("\nadmision: {}");
+    assert_says(&webhook.process.await_log("last good"), &["config.yaml:2"]);
+    await_true("the metric", || get(webhook.ops, "/metrics").body.contains("config_accepted 0"));
+    assert_eq!(grace(), 77);
+}
+
+#[test]
 fn speaks_http2_as_well() {
     let webhook = Webhook::start("", None, &[]);
     let body = review(&pod()).to_string();

@@ -51,6 +51,7 @@ isolate_node() {
   if is_cgroup_v2; then mount_cgroup_v2; else mount_cgroup_v1; fi
   isolate_files
   isolate_devices
+  hide_accelerators
   isolate_kernel_settings
   mount --make-rshared /
   hostname node-1
@@ -116,6 +117,18 @@ isolate_devices() {
   mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
   ln -s pts/ptmx /run/dev/ptmx
   mount --move /run/dev /dev
+}
+
+# The plugin under test must not find, or load the drivers of, the machine's own cards.
+hide_accelerators() {
+  local path
+  for path in /proc/driver /sys/bus/pci/devices /sys/class/kfd /sys/module/amdgpu \
+    /opt/{dtk,hyhal,maca,mxdriver} /usr/local/{Ascend,corex,dcmi,neuware}; do
+    [[ ! -d $path ]] || mount -t tmpfs hidden "$path"
+  done
+  for path in /usr/lib{,64,/*-linux-gnu}/lib{nvidia-ml,hgml,mtml}.so*; do
+    [[ ! -f $path ]] || mount --bind /dev/null "$path"
+  done
 }
 
 # The kubelet changes these for the whole machine, so it gets copies.

@@ -1,10 +1,10 @@
-//! A stand-in API server that answers lists and watches.
+//! A stand-in API server that answers lists and watches, and patches of one Node.
 
 use std::convert::Infallible;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use axum::extract::State;
@@ -36,6 +36,7 @@ struct Shared {
     silent: watch::Sender<bool>,
     forbidden: watch::Sender<bool>,
     requests: AtomicUsize,
+    patching: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -71,7 +72,7 @@ impl ApiServer {
     }
 
     pub fn add_class(&self, name: &str) {
-        self.record(
+        self.shared.record(
             "runtimeclasses",
             "ADDED",
             json!({"metadata": {"name": name}, "handler": name}),
@@ -79,18 +80,27 @@ impl ApiServer {
     }
 
     pub fn delete_class(&self, name: &str) {
-        self.record(
+        self.shared.record(
             "runtimeclasses",
             "DELETED",
             json!({"metadata": {"name": name}, "handler": name}),
         );
     }
 
-    /// Creates or replaces the Node `node-1`.
-    pub fn set_node(&self, runtime: &str, labels: Value) {
-        let status = json!({"nodeInfo": {"containerRuntimeVersion": runtime}});
-        let node = json!({"metadata": {"name": "node-1", "labels": labels}, "status": status});
-        self.record("nodes", "MODIFIED", node);
+    /// Merges `patch` into the Node `node-1`, which it creates if need be.
+    pub fn patch_node(&self, patch: Value) {
+        self.shared.patch_node(&patch);
+    }
+
+    pub fn node(&self) -> Value {
+        self.shared.list("nodes").remove(0)
+    }
+
+    /// Creates or replaces a pod on that node. Its name is also its UID.
+    pub fn set_pod(&self, name: &str, status: Value) {
+        let spec = json!({"containers": [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
+        let pod = json!({"metadata": {"name": name, "uid": name}, "spec": spec, "status": status});
+        self.shared.record("pods", "MODIFIED", pod);
     }
 
     /// While silent, it holds every new request open.
@@ -105,16 +115,36 @@ impl ApiServer {
     pub fn requests(&self) -> usize {
         self.shared.requests.load(Ordering::SeqCst)
     }
+}
 
+impl Shared {
     fn record(&self, plural: &'static str, verb: &'static str, mut object: Value) {
-        self.shared.history.send_modify(|history| {
+        self.history.send_modify(|history| {
             object["metadata"]["resourceVersion"] = json!((history.len() + 1).to_string());
             history.push(Event { plural, verb, object });
         });
     }
+
+    fn list(&self, plural: &str) -> Vec<Value> {
+        let mut items: Vec<Value> = Vec::new();
+        for Event { verb, object, .. } in
+            self.history.borrow().iter().filter(|it| it.plural == plural)
+        {
+            items.retain(|item| item["metadata"]["name"] != object["metadata"]["name"]);
+            items.extend((*verb != "DELETED").then(|| object.clone()));
+        }
+        items
+    }
+
+    fn patch_node(&self, patch: &Value) {
+        let _alone = self.patching.lock().unwrap();
+        let mut node = self.list("nodes").pop().unwrap_or(json!({"metadata": {"name": "node-1"}}));
+        json_patch::merge(&mut node, patch);
+        self.record("nodes", "MODIFIED", node);
+    }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {
+async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Response {
     shared.requests.fetch_add(1, Ordering::SeqCst);
     drop(shared.silent.subscribe().wait_for(|silent| !silent).await);
     if *shared.forbidden.borrow() {
@@ -124,16 +154,18 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {
     }
     let plural = uri.path().rsplit('/').next().unwrap().to_owned();
     let parameter = |name| uri.query()?.split('&').find_map(|it| it.strip_prefix(name));
-    if parameter("watch=").is_none() {
-        let history = shared.history.borrow();
-        let mut items: Vec<&Value> = Vec::new();
-        for Event { verb, object, .. } in history.iter().filter(|event| event.plural == plural) {
-            items.retain(|item| item["metadata"]["name"] != object["metadata"]["name"]);
-            items.extend((*verb != "DELETED").then_some(object));
+    if plural == "node-1" {
+        if !body.is_empty() {
+            shared.patch_node(&serde_json::from_str(&body).unwrap());
         }
-        let version = history.len().to_string();
-        return Json(json!({"metadata": {"resourceVersion": version}, "items": items}))
-            .into_response();
+        return Json(shared.list("nodes").pop()).into_response();
+    }
+    if parameter("watch=").is_none() {
+        let version = shared.history.borrow().len().to_string();
+        return Json(
+            json!({"metadata": {"resourceVersion": version}, "items": shared.list(&plural)}),
+        )
+        .into_response();
     }
     let mut seen: usize = parameter("resourceVersion=").unwrap().parse().unwrap();
     let lines = WatchStream::new(shared.history.subscribe()).flat_map(move |history| {

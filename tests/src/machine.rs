@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Kubelet, Process, command, get};
@@ -49,6 +49,14 @@ impl Machine {
 
     pub fn json(&self, host_path: &str) -> Value {
         serde_json::from_slice(&fs::read(self.path(host_path)).unwrap()).unwrap()
+    }
+
+    /// Writes the kubelet's checkpoint. Each claim is a pod's UID, a resource and an ID.
+    pub fn set_claims(&self, claims: &[(&str, &str, &str)]) {
+        let entry = |(pod, resource, id): &_| json!({"PodUID": pod, "ResourceName": resource, "DeviceIDs": {"-1": [id]}});
+        let checkpoint =
+            json!({"Data": {"PodDeviceEntries": Vec::from_iter(claims.iter().map(entry))}});
+        self.write("/plugins/kubelet_internal_checkpoint", checkpoint.to_string());
     }
 
     pub fn kubelet(&self) -> Kubelet {

@@ -62,6 +62,10 @@ impl Webhook {
         get(self.ops, "/readyz").status == 200
     }
 
+    pub fn set_config(&self, config: &str) {
+        fs::write(self.directory.path().join("config.yaml"), config).unwrap();
+    }
+
     /// Replaces the certificate and its key as a Secret volume does.
     pub fn swap_certificate(&self, pair: (String, String)) {
         swap_certificate(self.directory.path(), pair);

@@ -1,5 +1,6 @@
 /* Ascend's DCMI. With -DSECOND it is a 950's, with -DOLD it has only the older calls and DDR.
- * Card numbers start at 10. Each card has an NPU and a controller. Further state: `unshared`. */
+ * Card numbers start at 10. Each card has an NPU and a controller. With -DDUO one card has
+ * two NPUs, which are the first two lines. Further state: `unshared`. */
 #include "cards.h"
 
 enum { LOST = -8008, NO_DRIVER = -8012, UNSUPPORTED = -8255, FIRST_CARD = 10 };
@@ -10,6 +11,9 @@ struct hbm { unsigned long long size; unsigned frequency; unsigned long long use
 struct ddr { unsigned long long size, available; unsigned frequency; unsigned long long pages[3]; unsigned use; char reserved[60]; };
 struct pci { unsigned vendor, subvendor, id, subdevice; int domain; unsigned bus, device, function; char reserved[32]; };
 
+#ifndef DUO
+#define DUO 0
+#endif
 #ifdef SECOND
 #define MODEL "Ascend950PR"
 #else
@@ -70,29 +74,35 @@ int dcmiv2_get_device_pcie_info(int id, struct pci *out) { return pci(id, out); 
 int dcmiv2_get_device_health(int id, unsigned *out) { return health(id, out); }
 #else
 int dcmi_init(void) { return card_count() < 0 ? NO_DRIVER : 0; }
-int dcmi_get_card_list(int *count, int *cards, int capacity) { return list(cards, count, FIRST_CARD); }
+
+int dcmi_get_card_list(int *count, int *cards, int capacity) {
+    int status = list(cards, count, FIRST_CARD);
+    if (DUO) *count = 1;
+    return status;
+}
+
 int dcmi_get_device_num_in_card(int c, int *count) { return *count = 2, 0; }
-int dcmi_get_device_type(int c, int d, int *type) { return *type = d, 0; }
-int dcmi_get_device_logic_id(int *id, int c, int d) { return *id = c - FIRST_CARD, 0; }
+int dcmi_get_device_type(int c, int d, int *type) { return *type = d && !DUO, 0; }
+int dcmi_get_device_logic_id(int *id, int c, int d) { return *id = c - FIRST_CARD + d, 0; }
 int dcmi_get_device_phyid_from_logicid(unsigned id, unsigned *out) { return physical(id, out); }
-int dcmi_get_device_hbm_info(int c, int d, struct hbm *out) { return hbm(c - FIRST_CARD, out); }
-int dcmi_get_device_pcie_info_v2(int c, int d, struct pci *out) { return pci(c - FIRST_CARD, out); }
-int dcmi_get_device_health(int c, int d, unsigned *out) { return health(c - FIRST_CARD, out); }
+int dcmi_get_device_hbm_info(int c, int d, struct hbm *out) { return hbm(c - FIRST_CARD + d, out); }
+int dcmi_get_device_pcie_info_v2(int c, int d, struct pci *out) { return pci(c - FIRST_CARD + d, out); }
+int dcmi_get_device_health(int c, int d, unsigned *out) { return health(c - FIRST_CARD + d, out); }
 #ifdef OLD
-int dcmi_get_device_die(int c, int d, struct die *out) { return die(c - FIRST_CARD, out); }
+int dcmi_get_device_die(int c, int d, struct die *out) { return die(c - FIRST_CARD + d, out); }
 int dcmi_get_device_chip_info(int c, int d, struct chip *out) { return chip(out); }
 
 int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
-    CARD(c - FIRST_CARD);
+    CARD(c - FIRST_CARD + d);
     *out = (struct ddr){.size = card.mib, .available = 1};
     return 0;
 }
 #else
-int dcmi_get_device_die_v2(int c, int d, int type, struct die *out) { return type == 1 ? die(c - FIRST_CARD, out) : UNSUPPORTED; }
+int dcmi_get_device_die_v2(int c, int d, int type, struct die *out) { return type == 1 ? die(c - FIRST_CARD + d, out) : UNSUPPORTED; }
 int dcmi_get_device_chip_info_v2(int c, int d, struct chip *out) { return chip(out); }
 
 int dcmi_get_device_share_enable(int c, int d, int *enabled) {
-    CARD(c - FIRST_CARD);
+    CARD(c - FIRST_CARD + d);
     *enabled = !is(&card, "unshared");
     return 0;
 }

@@ -1,5 +1,6 @@
 /* NVML. With -DPREFIX=hgml it is T-Head's, and with -DOLD it lacks all that is optional.
- * Further states: `mig`, `nvlink`, and `xid<N>`, which is announced once. */
+ * Further states: `mig`, `nvlink`, and `xid<N>`, which is announced once. On the first card,
+ * `mismatch` fails the start, `uncounted` hangs the count, and `deaf` fails the wait for events. */
 #include "cards.h"
 
 #ifndef PREFIX
@@ -16,10 +17,16 @@ typedef uintptr_t handle;
 #define DEVICE(device) CARD(((device) & 0xff) - 1)
 #define SLOT(device) ((int)((device) >> 8) - 1)
 
-API(InitWithFlags)(unsigned flags) { return card_count() < 0 ? NO_DRIVER : 0; }
+static bool first_is(const char *state) {
+    struct card card;
+    return scan(0, &card) > 0 && is(&card, state);
+}
+
+API(InitWithFlags)(unsigned flags) { return card_count() < 0 ? NO_DRIVER : first_is("mismatch") ? 18 : 0; }
 API(Shutdown)(void) { return 0; }
 
 API(DeviceGetCount_v2)(unsigned *count) {
+    while (first_is("uncounted")) usleep(20000);
     *count = card_count();
     return card_count() < 0 ? NO_DRIVER : 0;
 }
@@ -123,7 +130,7 @@ API(EventSetWait_v2)(handle set, struct event *event, unsigned milliseconds) {
         if (xid && xid != before && registered[index] & 8)
             return *event = (struct event){index + 1, 8, xid, -1, -1}, 0;
     }
-    return TIMEOUT;
+    return first_is("deaf") ? 999 : TIMEOUT;
 }
 #endif
 

@@ -47,6 +47,15 @@ pub(crate) struct Container {
     pub(crate) volume_mounts: Vec<VolumeMount>,
     #[serde(deserialize_with = "or_default")]
     lifecycle: Lifecycle,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) env: Vec<Variable>,
+}
+
+/// Its value may be a secret, and is never read.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Variable {
+    pub(crate) name: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -57,7 +66,7 @@ pub(crate) struct VolumeMount {
 }
 
 /// Where a container stands in its pod.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     list: &'static str,
     index: usize,
@@ -97,6 +106,15 @@ impl Container {
         };
         let all = limits.iter().chain(requests.iter().filter(unlimited));
         all.filter(asked).map(|(name, value)| (name.as_str(), amount(value)))
+    }
+
+    /// The amount of a resource that is named, be it zero or unreadable.
+    pub(crate) fn amount(&self, resource: &str) -> Option<Option<f64>> {
+        self.resource_maps().into_iter().find_map(|(_, map)| map.get(resource)).map(amount)
+    }
+
+    pub(crate) fn resource_maps(&self) -> [(&'static str, &BTreeMap<String, Value>); 2] {
+        [("limits", &self.resources.limits), ("requests", &self.resources.requests)]
     }
 
     pub(crate) fn is_privileged(&self) -> bool {

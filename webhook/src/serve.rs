@@ -8,16 +8,20 @@ use std::time::Duration;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::{Api, Client};
 use shardgate_certs::{Lifetimes, Names, Serving};
-use shardgate_daemon::{cluster, file, ops, process};
+use shardgate_daemon::{cluster, config, ops, process};
 
 use crate::server::Server;
 use crate::state::State;
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
-    /// The configuration file; without one, the defaults apply
+    /// The configuration file, whose edits apply live; without one, the defaults apply
     #[arg(long, env = "SHARDGATE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+
+    /// A ConfigMap of our namespace whose config.yaml replaces --config while it can be read
+    #[arg(long, env = "SHARDGATE_CONFIG_MAP", value_name = "NAME")]
+    config_map: Option<String>,
 
     /// Where to answer admission reviews, over HTTPS
     #[arg(long, env = "SHARDGATE_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
@@ -86,12 +90,12 @@ struct TlsArgs {
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
-    let config = file::load_config(args.config.as_deref())?;
     let shutdown = process::shutdown_token()?;
     let client = cluster::connect()
         .await
         .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
         .ok();
+    let config = config::follow(args.config.as_deref(), client.clone().zip(args.config_map))?;
     let classes = client.clone().map(|it| cluster::follow(Api::<RuntimeClass>::all(it), "", drop));
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?).await?;

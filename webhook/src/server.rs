@@ -132,6 +132,6 @@ async fn answer(state: &State, request: Request) -> Result<Reply, Rejection> {
             }
             status => (status, rejection.body_text()),
         })?;
-    review::answer(&state.config, &state.cluster(), &body)
+    review::answer(&state.config(), &state.cluster(), &body)
         .map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 use shardgate_certs::Serving;
 use shardgate_core::config::Config;
 use shardgate_daemon::cluster::View;
+use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::Report;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -18,24 +19,26 @@ use crate::mutation::Cluster;
 use crate::review::Outcome;
 
 pub(crate) struct State {
-    pub(crate) config: Config,
+    config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
     /// Absent when there is no cluster to ask.
     classes: Option<watch::Receiver<View<()>>>,
     certificate: Arc<Serving>,
     reviews: Family<[(&'static str, &'static str); 1], Counter>,
     expiry: Gauge,
+    config_accepted: Gauge,
     registry: Registry,
 }
 
 impl State {
     pub(crate) fn new(
-        config: Config,
+        config: watch::Receiver<Loaded>,
         classes: Option<watch::Receiver<View<()>>>,
         certificate: Arc<Serving>,
         shutdown: CancellationToken,
     ) -> Self {
-        let (reviews, expiry) = (Family::default(), Gauge::default());
+        let (reviews, expiry, config_accepted) =
+            (Family::default(), Gauge::default(), Gauge::default());
         let mut registry = Registry::with_prefix("shardgate_webhook");
         registry.register("reviews", "Admission reviews, by outcome", reviews.clone());
         registry.register(
@@ -43,11 +46,20 @@ impl State {
             "When the serving certificate expires",
             expiry.clone(),
         );
+        registry.register(
+            "config_accepted",
+            "Whether the latest configuration is in use",
+            config_accepted.clone(),
+        );
         // A series that starts at zero lets `rate` see the first event.
         for outcome in Outcome::ALL {
             drop(reviews.get_or_create(&[("outcome", outcome.as_str())]));
         }
-        Self { config, shutdown, classes, certificate, reviews, expiry, registry }
+        Self { config, shutdown, classes, certificate, reviews, expiry, config_accepted, registry }
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.config.borrow().config.clone()
     }
 
     pub(crate) fn cluster(&self) -> Cluster {
@@ -80,6 +92,7 @@ impl Report for State {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "waitingFor": self.ready().err(),
+            "configError": self.config.borrow().rejected,
             "runtimeClasses": classes,
             "certificateExpires": expires.to_string(),
         })
@@ -87,6 +100,7 @@ impl Report for State {
 
     fn metrics(&self) -> &Registry {
         self.expiry.set(self.certificate.expires().unix_timestamp());
+        self.config_accepted.set(self.config.borrow().rejected.is_none().into());
         &self.registry
     }
 }

@@ -6,17 +6,23 @@
 mod admission;
 mod matcher;
 mod rule;
+mod size;
 #[cfg(test)]
 mod tests;
+mod written;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 pub use self::admission::{Admission, ClassChoice, GracePeriod, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
-pub use self::rule::{Allocation, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice};
+pub use self::rule::{
+    Allocation, Enforcer, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduling,
+};
+pub use self::size::{Memory, Size};
 use crate::text::{self, FileError};
 use crate::yaml::{self, or_default};
 
@@ -36,8 +42,9 @@ pub struct Config {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Node {
     /// How long a healed device must pass its probes before it returns.
-    #[serde(deserialize_with = "quiet_period")]
-    pub quiet_period: Duration,
+    pub quiet_period: Period,
+    /// How long an ID must have been free before its part of a device is offered anew.
+    pub settle_period: Period,
     pub generate_cdi: bool,
 }
 
@@ -48,7 +55,14 @@ impl Config {
             let cause = format!("this release reads `version: {VERSION}`, not {}", version.value);
             return Err(yaml::error_at(&version, cause));
         }
-        let devices = file.devices.into_iter().map(Rule::new).collect::<Result<_, _>>()?;
+        let mut sizes = BTreeMap::new();
+        for (name, written) in file.slices {
+            let size =
+                written.value.named(&name).map_err(|cause| yaml::error_at(&written, cause))?;
+            sizes.insert(name, size);
+        }
+        let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
+        let devices = devices.collect::<Result<_, _>>()?;
         Ok(Self { admission: file.admission, node: file.node, devices })
     }
 
@@ -64,19 +78,25 @@ impl Config {
 
 impl Default for Node {
     fn default() -> Self {
-        Self { quiet_period: Duration::from_secs(60), generate_cdi: true }
+        let [quiet_period, settle_period] = [60, 10].map(|it| Period(Duration::from_secs(it)));
+        Self { quiet_period, settle_period, generate_cdi: true }
     }
 }
 
-fn quiet_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    const LONGEST: Duration = Duration::from_secs(7 * 86_400);
-    let Some(text) = Option::<String>::deserialize(deserializer)? else {
-        return Ok(Node::default().quiet_period);
-    };
-    humantime::parse_duration(&text).ok().filter(|period| *period <= LONGEST).ok_or_else(|| {
-        let text = text::quoted(&text);
-        de::Error::custom(format!("{text} is not a period of up to 7d; write it like 60s or 5m"))
-    })
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Period(pub Duration);
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+        let period = humantime::parse_duration(&text).ok().filter(|period| *period <= LONGEST);
+        period.map(Self).ok_or_else(|| {
+            format!("{} is not a period of up to 7d; write it like 60s or 5m", text::quoted(&text))
+        })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -88,5 +108,7 @@ struct File {
     #[serde(deserialize_with = "or_default")]
     node: Node,
     #[serde(deserialize_with = "or_default")]
-    devices: Vec<Spanned<rule::Written>>,
+    slices: BTreeMap<String, Spanned<size::Written>>,
+    #[serde(deserialize_with = "or_default")]
+    devices: Vec<Spanned<written::Written>>,
 }

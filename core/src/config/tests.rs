@@ -27,6 +27,18 @@ fn spelling_does_not_change_the_meaning() {
 }
 
 #[test]
+fn sizes_are_read_as_people_write_them() {
+    let config = parse(
+        "slices: {a: {memory: 12.5 %}, b: {memory: 1.5 GiB, cores: 10 %}, c: {memory: 512Mi, cores: 1%}}
+devices: [{mode: sliced, slices: [a, b, c]}]",
+    );
+    let Mode::Sliced { slices, enforcer } = &config.devices[0].mode else { panic!() };
+    let read = Vec::from_iter(slices.iter().map(|size| (size.memory.mib_of(81559), size.cores)));
+    assert_eq!(read, [(10194, 12), (1536, 10), (512, 1)]);
+    assert!(enforcer.required);
+}
+
+#[test]
 fn errors_give_line_and_cause() {
     let cases = [
         ("version: 2", 1, "reads `version: 1`"),
@@ -49,6 +61,28 @@ fn errors_give_line_and_cause() {
         ("admission:\n  runtimeClass:\n    map:\n      nvidia: x", 4, "domain/name"),
         ("admission:\n  runtimeClass:\n    fallback: Big", 3, "cannot name a RuntimeClass"),
         ("node:\n  quietPeriod: 60", 2, "like 60s"),
+        ("slices:\n  a:\n    memory: 50", 3, "write up to 100%, or 512Mi or 4Gi"),
+        ("slices:\n  a:\n    memory: 4G", 3, "4Gi"),
+        ("slices:\n  a: {memory: 4Gi}", 2, "needs `cores`"),
+        ("slices:\n  a: {memory: 4Gi, cores: 0%}", 2, "1% to 100%"),
+        ("slices:\n  memory-big: {memory: 5%}", 2, "reserved"),
+        ("devices:\n- mode: sliced", 2, "needs `slices`"),
+        ("devices:\n- slices: [a]", 2, "set `mode: sliced`"),
+        ("slices: {half: {memory: 50%}}\ndevices:\n- {mode: sliced, slices: [halv]}", 3, "`half`?"),
+        (
+            "slices: {a: {memory: 51%, cores: 1%}}\ndevices:\n- {mode: sliced, slices: [a, a]}",
+            3,
+            "102% of a card's memory",
+        ),
+        (
+            "slices: {a: {memory: 1Gi, cores: 60%}}\ndevices:\n- {mode: sliced, slices: [a, a]}",
+            3,
+            "120% of a card's cores",
+        ),
+        ("devices:\n- mode: partitioned\n  partitions: [vir12_3c_31g]", 3, "`vir12_3c_32g`?"),
+        ("devices:\n- {match: {vendor: amd}, mode: partitioned}", 2, "only NVIDIA and Ascend"),
+        ("devices:\n- {match: {vendor: ascend}, mode: partitioned}", 2, "needs `partitions`"),
+        ("devices:\n- naming: vendor", 2, "set `mode: partitioned`"),
         ("node: {}\ndevices: [", 2, "bracket"),
     ];
     for (text, line, cause) in cases {

@@ -12,3 +12,29 @@ data:
   inventory.json: |
     {{- toPrettyJson . | nindent 4 }}
   {{- end }}
+---
+# Both binaries watch the ConfigMap, because its volume is up to a minute behind.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-config
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shardgate-config
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}}

@@ -13,10 +13,14 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
-  # For its own Node's labels and container runtime.
+  # To read its own Node, and to taint it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [get, list, watch, patch]
+  # To learn when the holders of retired IDs have ended.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

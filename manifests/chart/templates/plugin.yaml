@@ -16,8 +16,6 @@ spec:
     metadata:
       labels:
         {{- include "shardgate.selector" "plugin" | nindent 8 }}
-      annotations:
-        checksum/config: {{ toYaml .Values.config | sha256sum }}
     spec:
       serviceAccountName: shardgate-plugin
       priorityClassName: system-node-critical
@@ -32,7 +30,10 @@ spec:
       nodeSelector:
         {{- toYaml .Values.plugin.nodeSelector | nindent 8 }}
       tolerations:
-        {{- toYaml .Values.plugin.tolerations | nindent 8 }}
+        - {key: shardgate.dev/relayout, operator: Exists}
+        {{- with .Values.plugin.tolerations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -47,6 +48,7 @@ spec:
           {{- end }}
           env:
             - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
+            - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -27,8 +27,6 @@ spec:
     metadata:
       labels:
         {{- include "shardgate.selector" "webhook" | nindent 8 }}
-      annotations:
-        checksum/config: {{ toYaml .Values.config | sha256sum }}
     spec:
       serviceAccountName: shardgate-webhook
       priorityClassName: system-cluster-critical
@@ -54,6 +52,7 @@ spec:
           command: [shardgate-webhook, serve]
           args:
             - --config=/etc/shardgate/config.yaml
+            - --config-map=shardgate
             - --log-level={{ .Values.logLevel }}
             - --shutdown-delay=5s
             {{- if .Values.webhook.tls.secretName }}

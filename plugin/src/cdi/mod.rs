@@ -4,5 +4,5 @@ mod foreign;
 mod spec;
 mod survey;
 
-pub(crate) use self::spec::{Spec, qualified_name};
+pub(crate) use self::spec::{Spec, instance_name, qualified, slice_name, slices_file};
 pub(crate) use self::survey::{Foreign, Survey};

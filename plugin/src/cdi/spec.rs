@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use shardgate_core::shard::is_device_name;
+use shardgate_core::text::short_hash;
 use shardgate_core::vendor::Vendor;
 
 use crate::device::Device;
 use crate::edits::{Edits, Kit, Lack, Mount};
+use crate::layout::Share;
 
 /// The lowest that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";
@@ -18,15 +20,29 @@ const VERSION: &str = "0.5.0";
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {
+    #[serde(skip)]
+    file: String,
     cdi_version: &'static str,
     kind: String,
     container_edits: ContainerEdits,
     devices: Vec<Entry>,
 }
 
-/// What our spec calls `device`.
-pub(crate) fn qualified_name(device: &Device) -> String {
-    format!("{}={}", kind(device.vendor), device.name())
+pub(crate) fn qualified(vendor: Vendor, name: &str) -> String {
+    format!("{}={name}", kind(vendor))
+}
+
+pub(crate) fn instance_name(uuid: &str) -> String {
+    if is_device_name(uuid) { uuid.to_owned() } else { format!("mig-{}", short_hash(uuid, 12)) }
+}
+
+pub(crate) fn slice_name(share: &Share) -> String {
+    format!("slice-{}", short_hash(&format!("{} {}", share.terms.resource, share.id), 12))
+}
+
+/// Slices have a file apart, since the devices' may be the vendor's.
+pub(crate) fn slices_file(vendor: Vendor) -> String {
+    format!("shardgate.dev-{vendor}-slices.json")
 }
 
 impl Spec {
@@ -55,13 +71,15 @@ impl Spec {
             add(device.name(), &kit.own);
             all.merge(&kit.own);
             common.merge(&kit.common);
+            kit.instances.iter().for_each(|(uuid, edits)| add(instance_name(uuid), edits));
         }
         for (device, kit) in kits {
-            add(device.index.to_string(), &kit.own);
+            add(device.driver_index().to_string(), &kit.own);
             add(device.compact_uuid(), &kit.own);
         }
         add("all".to_owned(), &all);
         Self {
+            file: format!("shardgate.dev-{vendor}.json"),
             cdi_version: VERSION,
             kind: kind(vendor),
             container_edits: (&common).into(),
@@ -69,8 +87,25 @@ impl Spec {
         }
     }
 
+    pub(crate) fn of_slices(vendor: Vendor, slices: &BTreeMap<String, Edits>) -> Self {
+        let entry = |(name, edits): (&String, &Edits)| Entry {
+            name: name.clone(),
+            container_edits: edits.into(),
+        };
+        Self {
+            file: slices_file(vendor),
+            devices: slices.iter().map(entry).collect(),
+            ..Self::new(vendor, &[])
+        }
+    }
+
+    pub(crate) fn defines(&self, qualified: &str) -> bool {
+        let name = qualified.strip_prefix(&self.kind).and_then(|it| it.strip_prefix('='));
+        self.devices.iter().any(|entry| Some(&*entry.name) == name)
+    }
+
     pub(crate) fn path_in(&self, directory: &Path) -> PathBuf {
-        directory.join(format!("{}.json", self.kind.replace('/', "-")))
+        directory.join(&self.file)
     }
 }
 

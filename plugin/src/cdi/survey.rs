@@ -33,11 +33,29 @@ pub(crate) struct Survey {
 type Stamp = (PathBuf, u64, Option<SystemTime>);
 
 impl Foreign {
-    /// A vendor's name for `device`. The UUID is preferred, as indexes shift when a card goes.
-    pub(crate) fn name_of(&self, device: &Device) -> Option<(&String, &Definition)> {
+    /// A vendor's name for `device`, or for one of its MIG instances.
+    pub(crate) fn name_of(
+        &self,
+        device: &Device,
+        instance: Option<&str>,
+    ) -> Option<(&String, &Definition)> {
         let kind = device.vendor.profile().base;
-        let entry = |name: String| self.0.get_key_value(&format!("{kind}={name}"));
-        entry(device.name()).or_else(|| entry(device.index.to_string()))
+        let names = instance
+            .map_or(vec![device.name(), device.driver_index().to_string()], |it| vec![it.into()]);
+        let mut entries =
+            names.iter().filter_map(|name| self.0.get_key_value(&format!("{kind}={name}")));
+        entries.find(|(_, definition)| !definition.is_of_another(device))
+    }
+}
+
+impl Definition {
+    /// A spec that was written before a card was lost or swapped has other cards' nodes.
+    fn is_of_another(&self, device: &Device) -> bool {
+        device.vendor.profile().device_nodes.iter().any(|node| {
+            let number = |path: &String| path.strip_prefix(node.prefix)?.parse::<u32>().ok();
+            let mut numbers = self.edits.nodes.keys().filter_map(number);
+            device.number(node.number).is_some_and(|ours| numbers.any(|theirs| theirs != ours))
+        })
     }
 }
 

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
+use shardgate_core::config::Config;
 use shardgate_daemon::file;
 
 use super::{NodeArgs, print};
 use crate::cdi::Spec;
-use crate::edits;
-use crate::state::StateDir;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,9 +20,7 @@ pub struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let planner = args.node.planner()?;
-    let source = args.node.settled_source(&planner, &StateDir::new(&args.node.state_dir)).await?;
-    let devices = edits::equip(&planner.host, source.devices());
+    let devices = args.node.devices(&Config::default()).await?;
     let warnings = devices.iter().flat_map(|(device, kit)| match kit {
         Ok(kit) => kit.advice(device.vendor),
         Err(lack) => vec![format!("{device} is left out: {lack}")],

@@ -1,14 +1,19 @@
 //! `shardgate-plugin devices`: what `serve` would offer.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use comfy_table::{Table, presets};
 use serde_json::Value;
 use shardgate_core::config::Mode;
+use shardgate_daemon::config;
 
 use super::{NodeArgs, print};
-use crate::plan::Card;
-use crate::state::{Memory, StateDir};
+use crate::card::Card;
+use crate::health::Health;
+use crate::layout::Layout;
+use crate::relayout::{Ledger, Stage};
+use crate::state::Memory;
 use crate::{inventory, report};
 
 #[derive(Debug, clap::Args)]
@@ -28,12 +33,30 @@ enum Format {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut planner = args.node.planner()?;
+    let loaded = config::load(args.node.config.as_deref())?;
+    let (config, state) = (&loaded.config, args.node.state());
+    let mut devices = args.node.devices(config).await?;
     // A serving instance may know of faults that no probe shows, such as an Xid.
-    let state = StateDir::new(&args.node.state_dir);
-    let source = args.node.settled_source(&planner, &state).await?;
-    let node = state.load::<Memory>().node.unwrap_or_default();
-    let cards = planner.plan(source.devices(), &mut state.load(), &node)?;
+    let mut health: Health = state.load();
+    for (device, kit) in &mut devices {
+        health.judge(device, kit, config.node.quiet_period.0, Instant::now());
+    }
+    let (mut planner, node) =
+        (args.node.planner()?, state.load::<Memory>().node.unwrap_or_default());
+    let layouts = planner.lay_out(config, &node, &devices);
+    if let Some(mistake) = layouts.iter().find_map(Layout::mistake) {
+        anyhow::bail!(loaded.locate(&mistake));
+    }
+    let serving: Ledger = state.load();
+    for Layout { device, .. } in &layouts {
+        if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
+            eprintln!(
+                "warning: {device} still lists IDs of an earlier layout, until their pods have ended"
+            );
+        }
+    }
+    let ledger = Ledger::fresh(&layouts);
+    let (cards, _) = planner.cards(config, &node, layouts, &ledger);
     for advice in BTreeSet::from_iter(cards.iter().flat_map(Card::advice)) {
         eprintln!("warning: {advice}");
     }
@@ -47,7 +70,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn entry(card: &Card) -> Value {
-    let mut entry = inventory::entry(&card.device);
+    let mut entry = inventory::entry(&card.layout.device);
     entry["shardgate"] = report::describe(card);
     entry
 }
@@ -57,7 +80,7 @@ fn table(cards: &[Card]) -> String {
     table.load_style(presets::NOTHING);
     table.set_header(["DEVICE", "ID", "MODEL", "MEMORY", "MODE", "RESOURCE", "POLICY", "HEALTH"]);
     for card in cards {
-        let Card { device, rule, choice, .. } = card;
+        let (Layout { device, rule, .. }, choice) = (&card.layout, &card.choice);
         let resources =
             card.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
         let policy = format!("{}, {}", choice.route.handover(), rule.policy.placement);
@@ -69,7 +92,11 @@ fn table(cards: &[Card]) -> String {
             rule.mode.name().to_owned(),
             Vec::from_iter(resources).join("\n"),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
-            card.fault().map_or("healthy".to_owned(), |fault| format!("unhealthy: {fault}")),
+            match (card.fault(), card.obstacle()) {
+                (Some(fault), _) => format!("unhealthy: {fault}"),
+                (None, Some(why)) => format!("not offered: {why}"),
+                (None, None) => "healthy".to_owned(),
+            },
         ];
         table.add_row(cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell }));
     }

@@ -8,9 +8,11 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use shardgate_core::config::Config;
 use shardgate_core::vendor::Vendor;
 
 use crate::detect::{Detector, probe};
+use crate::edits::{self, Equipped};
 use crate::host::Host;
 use crate::planner::Planner;
 use crate::source::Source;
@@ -35,7 +37,9 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
-            Self::Probe(args) => probe::run(&args.host.host()?, args.vendor, args.period.into()),
+            Self::Probe(args) => {
+                probe::run(&args.host.host()?, args.vendor, args.period.into(), &args.deadly)
+            }
         }
     }
 }
@@ -45,6 +49,7 @@ pub struct ProbeArgs {
     #[arg(value_parser = |name: &str| Vendor::try_from(name.to_owned()))]
     vendor: Vendor,
     period: humantime::Duration,
+    deadly: Vec<u32>,
     #[command(flatten)]
     host: HostArgs,
 }
@@ -100,28 +105,32 @@ impl HostArgs {
 }
 
 impl NodeArgs {
-    fn planner(&self) -> anyhow::Result<Planner> {
-        Planner::new(self.config.clone(), self.host.host()?, self.cdi_dir.clone())
+    fn state(&self) -> StateDir {
+        StateDir::new(&self.state_dir)
     }
 
-    fn source(&self, planner: &Planner, state: &StateDir) -> anyhow::Result<Source> {
+    fn planner(&self) -> anyhow::Result<Planner> {
+        Ok(Planner::new(self.host.host()?, self.cdi_dir.clone(), &self.state().files()))
+    }
+
+    fn source(&self, config: &Config) -> anyhow::Result<Source> {
         if let Some(path) = &self.inventory {
             return Source::inventory(path);
         }
         // Even a short quiet period should span several probes.
-        let period = planner.config.node.quiet_period / 4;
-        let period = period.clamp(Duration::from_millis(200), Duration::from_secs(2));
-        Ok(Source::Detection(Detector::start(&planner.host, period, state.load())))
+        let period = (config.node.quiet_period.0 / 4)
+            .clamp(Duration::from_millis(200), Duration::from_secs(2));
+        Ok(Source::Detection(Detector::start(&self.host.host()?, period, self.state().load())))
     }
 
     /// For commands that look once.
-    async fn settled_source(&self, planner: &Planner, state: &StateDir) -> anyhow::Result<Source> {
-        let mut source = self.source(planner, state)?;
+    async fn devices(&self, config: &Config) -> anyhow::Result<Vec<Equipped>> {
+        let mut source = self.source(config)?;
         while !source.is_settled() {
             source.tick().await;
         }
         source.problems().iter().for_each(|problem| eprintln!("warning: {problem}"));
-        Ok(source)
+        Ok(edits::equip(&self.host.host()?, source.devices()))
     }
 }
 

@@ -1,22 +1,21 @@
-//! `shardgate-plugin serve`: look at the node, publish what changed, and look again.
+//! `shardgate-plugin serve`: its flags, and the order in which things start and stop.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardgate_daemon::complaint::Complaint;
-use shardgate_daemon::{ops, process};
+use kube::Client;
+use shardgate_daemon::{cluster, config, ops, process};
 
 use super::NodeArgs;
-use crate::health::Health;
-use crate::kubelet::{self, Directory, Endpoints};
-use crate::node::OwnNode;
-use crate::offer;
-use crate::planner::Planner;
-use crate::report::{Board, Overview};
-use crate::source::Source;
-use crate::state::{Memory, StateDir};
+use crate::artefacts::Artefacts;
+use crate::kubelet::{Directory, Endpoints};
+use crate::node::{Access, OwnNode};
+use crate::relayout::{self, Gate, Holders};
+use crate::report::Board;
+use crate::steward::{Kept, Steward};
 
 /// For the API server's first word about the node, on a first start only.
 const NODE_PATIENCE: Duration = Duration::from_secs(3);
@@ -26,7 +25,11 @@ pub struct Args {
     #[command(flatten)]
     node: NodeArgs,
 
-    /// This node's name; without it, its labels and container runtime are unknown
+    /// A ConfigMap of our namespace whose config.yaml replaces --config while it can be read
+    #[arg(long, env = "SHARDGATE_CONFIG_MAP", value_name = "NAME")]
+    config_map: Option<String>,
+
+    /// This node's name; without it, the plugin knows neither its Node nor its pods
     #[arg(long, env = "SHARDGATE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
 
@@ -41,101 +44,69 @@ pub struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut planner = args.node.planner()?;
+    let mut client = None;
+    if args.node_name.is_some() || args.config_map.is_some() {
+        let connected = cluster::connect().await;
+        client = connected.inspect_err(|error| tracing::warn!(%error, "there is no cluster")).ok();
+    }
+    let access =
+        client.clone().zip(args.node_name.clone()).map(|(client, node)| Access { client, node });
+    let mut lock = None;
+    let outcome = serve(args, client, access.clone(), &mut lock).await;
+    // An instance that never got the lock leaves the taint to the one that has it.
+    if let Some(access) = access.filter(|_| lock.is_some() || outcome.is_err()) {
+        relayout::reopen(&access).await;
+    }
+    outcome
+}
+
+async fn serve(
+    args: Args,
+    client: Option<Client>,
+    access: Option<Access>,
+    lock: &mut Option<File>,
+) -> anyhow::Result<()> {
+    let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map))?;
+    let (mut planner, state) = (args.node.planner()?, args.node.state());
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let board = Arc::new(Board::new());
     ops::spawn(args.ops_listen, board.clone()).await?;
-    let mut node = OwnNode::follow(args.node_name).await;
+    let mut node = access.as_ref().map(OwnNode::follow);
 
-    let state = StateDir::new(&args.node.state_dir);
-    let Some(_lock) = shutdown.run_until_cancelled(state.lock()).await.transpose()? else {
+    *lock = shutdown.run_until_cancelled(state.lock()).await.transpose()?;
+    if lock.is_none() {
         return Ok(());
-    };
-    let source = args.node.source(&planner, &state)?;
-    let memory: Memory = state.load();
-    if let Some(node) = node.as_mut().filter(|_| memory.node.is_none() && planner.needs_node()) {
+    }
+    let (config, kept) = (edits.borrow().clone(), Kept::load(&state));
+    let source = args.node.source(&config.config)?;
+    let node_matters = config.config.matches_node_labels() || planner.sees_specs();
+    if let Some(node) = node.as_mut().filter(|_| kept.memory.node.is_none() && node_matters) {
         node.settle(NODE_PATIENCE).await;
     }
-    let mut plugin = Plugin {
+    let mut steward = Steward {
         endpoints: Endpoints::new(directory, board.clone()),
-        health: state.load::<Health>().after_restart(),
-        unsaved: Complaint::default(),
-        planner,
+        holders: Holders::new(args.plugin_dir, access.clone(), state.load()),
+        artefacts: Artefacts { cdi_dir: args.node.cdi_dir, files_dir: state.files() },
+        gate: Gate::start(access),
+        edits,
+        config,
         source,
         node,
-        state,
-        memory,
+        planner,
         board,
+        state,
+        kept,
     };
-    let (mut starting, mut complaint) = (true, Complaint::default());
+    let mut starting = true;
     let outcome = loop {
-        let outcome = plugin.step().await;
-        // What is an error at the start is, later, only a reason to keep the last good plan.
-        if starting && outcome.is_err() {
+        let outcome = steward.pass(starting).await;
+        starting &= !steward.source.is_settled();
+        if outcome.is_err() || shutdown.run_until_cancelled(steward.tick()).await.is_none() {
             break outcome;
         }
-        starting &= !plugin.source.is_settled();
-        if let Some(error) = complaint.news(&outcome) {
-            tracing::error!(%error, "keeping the last good layout");
-        }
-        if shutdown.run_until_cancelled(plugin.source.tick()).await.is_none() {
-            break Ok(());
-        }
     };
-    plugin.endpoints.close().await;
+    steward.gate.stop().await;
+    steward.endpoints.close().await;
     outcome
-}
-
-struct Plugin {
-    planner: Planner,
-    source: Source,
-    health: Health,
-    node: Option<OwnNode>,
-    state: StateDir,
-    memory: Memory,
-    unsaved: Complaint,
-    endpoints: Endpoints,
-    board: Arc<Board>,
-}
-
-impl Plugin {
-    async fn step(&mut self) -> anyhow::Result<()> {
-        if let Some(facts) = self.node.as_ref().and_then(OwnNode::facts) {
-            self.memory.node = Some(facts);
-        }
-        let facts = self.memory.node.clone().unwrap_or_default();
-        let mut cards = self.planner.plan(self.source.devices(), &mut self.health, &facts)?;
-        self.planner.write_specs(&mut cards, &mut self.memory);
-        let saved = self.save();
-        if let Some(error) = self.unsaved.news(&saved) {
-            tracing::warn!(%error, "a restart will forget what we know of this node");
-        }
-        let mut warnings = self.source.problems();
-        if self.memory.node.is_none() && self.planner.config.matches_node_labels() {
-            warnings.push(
-                "the node's labels are unknown, so no `nodeLabels` match; see --node-name".into(),
-            );
-        }
-        self.publish(Overview::new(cards, warnings, self.source.is_settled())).await
-    }
-
-    fn save(&self) -> anyhow::Result<()> {
-        self.state.save(&self.memory)?;
-        self.state.save(&self.health)?;
-        self.state.save(&self.source.known())
-    }
-
-    async fn publish(&mut self, overview: Overview) -> anyhow::Result<()> {
-        let before = self.board.overview();
-        if overview == *before {
-            return Ok(());
-        }
-        let offers = offer::offers(&overview.cards);
-        offers.iter().try_for_each(|(resource, offer)| kubelet::check_size(resource, offer))?;
-        overview.log_changes_since(&before);
-        self.endpoints.publish(offers).await;
-        self.board.show(overview);
-        Ok(())
-    }
 }

@@ -1,6 +1,6 @@
 //! The probe: a child process that asks one vendor's driver, round after round.
 //!
-//! It writes one [`Round`] to a line. A crash in the vendor's library ends only the probe, and
+//! It writes one [`Message`] to a line. A crash in the vendor's library ends only the probe, and
 //! starting a new one is how a library is made to look for devices afresh.
 
 use std::collections::BTreeMap;
@@ -27,13 +27,22 @@ const TURN: Duration = Duration::from_secs(2);
 /// A call that takes this long has hung.
 const DEADLINE: Duration = Duration::from_secs(8);
 
-/// The error is why the driver cannot be used. It is the probe's last word.
-pub(super) type Round = Result<Snapshot, String>;
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// If the probe dies before its next message, this slot killed it.
+    Asking(u32),
+    Round(Snapshot),
+    /// Why the driver cannot be used. It is the probe's last word.
+    Failed(String),
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
     pub(super) slots: BTreeMap<u32, Reading>,
-    pub(super) shortcoming: Option<String>,
+    /// Whether it comes from a fallback, which cannot see faults, MIG or memory.
+    pub(super) partial: bool,
+    /// What is wrong with the driver as a whole.
+    pub(super) problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,34 +54,42 @@ pub(super) enum Reading {
 }
 
 /// Runs until the driver fails or standard input ends, which it does with the parent.
-pub(crate) fn run(host: &Host, vendor: Vendor, period: Duration) -> anyhow::Result<()> {
+///
+/// The `deadly` slots crashed an earlier probe, and are not asked.
+pub(crate) fn run(
+    host: &Host,
+    vendor: Vendor,
+    period: Duration,
+    deadly: &[u32],
+) -> anyhow::Result<()> {
     thread::spawn(|| {
         drop(io::copy(&mut io::stdin(), &mut io::sink()));
         // The library's exit handlers could wait for a call that has hung.
         kill_process(getpid(), Signal::KILL)
     });
-    let Err(error) = rounds(host, vendor, period);
-    Ok(send(&Err(format!("{error:#}")))?)
+    let rounds = || -> anyhow::Result<Infallible> {
+        let mut probe = Probe::new(host.clone(), driver::open(host, vendor)?)?;
+        loop {
+            send(&Message::Round(probe.round(deadly)?))?;
+            thread::sleep(period);
+        }
+    };
+    let Err(error) = rounds();
+    Ok(send(&Message::Failed(format!("{error:#}")))?)
 }
 
-fn rounds(host: &Host, vendor: Vendor, period: Duration) -> anyhow::Result<Infallible> {
-    let mut probe = Probe::new(host.clone(), driver::open(host, vendor)?);
-    loop {
-        send(&Ok(probe.round()?))?;
-        thread::sleep(period);
-    }
-}
-
-fn send(round: &Round) -> io::Result<()> {
+fn send(message: &Message) -> io::Result<()> {
     // The library may have printed half a line of its own.
-    writeln!(io::stdout(), "\n{}", serde_json::to_string(round)?)
+    writeln!(io::stdout(), "\n{}", serde_json::to_string(message)?)
 }
 
 struct Probe {
     host: Host,
     driver: Arc<dyn Driver>,
+    count: Call<anyhow::Result<Vec<u32>>>,
+    slots: Vec<u32>,
     reads: BTreeMap<u32, Call<anyhow::Result<Vec<Device>>>>,
-    events: Call<Vec<(String, String)>>,
+    events: Call<anyhow::Result<Vec<(String, String)>>>,
     /// Announced faults by UUID, until they have been passed on.
     announced: BTreeMap<String, String>,
     survey: Call<Vec<(u32, u32)>>,
@@ -81,23 +98,65 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(host: Host, driver: Arc<dyn Driver>) -> Self {
+    fn new(host: Host, driver: Arc<dyn Driver>) -> anyhow::Result<Self> {
         let (reads, announced, links) = Default::default();
-        Self { host, driver, reads, events: Call(None), announced, survey: Call(None), links }
+        let (count, events, survey) = (Call(None), Call(None), Call(None));
+        Ok(Self {
+            slots: driver.slots()?,
+            host,
+            driver,
+            count,
+            reads,
+            events,
+            announced,
+            survey,
+            links,
+        })
     }
 
-    fn round(&mut self) -> anyhow::Result<Snapshot> {
-        let slots = self.driver.slots()?;
-        let mut slots: BTreeMap<_, _> = slots.into_iter().map(|it| (it, self.read(it))).collect();
+    fn round(&mut self, deadly: &[u32]) -> anyhow::Result<Snapshot> {
+        let shortcoming = self.driver.shortcoming();
+        let mut snapshot = Snapshot {
+            partial: shortcoming.is_some(),
+            problems: Vec::from_iter(shortcoming),
+            ..Snapshot::default()
+        };
+        let driver = self.driver.clone();
+        match self.count.poll(move || driver.slots()) {
+            Ok(slots) => self.slots = slots?,
+            Err(waited) if waited < DEADLINE => {}
+            Err(_) => snapshot.problems.push("listing the cards hangs".to_owned()),
+        }
+        for slot in self.slots.clone() {
+            let reading = if deadly.contains(&slot) {
+                Reading::Failed("asking about it crashes the vendor's library".to_owned())
+            } else {
+                send(&Message::Asking(slot))?;
+                self.read(slot)
+            };
+            snapshot.slots.insert(slot, reading);
+        }
+        let driver = self.driver.clone();
+        match self.events.poll(move || driver.events()) {
+            Ok(Ok(faults)) => self.announced.extend(faults),
+            Ok(Err(error)) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
+            Err(waited) if waited < DEADLINE => {}
+            Err(_) => {
+                snapshot.problems.push("Xids can go unseen: waiting for them hangs".to_owned())
+            }
+        }
+        self.annotate(&mut snapshot);
+        Ok(snapshot)
+    }
+
+    /// Adds what is not learnt from one slot alone.
+    fn annotate(&mut self, snapshot: &mut Snapshot) {
         let mut devices = Vec::new();
-        for reading in slots.values_mut() {
+        for reading in snapshot.slots.values_mut() {
             if let Reading::Devices(found) = reading {
                 devices.extend(found);
             }
         }
-
-        let driver = self.driver.clone();
-        self.announced.extend(self.events.poll(move || driver.events()).into_iter().flatten());
         let (driver, uuids) =
             (self.driver.clone(), Vec::from_iter(devices.iter().map(|it| it.uuid.clone())));
         if uuids != self.links.1
@@ -111,7 +170,6 @@ impl Probe {
             device.peers = links.map(|(_, to)| *to).collect();
             device.peers.sort_unstable();
         }
-        Ok(Snapshot { slots, shortcoming: self.driver.shortcoming() })
     }
 
     fn read(&mut self, slot: u32) -> Reading {

@@ -23,8 +23,7 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub(super) fn remembering(mut slots: Slots) -> Self {
-        blame(slots.values_mut().flatten(), "it has not answered yet");
+    pub(super) fn remembering(slots: Slots) -> Self {
         Self { slots, ..Self::default() }
     }
 
@@ -43,9 +42,11 @@ impl Roster {
         }
     }
 
-    fn merge(&mut self, Snapshot { slots: readings, shortcoming }: Snapshot) {
+    fn merge(&mut self, Snapshot { slots: readings, partial, problems }: Snapshot) {
         let mut before = std::mem::take(&mut self.slots);
-        self.problems = Vec::from_iter(shortcoming);
+        let known: BTreeMap<_, _> =
+            before.values().flatten().map(|it| (it.name(), it.clone())).collect();
+        self.problems = problems;
         self.settled |= !readings.values().any(|reading| *reading == Reading::Slow);
         self.confirmed = true;
         // Answers go first: after a renumbering, a silent slot may remember a card that has moved.
@@ -61,17 +62,48 @@ impl Roster {
             devices.retain(|device| names.insert(device.name()));
             match reading {
                 Reading::Failed(cause) if devices.is_empty() => {
-                    self.problems.push(format!("cannot read card {slot}: {cause}"));
+                    self.problems.push(format!("cannot read the card in slot {slot}: {cause}"));
                 }
                 Reading::Failed(cause) => blame(&mut devices, &cause),
                 Reading::Devices(_) if devices.len() < listed => {
-                    self.problems
-                        .push(format!("card {slot} has the identity of another, and is left out"));
+                    self.problems.push(format!(
+                        "the card in slot {slot} has the identity of another, and is left out"
+                    ));
                 }
                 Reading::Devices(_) | Reading::Slow => {}
             }
             self.slots.insert(slot, devices);
         }
+        let mut devices = Vec::from_iter(self.slots.values_mut().flatten());
+        keep_indexes(&mut devices, &known);
+        // A fallback sees too little to overrule what the library said.
+        for device in devices.into_iter().filter(|_| partial) {
+            if let Some(earlier) =
+                known.get(&device.name()).filter(|it| it.memory_mib.is_some()).cloned()
+            {
+                (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig);
+                device.fault = device.fault.take().or(earlier.fault);
+            }
+        }
+    }
+}
+
+/// A driver renumbers its cards when one goes. Rules by index would then hit the wrong ones.
+fn keep_indexes(devices: &mut [&mut Device], known: &BTreeMap<String, Device>) {
+    let kept = |device: &Device| known.get(&device.name()).map(|it| it.index);
+    let mut taken = BTreeSet::from_iter(devices.iter().filter_map(|device| kept(device)));
+    let mut renumbered = BTreeMap::new();
+    // A device that did not answer this time has been through this before.
+    let mut answered = Vec::from_iter(devices.iter_mut().filter(|it| it.driver_index.is_none()));
+    for device in &mut answered {
+        let theirs = device.index;
+        let mut free = [theirs].into_iter().chain(0..);
+        device.index = kept(device).or_else(|| free.find(|it| taken.insert(*it))).unwrap_or(theirs);
+        device.driver_index = (device.index != theirs).then_some(theirs);
+        renumbered.insert(theirs, device.index);
+    }
+    for peer in answered.into_iter().flat_map(|device| &mut device.peers) {
+        *peer = renumbered.get(peer).copied().unwrap_or(*peer);
     }
 }
 

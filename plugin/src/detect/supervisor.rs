@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::probe::{Reading, Round, Snapshot};
+use super::probe::{Message, Reading, Snapshot};
 use crate::host::Host;
 use crate::{driver, sysfs};
 
@@ -17,7 +17,7 @@ use crate::{driver, sysfs};
 const SILENCE: Duration = Duration::from_secs(60);
 /// A probe with a lost card is replaced after this, as only a new one may see it healed.
 const FIRST_RENEWAL: Duration = Duration::from_secs(30);
-const LAST_RENEWAL: Duration = Duration::from_secs(600);
+const MAX_DOUBLINGS: u32 = 4;
 /// Between looks at the PCI bus, and between attempts at a driver that is not loaded.
 const RESCAN: Duration = Duration::from_secs(3);
 
@@ -36,16 +36,25 @@ pub(super) struct Supervisor {
     pub(super) reports: UnboundedSender<(Vendor, Report)>,
 }
 
+/// What one probe leaves to the next.
+#[derive(Default)]
+struct History {
+    /// Since all was last well.
+    renewals: u32,
+    /// Slots that crash the library.
+    deadly: Vec<u32>,
+}
+
 impl Supervisor {
     /// Runs until nobody listens.
     pub(super) fn run(self) {
-        let mut renewal = FIRST_RENEWAL;
+        let mut history = History::default();
         // Our own loader may know of a library that we cannot see, so it gets one chance.
         let mut hopeful = true;
         while !self.reports.is_closed() {
             let cards = sysfs::accelerators(&self.host, self.vendor);
             let has_sign = !cards.is_empty() || driver::is_installed(&self.host, self.vendor);
-            let outcome = (has_sign || hopeful).then(|| self.follow(&cards, &mut renewal));
+            let outcome = (has_sign || hopeful).then(|| self.follow(&cards, &mut history));
             hopeful = matches!(outcome, Some(Ok(())));
             match outcome {
                 Some(Ok(())) => {
@@ -66,32 +75,43 @@ impl Supervisor {
     }
 
     /// Passes on what one probe says. It is no error if a new probe should just take over.
-    fn follow(&self, cards: &[String], renewal: &mut Duration) -> Result<(), String> {
-        let mut probe =
-            Process::spawn(self).map_err(|error| format!("cannot start a probe: {error}"))?;
-        let (mut sound, mut scanned, mut heard) = (Instant::now(), Instant::now(), false);
+    fn follow(&self, cards: &[String], history: &mut History) -> Result<(), String> {
+        let spawned = Process::spawn(self, &history.deadly);
+        let mut probe = spawned.map_err(|error| format!("cannot start a probe: {error}"))?;
+        let (mut sound, mut scanned) = (Instant::now(), Instant::now());
+        let (mut heard, mut asking) = (false, None);
         loop {
-            let snapshot = match probe.rounds.recv_timeout(SILENCE) {
-                Ok(round) => round?,
+            let snapshot = match probe.messages.recv_timeout(SILENCE) {
+                Ok(Message::Round(snapshot)) => snapshot,
+                Ok(Message::Asking(slot)) => {
+                    asking = Some(slot);
+                    continue;
+                }
+                Ok(Message::Failed(cause)) => return Err(cause),
                 Err(RecvTimeoutError::Timeout) => return Err("a driver call hangs".to_owned()),
-                // One crash after good answers is not yet the cards' fault.
+                // One crash after good answers is not yet any card's fault.
                 Err(RecvTimeoutError::Disconnected) if heard => return Ok(()),
-                Err(RecvTimeoutError::Disconnected) => return Err(probe.epitaph()),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return asking
+                        .map(|slot| history.deadly.push(slot))
+                        .ok_or_else(|| probe.epitaph());
+                }
             };
             heard = true;
             let answered = snapshot.slots.values().all(|it| matches!(it, Reading::Devices(_)));
-            if answered && snapshot.shortcoming.is_none() {
-                (sound, *renewal) = (Instant::now(), FIRST_RENEWAL);
+            if answered && snapshot.problems.is_empty() {
+                (sound, history.renewals) = (Instant::now(), 0);
             }
             self.report(Report::Snapshot(snapshot));
-            if sound.elapsed() > *renewal {
-                *renewal = (*renewal * 2).min(LAST_RENEWAL);
+            if sound.elapsed() > FIRST_RENEWAL * 2u32.pow(history.renewals.min(MAX_DOUBLINGS)) {
+                *history = History { renewals: history.renewals + 1, deadly: Vec::new() };
                 return Ok(());
             }
             // Libraries list the devices once, when they start.
             if scanned.elapsed() > RESCAN {
                 scanned = Instant::now();
                 if sysfs::accelerators(&self.host, self.vendor) != cards {
+                    history.deadly.clear();
                     return Ok(());
                 }
             }
@@ -106,28 +126,32 @@ impl Supervisor {
 /// Killed when dropped.
 struct Process {
     child: Child,
-    rounds: Receiver<Round>,
+    messages: Receiver<Message>,
 }
 
 impl Process {
-    fn spawn(Supervisor { host, vendor, period, .. }: &Supervisor) -> io::Result<Self> {
+    fn spawn(
+        Supervisor { host, vendor, period, .. }: &Supervisor,
+        deadly: &[u32],
+    ) -> io::Result<Self> {
         // Unlike our path, this still leads to our own binary after an upgrade has replaced it.
         let mut child = Command::new("/proc/self/exe")
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
+            .args(deadly.iter().map(u32::to_string))
             .args(host.flags())
             .env("LD_LIBRARY_PATH", driver::loader_path(host, *vendor))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
         let output = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-        let (sender, rounds) = mpsc::channel();
+        let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
             let lines = output.split(b'\n').map_while(Result::ok);
             lines
                 .filter_map(|line| serde_json::from_slice(&line).ok())
                 .try_for_each(|it| sender.send(it))
         });
-        Ok(Self { child, rounds })
+        Ok(Self { child, messages })
     }
 
     fn epitaph(&mut self) -> String {

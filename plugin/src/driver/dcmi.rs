@@ -3,7 +3,9 @@
 //! The first addresses a chip by card and position. The 950 has only the second, which goes by
 //! logic id. In both, it is the physical id that names the device node.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context as _, anyhow};
 use shardgate_core::vendor::Vendor;
@@ -17,7 +19,7 @@ use crate::sysfs;
 interface! {
     fn dcmi_init() -> Status;
     fn dcmi_get_card_list(count: &mut c_int, cards: &mut List, capacity: c_int) -> Status;
-    fn dcmi_get_device_num_in_card(card: c_int, count: &mut c_int) -> Status;
+    fn dcmi_get_device_num_in_card(card: c_int, count: &mut u32) -> Status;
     fn dcmi_get_device_type(card: c_int, chip: c_int, kind: &mut c_int) -> Status;
     fn dcmi_get_device_logic_id(id: &mut u32, card: c_int, chip: c_int) -> Status;
     fn dcmi_get_device_phyid_from_logicid(logic: u32, physical: &mut u32) -> Status;
@@ -96,6 +98,7 @@ const CODES: Codes = Codes {
     ],
 };
 const CAPACITY: c_int = 64;
+const CHIPS_PER_CARD: u32 = 10;
 const NPU: c_int = 0;
 const VIRTUAL_DIE: c_int = 1;
 const DATA_DIE: c_int = 2;
@@ -103,6 +106,8 @@ const DATA_DIE: c_int = 2;
 pub(super) struct Dcmi {
     api: Api,
     second_generation: bool,
+    /// How many chips each card had when it last said.
+    chips: Mutex<BTreeMap<u32, u32>>,
 }
 
 /// The answers about one chip, whichever generation gave them.
@@ -127,7 +132,7 @@ impl Dcmi {
                 .map(|()| true)
                 .map_err(|second| anyhow!("{first}, and {second}"))?,
         };
-        Ok(Self { api, second_generation })
+        Ok(Self { api, second_generation, chips: Mutex::default() })
     }
 
     fn read_chip(&self, card: c_int, chip: c_int) -> anyhow::Result<Device> {
@@ -178,20 +183,40 @@ impl Driver for Dcmi {
             self.api.dcmi_get_card_list(&mut count, &mut list, CAPACITY)?;
         }
         let listed = usize::try_from(count).ok().and_then(|count| list.get(..count));
-        Ok(listed.with_context(|| format!("the library claims {count} cards"))?.to_vec())
+        let listed = listed.with_context(|| format!("the library claims {count} cards"))?;
+        if self.second_generation {
+            return Ok(listed.to_vec());
+        }
+        // Each chip is a slot, so that a lost one spares its neighbour on the card.
+        let mut chips = self.chips.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = Vec::new();
+        for card in listed {
+            let known = chips.entry(*card).or_insert(1);
+            *known = out(|it| self.api.dcmi_get_device_num_in_card(*card as c_int, it))
+                .unwrap_or(*known);
+            slots.extend(
+                (0..CHIPS_PER_CARD.min(*known))
+                    .map(|chip| card.saturating_mul(CHIPS_PER_CARD).saturating_add(chip)),
+            );
+        }
+        Ok(slots)
     }
 
     fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>> {
-        let (api, id) = (&self.api, slot.try_into()?);
+        let api = &self.api;
         // Cards also list their controllers. An old driver cannot tell, and lists only NPUs.
         let is_npu = |kind: Outcome<c_int>| kind.unwrap_or(NPU) == NPU;
-        if self.second_generation {
-            let is_npu = is_npu(out(|it| api.dcmiv2_get_device_type(id, it)));
-            return is_npu.then(|| self.read_by_logic_id(slot, id)).into_iter().collect();
-        }
-        let chips = 0..out(|it| api.dcmi_get_device_num_in_card(id, it))?.min(CAPACITY);
-        let npus = chips.filter(|chip| is_npu(out(|it| api.dcmi_get_device_type(id, *chip, it))));
-        npus.map(|chip| self.read_chip(id, chip)).collect()
+        let device = if self.second_generation {
+            let id = slot.try_into()?;
+            is_npu(out(|it| api.dcmiv2_get_device_type(id, it)))
+                .then(|| self.read_by_logic_id(slot, id))
+        } else {
+            let (card, chip) =
+                ((slot / CHIPS_PER_CARD).try_into()?, (slot % CHIPS_PER_CARD).try_into()?);
+            is_npu(out(|it| api.dcmi_get_device_type(card, chip, it)))
+                .then(|| self.read_chip(card, chip))
+        };
+        device.into_iter().collect()
     }
 }
 

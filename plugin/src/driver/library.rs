@@ -55,7 +55,8 @@ pub(super) struct Failure {
     function: String,
     cause: String,
     /// The library or the device does not do this at all, which is no fault.
-    unsupported: bool,
+    pub(super) unsupported: bool,
+    pub(super) code: Option<c_int>,
 }
 
 /// What a C function returns.
@@ -84,10 +85,14 @@ impl Library {
     /// Loads a vendor's library from the host, or else from where our own loader finds it.
     pub(super) fn open(host: &Host, vendor: Vendor, codes: &'static Codes) -> anyhow::Result<Self> {
         let names = vendor.profile().libraries;
+        // Our own system's libraries say nothing about another root, unless someone points at them.
+        let may_use_own_loader =
+            host.is_ours() || std::env::var_os("LD_LIBRARY_PATH").is_some_and(|it| !it.is_empty());
         let handle = match names.iter().find_map(|name| search::find(host, vendor, name)) {
             Some(path) => load(host, vendor, path.as_os_str(), 0)?,
             None => names
                 .iter()
+                .filter(|_| may_use_own_loader)
                 .find_map(|name| load(host, vendor, name.as_ref(), 0).ok())
                 .ok_or_else(|| {
                     anyhow!(
@@ -111,14 +116,19 @@ impl Library {
         // SAFETY: the caller vouches for the type.
         let Ok(symbol) = (unsafe { self.handle.get::<F>(function.as_bytes()) }) else {
             let cause = "is missing from the library; upgrade the driver".to_owned();
-            return Err(Failure { function, cause, unsupported: true });
+            return Err(Failure { function, cause, code: None, unsupported: true });
         };
         // SAFETY: the value comes straight from the function.
         unsafe { call(*symbol).interpret() }.map_err(|code| {
             let meaning =
                 self.codes.meanings.iter().find(|it| it.0 == code).map_or("error", |it| it.1);
             let cause = format!("failed: {meaning} ({code})");
-            Failure { function, cause, unsupported: self.codes.unsupported.contains(&code) }
+            Failure {
+                function,
+                cause,
+                code: Some(code),
+                unsupported: self.codes.unsupported.contains(&code),
+            }
         })
     }
 }

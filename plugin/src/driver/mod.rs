@@ -23,7 +23,7 @@ use crate::device::Device;
 use crate::host::Host;
 use crate::sysfs;
 
-/// A slot is what the driver enumerates. It holds one device, or on Ascend one card's chips.
+/// A slot is what the driver enumerates. It holds a device, or something else that it lists.
 pub(crate) trait Driver: Send + Sync {
     fn slots(&self) -> anyhow::Result<Vec<u32>>;
 
@@ -36,8 +36,8 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     /// Faults that were announced since the last call, each with its device's UUID.
-    fn events(&self) -> Vec<(String, String)> {
-        Vec::new()
+    fn events(&self) -> anyhow::Result<Vec<(String, String)>> {
+        Ok(Vec::new())
     }
 
     /// What is missing, if this is a fallback.

@@ -13,6 +13,7 @@ const GPUS: &str = "/proc/driver/nvidia/gpus";
 pub(super) struct Procfs {
     host: Host,
     why: String,
+    unusable: bool,
 }
 
 /// In the order of NVML's indexes.
@@ -26,7 +27,11 @@ impl Procfs {
         if addresses(host).is_empty() {
             return Err(cause);
         }
-        Ok(Self { host: host.clone(), why: format!("{cause:#}") })
+        Ok(Self {
+            host: host.clone(),
+            why: format!("{cause:#}"),
+            unusable: super::nvml::is_mismatch(&cause),
+        })
     }
 }
 
@@ -49,6 +54,7 @@ impl Driver for Procfs {
             model: field("Model").unwrap_or_default(),
             minor: field("Device Minor").and_then(|it| it.parse().ok()),
             pci_address: Some(address),
+            fault: self.unusable.then(|| self.why.clone()),
             ..Device::new(Vendor::Nvidia, index, uuid)
         }])
     }

@@ -6,7 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use shardgate_core::vendor::Vendor;
 
-use super::library::{Codes, Library, Opaque, Outcome, Status, Text, health, interface, out};
+use super::library::{
+    Codes, Failure, Library, Opaque, Outcome, Status, Text, health, interface, out,
+};
 use super::{Driver, MIB, memory_fault};
 use crate::device::{Device, MigInstance};
 use crate::host::Host;
@@ -77,6 +79,8 @@ const CODES: Codes = Codes {
         (18, "library and driver are of different versions"),
     ],
 };
+const TIMEOUT: c_int = 10;
+const VERSION_MISMATCH: c_int = 18;
 const UNCORRECTED: c_int = 1;
 const VOLATILE: c_int = 0;
 const DRAM: c_int = 2;
@@ -90,7 +94,7 @@ const MAX_EVENTS_AT_ONCE: usize = 1024;
 pub(super) struct Nvml {
     api: Api,
     vendor: Vendor,
-    event_set: Option<Opaque>,
+    event_set: Option<Outcome<Opaque>>,
     /// The devices that have been read, by handle.
     seen: Mutex<BTreeMap<Opaque, Seen>>,
 }
@@ -99,6 +103,7 @@ pub(super) struct Nvml {
 struct Seen {
     index: u32,
     uuid: String,
+    registered: bool,
 }
 
 impl Nvml {
@@ -108,7 +113,7 @@ impl Nvml {
         let api = Api(library);
         api.nvmlInitWithFlags(0).or_else(|first| api.nvmlInit_v2().map_err(|_| first))?;
         let event_set = (vendor == Vendor::Nvidia).then(|| out(|set| api.nvmlEventSetCreate(set)));
-        Ok(Self { event_set: event_set.and_then(Result::ok), api, vendor, seen: Mutex::default() })
+        Ok(Self { event_set, api, vendor, seen: Mutex::default() })
     }
 
     fn seen(&self) -> MutexGuard<'_, BTreeMap<Opaque, Seen>> {
@@ -161,11 +166,13 @@ impl Driver for Nvml {
         let api = &self.api;
         let device = out(|it| api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
         let uuid = out(|it| api.nvmlDeviceGetUUID(device, it, 96))?.to_string();
-        let is_new = self.seen().insert(device, Seen { index, uuid: uuid.clone() }).is_none();
-        if let Some(set) = self.event_set.filter(|_| is_new) {
+        let mut registered = self.seen().get(&device).is_some_and(|it| it.registered);
+        if let (Some(Ok(set)), false) = (&self.event_set, registered) {
             // Some cards have no events, and are judged by their probes alone.
-            drop(api.nvmlDeviceRegisterEvents(device, XID_EVENT, set));
+            let outcome = api.nvmlDeviceRegisterEvents(device, XID_EVENT, *set);
+            registered = outcome.err().is_none_or(|failure| failure.unsupported);
         }
+        self.seen().insert(device, Seen { index, uuid: uuid.clone(), registered });
         let memory = out(|it| api.nvmlDeviceGetMemoryInfo(device, it));
         let memory_mib = memory.ok().map(|[total, ..]| total / MIB).filter(|it| *it > 0);
         let pci = out(|it| api.nvmlDeviceGetPciInfo_v3(device, it)).ok();
@@ -191,11 +198,26 @@ impl Driver for Nvml {
         links.map(|(from, to)| (from.1.index, to.1.index)).collect()
     }
 
-    fn events(&self) -> Vec<(String, String)> {
-        let Some(set) = self.event_set else { return Vec::new() };
-        let queued = std::iter::from_fn(|| out(|it| self.api.nvmlEventSetWait_v2(set, it, 0)).ok());
+    fn events(&self) -> anyhow::Result<Vec<(String, String)>> {
+        let set = match &self.event_set {
+            Some(Ok(set)) => *set,
+            Some(Err(failure)) if !failure.unsupported => anyhow::bail!("{failure}"),
+            _ => return Ok(Vec::new()),
+        };
         let mut faults = Vec::new();
-        for Event { device, kind, data: xid, .. } in queued.take(MAX_EVENTS_AT_ONCE) {
+        for _ in 0..MAX_EVENTS_AT_ONCE {
+            let Event { device, kind, data: xid, .. } =
+                match out(|it| self.api.nvmlEventSetWait_v2(set, it, 0)) {
+                    Ok(event) => event,
+                    Err(failure)
+                        if failure.code == Some(TIMEOUT)
+                            || failure.unsupported
+                            || !faults.is_empty() =>
+                    {
+                        break;
+                    }
+                    Err(failure) => return Err(failure.into()),
+                };
             if kind == XID_EVENT && !APPLICATION_XIDS.contains(&xid) {
                 // An event that names no card of ours could be about any of them.
                 let seen = self.seen();
@@ -203,8 +225,18 @@ impl Driver for Nvml {
                 faults.extend(cards.map(|(_, card)| (card.uuid.clone(), format!("Xid {xid}"))));
             }
         }
-        faults
+        if let Some(deaf) =
+            self.seen().values().find(|card| !card.registered).filter(|_| faults.is_empty())
+        {
+            anyhow::bail!("card {} could not be registered for events", deaf.index);
+        }
+        Ok(faults)
     }
+}
+
+/// Whether a failure to start means that NVIDIA's container runtime cannot work either.
+pub(super) fn is_mismatch(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Some(VERSION_MISMATCH))
 }
 
 /// NVIDIA's name for an instance: its memory is a number of eighths of the card's.

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 pub(crate) use self::directory::Directory;
 use self::endpoint::Endpoint;
-pub(crate) use self::service::check_size;
+pub(crate) use self::service::listed_size;
 use crate::offer::Offer;
 use crate::report::Board;
 

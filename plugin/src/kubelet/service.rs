@@ -4,17 +4,17 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
 use futures_util::StreamExt as _;
 use futures_util::stream::BoxStream;
 use prost::Message as _;
 use shardgate_proto::device_plugin_server::DevicePlugin;
-use shardgate_proto::{self as proto, HEALTHY, MAX_MESSAGE_BYTES, UNHEALTHY};
+use shardgate_proto::{self as proto, HEALTHY, UNHEALTHY};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+use crate::device::Device;
 use crate::edits::Mount;
 use crate::handover::Delivery;
 use crate::offer::{Member, Offer, Refusal};
@@ -42,16 +42,9 @@ pub(super) struct Streams {
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Refuses a list that could outgrow what the kubelet reads, as it would with every ID unhealthy.
-pub(crate) fn check_size(resource: &str, offer: &Offer) -> anyhow::Result<()> {
-    let worst = device_list(offer, |_| false);
-    let (ids, bytes) = (worst.devices.len(), worst.encoded_len());
-    ensure!(
-        bytes <= MAX_MESSAGE_BYTES,
-        "the {ids} IDs of {resource} take {bytes} bytes, and the kubelet reads at most 4 MiB; \
-         lower `shards`, or use `naming: perDevice`"
-    );
-    Ok(())
+/// The most bytes that an ID takes in a list, which is when it is unhealthy.
+pub(crate) fn listed_size(id: &str, device: &Device) -> usize {
+    proto::ListAndWatchResponse { devices: vec![entry(id, device, false)] }.encoded_len()
 }
 
 #[tonic::async_trait]
@@ -69,7 +62,7 @@ impl DevicePlugin for Service {
         let open = OpenStream::new(self.streams.clone());
         let lists = WatchStream::new(self.offers.clone()).map(move |offer| {
             let _counted = &open;
-            Ok(device_list(&offer, |member| member.card.fault().is_none()))
+            Ok(device_list(&offer))
         });
         Ok(Response::new(lists.take_until(self.stop.clone().cancelled_owned()).boxed()))
     }
@@ -134,20 +127,21 @@ impl Service {
     }
 }
 
-fn device_list(offer: &Offer, is_healthy: impl Fn(&Member) -> bool) -> proto::ListAndWatchResponse {
-    let mut devices = Vec::new();
-    for member in &offer.members {
-        let health = if is_healthy(member) { HEALTHY } else { UNHEALTHY };
-        let nodes = member.card.device.numa_nodes.iter();
-        let nodes: Vec<_> = nodes.map(|id| proto::NumaNode { id: (*id).into() }).collect();
-        let topology = (!nodes.is_empty()).then_some(proto::TopologyInfo { nodes });
-        devices.extend(member.ids.iter().map(|id| proto::Device {
-            id: id.clone(),
-            health: health.to_owned(),
-            topology: topology.clone(),
-        }));
+fn device_list(offer: &Offer) -> proto::ListAndWatchResponse {
+    let devices = offer.members.iter().flat_map(|Member { card, shares }| {
+        shares.iter().map(|it| entry(&it.share.id, &card.layout.device, card.is_healthy(it)))
+    });
+    proto::ListAndWatchResponse { devices: devices.collect() }
+}
+
+fn entry(id: &str, device: &Device, is_healthy: bool) -> proto::Device {
+    let nodes =
+        Vec::from_iter(device.numa_nodes.iter().map(|id| proto::NumaNode { id: (*id).into() }));
+    proto::Device {
+        id: id.to_owned(),
+        health: if is_healthy { HEALTHY } else { UNHEALTHY }.to_owned(),
+        topology: (!nodes.is_empty()).then_some(proto::TopologyInfo { nodes }),
     }
-    proto::ListAndWatchResponse { devices }
 }
 
 fn response(delivery: Delivery) -> proto::ContainerAllocateResponse {

@@ -15,7 +15,8 @@ use shardgate_core::config::Mode;
 use shardgate_daemon::ops::Report;
 
 pub(crate) use self::overview::Overview;
-use crate::plan::Card;
+use crate::card::Card;
+use crate::layout::Layout;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -23,6 +24,8 @@ pub(crate) struct Board {
     overview: ArcSwap<Overview>,
     meters: ArcSwap<Vec<Weak<Meter>>>,
     healthy: Family<Labels, Gauge>,
+    retiring: Family<Labels, Gauge>,
+    config_accepted: Gauge,
     registered: Family<Labels, Gauge>,
     registrations: Family<Labels, Counter>,
     allocations: Family<Labels, Counter>,
@@ -44,17 +47,38 @@ impl Board {
             overview: ArcSwap::default(),
             meters: ArcSwap::default(),
             healthy: Family::default(),
+            retiring: Family::default(),
+            config_accepted: Gauge::default(),
             registered: Family::default(),
             registrations: Family::default(),
             allocations: Family::default(),
             registry: Registry::with_prefix("shardgate_plugin"),
         };
-        let Self { registry, healthy, registered, registrations, allocations, .. } = &mut board;
+        let Self {
+            registry,
+            healthy,
+            retiring,
+            config_accepted,
+            registered,
+            registrations,
+            allocations,
+            ..
+        } = &mut board;
         registry.register("device_healthy", "Whether new pods can have a device", healthy.clone());
         registry.register(
             "registered",
             "Whether the kubelet follows a resource",
             registered.clone(),
+        );
+        registry.register(
+            "retiring_ids",
+            "IDs of an earlier layout that are still listed",
+            retiring.clone(),
+        );
+        registry.register(
+            "config_accepted",
+            "Whether the latest configuration is in use",
+            config_accepted.clone(),
         );
         registry.register("registrations", "Registrations with the kubelet", registrations.clone());
         registry.register("allocations", "Containers answered, by outcome", allocations.clone());
@@ -129,21 +153,27 @@ impl Report for Board {
             "version": env!("CARGO_PKG_VERSION"),
             "waitingFor": self.ready().err(),
             "devices": Vec::from_iter(self.overview().cards.iter().map(|card| describe(card))),
+            "configError": self.overview().rejected,
             "warnings": self.overview().warnings,
             "resources": BTreeMap::from_iter(self.meters().iter().map(resource)),
         })
     }
 
     fn metrics(&self) -> &Registry {
+        let overview = self.overview();
+        self.config_accepted.set(overview.rejected.is_none().into());
         self.healthy.clear();
-        for card in &self.overview().cards {
-            let labels = vec![
-                ("vendor", card.device.vendor.to_string()),
-                ("index", card.device.index.to_string()),
-                ("device", card.device.name()),
-                ("reason", card.fault().unwrap_or_default().to_owned()),
+        self.retiring.clear();
+        for card in &overview.cards {
+            let (device, fault) = (&card.layout.device, card.fault());
+            let mut labels = vec![
+                ("vendor", device.vendor.to_string()),
+                ("index", device.index.to_string()),
+                ("device", device.name()),
             ];
-            self.healthy.get_or_create(&labels).set(card.fault().is_none().into());
+            self.retiring.get_or_create(&labels).set(card.retiring() as i64);
+            labels.push(("reason", fault.clone().unwrap_or_default()));
+            self.healthy.get_or_create(&labels).set(fault.is_none().into());
         }
         self.registered.clear();
         for meter in self.meters() {
@@ -156,7 +186,7 @@ impl Report for Board {
 
 /// What was decided about a device.
 pub(crate) fn describe(card: &Card) -> Value {
-    let Card { device, rule, choice, .. } = card;
+    let (Layout { device, rule, .. }, choice) = (&card.layout, &card.choice);
     let offered = rule.mode != Mode::Hidden;
     json!({
         "vendor": device.vendor,
@@ -165,6 +195,8 @@ pub(crate) fn describe(card: &Card) -> Value {
         "model": device.model,
         "mode": rule.mode.name(),
         "resources": card.resources(),
+        "retiring": card.retiring(),
+        "withheld": card.obstacle(),
         "allocation": offered.then_some(choice.route.handover()),
         "allocationReason": offered.then_some(&choice.why),
         "placement": offered.then_some(rule.policy.placement),

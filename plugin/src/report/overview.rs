@@ -3,36 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use shardgate_core::config::Mode;
-
-use crate::plan::Card;
+use crate::card::Card;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Overview {
     pub(crate) cards: Vec<Arc<Card>>,
     /// What an administrator should put right.
     pub(super) warnings: BTreeSet<String>,
+    /// Why the latest configuration is not in use.
+    pub(super) rejected: Option<String>,
     /// Whether the first look at the node is complete.
-    pub(super) settled: bool,
+    pub(crate) settled: bool,
 }
 
 impl Overview {
-    pub(crate) fn new(cards: Vec<Card>, warnings: Vec<String>, settled: bool) -> Self {
+    pub(crate) fn new(
+        cards: Vec<Card>,
+        warnings: Vec<String>,
+        rejected: Option<String>,
+        settled: bool,
+    ) -> Self {
         let warnings = cards.iter().flat_map(Card::advice).chain(warnings).collect();
-        Self { cards: cards.into_iter().map(Arc::new).collect(), warnings, settled }
+        Self { cards: cards.into_iter().map(Arc::new).collect(), warnings, rejected, settled }
     }
 
     pub(crate) fn log_changes_since(&self, earlier: &Self) {
         let mut old: BTreeMap<_, _> =
-            earlier.cards.iter().map(|it| (it.device.key(), &**it)).collect();
+            earlier.cards.iter().map(|it| (it.layout.device.key(), &**it)).collect();
         for card in &self.cards {
-            log_card(card, old.remove(&card.device.key()));
+            log_card(card, old.remove(&card.layout.device.key()));
         }
         for card in old.values() {
-            tracing::warn!(device = %card.device, "a device is gone");
+            tracing::warn!(device = %card.layout.device, "a device is gone");
         }
         for warning in self.warnings.difference(&earlier.warnings) {
             tracing::warn!("{warning}");
+        }
+        if let Some(error) = self.rejected.as_ref().filter(|_| self.rejected != earlier.rejected) {
+            tracing::error!(%error, "the edit is not in use on this node");
         }
         if self.is_idle() && !earlier.is_idle() {
             tracing::info!("no devices; idling until some appear");
@@ -45,18 +53,25 @@ impl Overview {
 }
 
 fn log_card(card: &Card, before: Option<&Card>) {
-    let device = &card.device;
-    let terms = |card: &Card| (card.rule.mode.clone(), card.resources(), card.choice.clone());
-    if before.is_none_or(|before| terms(before) != terms(card)) {
-        let (mode, resources) = (card.rule.mode.name(), card.resources());
-        let (allocation, why) = (card.choice.route.handover(), &card.choice.why);
-        match card.rule.mode {
-            Mode::Hidden => tracing::info!(%device, "not offering a device"),
-            _ => tracing::info!(%device, %mode, ?resources, %allocation, why, "offering a device"),
+    let (device, resources) = (&card.layout.device, card.resources());
+    if before.is_none_or(|before| before.resources() != resources || before.choice != card.choice) {
+        let (mode, allocation, why) =
+            (card.layout.rule.mode.name(), card.choice.route.handover(), &card.choice.why);
+        if resources.is_empty() {
+            tracing::info!(%device, %mode, "not offering a device");
+        } else {
+            tracing::info!(%device, %mode, ?resources, %allocation, why, "offering a device");
         }
     }
+    match (before.map_or(0, Card::retiring), card.retiring()) {
+        (0, ids @ 1..) => {
+            tracing::info!(%device, ids, "retiring IDs; any new layout follows once they are free")
+        }
+        (1.., 0) => tracing::info!(%device, "no retired IDs are left"),
+        _ => {}
+    }
     match (before.and_then(Card::fault), card.fault()) {
-        (was, Some(reason)) if was != Some(reason) => {
+        (was, Some(reason)) if was.as_ref() != Some(&reason) => {
             tracing::warn!(%device, reason, "a device is unhealthy");
         }
         (Some(_), None) => tracing::info!(%device, "a device is healthy again"),

@@ -3,7 +3,9 @@
 //! The cards are simulated. Each test starts a cluster of its own.
 
 mod admission;
+mod relayout;
 mod sharing;
+mod slices;
 mod vendors;
 
 use std::fs;

@@ -28,11 +28,7 @@ fn the_plain_manifests_run_a_privileged_pod_on_its_own_card() {
         )
         .unwrap();
     cluster.run(&format!("{ours} set env daemonset/shardgate-plugin SHARDGATE_INVENTORY=/etc/shardgate/inventory.json"));
-    cluster.run(&format!("{ours} rollout restart deployment/shardgate-webhook"));
     cluster.await_shardgate();
-    await_true("the old replicas to end", || {
-        cluster.run(&format!("{ours} get pods -o name")).lines().count() == 3
-    });
 
     let said = cluster.run("kubectl apply -f manifests/examples/pods");
     assert_says(&said, &["Warning: shardgate: removed `privileged`"]);

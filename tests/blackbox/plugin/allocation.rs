@@ -103,7 +103,7 @@ fn auto_avoids_cdi_on_a_runtime_that_ignores_it() {
         [("containerd://1.7.24", "env"), ("containerd://2.0.0", "cdi"), ("cri-o://1.31.2", "cdi")];
     for (runtime, allocation) in cases {
         let (api, machine) = (ApiServer::start(), machine(""));
-        api.set_node(runtime, json!({}));
+        api.patch_node(json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}));
         machine.write("/etc/cdi/n.yaml", vendor_spec(&["0", "1"]));
         let line = machine.serve_in(&api.kubeconfig()).process.await_log("nvidia device 0");
         assert_says(&line, &[&format!("allocation={allocation}")]);

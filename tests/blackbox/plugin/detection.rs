@@ -128,6 +128,36 @@ fn amd_takes_the_rest_from_kfd() {
 }
 
 #[test]
+fn a_display_adapter_under_another_driver_is_no_accelerator() {
+    let machine = installed("", "amd");
+    machine.plug_in("amd", "a0 01 0 16 ok");
+    machine
+        .add_nodes("/sys/bus/pci/devices/0000:01:00.0/drm/card0 /sys/bus/pci/drivers/radeon/bind");
+    symlink("../../drivers/radeon", machine.path("/sys/bus/pci/devices/0000:01:00.0/driver"))
+        .unwrap();
+    assert_eq!(column(&machine.devices(), "/memory"), json!([81920, 24576]));
+}
+
+#[test]
+fn rules_stay_with_their_cards_when_the_driver_renumbers() {
+    let machine = Machine::new(
+        "devices: [{match: {index: 0}}, {match: {index: 1}, mode: whole}, {mode: hidden}]",
+    );
+    let cards = ["a0 01 0 1 ok\n", "b0 02 1 1 ok\n", "c0 03 2 1 ok\n"];
+    machine.install("cambricon", "", &cards.concat());
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    let whole = kubelet.plugin("cambricon.com/mlu");
+    let ids = whole.ids();
+    machine.set_cards("cambricon", &cards[1..].concat());
+    plugin.process.await_log("cambricon device 1 keeps its index");
+    await_true("the driver's new number", || {
+        summary(whole.allocate(&ids)) == "CAMBRICON_VISIBLE_DEVICES=0"
+    });
+    assert_eq!(whole.healthy(), ids);
+    assert_eq!(column(&machine.devices(), "/shardgate/mode"), json!(["whole", "hidden"]));
+}
+
+#[test]
 fn nvidia_falls_back_to_procfs() {
     let machine = Machine::new("");
     let information =
@@ -168,16 +198,19 @@ fn finds_a_containerised_driver_and_what_its_library_needs() {
 #[test]
 fn a_broken_vendor_leaves_the_others_served() {
     let machine = installed("", "amd");
-    machine.install("nvidia", "", "a0 01 0 1024 crash");
+    machine.install("nvidia", "", "a0 01 0 1024 crash\nb0 07 1 1024 ok");
     machine.install("cambricon", "", "a0 02 0 1024 garbage\nb0 03 0 1024 ok\nb0 04 0 1024 ok");
     machine.install("metax", "", "a0 05 0 1024 ok");
     machine.compile(Hardware::of("metax").library.0, "rsmi.c");
     machine.plug_in("ascend", "a0 06 0 1024 ok");
-    assert_eq!(column(&machine.devices(), "/manufacturer"), json!(["amd", "amd", "cambricon"]));
+    assert_eq!(
+        column(&machine.devices(), "/manufacturer"),
+        json!(["nvidia", "amd", "amd", "cambricon"])
+    );
     let expected = [
-        "nvidia: waiting for the driver of 0000:01:00.0: the vendor's library crashed",
-        "cambricon: cannot read card 0",
-        "cambricon: card 2 has the identity of another",
+        "nvidia: cannot read the card in slot 0: asking about it crashes",
+        "cambricon: cannot read the card in slot 0",
+        "cambricon: the card in slot 2 has the identity of another",
         "mxSmlInit is missing from the library",
         "ascend: waiting for the driver of 0000:06:00.0: the host has no libdcmi.so",
     ];

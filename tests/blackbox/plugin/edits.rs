@@ -132,5 +132,21 @@ fn nvidia_needs_its_toolkits_spec_for_the_libraries() {
         "NVIDIA_VISIBLE_DEVICES=void /dev/nvidia3 ro:/usr/lib/libcuda.so<-/drv/libcuda.so.580 \
          ro:/usr/lib/libcuda.so.1<-/drv/libcuda.so.580 ro:/usr/lib/libcuda.so.580<-/drv/libcuda.so.580"
     );
-    assert_eq!(machine.run("devices", &[]).1, "");
+    assert_says(&machine.run("devices", &[]).1, &["cannot run the spec's hooks"]);
+
+    // After the cards have swapped their minor numbers, each name has the other card's node.
+    machine.write("/etc/cdi/nvidia.json", spec.to_string().replace("nvidia3", "nvidia2"));
+    assert_says(&answer(&machine, SHARED).0, &["/dev/nvidia3"]);
+}
+
+#[test]
+fn thead_leaves_nvidias_variable_alone_where_it_is_in_use() {
+    let machine = installed("", "thead");
+    let answer = || answer(&machine, "alibabacloud.com/ppu.shared").0;
+    assert_says(&answer(), &["NVIDIA_VISIBLE_DEVICES=void"]);
+    machine.set_inventory(&json!([
+        {"manufacturer": "thead", "index": 0, "uuid": "a"},
+        {"manufacturer": "nvidia", "index": 0, "uuid": "b"},
+    ]));
+    assert_eq!(answer(), "/dev/alixpu /dev/alixpu_ctl /dev/alixpu_ppu0");
 }

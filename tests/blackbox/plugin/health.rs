@@ -127,3 +127,63 @@ fn a_vanished_node_is_a_fault_under_any_allocation() {
     machine.add_nodes("/dev/nvidia5");
     await_healthy(&shared, 20);
 }
+
+#[test]
+fn procfs_heals_nothing() {
+    let machine = installed(BRIEF, "nvidia");
+    machine.set_cards("nvidia", &first_is("sick"));
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    let before = kubelet.plugin(SHARED);
+    for (bus, id) in [("3b", &before.ids()[0]), ("af", &before.ids()[10])] {
+        let information = format!("GPU UUID: {}\nDevice Minor: 4\n", id.replace("::1", ""));
+        machine
+            .write(&format!("/proc/driver/nvidia/gpus/0000:{bus}:00.0/information"), information);
+    }
+    drop((plugin, kubelet));
+
+    let library = Hardware::of("nvidia").library.0;
+    fs::remove_file(machine.path(library)).unwrap();
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    plugin.process.await_log("read from procfs");
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(kubelet.plugin(SHARED).healthy(), before.healthy());
+
+    machine.install("nvidia", "", &first_is("mismatch"));
+    assert_eq!(machine.run("devices", &[]).0.matches("different versions").count(), 2);
+}
+
+#[test]
+fn a_lost_chip_spares_its_neighbour_on_the_card() {
+    let machine = Machine::new(BRIEF);
+    machine.install("ascend", "-DDUO", CARDS);
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+    let shared = kubelet.plugin("huawei.com/npu.shared");
+    machine.set_cards("ascend", &first_is("lost"));
+    await_healthy(&shared, 10);
+    assert_eq!((shared.ids().len(), &*shared.healthy()[0]), (20, "4::1"));
+}
+
+#[test]
+fn cards_are_still_probed_when_the_driver_fails_in_other_ways() {
+    let machine = installed(BRIEF, "nvidia");
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    let shared = kubelet.plugin(SHARED);
+    machine.set_cards("nvidia", &first_is("deaf"));
+    plugin.process.await_log("Xids can go unseen");
+    machine.set_cards("nvidia", &first_is("uncounted").replace("ok", "sick"));
+    await_healthy(&shared, 10);
+}
+
+#[test]
+fn a_device_that_its_rule_cannot_serve_freezes_no_other() {
+    let machine = installed(&format!("{BRIEF}devices: [{{allocation: cdi}}]"), "nvidia");
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    await_true("readiness", || plugin.is_ready());
+    machine.install("mthreads", "", "a0 01 0 1 ok");
+    assert_says(
+        &plugin.process.await_log("is not offered"),
+        &["mthreads device 0", "`allocation: env`"],
+    );
+    machine.set_cards("nvidia", &first_is("sick"));
+    await_healthy(&kubelet.plugin(SHARED), 10);
+}

@@ -55,7 +55,7 @@ fn rules_decide_mode_and_name() {
 #[test]
 fn node_labels_are_remembered_for_a_start_without_the_api_server() {
     let api = ApiServer::start();
-    api.set_node("containerd://2.1.0", json!({"pool": "training"}));
+    api.patch_node(json!({"metadata": {"labels": {"pool": "training"}}}));
     let machine = machine("devices: [{match: {nodeLabels: {pool: training}}, mode: whole}]");
     for silent in [false, true] {
         api.set_silent(silent);
@@ -95,7 +95,7 @@ fn a_bad_file_stops_the_start_with_line_and_cause() {
         ),
         (
             "devices:\n- match: {uuid: GPU-a}\n  placement: pack",
-            "config.yaml:2: nvidia.com/gpu.shared would have `placement: pack` for nvidia device 0 but",
+            "would have `placement: pack` for nvidia device 0 (line 2) but `placement: spread`",
         ),
         (
             "devices:\n- {match: {uuid: GPU-a}, resource: nvidia.com/gpu}\n- mode: whole",
@@ -121,7 +121,7 @@ fn a_list_that_the_kubelet_could_not_read_is_refused() {
     set_cards(71);
     assert_says(
         &Process::failure(&mut machine.command("serve")),
-        &["71000 IDs", "4 MiB", "`shards`"],
+        &["IDs of nvidia.com/gpu.shared", "4 MiB", "`shards`"],
     );
     set_cards(70);
     let (kubelet, _plugin) = (machine.kubelet(), machine.serve());

@@ -103,7 +103,8 @@ fn clears_away_the_sockets_of_a_killed_instance() {
     let old = kubelet.plugin("amd.com/gpu.shared");
     drop(plugin);
     assert!(old.socket.exists());
-    machine.write("/config.yaml", "devices: [{match: {vendor: amd}, mode: hidden}]");
+    machine.set_inventory(&json!([]));
+    fs::remove_dir_all(machine.path("/state")).unwrap();
     let plugin = machine.serve();
     await_true("readiness", || plugin.is_ready());
     assert!(!old.socket.exists());

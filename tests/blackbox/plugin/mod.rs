@@ -6,7 +6,10 @@ mod edits;
 mod health;
 mod layout;
 mod lifecycle;
+mod partitions;
 mod reader;
+mod relayout;
+mod slices;
 
 use serde_json::{Value, json};
 use shardgate_proto::ContainerAllocateResponse;

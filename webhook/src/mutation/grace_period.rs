@@ -34,7 +34,7 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, mutation: &mut Mutation) -> R
     }
     // Without this, a second pass would take our 30 for the API server's.
     if seconds == UNSET && default != UNSET && annotated.is_none() {
-        mutation.annotate(pod, ANNOTATION, &seconds.to_string());
+        mutation.annotate(ANNOTATION, seconds.to_string());
     }
     Ok(())
 }

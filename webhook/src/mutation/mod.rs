@@ -7,8 +7,11 @@ mod grace_period;
 mod privilege;
 mod runtime_class;
 mod shards;
+mod slices;
 #[cfg(test)]
 mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation};
@@ -29,6 +32,8 @@ pub struct Cluster {
 pub struct Mutation {
     pub patch: Vec<PatchOperation>,
     pub warnings: Vec<String>,
+    annotations: BTreeMap<&'static str, String>,
+    variables: BTreeSet<(Place, usize)>,
 }
 
 /// Why a pod cannot be admitted, and what its author can write instead.
@@ -54,6 +59,9 @@ pub enum Denial {
         quoted(.container)
     )]
     SleepBeyondGrace { container: String, hook: &'static str, seconds: i64, max: i64 },
+
+    #[error("container {} {problem}. On offer: {on_offer}", quoted(.container))]
+    Request { container: String, problem: String, on_offer: String },
 }
 
 /// Decides about one pod. A pod that asks for no accelerator is left alone.
@@ -65,7 +73,9 @@ pub fn mutate(config: &Config, cluster: &Cluster, pod: &Pod) -> Result<Mutation,
         runtime_class::choose(&policy.runtime_class, cluster, pod, &holders, &mut mutation);
         privilege::drop(&holders, &mut mutation)?;
         grace_period::set(&policy.grace_period, pod, &mut mutation)?;
+        slices::resolve(config, pod, &holders, &mut mutation)?;
         shards::warn(&config.devices, &holders, &mut mutation);
+        mutation.finish(pod);
     }
     Ok(mutation)
 }
@@ -99,7 +109,10 @@ fn holders<'a>(config: &'a Config, pod: &'a Pod) -> Vec<Holder<'a>> {
 impl Mutation {
     /// Sets a field, whether or not it exists. Its parent must.
     fn set(&mut self, path: &[&str], value: impl Into<Value>) {
-        let path = PointerBuf::from_tokens(path.iter().copied());
+        self.add(PointerBuf::from_tokens(path.iter().copied()), value);
+    }
+
+    fn add(&mut self, path: PointerBuf, value: impl Into<Value>) {
         self.patch.push(PatchOperation::Add(AddOperation { path, value: value.into() }));
     }
 
@@ -107,15 +120,35 @@ impl Mutation {
         self.patch.push(PatchOperation::Remove(RemoveOperation { path }));
     }
 
-    fn annotate(&mut self, pod: &Pod, key: &str, value: &str) {
-        match pod.metadata.as_ref().map(|metadata| &metadata.annotations) {
-            Some(Some(_)) => self.set(&["metadata", "annotations", key], value),
-            Some(None) => self.set(&["metadata", "annotations"], json!({key: value})),
-            None => self.set(&["metadata"], json!({"annotations": {key: value}})),
-        }
+    /// `index` is the variable's place in the pod as it came.
+    fn remove_variable(&mut self, container: Place, index: usize) {
+        self.variables.insert((container, index));
+    }
+
+    fn annotate(&mut self, key: &'static str, value: String) {
+        self.annotations.insert(key, value);
     }
 
     fn warn(&mut self, warning: String) {
         self.warnings.push(format!("shardgate: {warning}"));
+    }
+
+    /// Emits the operations that depend on each other.
+    fn finish(&mut self, pod: &Pod) {
+        // From the back, so that no removal moves a later one's target.
+        for (container, index) in std::mem::take(&mut self.variables).into_iter().rev() {
+            self.remove(container.field(&["env", &index.to_string()]));
+        }
+        let annotations = std::mem::take(&mut self.annotations);
+        match pod.metadata.as_ref().map(|metadata| &metadata.annotations) {
+            _ if annotations.is_empty() => {}
+            None => self.set(&["metadata"], json!({"annotations": annotations})),
+            Some(None) => self.set(&["metadata", "annotations"], json!(annotations)),
+            Some(Some(_)) => {
+                annotations
+                    .into_iter()
+                    .for_each(|(key, it)| self.set(&["metadata", "annotations", key], it));
+            }
+        }
     }
 }

@@ -1,3 +1,5 @@
+mod slices;
+
 use std::sync::Arc;
 
 use proptest::prelude::*;

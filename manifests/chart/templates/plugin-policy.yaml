@@ -1,0 +1,40 @@
+# RBAC would let the plugin change anything on any Node. This leaves it one taint on its own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-plugin
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:shardgate-plugin'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: |-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+      message: the Shardgate plugin may change only the Node that it runs on
+    - expression: |-
+        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key,
+          variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
+          key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
+        variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==
+        variables.old.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule')
+      message: the Shardgate plugin may change only the taint shardgate.dev/relayout:NoSchedule
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-plugin
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+spec:
+  policyName: shardgate-plugin
+  validationActions: [Deny]

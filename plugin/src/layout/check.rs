@@ -1,0 +1,125 @@
+//! Finds the mistakes that show only with the devices at hand.
+
+use std::collections::BTreeMap;
+
+use shardgate_core::config::Config;
+use shardgate_core::vendor::Vendor;
+
+use super::{Layout, Obstacle, Share};
+use crate::edits::Lack;
+use crate::handover::{Route, Router};
+use crate::kubelet;
+
+/// Marks each layout that no waiting can make work.
+pub(crate) fn check(config: &Config, router: &Router<'_>, layouts: &mut [Layout]) {
+    let mut resources = BTreeMap::new();
+    for layout in layouts {
+        let Ok(shares) = &layout.shares else { continue };
+        let verdict = deliverable(config, router, layout, shares).and_then(|()| {
+            shares.iter().try_for_each(|share| join(&mut resources, router, layout, share))
+        });
+        if let Err(cause) = verdict {
+            layout.shares = Err(Obstacle::Mistake(cause));
+        }
+    }
+}
+
+fn deliverable(
+    config: &Config,
+    router: &Router<'_>,
+    layout: &Layout,
+    shares: &[Share],
+) -> Result<(), String> {
+    let (Layout { device, kit, rule, .. }, Some(first)) = (layout, shares.first()) else {
+        return Ok(());
+    };
+    let vendor = device.vendor;
+    if let Some(name) = rule.resource.as_ref().filter(|it| Vendor::of_resource(it) != Some(vendor))
+    {
+        return Err(format!(
+            "{device} cannot be offered as {name}; add a `vendor` to the rule's `match`"
+        ));
+    }
+    let route = router.choose(first.terms.policy.allocation, vendor).route;
+    let nothing =
+        format!("`allocation: {}` would give a container nothing of {device}", route.handover());
+    match (route, kit) {
+        (Route::OwnSpec | Route::Opaque, Err(lack @ Lack::Knowledge(_))) => {
+            Err(format!("{nothing}: {lack}; use `allocation: env`"))
+        }
+        (Route::OwnSpec | Route::Opaque, Err(lack @ Lack::Number { .. }))
+            if device.fault.is_none() =>
+        {
+            Err(format!("{nothing}: {lack}; add it to the inventory, or use `allocation: env`"))
+        }
+        (Route::OwnSpec, _) if !config.node.generate_cdi => Err(format!(
+            "{nothing}: no CDI spec of kind {} names the devices, and `node.generateCdi` is false; \
+             write such a spec, or allow ours",
+            vendor.profile().base
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// What the devices so far have made of a resource.
+struct Resource {
+    founder: String,
+    line: u64,
+    terms: [(&'static str, &'static str); 3],
+    latest: String,
+    ids: usize,
+    bytes: usize,
+}
+
+/// The kubelet picks any IDs of a resource, so they must all be the same kind of thing.
+fn join(
+    resources: &mut BTreeMap<String, Resource>,
+    router: &Router<'_>,
+    layout: &Layout,
+    share: &Share,
+) -> Result<(), String> {
+    let (Layout { device, rule, .. }, name) = (layout, &share.terms.resource);
+    let terms = || {
+        let allocation =
+            router.choose(share.terms.policy.allocation, device.vendor).route.handover();
+        [
+            ("mode", rule.mode.name()),
+            ("allocation", allocation.as_str()),
+            ("placement", rule.policy.placement.as_str()),
+        ]
+    };
+    let resource = resources.entry(name.clone()).or_insert_with(|| Resource {
+        founder: device.to_string(),
+        line: rule.line,
+        terms: terms(),
+        latest: String::new(),
+        ids: 0,
+        bytes: 0,
+    });
+    if resource.latest != device.uuid {
+        resource.latest.clone_from(&device.uuid);
+        if let Some(((key, theirs), (_, ours))) =
+            resource.terms.into_iter().zip(terms()).find(|(a, b)| a != b)
+        {
+            let place = if resource.line > 0 {
+                format!(" (line {})", resource.line)
+            } else {
+                String::new()
+            };
+            return Err(format!(
+                "{name} would have `{key}: {theirs}` for {}{place} but `{key}: {ours}` for {device}; \
+                 make their rules agree, or give one another `resource`",
+                resource.founder
+            ));
+        }
+    }
+    resource.ids += 1;
+    resource.bytes += kubelet::listed_size(&share.id, device);
+    if resource.bytes > shardgate_proto::MAX_MESSAGE_BYTES {
+        return Err(format!(
+            "{} IDs of {name} are more than the 4 MiB that the kubelet reads; lower `shards`, or use `naming: perDevice`",
+            resource.ids
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Hard partitions: the MIG instances that exist, and the vNPUs that Ascend's runtime makes.
+
+use shardgate_core::config::{Allocation, Naming, Policy, Rule};
+use shardgate_core::vendor::{Partitions, templates};
+use shardgate_core::{resource, shard};
+
+use super::Obstacle::{Mistake, Withheld};
+use super::{Cut, Obstacle, Share};
+use crate::device::{Device, MigInstance};
+
+pub(super) fn cut(
+    device: &Device,
+    rule: &Rule,
+    names: &[String],
+    naming: Naming,
+) -> Result<Vec<Share>, Obstacle> {
+    match device.vendor.profile().partitions {
+        Some(Partitions::Mig) if names.is_empty() => instances(device, rule, naming),
+        Some(Partitions::Templates) if !names.is_empty() => vnpus(device, rule, names),
+        _ if rule.names_mode => Err(Mistake(format!(
+            "{device} cannot be partitioned like this; add a `vendor` to the rule's `match`"
+        ))),
+        _ => Err(Withheld("it is in a MIG mode that we cannot hand over".into())),
+    }
+}
+
+fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Share>, Obstacle> {
+    let base = device.vendor.profile().base;
+    let share = |MigInstance { uuid, profile, .. }: &MigInstance| {
+        let profile = format!("mig-{}", profile.replace('+', "."));
+        let resource = match base.split_once('/').filter(|_| naming == Naming::Vendor) {
+            Some((domain, _)) => format!("{domain}/{profile}"),
+            None => resource::partitioned(base, &profile),
+        };
+        resource::validate(&resource).map_err(Withheld)?;
+        // Drivers before 470 name an instance by a path, which is too long for an ID.
+        let id = if shard::is_device_name(uuid) {
+            shard::id(uuid, 1)
+        } else {
+            shard::cut_id(&device.name(), 1, uuid)
+        };
+        Ok(Share::new(id, resource, Cut::Mig(uuid.clone()), rule.policy))
+    };
+    match device.mig.as_deref() {
+        None => Err(Withheld("MIG is off; turn it on with nvidia-smi".into())),
+        Some([]) => Err(Withheld("it has no MIG instances; create them with nvidia-smi".into())),
+        Some(instances) => instances.iter().map(share).collect(),
+    }
+}
+
+fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Share>, Obstacle> {
+    if !matches!(rule.policy.allocation, Allocation::Auto | Allocation::Env) {
+        return Err(Mistake(
+            "only Ascend's container runtime can make a vNPU; use `allocation: env`".into(),
+        ));
+    }
+    if names != [templates::FULL] {
+        fit(device, names).map_err(Mistake)?;
+    }
+    let policy = Policy { allocation: Allocation::Env, ..rule.policy };
+    let share = |(number, name): (u16, &String)| {
+        let resource = resource::partitioned(device.vendor.profile().base, name);
+        Share::new(
+            shard::cut_id(&device.name(), number, name),
+            resource,
+            Cut::Template(name.clone()),
+            policy,
+        )
+    };
+    Ok((1..).zip(names).map(share).collect())
+}
+
+fn fit(device: &Device, names: &[String]) -> Result<(), String> {
+    let model = &device.model;
+    let chip = templates::chip(model)
+        .ok_or(format!("no templates are known for {device}, a {model}; use `mode: sliced`"))?;
+    let cores = |name: &String| match chip.templates.iter().find(|template| template.0 == name) {
+        Some((_, cores)) => Ok(*cores),
+        None if name == templates::FULL => Ok(chip.ai_cores),
+        None => {
+            let choices =
+                Vec::from_iter(chip.templates.iter().map(|template| template.0)).join(", ");
+            Err(format!("{device}, a {model}, has no template {name}; use one of: {choices}"))
+        }
+    };
+    let total: u32 = names.iter().map(cores).sum::<Result<_, _>>()?;
+    if total > chip.ai_cores {
+        return Err(format!(
+            "the partitions take {total} AI cores, and {device} has {}; remove one",
+            chip.ai_cores
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The kubelet's record of which pod was given which IDs.
+//!
+//! Its format is private, but the public alternative is unsafe: a PodResources List during an
+//! allocation can make the kubelet give one ID to two pods.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::Context as _;
+use serde::Deserialize;
+use shardgate_core::yaml::or_default;
+
+const FILE: &str = "kubelet_internal_checkpoint";
+
+/// The pod may be long dead: the kubelet forgets it only at a later allocation.
+#[derive(Clone, Debug)]
+pub(super) struct Claim {
+    pub(super) pod: String,
+    pub(super) resource: String,
+    pub(super) id: String,
+}
+
+pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Vec<Claim>> {
+    let path = plugin_dir.join(FILE);
+    let checkpoint: anyhow::Result<Checkpoint> = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+    };
+    let entries =
+        checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data.entries;
+    let claims = entries.iter().flat_map(|Entry { pod, resource, ids_by_numa_node }| {
+        let ids = ids_by_numa_node.values().flatten();
+        ids.map(|id| Claim { pod: pod.clone(), resource: resource.clone(), id: id.clone() })
+    });
+    Ok(claims.collect())
+}
+
+#[derive(Deserialize)]
+struct Checkpoint {
+    #[serde(rename = "Data")]
+    data: Data,
+}
+
+#[derive(Deserialize)]
+struct Data {
+    /// Null when empty. A missing key would be a format that we do not know.
+    #[serde(rename = "PodDeviceEntries", deserialize_with = "or_default")]
+    entries: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(rename = "PodUID")]
+    pod: String,
+    #[serde(rename = "ResourceName")]
+    resource: String,
+    #[serde(rename = "DeviceIDs")]
+    ids_by_numa_node: BTreeMap<String, Vec<String>>,
+}

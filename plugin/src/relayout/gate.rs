@@ -1,0 +1,197 @@
+//! Keeps the scheduler away from the node while IDs are withdrawn.
+//!
+//! The scheduler counts by the Node's status, which lags the kubelet by up to ten seconds. Each
+//! pod that it sends in that time fails, which frees room for the next, until the queue is gone.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use shardgate_core::quantity;
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::complaint::Complaint;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::pods;
+use crate::node::Access;
+
+const TAINT: &str = "shardgate.dev/relayout";
+/// For the scheduler to see the taint, and to finish bindings that it had decided on.
+const BINDING: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(3);
+/// For the kubelet. A node is not kept closed for one that does not answer.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+/// What the plugin needs of the gate.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Wish {
+    /// Some IDs wait to be withdrawn.
+    pub(crate) close: bool,
+    /// The number of healthy IDs in every resource that we have served; absent until known.
+    pub(crate) healthy: Option<BTreeMap<String, usize>>,
+}
+
+pub(crate) struct Gate {
+    wish: watch::Sender<Wish>,
+    closed: watch::Receiver<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Gate {
+    pub(crate) fn start(access: Option<Access>) -> Self {
+        let ((wish, wishes), (closing, closed)) =
+            (watch::channel(Wish::default()), watch::channel(false));
+        Self { wish, closed, task: tokio::spawn(keep(access, wishes, closing)) }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        *self.closed.borrow()
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        if self.closed.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub(crate) fn wish(&self, mut wish: Wish) {
+        self.wish.send_if_modified(|earlier| {
+            // A resource that is no longer served must reach zero too.
+            if let (Some(now), Some(before)) = (&mut wish.healthy, &earlier.healthy) {
+                before.keys().for_each(|resource| _ = now.entry(resource.clone()).or_default());
+            }
+            std::mem::replace(earlier, wish) != *earlier
+        });
+    }
+
+    pub(crate) async fn stop(self) {
+        self.task.abort();
+        drop(self.task.await);
+    }
+}
+
+/// Removes the taint at once. Whatever makes the plugin exit, this comes last.
+pub(crate) async fn reopen(access: &Access) {
+    if let Ok(Err(error)) = timeout(RETRY, set_taint(access, false)).await {
+        tracing::warn!(%error, "cannot make sure that the taint {TAINT} is gone");
+    }
+}
+
+async fn keep(
+    access: Option<Access>,
+    mut wishes: watch::Receiver<Wish>,
+    closed: watch::Sender<bool>,
+) {
+    let latest = wishes.clone();
+    loop {
+        // This comes first, since an instance that crashed may have left the taint.
+        if let Some(access) = &access {
+            tokio::select! {
+                () = open(access, &latest) => {}
+                _ = wishes.wait_for(|wish| wish.close) => {}
+            }
+        }
+        if wishes.wait_for(|wish| wish.close).await.is_err() {
+            return;
+        }
+        if let Err(error) = close(access.as_ref()).await {
+            tracing::warn!(%error, "withdrawing IDs without a taint; pods that are queued for them may fail");
+        }
+        closed.send_replace(true);
+        drop(wishes.wait_for(|wish| !wish.close).await);
+        closed.send_replace(false);
+    }
+}
+
+async fn close(access: Option<&Access>) -> anyhow::Result<()> {
+    let access =
+        access.ok_or_else(|| anyhow::anyhow!("there is no API access; see --node-name"))?;
+    set_taint(access, true).await?;
+    sleep(BINDING).await;
+    let admitted = async {
+        while pods::live(access).await?.iter().any(pods::awaits_devices) {
+            sleep(POLL).await;
+        }
+        Ok(())
+    };
+    timeout(PATIENCE, admitted).await.unwrap_or(Ok(()))
+}
+
+async fn open(access: &Access, wishes: &watch::Receiver<Wish>) {
+    let caught_up = async {
+        loop {
+            match call(nodes(access).get(&access.node)).await {
+                Ok(node) if !is_tainted(&node) || shows(&node, &wishes.borrow()) => return,
+                Ok(_) => sleep(POLL).await,
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    };
+    drop(timeout(PATIENCE, caught_up).await);
+    let mut complaint = Complaint::default();
+    loop {
+        let outcome = set_taint(access, false).await;
+        if let Some(error) = complaint.news(&outcome) {
+            tracing::warn!(%error, "cannot make sure that the taint {TAINT} is gone; trying again");
+        }
+        if outcome.is_ok() {
+            return;
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// Whether the scheduler counts no more IDs than are healthy.
+fn shows(node: &Node, wish: &Wish) -> bool {
+    let allocatable = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
+    let counted =
+        |resource| allocatable.and_then(|it| quantity::parse(&it.get(resource)?.0)).unwrap_or(0.0);
+    wish.healthy
+        .as_ref()
+        .is_some_and(|all| all.iter().all(|(resource, ids)| counted(resource) <= *ids as f64))
+}
+
+async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
+    const ATTEMPTS: usize = 5;
+    let mut outcome = Ok(());
+    for _ in 0..ATTEMPTS {
+        let node = call(nodes(access).get(&access.node)).await?;
+        if is_tainted(&node) == wanted {
+            return Ok(());
+        }
+        let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        taints.retain(|taint| taint.key != TAINT);
+        taints.extend(wanted.then(|| Taint {
+            key: TAINT.into(),
+            effect: "NoSchedule".into(),
+            ..Taint::default()
+        }));
+        // The list is replaced whole, so the version keeps us from undoing someone else's edit.
+        let version = node.metadata.resource_version;
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}}),
+        );
+        outcome = call(nodes(access).patch(&access.node, &PatchParams::default(), &patch))
+            .await
+            .map(drop);
+        if outcome.is_ok() {
+            tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
+            break;
+        }
+    }
+    outcome
+}
+
+fn is_tainted(node: &Node) -> bool {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
+}
+
+fn nodes(access: &Access) -> Api<Node> {
+    Api::all(access.client.clone())
+}

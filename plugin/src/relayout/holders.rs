@@ -1,0 +1,141 @@
+//! Which IDs are in use: those in the kubelet's checkpoint, unless their pod is known to be dead.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt as _;
+use serde::{Deserialize, Serialize};
+use shardgate_core::vendor::Vendor;
+use shardgate_daemon::complaint::Complaint;
+use tokio::task::JoinHandle;
+
+use super::checkpoint::{self, Claim};
+use super::{Ledger, Stage, pods};
+use crate::device::Device;
+use crate::layout::{Layout, Share};
+use crate::node::Access;
+
+const BETWEEN_LISTS: Duration = Duration::from_secs(2);
+
+/// UIDs of dead pods that the checkpoint still has. It is stored, for a start without the API.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dead(BTreeSet<String>);
+
+pub(crate) struct Holders {
+    plugin_dir: PathBuf,
+    access: Option<Access>,
+    pub(crate) dead: Dead,
+    /// Of pods that may be alive. Absent while the checkpoint cannot be read.
+    claims: Option<Vec<Claim>>,
+    /// Devices that pods hold under IDs that are not ours, and when that was last so.
+    foreign: BTreeMap<String, (String, Instant)>,
+    inquiry: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
+    asked: Option<Instant>,
+    unreadable: Complaint,
+    unlisted: Complaint,
+}
+
+impl Holders {
+    pub(crate) fn new(plugin_dir: PathBuf, access: Option<Access>, dead: Dead) -> Self {
+        let (claims, foreign, inquiry, asked, unreadable, unlisted) = Default::default();
+        Self { plugin_dir, access, dead, claims, foreign, inquiry, asked, unreadable, unlisted }
+    }
+
+    /// Reads the checkpoint, and asks in the background about the pods that stand in the way.
+    pub(crate) fn refresh(&mut self, ledger: &Ledger, layouts: &[Layout], settle: Duration) {
+        if let Some(Ok(answer)) =
+            self.inquiry.take_if(|it| it.is_finished()).and_then(|it| it.now_or_never())
+        {
+            self.unlisted.news(&answer);
+            self.dead.0.extend(answer.unwrap_or_default());
+        }
+        let claims = checkpoint::read(&self.plugin_dir);
+        self.unreadable.news(&claims);
+        self.claims = claims.ok();
+        let Some(claims) = &mut self.claims else { return };
+        self.dead.0.retain(|pod| claims.iter().any(|claim| claim.pod == *pod));
+        claims.retain(|claim| !self.dead.0.contains(&claim.pod));
+
+        let wanted =
+            layouts.iter().flat_map(Layout::wanted).flatten().map(|it| (it.key(), Stage::Active));
+        let ours: HashMap<_, _> =
+            wanted.chain(ledger.all().map(|it| (it.share.key(), it.stage))).collect();
+        let (now, mut in_the_way) = (Instant::now(), BTreeSet::new());
+        self.foreign.retain(|_, (_, seen)| now - *seen < settle);
+        for claim in claims.iter() {
+            match ours.get(&(&claim.resource, &claim.id)) {
+                Some(Stage::Active | Stage::Leaving) => {}
+                Some(Stage::Retired) => _ = in_the_way.insert(claim.pod.clone()),
+                None => {
+                    for device in attribute(claim, layouts) {
+                        self.foreign.insert(device.key(), (claim.resource.clone(), now));
+                        in_the_way.insert(claim.pod.clone());
+                    }
+                }
+            }
+        }
+        self.ask_about(in_the_way);
+    }
+
+    pub(crate) fn is_held(&self, share: &Share) -> bool {
+        let holds = |claim: &Claim| (&*claim.resource, &*claim.id) == share.key();
+        self.claims.as_ref().is_none_or(|claims| claims.iter().any(holds))
+    }
+
+    /// The resource under which another plugin gave this device away.
+    pub(crate) fn foreign(&self, device: &Device) -> Option<&str> {
+        self.foreign.get(&device.key()).map(|(resource, _)| resource.as_str())
+    }
+
+    /// Whether the ledger accounts for every ID that a pod holds.
+    pub(crate) fn is_accounted_for(&self) -> bool {
+        self.claims.is_some() && self.foreign.is_empty()
+    }
+
+    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
+        let causes = [&self.unreadable, &self.unlisted].into_iter().filter_map(Complaint::current);
+        causes.map(|cause| format!("IDs count as held while their pods are unknown: {cause}"))
+    }
+
+    /// The pods were in the checkpoint before this list, so one that it lacks is not merely new.
+    fn ask_about(&mut self, mut pods: BTreeSet<String>) {
+        if pods.is_empty() {
+            self.unlisted = Complaint::default();
+        } else if self.inquiry.is_none() && self.asked.is_none_or(|it| it.elapsed() > BETWEEN_LISTS)
+        {
+            let access = self.access.clone();
+            self.asked = Some(Instant::now());
+            self.inquiry = Some(tokio::spawn(async move {
+                let access = access
+                    .ok_or_else(|| anyhow::anyhow!("there is no API access; see --node-name"))?;
+                pods::live(&access)
+                    .await?
+                    .iter()
+                    .flat_map(pods::uids)
+                    .for_each(|uid| _ = pods.remove(uid));
+                Ok(pods)
+            }));
+        }
+    }
+}
+
+/// The devices that another plugin's ID may stand for: the one that it names, or else all.
+fn attribute<'a>(Claim { resource, id, .. }: &Claim, layouts: &'a [Layout]) -> Vec<&'a Device> {
+    let domain = resource.split('/').next();
+    let devices = layouts.iter().map(|layout| &layout.device);
+    let devices = devices.filter(|it| it.vendor.profile().base.split('/').next() == domain);
+    // A vendor's domain also has its network cards. Huawei's own plugin has IDs like Ascend910-3.
+    let is_accelerator = Vendor::of_resource(resource).is_some() || id.starts_with("Ascend");
+    let numbered =
+        id.strip_prefix("Ascend").and_then(|it| it.split('-').nth(1)).or(id.split(':').next());
+    let names = |device: &&Device| {
+        let instances = device.mig.iter().flatten().map(|it| it.uuid.clone());
+        let mut names = instances.chain([device.compact_uuid()]).chain(device.pci_address.clone());
+        names.any(|name| {
+            id.strip_prefix(&name).is_some_and(|it| !it.starts_with(char::is_alphanumeric))
+        }) || is_accelerator && numbered == Some(&device.driver_index().to_string())
+    };
+    let named = Vec::from_iter(devices.clone().filter(names));
+    if named.is_empty() && is_accelerator { devices.collect() } else { named }
+}

@@ -1,0 +1,41 @@
+//! This node's pods. They are listed when needed and not watched, since only a fresh list can
+//! show that a pod is gone.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::ListParams;
+use shardgate_core::vendor::Vendor;
+use shardgate_daemon::cluster::call;
+
+use crate::node::Access;
+
+/// Those that have not ended.
+pub(super) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
+    let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let mut pods = call(Api::<Pod>::all(client.clone()).list(&selector)).await?.items;
+    pods.retain(|pod| !matches!(phase(pod), "Succeeded" | "Failed"));
+    Ok(pods)
+}
+
+/// What the kubelet may know the pod by. A static pod's own UID is in its mirror's annotation.
+pub(super) fn uids(pod: &Pod) -> impl Iterator<Item = &String> {
+    let annotations = pod.metadata.annotations.as_ref();
+    pod.metadata.uid.iter().chain(annotations.and_then(|it| it.get("kubernetes.io/config.mirror")))
+}
+
+/// Whether the kubelet has yet to give this pod its accelerators.
+pub(super) fn awaits_devices(pod: &Pod) -> bool {
+    let containers = pod
+        .spec
+        .iter()
+        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
+    let mut limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    // The kubelet reports a start time as soon as it has admitted a pod.
+    let admitted =
+        pod.status.as_ref().is_some_and(|it| it.start_time.is_some()) || phase(pod) == "Running";
+    !admitted && limits.any(|(name, _)| Vendor::of_resource(name).is_some())
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}

@@ -1,0 +1,176 @@
+//! Soft slices: their quotas, and the files that carry them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt as _;
+
+use serde_json::json;
+use shardgate_proto::ContainerAllocateResponse;
+use shardgate_tests::{Machine, Process, await_true};
+
+use super::summary;
+use crate::assert_says;
+
+const SIZES: &str = "node: {settlePeriod: 0s}
+slices: {all: {memory: 100%}, half: {memory: 50%}, quarter: {memory: 25%}, small: {memory: 4Gi, cores: 9%}}";
+const HAMI: &str = "/usr/local/vgpu/libvgpu.so";
+const VCANN: &str = "/opt/xpu/lib/libvruntime.so";
+
+fn config(rule: &str) -> String {
+    format!("{SIZES}\ndevices: [{{mode: sliced, {rule}}}]")
+}
+
+/// One card of 32 GiB, with 60 compute units.
+fn machine(vendor: &str, rule: &str) -> Machine {
+    let machine = Machine::new(&config(rule));
+    let uuid = if vendor == "ascend" { "E2 1C" } else { "GPU-a" };
+    let appendix = json!({"minor_number": 0, "physical_id": 3, "card_id": 0, "renderd_id": 128});
+    machine.set_inventory(&json!([
+        {"manufacturer": vendor, "index": 0, "uuid": uuid, "memory": 32768, "cores": 60, "appendix": appendix},
+    ]));
+    machine.add_nodes("/dev/nvidiactl /dev/nvidia0 /dev/kfd /dev/dri/card0 /dev/dri/renderD128");
+    machine
+}
+
+/// The answer for each ID of a resource.
+fn answers(machine: &Machine, resource: &str) -> Vec<ContainerAllocateResponse> {
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+    let plugin = kubelet.plugin(resource);
+    plugin.ids().iter().map(|id| plugin.allocate(&[id]).unwrap()).collect()
+}
+
+fn source<'a>(answer: &'a ContainerAllocateResponse, target: &str) -> &'a str {
+    &answer.mounts.iter().find(|mount| mount.container_path == target).unwrap().host_path
+}
+
+#[test]
+fn hami_core_gets_its_variables_and_is_preloaded() {
+    let machine = machine("nvidia", "slices: [half, small], enforcer: {library: /opt/libvgpu.so}");
+    machine.add_nodes("/opt/libvgpu.so");
+    let answer = answers(&machine, "nvidia.com/gpu.sliced.small").remove(0);
+    let preload = source(&answer, "/etc/ld.so.preload").to_owned();
+    assert_eq!(fs::read_to_string(machine.path(&preload)).unwrap(), format!("{HAMI}\n"));
+    assert_eq!(fs::metadata(machine.path("/state/slices/vgpulock")).unwrap().mode() & 0o777, 0o777);
+    assert_eq!(
+        summary(Ok(answer)),
+        format!(
+            "CUDA_DEVICE_MEMORY_LIMIT=4096m CUDA_DEVICE_MEMORY_LIMIT_0=4096m \
+             CUDA_DEVICE_MEMORY_SHARED_CACHE=/tmp/cudevshr.cache CUDA_DEVICE_SM_LIMIT=9 CUDA_DEVICE_SM_LIMIT_0=9 \
+             GPU_CORE_UTILIZATION_POLICY=force NVIDIA_VISIBLE_DEVICES=GPU-a ro:/etc/ld.so.preload<-{preload} \
+             rw:/tmp/vgpulock<-/state/slices/vgpulock ro:{HAMI}<-/opt/libvgpu.so"
+        )
+    );
+}
+
+#[test]
+fn under_cdi_the_quota_is_in_a_spec() {
+    let machine = machine("nvidia", "slices: [half, half], allocation: cdi");
+    machine.add_nodes(HAMI);
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+    let half = kubelet.plugin("nvidia.com/gpu.sliced.half");
+    assert_says(&half.allocate(&half.ids()).unwrap_err(), &["only one quota"]);
+
+    let answer = half.allocate(&half.ids()[..1]).unwrap();
+    let [device, slice] = &answer.cdi_devices[..] else { panic!("{answer:?}") };
+    assert!(answer.envs.is_empty() && device.name == "shardgate.dev/nvidia=GPU-a");
+    let spec = machine.json("/run/cdi/shardgate.dev-nvidia-slices.json");
+    let mut entries = spec["devices"].as_array().unwrap().iter();
+    let entry = entries.find(|it| slice.name.ends_with(it["name"].as_str().unwrap())).unwrap();
+    assert_says(&entry.to_string(), &["CUDA_DEVICE_MEMORY_LIMIT_0=16384m", "/etc/ld.so.preload"]);
+}
+
+#[test]
+fn ascend_gets_a_quota_file_unless_the_slice_is_the_whole_card() {
+    let machine = machine("ascend", "slices: [half, quarter], enforcer: {policy: elastic}");
+    machine.add_nodes(&format!("{VCANN} /opt/xpu/bin/systemd-detect-virt /var/lib/xpu/pids.sock"));
+    let answer = answers(&machine, "huawei.com/npu.sliced.quarter").remove(0);
+    let (quota, preload) =
+        (source(&answer, "/etc/enpu/vcann-rt"), source(&answer, "/etc/ld.so.preload"));
+    assert_eq!(
+        fs::read_to_string(machine.path(quota).join("npu_info.config")).unwrap(),
+        "physical-npu-id=3\nvirtual-npu-id=1\naicore-quota=25\nmemory-quota=8192\nshm-id=000000E2-0000001C\nscheduling-policy=2\n"
+    );
+    assert_eq!(
+        summary(Ok(answer.clone())),
+        format!(
+            "ASCEND_VISIBLE_DEVICES=3 rw:/dev/shm ro:/etc/enpu/vcann-rt<-{quota} ro:/etc/ld.so.preload<-{preload} \
+             ro:/opt/xpu ro:{VCANN} ro:/usr/bin/systemd-detect-virt<-/opt/xpu/bin/systemd-detect-virt ro:/var/lib/xpu"
+        )
+    );
+    let whole =
+        answers(&self::machine("ascend", "slices: [all]"), "huawei.com/npu.sliced.all").remove(0);
+    assert_eq!(summary(Ok(whole)), "ASCEND_VISIBLE_DEVICES=3 rw:/dev/shm");
+}
+
+#[test]
+fn amd_gets_disjoint_pairs_of_compute_units() {
+    let machine = machine("amd", "slices: [quarter, half, quarter]");
+    let quarters = answers(&machine, "amd.com/gpu.sliced.quarter");
+    assert_eq!(
+        Vec::from_iter(quarters.iter().map(|it| &it.envs["HSA_CU_MASK"])),
+        ["0:0-13", "0:44-57"]
+    );
+    assert_eq!(quarters[0].envs["ROCR_VISIBLE_DEVICES"], "GPU-a");
+    assert_says(&machine.run("devices", &[]).1, &["its memory is not"]);
+}
+
+#[test]
+fn a_cut_that_does_not_fit_stops_the_start() {
+    let cases = [
+        ("nvidia", "slices: [half, quarter, small, small]", None),
+        (
+            "nvidia",
+            "slices: [half, small, small, small, small, small]",
+            Some("36864 MiB, and nvidia device 0 has 32768"),
+        ),
+        ("amd", "slices: [small]", Some("at least 10% cores")),
+    ];
+    for (vendor, rule, cause) in cases {
+        let machine = machine(vendor, rule);
+        match cause {
+            Some(cause) => assert_says(
+                &Process::failure(&mut machine.command("serve")),
+                &["config.yaml:3: ", cause],
+            ),
+            None => assert_eq!(machine.devices().len(), 1),
+        }
+    }
+}
+
+#[test]
+fn without_an_enforcer_slices_are_offered_only_if_that_is_allowed() {
+    for (vendor, reason) in [("nvidia", HAMI), ("ascend", VCANN), ("hygon", "no enforcer is known")]
+    {
+        let machine = machine(vendor, "slices: [half]");
+        assert_eq!(machine.devices()[0]["shardgate"]["resources"], json!({}));
+        assert_says(&machine.run("devices", &[]).0, &["not offered", reason, "required: false"]);
+        machine.write("/config.yaml", config("slices: [half], enforcer: {required: false}"));
+        let (table, warnings) = machine.run("devices", &[]);
+        assert_says(&(table + &warnings), &[".sliced.half x1", "accounting only"]);
+    }
+}
+
+#[test]
+fn files_stay_as_they_are_for_as_long_as_a_pod_may_need_them() {
+    const HALF: &str = "huawei.com/npu.sliced.half";
+    let machine = machine("ascend", "slices: [half]");
+    machine.add_nodes(VCANN);
+    let quota = machine
+        .path(source(&answers(&machine, HALF)[0], "/etc/enpu/vcann-rt"))
+        .join("npu_info.config");
+    let identity = || (fs::metadata(&quota).unwrap().ino(), fs::read(&quota).unwrap());
+    let first = identity();
+
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    let old = kubelet.plugin(HALF).ids();
+    machine.set_claims(&[("pod", HALF, &old[0])]);
+    drop((plugin, kubelet));
+    machine.write("/config.yaml", config("slices: [half], enforcer: {policy: best-effort}"));
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+    let half = kubelet.plugin(HALF);
+    await_true("the retirement", || half.healthy().is_empty());
+    assert_eq!((half.ids(), identity()), (old.clone(), first));
+
+    machine.set_claims(&[]);
+    await_true("the edited slice", || half.healthy().len() == 1);
+    assert!(half.ids() != old && !quota.parent().unwrap().exists());
+}
