@@ -7,6 +7,22 @@ metadata:
     # The plugin mounts host paths.
     pod-security.kubernetes.io/enforce: privileged
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: shardgate-webhook
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardgate
+      app.kubernetes.io/component: webhook
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -64,6 +80,10 @@ metadata:
 rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
+    verbs: [list, watch]
+  # For the resources that they offer.
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -261,6 +281,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/name: shardgate
@@ -274,6 +296,23 @@ spec:
       serviceAccountName: shardgate-webhook
       priorityClassName: system-cluster-critical
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: shardgate
+              app.kubernetes.io/component: webhook
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: shardgate
+              app.kubernetes.io/component: webhook
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
@@ -333,18 +372,26 @@ webhooks:
       service: {name: shardgate-webhook, namespace: "shardgate-system", path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["shardgate-system"]}
-    # Other pods never reach the webhook, so they are created even while it is down.
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - shardgate-system
     matchConditions:
-      - name: asks-for-an-accelerator
+      - name: not-a-mirror-pod
+        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
+      - name: kind-of-pod
         expression: |-
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
             dyn(list) != null && list.exists(c,
               [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
                 asked.exists(name, name.contains('/') && asked[name] != '0' &&
-                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.].*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-.*)$')))))
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*)$'))))) ||
+          object.metadata.?annotations.orValue({}).exists(key, key in [
+            'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
+            'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 ---
 # RBAC would let the plugin change anything on any Node. This leaves it one taint on its own.
 apiVersion: admissionregistration.k8s.io/v1

@@ -45,20 +45,18 @@ macro_rules! keywords {
 /// The message for a `what` that is none of `choices`.
 pub fn unknown(what: &str, given: &str, choices: &[&str]) -> String {
     let mut message = format!("unknown {what} {}", crate::text::quoted(given));
-    let _ = match nearest(given, choices) {
-        Some(choice) => write!(message, "; did you mean `{choice}`?"),
+    let _ = match nearest(given, choices.iter().copied()).filter(|(likeness, _)| *likeness > 0.85) {
+        Some((_, choice)) => write!(message, "; did you mean `{choice}`?"),
         None if choices.is_empty() => Ok(()),
         None => write!(message, "; use one of: {}", choices.join(", ")),
     };
     message
 }
 
-fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
-    let given: String = given.chars().take(64).flat_map(char::to_lowercase).collect();
+/// The choice that is most like `given`, and how like it is, from 0 to 1.
+pub fn nearest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Option<(f64, &'a str)> {
+    let given: String = given.chars().take(128).flat_map(char::to_lowercase).collect();
     choices
-        .iter()
-        .map(|choice| (strsim::jaro_winkler(&given, &choice.to_lowercase()), *choice))
-        .filter(|(likeness, _)| *likeness > 0.85)
+        .map(|choice| (strsim::jaro_winkler(&given, &choice.to_lowercase()), choice))
         .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, choice)| choice)
 }

@@ -15,9 +15,13 @@ logLevel: info
 webhook:
   replicas: 2
   timeoutSeconds: 5
-  # A Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
-  # Without one, the webhook issues and rotates its own certificate.
+  # Limits the webhook to some namespaces, such as {matchLabels: {shardgate: enabled}}.
+  namespaceSelector: {}
+  # With none of these, the webhook issues and rotates its own certificate.
   tls:
+    # Have cert-manager issue it.
+    certManager: false
+    # Or name a Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
     secretName: ""
     caBundle: ""
   extraArgs: []

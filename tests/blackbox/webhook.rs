@@ -26,7 +26,7 @@ fn class(webhook: &Webhook) -> Value {
 fn patches_its_own_paths_and_no_others() {
     let api = ApiServer::start();
     api.add_class("nvidia");
-    let config = "admission: {gracePeriod: {default: 120}}";
+    let config = "admission: {gracePeriod: {default: 120}, visibilityGuard: none}";
     let webhook = Webhook::start(config, Some(&api), &["--log-level=debug"]);
     await_true("readiness", || webhook.is_ready());
 
@@ -34,10 +34,16 @@ fn patches_its_own_paths_and_no_others() {
     expected["spec"]["runtimeClassName"] = json!("nvidia");
     expected["spec"]["terminationGracePeriodSeconds"] = json!(120);
     expected["spec"]["containers"][0]["securityContext"] = json!({});
-    assert_eq!(webhook.admit(&pod()).0, expected);
-    assert_eq!(webhook.answer(&review(&expected)), json!({"uid": "8d6f1c0e", "allowed": true}));
+    let mut stored = webhook.admit(&pod()).0;
+    assert_eq!(webhook.answer(&review(&stored)).get("patch"), None);
+    let changes = stored["metadata"].as_object_mut().unwrap().remove("annotations").unwrap();
+    assert_eq!(stored, expected);
+    assert_eq!(
+        webhook.answer(&review(&pod()))["auditAnnotations"]["changes"],
+        changes["shardgate.dev/changes"]
+    );
 
-    let counts = ["reviews_total{outcome=\"patched\"} 1", "reviews_total{outcome=\"unchanged\"} 1"];
+    let counts = ["reviews_total{outcome=\"patched\"} 2", "reviews_total{outcome=\"unchanged\"} 1"];
     assert_says(&get(webhook.ops, "/metrics").body, &counts);
     assert_says(&webhook.process.await_log("patched"), &["train-"]);
     assert!(!webhook.process.log().contains("hunter2"));
@@ -77,7 +83,13 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
-    assert_eq!(api.requests(), 2, "one list and one watch");
+    assert_eq!(api.requests(), 4, "one list and one watch, of classes and of nodes");
+
+    api.add_class("nvidia");
+    await_true("the class to be set", || class(&webhook) == "nvidia");
+    api.set_silent(true);
+    await_true("the watches to break", || api.requests() > 4);
+    assert!(webhook.is_ready() && class(&webhook) == "nvidia", "it answers from its caches");
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl ApiServer {
         self.shared.record("pods", "MODIFIED", pod);
     }
 
-    /// While silent, it holds every new request open.
+    /// While silent, it ends every watch and holds every new request open.
     pub fn set_silent(&self, silent: bool) {
         self.shared.silent.send_replace(silent);
     }
@@ -173,5 +173,7 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Re
         let line = |it: &Event| format!("{}\n", json!({"type": it.verb, "object": it.object}));
         stream::iter(Vec::from_iter(events.filter(|event| event.plural == plural).map(line)))
     });
+    let mut silent = shared.silent.subscribe();
+    let lines = lines.take_until(async move { drop(silent.wait_for(|silent| *silent).await) });
     Body::from_stream(lines.map(Ok::<_, Infallible>)).into_response()
 }

@@ -30,7 +30,7 @@ pub fn review(pod: &Value) -> Value {
             "uid": "8d6f1c0e",
             "kind": {"group": "", "version": "v1", "kind": "Pod"},
             "operation": "CREATE",
-            "namespace": "default",
+            "namespace": pod["metadata"]["namespace"].as_str().unwrap_or("default"),
             "object": pod,
         },
     })

@@ -3,6 +3,7 @@
 //! [`mutation::mutate`] makes every decision and does no I/O. The rest carries a pod to
 //! it and a patch back.
 
+pub mod cluster;
 pub mod mutation;
 pub mod pod;
 mod review;

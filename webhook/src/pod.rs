@@ -3,9 +3,11 @@
 //! These types are never written back, so fields that they do not know are safe.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use json_patch::jsonptr::PointerBuf;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use shardgate_core::quantity;
 use shardgate_core::yaml::or_default;
@@ -31,6 +33,13 @@ pub(crate) struct Spec {
     containers: Vec<Container>,
     #[serde(default, deserialize_with = "or_default")]
     init_containers: Vec<Container>,
+    #[serde(default, deserialize_with = "or_default")]
+    ephemeral_containers: Vec<Container>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) node_selector: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) overhead: BTreeMap<String, Value>,
+    pub(crate) node_name: Option<String>,
     pub(crate) runtime_class_name: Option<String>,
     pub(crate) termination_grace_period_seconds: Option<i64>,
 }
@@ -39,8 +48,7 @@ pub(crate) struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Container {
     pub(crate) name: String,
-    #[serde(deserialize_with = "or_default")]
-    resources: Resources,
+    resources: Option<Resources>,
     #[serde(deserialize_with = "or_default")]
     security_context: SecurityContext,
     #[serde(deserialize_with = "or_default")]
@@ -49,13 +57,23 @@ pub(crate) struct Container {
     lifecycle: Lifecycle,
     #[serde(deserialize_with = "or_default")]
     pub(crate) env: Vec<Variable>,
+    #[serde(deserialize_with = "or_default")]
+    env_from: Vec<Import>,
 }
 
-/// Its value may be a secret, and is never read.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Variable {
     pub(crate) name: String,
+    value: Option<String>,
+    value_from: Option<IgnoredAny>,
+}
+
+/// The value may be a secret.
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -66,7 +84,7 @@ pub(crate) struct VolumeMount {
 }
 
 /// Where a container stands in its pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
     list: &'static str,
     index: usize,
@@ -85,36 +103,52 @@ impl Pod {
 
     /// The containers, then the init containers, which include the sidecars.
     pub(crate) fn containers(&self) -> impl Iterator<Item = (Place, &Container)> {
-        let Spec { containers, init_containers, .. } = &self.spec;
-        [("containers", containers), ("initContainers", init_containers)].into_iter().flat_map(
-            |(list, all)| {
-                all.iter().enumerate().map(move |(index, it)| (Place { list, index }, it))
-            },
-        )
+        placed("containers", &self.spec.containers)
+            .chain(placed("initContainers", &self.spec.init_containers))
+    }
+
+    pub(crate) fn ephemeral_containers(&self) -> impl Iterator<Item = (Place, &Container)> {
+        placed("ephemeralContainers", &self.spec.ephemeral_containers)
     }
 }
 
 impl Container {
-    /// Each resource that is asked for, with its amount where that can be read.
-    ///
-    /// Validation comes after us, so an unreadable amount counts as a request.
-    pub(crate) fn requests(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
-        let Resources { limits, requests } = &self.resources;
-        let asked = |(_, value): &(&String, &Value)| amount(value) != Some(0.0);
-        let unlimited = |(name, _): &(&String, &Value)| {
-            limits.get(*name).is_none_or(|limit| amount(limit) == Some(0.0))
-        };
-        let all = limits.iter().chain(requests.iter().filter(unlimited));
-        all.filter(asked).map(|(name, value)| (name.as_str(), amount(value)))
+    /// Limits and requests as one. The API server copies the first into the second.
+    pub(crate) fn resources(&self) -> BTreeMap<String, Value> {
+        let Some(Resources { limits, requests }) = &self.resources else { return BTreeMap::new() };
+        let limits = limits
+            .iter()
+            .filter(|(name, it)| amount(it) != Some(0.0) || !requests.contains_key(*name));
+        requests
+            .iter()
+            .chain(limits)
+            .map(|(name, quantity)| (name.clone(), quantity.clone()))
+            .collect()
     }
 
-    /// The amount of a resource that is named, be it zero or unreadable.
-    pub(crate) fn amount(&self, resource: &str) -> Option<Option<f64>> {
-        self.resource_maps().into_iter().find_map(|(_, map)| map.get(resource)).map(amount)
+    pub(crate) fn resource_maps(&self) -> Option<[(&'static str, &BTreeMap<String, Value>); 2]> {
+        self.resources.as_ref().map(|it| [("limits", &it.limits), ("requests", &it.requests)])
     }
 
-    pub(crate) fn resource_maps(&self) -> [(&'static str, &BTreeMap<String, Value>); 2] {
-        [("limits", &self.resources.limits), ("requests", &self.resources.requests)]
+    /// Whether `env` has this variable once and with this value, or for `None` not at all.
+    pub(crate) fn has_only(&self, name: &str, value: Option<&str>) -> bool {
+        let mut entries = self.env.iter().filter(|variable| variable.name == name);
+        match (entries.next(), entries.next()) {
+            (Some(only), None) => {
+                value.is_some() && only.value.as_deref() == value && only.value_from.is_none()
+            }
+            (first, _) => first.is_none() && value.is_none(),
+        }
+    }
+
+    /// Whether an `envFrom` could bring this variable in.
+    pub(crate) fn may_import(&self, name: &str) -> bool {
+        self.env_from.iter().any(|it| name.starts_with(it.prefix.as_deref().unwrap_or_default()))
+    }
+
+    /// Absent if it has no `capabilities` at all.
+    pub(crate) fn added_capabilities(&self) -> Option<&[String]> {
+        self.security_context.capabilities.as_ref().map(|it| it.add.as_deref().unwrap_or_default())
     }
 
     pub(crate) fn is_privileged(&self) -> bool {
@@ -150,6 +184,17 @@ struct Resources {
 #[derive(Debug, Default, Deserialize)]
 struct SecurityContext {
     privileged: Option<bool>,
+    capabilities: Option<Capabilities>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Capabilities {
+    add: Option<Vec<String>>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Import {
+    prefix: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -170,8 +215,15 @@ struct Sleep {
     seconds: i64,
 }
 
+fn placed<'a>(
+    list: &'static str,
+    all: &'a [Container],
+) -> impl Iterator<Item = (Place, &'a Container)> {
+    all.iter().enumerate().map(move |(index, container)| (Place { list, index }, container))
+}
+
 /// The API server sends strings; manifests also hold numbers, and null for zero.
-fn amount(quantity: &Value) -> Option<f64> {
+pub(crate) fn amount(quantity: &Value) -> Option<f64> {
     match quantity {
         Value::String(text) => quantity::parse(text.trim()),
         Value::Null => Some(0.0),

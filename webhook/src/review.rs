@@ -2,6 +2,8 @@
 //!
 //! kube has one too, but it parses the whole object and writes the patch as a list of numbers.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -9,7 +11,8 @@ use shardgate_core::config::Config;
 use shardgate_core::keywords;
 use shardgate_core::text::{printable, quoted};
 
-use crate::mutation::{Cluster, mutate};
+use crate::cluster::Cluster;
+use crate::mutation::{Mutation, Subject, mutate};
 use crate::pod::Pod;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -57,33 +60,61 @@ impl Reply {
 }
 
 fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<Response, String> {
-    let mut response = Response { allowed: true, ..Response::default() };
-    // What we set is immutable, so a patch at any other time would fail the request.
-    if !request.creates_pod() {
-        return Ok(response);
-    }
-    let object = request.object.ok_or("the review of a new pod has no `object`")?;
-    let pod: Pod = serde_json::from_str(object.get())
-        .map_err(|error| format!("the object is not a pod: {}", cause(&error)))?;
-    let (namespace, name) = (request.namespace.as_deref(), pod.name());
-    let mutation = match mutate(config, cluster, &pod) {
+    let parse = |object: Option<&RawValue>, field: &str| {
+        let object = object.ok_or_else(|| format!("the review has no `{field}`"))?;
+        serde_json::from_str::<Pod>(object.get())
+            .map_err(|error| format!("the {field} is not a pod: {}", cause(&error)))
+    };
+    let is_pod = request.kind.group.is_empty() && request.kind.kind == "Pod";
+    let before = match (&*request.operation, request.sub_resource.as_deref().unwrap_or_default()) {
+        ("CREATE", "") if is_pod => None,
+        ("UPDATE", "ephemeralcontainers") if is_pod => {
+            Some(parse(request.old_object, "oldObject")?)
+        }
+        // What we set is immutable, so a patch at any other time would fail the request.
+        _ => return Ok(Response { allowed: true, ..Response::default() }),
+    };
+    let subject = before.as_ref().map_or(Subject::NewPod, Subject::NewEphemeralContainers);
+    let pod = parse(request.object, "object")?;
+    let (namespace, name) = (request.namespace.as_deref().unwrap_or_default(), pod.name());
+    let mutation = match mutate(config, cluster, namespace, &pod, subject) {
         Ok(mutation) => mutation,
         Err(denial) => {
             tracing::info!(namespace, pod = name, reason = %denial, "refused");
             return Ok(refusal(403, denial.to_string()));
         }
     };
+    let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
     if !mutation.patch.is_empty() {
-        let paths: Vec<_> = mutation.patch.iter().map(|op| op.path().as_str()).collect();
-        tracing::info!(namespace, pod = name, paths = %paths.join(" "), "patched");
-        let patch = serde_json::to_vec(&mutation.patch).map_err(|error| error.to_string())?;
-        response.patch = Some(ByteString(patch));
-        response.patch_type = Some("JSONPatch");
+        tracing::info!(namespace, pod = name, paths = %paths(), "patched");
+    } else if !mutation.changes.is_empty() || mutation.would_refuse.is_some() {
+        tracing::info!(namespace, pod = name, paths = %paths(), refusal = mutation.would_refuse, "audited");
     }
-    for warning in &mutation.warnings {
-        tracing::debug!(namespace, pod = name, %warning, "warned");
+    admission(mutation).map_err(|error| error.to_string())
+}
+
+/// Warnings often go to a controller and no further, so the audit log gets all of it too.
+fn admission(mutation: Mutation) -> serde_json::Result<Response> {
+    let Mutation { patch, changes, warnings, would_refuse } = mutation;
+    let mut audit_annotations = BTreeMap::from_iter(would_refuse.map(|it| ("would-refuse", it)));
+    if !changes.is_empty() {
+        let key = if patch.is_empty() { "would-change" } else { "changes" };
+        audit_annotations.insert(key, serde_json::to_string(&changes)?);
     }
-    Ok(Response { warnings: mutation.warnings, ..response })
+    if !warnings.is_empty() {
+        audit_annotations.insert("warnings", serde_json::to_string(&warnings)?);
+    }
+    let patch =
+        (!patch.is_empty()).then(|| serde_json::to_vec(&patch).map(ByteString)).transpose()?;
+    let patch_type = patch.as_ref().map(|_| "JSONPatch");
+    Ok(Response {
+        allowed: true,
+        patch,
+        patch_type,
+        warnings,
+        audit_annotations,
+        ..Response::default()
+    })
 }
 
 fn refusal(code: u16, message: String) -> Response {
@@ -114,6 +145,8 @@ struct Request<'a> {
     namespace: Option<String>,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -121,15 +154,6 @@ struct Kind {
     #[serde(default)]
     group: String,
     kind: String,
-}
-
-impl Request<'_> {
-    fn creates_pod(&self) -> bool {
-        self.operation == "CREATE"
-            && self.kind.group.is_empty()
-            && self.kind.kind == "Pod"
-            && self.sub_resource.as_deref().is_none_or(str::is_empty)
-    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -145,6 +169,8 @@ struct Response {
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    audit_annotations: BTreeMap<&'static str, String>,
 }
 
 #[derive(Debug, Serialize)]

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::{Api, Client};
+use kube::Client;
 use shardgate_certs::{Lifetimes, Names, Serving};
 use shardgate_daemon::{cluster, config, ops, process};
 
+use crate::cluster::Caches;
 use crate::server::Server;
 use crate::state::State;
 
@@ -96,10 +96,10 @@ pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
         .ok();
     let config = config::follow(args.config.as_deref(), client.clone().zip(args.config_map))?;
-    let classes = client.clone().map(|it| cluster::follow(Api::<RuntimeClass>::all(it), "", drop));
+    let caches = Caches::follow(client.clone());
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?).await?;
-    let state = Arc::new(State::new(config, classes, certificate, shutdown));
+    let state = Arc::new(State::new(config, caches, certificate, shutdown));
     ops::spawn(args.ops_listen, state.clone()).await?;
     server.run(state, args.shutdown_delay.into()).await;
     Ok(())

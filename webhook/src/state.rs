@@ -15,14 +15,14 @@ use shardgate_daemon::ops::Report;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::mutation::Cluster;
+use crate::cluster::{Caches, Cluster};
 use crate::review::Outcome;
 
 pub(crate) struct State {
     config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
-    /// Absent when there is no cluster to ask.
-    classes: Option<watch::Receiver<View<()>>>,
+
+    caches: Caches,
     certificate: Arc<Serving>,
     reviews: Family<[(&'static str, &'static str); 1], Counter>,
     expiry: Gauge,
@@ -33,7 +33,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(
         config: watch::Receiver<Loaded>,
-        classes: Option<watch::Receiver<View<()>>>,
+        caches: Caches,
         certificate: Arc<Serving>,
         shutdown: CancellationToken,
     ) -> Self {
@@ -55,7 +55,7 @@ impl State {
         for outcome in Outcome::ALL {
             drop(reviews.get_or_create(&[("outcome", outcome.as_str())]));
         }
-        Self { config, shutdown, classes, certificate, reviews, expiry, config_accepted, registry }
+        Self { config, shutdown, caches, certificate, reviews, expiry, config_accepted, registry }
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
@@ -63,8 +63,7 @@ impl State {
     }
 
     pub(crate) fn cluster(&self) -> Cluster {
-        let classes = self.classes.as_ref().map(|classes| classes.borrow().clone());
-        Cluster { runtime_classes: classes.unwrap_or(View::Pending) }
+        self.caches.current()
     }
 
     pub(crate) fn count(&self, outcome: Outcome) {
@@ -77,9 +76,7 @@ impl Report for State {
         if self.shutdown.is_cancelled() {
             return Err("shutting down".to_owned());
         }
-        if self.classes.as_ref().is_some_and(|classes| *classes.borrow() == View::Pending) {
-            return Err("the API server has not listed the RuntimeClasses yet".to_owned());
-        }
+        self.caches.ready()?;
         self.certificate.ready()
     }
 

@@ -1,69 +1,113 @@
-//! The `admission` section: what the webhook does to accelerator pods.
+//! The `admission` section: what the webhook does, namespace by namespace.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use wildmatch::WildMatch;
 
-use crate::resource;
-use crate::text::quoted;
+use super::classes::{ResourceName, RuntimeClasses};
+use crate::keywords;
+use crate::resource::{self, Kind};
+use crate::text::{FileError, quoted};
 use crate::vendor::Vendor;
-use crate::yaml::or_default;
+use crate::yaml::{Spanned, error_at, or_default};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Admission {
-    #[serde(deserialize_with = "or_default")]
+    exempt: Vec<String>,
+    base: Rules,
+    /// Globs for namespaces, each with the base already merged in.
+    overrides: Vec<(Vec<String>, Rules)>,
+}
+
+/// What holds in one namespace.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    pub mode: Enforcement,
     pub runtime_class: RuntimeClasses,
-    #[serde(deserialize_with = "or_default")]
+    pub privilege: Privilege,
     pub grace_period: GracePeriod,
+    pub visibility_guard: Guard,
+    pub device_selection: Selection,
+    /// No value is also a key.
+    pub rewrite: BTreeMap<String, String>,
 }
 
-/// Which RuntimeClass each resource family needs.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct RuntimeClasses {
-    #[serde(deserialize_with = "or_default")]
-    map: BTreeMap<Base, ClassName>,
-    fallback: Option<ClassName>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClassChoice<'a> {
-    Mapped(&'a str),
-    /// The family maps to no class, so the fallback applies.
-    Fallback(&'a str),
-    None,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Privilege {
+    pub action: Action,
+    pub scope: Scope,
+    pub capabilities: Vec<String>,
 }
 
 /// Seconds, with `min <= max`. The default is clamped like any other value.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "WrittenGracePeriod")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GracePeriod {
     pub default: u32,
     pub min: u32,
     pub max: Option<u32>,
 }
 
-impl RuntimeClasses {
-    /// The base of the family that `name` belongs to, if it is an accelerator at all.
-    pub fn family_of(&self, name: &str) -> Option<&str> {
-        let configured = self.map.keys().map(|base| base.0.as_str());
-        configured
-            .filter(|base| resource::in_family(base, name))
-            .chain(Vendor::of_resource(name).map(|vendor| vendor.profile().base))
-            .max_by_key(|base| base.len())
+keywords! {
+    #[derive(Default)]
+    pub enum Enforcement { #[default] Enforce = "enforce", Audit = "audit", }
+}
+
+keywords! {
+    #[derive(Default)]
+    pub enum Action { #[default] Drop = "drop", Deny = "deny", Keep = "keep", }
+}
+
+keywords! {
+    #[derive(Default)]
+    pub enum Scope { #[default] Container = "container", Pod = "pod", }
+}
+
+keywords! {
+    #[derive(Default)]
+    pub enum Guard { None = "none", #[default] AcceleratorPods = "acceleratorPods", AllPods = "allPods", }
+}
+
+keywords! {
+    #[derive(Default)]
+    pub enum Selection { #[default] Plugin = "plugin", Env = "env", Auto = "auto", }
+}
+
+impl Admission {
+    /// Absent for a namespace that is exempt.
+    pub fn rules_for(&self, namespace: &str) -> Option<&Rules> {
+        let matches =
+            |globs: &[String]| globs.iter().any(|glob| WildMatch::new(glob).matches(namespace));
+        let rules = self.overrides.iter().find(|it| matches(&it.0)).map_or(&self.base, |it| &it.1);
+        (!self.exempt.iter().any(|exempt| exempt == namespace)).then_some(rules)
     }
 
-    pub fn choice_for(&self, base: &str) -> ClassChoice<'_> {
-        let configured = self.map.iter().find(|(key, _)| key.0 == base);
-        let built_in = || Vendor::of_resource(base)?.profile().runtime_class;
-        let fallback = self.fallback.as_ref().map_or("", |class| &class.0);
-        match configured.map(|(_, class)| class.0.as_str()).or_else(built_in) {
-            Some("") => ClassChoice::None,
-            Some(class) => ClassChoice::Mapped(class),
-            None if fallback.is_empty() => ClassChoice::None,
-            None => ClassChoice::Fallback(fallback),
+    pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
+        if let Some(misplaced) = written.namespaces.first() {
+            return Err(error_at(misplaced, "`namespaces` belongs in an entry of `overrides`"));
         }
+        // They become a label selector, which has no wildcards.
+        let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
+        let base = written.over(&Rules::default())?;
+        let layer = |layer: &Spanned<Layer>| {
+            let Layer { namespaces, exempt_namespaces, overrides, .. } = &layer.value;
+            if namespaces.is_empty() || !exempt_namespaces.is_empty() || !overrides.is_empty() {
+                return Err(error_at(
+                    layer,
+                    "an override needs `namespaces`, and takes no `exemptNamespaces` or `overrides`",
+                ));
+            }
+            let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
+            Ok((
+                names(namespaces, "names, with `*` and `?` as wildcards", is_glob)?,
+                layer.value.over(&base)?,
+            ))
+        };
+        Ok(Self {
+            exempt,
+            overrides: written.overrides.iter().map(layer).collect::<Result<_, _>>()?,
+            base,
+        })
     }
 }
 
@@ -78,54 +122,131 @@ impl Default for GracePeriod {
     }
 }
 
+/// The section as it stands in the file, or one of its overrides.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Layer {
+    #[serde(deserialize_with = "or_default")]
+    namespaces: Vec<Spanned<String>>,
+    #[serde(deserialize_with = "or_default")]
+    exempt_namespaces: Vec<Spanned<String>>,
+    #[serde(deserialize_with = "or_default")]
+    overrides: Vec<Spanned<Layer>>,
+    mode: Option<Enforcement>,
+    #[serde(deserialize_with = "or_default")]
+    runtime_class: RuntimeClasses,
+    #[serde(deserialize_with = "or_default")]
+    privilege: PrivilegeLayer,
+    grace_period: Option<Spanned<GraceLayer>>,
+    visibility_guard: Option<Guard>,
+    device_selection: Option<Selection>,
+    #[serde(deserialize_with = "or_default")]
+    rewrite: BTreeMap<ResourceName, Spanned<ResourceName>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PrivilegeLayer {
+    action: Option<Action>,
+    scope: Option<Scope>,
+    capabilities: Option<Vec<Capability>>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenGracePeriod {
+struct GraceLayer {
     default: Option<u32>,
     min: Option<u32>,
     max: Option<u32>,
 }
 
-impl TryFrom<WrittenGracePeriod> for GracePeriod {
-    type Error = String;
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Capability(String);
 
-    fn try_from(written: WrittenGracePeriod) -> Result<Self, String> {
-        let min = written.min.unwrap_or(0);
-        if let Some(max) = written.max.filter(|max| *max < min) {
-            return Err(format!("gracePeriod has min {min} above max {max}; swap or change them"));
+impl Layer {
+    fn over(&self, below: &Rules) -> Result<Rules, FileError> {
+        let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
+        let capabilities =
+            capabilities.as_ref().map(|all| all.iter().map(|it| it.0.clone()).collect());
+        Ok(Rules {
+            mode: self.mode.unwrap_or(below.mode),
+            runtime_class: self.runtime_class.over(&below.runtime_class),
+            privilege: Privilege {
+                action: action.unwrap_or(below.privilege.action),
+                scope: scope.unwrap_or(below.privilege.scope),
+                capabilities: capabilities.unwrap_or_else(|| below.privilege.capabilities.clone()),
+            },
+            grace_period: self.grace_period(below.grace_period)?,
+            visibility_guard: self.visibility_guard.unwrap_or(below.visibility_guard),
+            device_selection: self.device_selection.unwrap_or(below.device_selection),
+            rewrite: self.rewrite(below.rewrite.clone())?,
+        })
+    }
+
+    fn grace_period(&self, below: GracePeriod) -> Result<GracePeriod, FileError> {
+        let Some(written) = &self.grace_period else { return Ok(below) };
+        let GraceLayer { default, min, max } = written.value;
+        let (default, min, max) =
+            (default.unwrap_or(below.default), min.unwrap_or(below.min), max.or(below.max));
+        match max.filter(|max| *max < min) {
+            Some(max) => Err(error_at(
+                written,
+                format!("gracePeriod has min {min} above max {max}; change one"),
+            )),
+            None => Ok(GracePeriod { default, min, max }),
         }
-        let default = written.default.unwrap_or(Self::KUBERNETES_DEFAULT);
-        Ok(Self { default, min, max: written.max })
+    }
+
+    /// Refuses whatever would give a second pass something to rename.
+    fn rewrite(
+        &self,
+        mut all: BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>, FileError> {
+        all.extend(self.rewrite.iter().map(|(from, to)| (from.0.clone(), to.value.0.clone())));
+        // Renaming a resource to itself is how an override takes a rewrite back.
+        all.retain(|from, to| from != to);
+        for (ResourceName(from), to) in
+            self.rewrite.iter().filter(|(from, _)| all.contains_key(&from.0))
+        {
+            let base = Vendor::of_resource(from).map_or("", |vendor| vendor.profile().base);
+            let is_ours_to_write = resource::device_index(base, from).is_some()
+                || Kind::of(base, from).is_some_and(|kind| kind.mode() == "sliced");
+            let cause = if is_ours_to_write {
+                format!("{from} cannot be rewritten, since the webhook writes such names itself")
+            } else if all.contains_key(&to.value.0) || all.values().any(|it| it == from) {
+                format!("the rewrite of {from} is part of a chain; name the last resource in each")
+            } else {
+                continue;
+            };
+            return Err(error_at(to, cause));
+        }
+        Ok(all)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-struct Base(String);
-
-impl TryFrom<String> for Base {
+impl TryFrom<String> for Capability {
     type Error = String;
 
-    fn try_from(name: String) -> Result<Self, String> {
-        resource::validate(&name).map(|()| Self(name))
+    fn try_from(text: String) -> Result<Self, String> {
+        let upper = text.trim().to_ascii_uppercase();
+        let name = upper.strip_prefix("CAP_").unwrap_or(&upper);
+        let is_word = !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        is_word
+            .then(|| Self(name.to_owned()))
+            .ok_or(format!("{} is no capability; write it like IPC_LOCK", quoted(&text)))
     }
 }
 
-/// The name of a RuntimeClass, or empty for none.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-struct ClassName(String);
-
-impl TryFrom<String> for ClassName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        if name.is_empty() || resource::is_dns_subdomain(&name) {
-            return Ok(Self(name));
+fn names(
+    written: &[Spanned<String>],
+    form: &str,
+    is_valid: impl Fn(&str) -> bool,
+) -> Result<Vec<String>, FileError> {
+    match written.iter().find(|name| !is_valid(&name.value)) {
+        Some(name) => {
+            Err(error_at(name, format!("{} is no namespace; use {form}", quoted(&name.value))))
         }
-        let name = quoted(&name);
-        Err(format!(
-            "{name} cannot name a RuntimeClass; use lower-case letters, digits, `-` and `.`"
-        ))
+        None => Ok(written.iter().map(|name| name.value.clone()).collect()),
     }
 }

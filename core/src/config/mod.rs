@@ -4,6 +4,7 @@
 //! [`Config::parse`], where the line is still known.
 
 mod admission;
+mod classes;
 mod matcher;
 mod rule;
 mod size;
@@ -17,7 +18,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-pub use self::admission::{Admission, ClassChoice, GracePeriod, RuntimeClasses};
+pub use self::admission::{
+    Action, Admission, Enforcement, GracePeriod, Guard, Privilege, Rules, Scope, Selection,
+};
+pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
 pub use self::rule::{
     Allocation, Enforcer, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduling,
@@ -63,7 +67,7 @@ impl Config {
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
         let devices = devices.collect::<Result<_, _>>()?;
-        Ok(Self { admission: file.admission, node: file.node, devices })
+        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node, devices })
     }
 
     pub fn matches_node_labels(&self) -> bool {
@@ -104,7 +108,7 @@ impl TryFrom<String> for Period {
 struct File {
     version: Option<Spanned<u32>>,
     #[serde(deserialize_with = "or_default")]
-    admission: Admission,
+    admission: admission::Layer,
     #[serde(deserialize_with = "or_default")]
     node: Node,
     #[serde(deserialize_with = "or_default")]

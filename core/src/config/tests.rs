@@ -83,6 +83,16 @@ fn errors_give_line_and_cause() {
         ("devices:\n- {match: {vendor: amd}, mode: partitioned}", 2, "only NVIDIA and Ascend"),
         ("devices:\n- {match: {vendor: ascend}, mode: partitioned}", 2, "needs `partitions`"),
         ("devices:\n- naming: vendor", 2, "set `mode: partitioned`"),
+        ("admission:\n  exemptNamespaces: [team-*]", 2, "exact names"),
+        ("admission:\n  overrides:\n  - mode: audit", 3, "needs `namespaces`"),
+        ("admission:\n  privilege: {capabilities: [IPC LOCK]}", 2, "like IPC_LOCK"),
+        ("admission:\n  rewrite:\n    a.io/x: a.io/y\n    a.io/y: a.io/z", 3, "chain"),
+        ("admission:\n  rewrite: {nvidia.com/gpu0: nvidia.com/gpu1}", 2, "cannot be rewritten"),
+        (
+            "admission:\n  gracePeriod: {max: 5}\n  overrides:\n  - {namespaces: [a], gracePeriod: {min: 9}}",
+            4,
+            "min 9 above max 5",
+        ),
         ("node: {}\ndevices: [", 2, "bracket"),
     ];
     for (text, line, cause) in cases {

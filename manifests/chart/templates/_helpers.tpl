@@ -24,10 +24,7 @@ livenessProbe:
   timeoutSeconds: 5
 {{- end }}
 
-{{/* A regular expression for every name in an accelerator's resource family. */}}
-{{- define "shardgate.families" -}}
-{{- $bases := list "nvidia.com/gpu" "amd.com/gpu" "huawei.com/npu" "cambricon.com/mlu" "hygon.com/dcu" "iluvatar.com/gpu" "metax-tech.com/gpu" "mthreads.com/gpu" "alibabacloud.com/ppu" }}
-{{- $classes := ((.Values.config).admission).runtimeClass | default dict }}
-{{- $bases = concat $bases (keys ($classes.map | default dict) | sortAlpha) | uniq }}
-{{- printf "^((%s)([.].*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-.*)$" (join "|" $bases | replace "." "[.]") }}
+{{/* The Secret of a certificate that someone else renews; empty if the webhook issues its own. */}}
+{{- define "shardgate.tlsSecret" -}}
+{{- .Values.webhook.tls.certManager | ternary "shardgate-webhook-issued" .Values.webhook.tls.secretName }}
 {{- end }}

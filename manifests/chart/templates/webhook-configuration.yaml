@@ -1,32 +1,61 @@
+{{- $admission := (.Values.config).admission | default dict }}
+{{- $accelerated := include "shardgate.isAcceleratorPod" $admission }}
+{{- $audited := include "shardgate.holdsHere" (dict "admission" $admission "key" "mode" "default" "enforce" "value" "audit") }}
+{{- $guarded := include "shardgate.holdsHere" (dict "admission" $admission "key" "visibilityGuard" "default" "acceleratorPods" "value" "allPods") }}
+
+{{- /* Only accelerator pods under `mode: enforce` may be refused while the webhook is down. */}}
+{{- $entries := list }}
+{{- if has $audited (list "true" "false") }}
+{{- $entries = list (dict "name" "pods" "policy" (eq $audited "true" | ternary "Ignore" "Fail") "pod" $accelerated) }}
+{{- else }}
+{{- $entries = list
+  (dict "name" "pods" "policy" "Fail" "pod" $accelerated "namespace" (printf "!(%s)" $audited))
+  (dict "name" "audited-pods" "policy" "Ignore" "pod" $accelerated "namespace" $audited) }}
+{{- end }}
+{{- if ne $guarded "false" }}
+{{- $entries = append $entries (dict "name" "other-pods" "policy" "Ignore" "pod" (printf "!(%s)" $accelerated) "namespace" $guarded) }}
+{{- end }}
+
+{{- $exempt := prepend ($admission.exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
+{{- $selector := deepCopy .Values.webhook.namespaceSelector }}
+{{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list)
+  (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt)) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: shardgate
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
+  {{- if .Values.webhook.tls.certManager }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/shardgate-webhook
+  {{- end }}
 webhooks:
-  - name: pods.shardgate.dev
+  {{- range $entries }}
+  - name: {{ .name }}.shardgate.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Fail
+    failurePolicy: {{ .policy }}
     reinvocationPolicy: IfNeeded
-    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
     clientConfig:
-      service: {name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}, path: /mutate}
-      {{- with .Values.webhook.tls.caBundle }}
+      service: {name: shardgate-webhook, namespace: {{ $.Release.Namespace | quote }}, path: /mutate}
+      {{- with $.Values.webhook.tls.caBundle }}
       caBundle: {{ b64enc . }}
       {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
     namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace | quote }}]}
-    # Other pods never reach the webhook, so they are created even while it is down.
+      {{- toYaml $selector | nindent 6 }}
     matchConditions:
-      - name: asks-for-an-accelerator
+      - name: not-a-mirror-pod
+        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
+      {{- with .namespace }}
+      - name: namespace
+        expression: {{ quote . }}
+      {{- end }}
+      - name: kind-of-pod
         expression: |-
-          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
-            dyn(list) != null && list.exists(c,
-              [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
-                asked.exists(name, name.contains('/') && asked[name] != '0' &&
-                  name.matches('{{ include "shardgate.families" . }}')))))
+          {{- .pod | nindent 10 }}
+  {{- end }}

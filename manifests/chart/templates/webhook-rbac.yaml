@@ -1,4 +1,4 @@
-{{- $ownCertificate := not .Values.webhook.tls.secretName -}}
+{{- $ownCertificate := not (include "shardgate.tlsSecret" .) -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,6 +16,10 @@ metadata:
 rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
+    verbs: [list, watch]
+  # For the resources that they offer.
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [list, watch]
   {{- if $ownCertificate }}
   - apiGroups: [admissionregistration.k8s.io]

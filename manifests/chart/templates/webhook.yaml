@@ -11,6 +11,20 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: shardgate-webhook
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "shardgate.selector" "webhook" | nindent 6 }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,6 +34,8 @@ metadata:
     {{- include "shardgate.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       {{- include "shardgate.selector" "webhook" | nindent 6 }}
@@ -31,6 +47,16 @@ spec:
       serviceAccountName: shardgate-webhook
       priorityClassName: system-cluster-critical
       enableServiceLinks: false
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "shardgate.selector" "webhook" | nindent 14 }}
+        {{- end }}
       nodeSelector:
         {{- toYaml .Values.webhook.nodeSelector | nindent 8 }}
       {{- with .Values.webhook.tolerations }}
@@ -55,7 +81,7 @@ spec:
             - --config-map=shardgate
             - --log-level={{ .Values.logLevel }}
             - --shutdown-delay=5s
-            {{- if .Values.webhook.tls.secretName }}
+            {{- if include "shardgate.tlsSecret" . }}
             - --tls-cert=/etc/tls/tls.crt
             - --tls-key=/etc/tls/tls.key
             {{- end }}
@@ -74,11 +100,11 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
-            {{- if .Values.webhook.tls.secretName }}
+            {{- if include "shardgate.tlsSecret" . }}
             - {name: tls, mountPath: /etc/tls, readOnly: true}
             {{- end }}
       volumes:
         - {name: config, configMap: {name: shardgate}}
-        {{- with .Values.webhook.tls.secretName }}
+        {{- with include "shardgate.tlsSecret" . }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}

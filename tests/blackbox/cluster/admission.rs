@@ -3,17 +3,10 @@
 use serde_json::{Value, json};
 use shardgate_tests::{Authority, Cluster, await_true};
 
-use super::{SHARED, installed, pod, simulated};
+use super::{SHARED, dry_run, installed, pod, simulated};
 use crate::assert_says;
 
 const OURS: &str = "kubectl -n shardgate-system";
-
-/// The pod as it would be stored.
-fn dry_run(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
-    let output =
-        cluster.try_run("kubectl create --dry-run=server -o json -f -", &pod.to_string())?;
-    Ok(serde_json::from_str(&output[output.find("{\n").unwrap()..]).unwrap())
-}
 
 fn is_patched(cluster: &Cluster, limits: Value) -> bool {
     dry_run(cluster, &pod("p", limits))

@@ -3,6 +3,8 @@
 //! The cards are simulated. Each test starts a cluster of its own.
 
 mod admission;
+mod availability;
+mod guards;
 mod relayout;
 mod sharing;
 mod slices;
@@ -24,6 +26,13 @@ fn installed(values: &Value) -> Cluster {
     cluster.simulate_cards();
     cluster.install(&values.to_string());
     cluster
+}
+
+/// The pod as it would be stored.
+fn dry_run(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
+    let output =
+        cluster.try_run("kubectl create --dry-run=server -o json -f -", &pod.to_string())?;
+    Ok(serde_json::from_str(&output[output.find("{\n").unwrap()..]).unwrap())
 }
 
 fn pod(name: &str, limits: Value) -> Value {

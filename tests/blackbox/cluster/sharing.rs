@@ -65,7 +65,7 @@ fn each_allocation_hands_over_the_right_device() {
         ("nvidia.com/gpu0", "void", "/dev/nvidia-uvm /dev/nvidia0 /dev/nvidiactl"),
         ("nvidia.com/gpu1", "void", "/dev/nvidia-uvm /dev/nvidia1 /dev/nvidiactl"),
         ("nvidia.com/gpu2", "GPU-sim-2", ""),
-        ("amd.com/gpu0", "", "/dev/dri/card1 /dev/dri/renderD128 /dev/kfd"),
+        ("amd.com/gpu0", "void", "/dev/dri/card1 /dev/dri/renderD128 /dev/kfd"),
     ];
     for (n, (resource, ..)) in cases.iter().enumerate() {
         let said = cluster.create(&pod(&format!("p{n}"), json!({*resource: 2}))).unwrap();

@@ -2,7 +2,8 @@
 
 use shardgate_core::config::GracePeriod;
 
-use super::{Denial, Mutation};
+use super::draft::pointer;
+use super::{Denial, Draft};
 use crate::pod::Pod;
 
 pub(super) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
@@ -10,7 +11,7 @@ pub(super) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
 /// The API server fills this in before we see the pod, so it stands for "not set".
 const UNSET: i64 = GracePeriod::KUBERNETES_DEFAULT as i64;
 
-pub(super) fn set(policy: &GracePeriod, pod: &Pod, mutation: &mut Mutation) -> Result<(), Denial> {
+pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Result<(), Denial> {
     let annotated = pod.annotation(ANNOTATION).map(parse).transpose()?;
     let current = pod.spec.termination_grace_period_seconds.unwrap_or(UNSET);
     let asked = annotated.or((current != UNSET).then_some(current));
@@ -21,20 +22,26 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, mutation: &mut Mutation) -> R
     let default = bound(policy.default.into());
     let seconds = asked.map_or(default, bound);
 
-    if let Some(asked) = asked.filter(|asked| *asked != seconds) {
-        let why = match seconds {
-            _ if seconds < asked => "the most that accelerator pods get",
-            _ if seconds == sleep => "to cover the sleep in a lifecycle hook",
-            _ => "the least that accelerator pods get",
-        };
-        mutation.warn(format!("changed the grace period from {asked} s to {seconds} s, {why}"));
-    }
+    let path = pointer(&["spec", "terminationGracePeriodSeconds"]);
     if seconds != current {
-        mutation.set(&["spec", "terminationGracePeriodSeconds"], seconds);
+        let why = match asked {
+            Some(asked) if asked == seconds => "as its annotation asks",
+            Some(asked) if asked > seconds => "the most that accelerator pods get",
+            _ if seconds == sleep && sleep > 0 => "to cover the sleep in a lifecycle hook",
+            Some(_) => "the least that accelerator pods get",
+            None => "the default for accelerator pods",
+        };
+        let reason = format!("changed the grace period from {current} s to {seconds} s, {why}");
+        draft.mutation.add(path.clone(), seconds);
+        if asked.is_some_and(|asked| asked != seconds) {
+            draft.mutation.announce(path, reason);
+        } else {
+            draft.mutation.record(path, reason);
+        }
     }
     // Without this, a second pass would take our 30 for the API server's.
     if seconds == UNSET && default != UNSET && annotated.is_none() {
-        mutation.annotate(ANNOTATION, seconds.to_string());
+        draft.annotations.insert(ANNOTATION, seconds.to_string());
     }
     Ok(())
 }

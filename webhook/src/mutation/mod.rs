@@ -3,152 +3,105 @@
 //! A patch touches only the paths that we own, never makes a valid pod invalid, and leaves
 //! nothing for a second pass to change.
 
+mod advice;
+mod denial;
+mod draft;
 mod grace_period;
 mod privilege;
+mod rewrite;
 mod runtime_class;
-mod shards;
+mod selection;
 mod slices;
 #[cfg(test)]
 mod tests;
+mod visibility;
 
-use std::collections::{BTreeMap, BTreeSet};
+use shardgate_core::config::{Config, Enforcement, Guard, Rules};
 
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation, RemoveOperation};
-use serde_json::{Value, json};
-use shardgate_core::config::Config;
-use shardgate_core::text::quoted;
-use shardgate_daemon::cluster::View;
+pub use self::denial::Denial;
+use self::draft::Draft;
+pub use self::draft::{Change, Mutation};
+use crate::cluster::Cluster;
+use crate::pod::Pod;
 
-use crate::pod::{Container, Place, Pod};
-
-/// What is known of the cluster.
-#[derive(Clone, Debug)]
-pub struct Cluster {
-    pub runtime_classes: View<()>,
+/// What is being admitted.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    NewPod,
+    /// The ephemeral containers that the pod has and this earlier version of it had not.
+    NewEphemeralContainers(&'a Pod),
 }
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Mutation {
-    pub patch: Vec<PatchOperation>,
-    pub warnings: Vec<String>,
-    annotations: BTreeMap<&'static str, String>,
-    variables: BTreeSet<(Place, usize)>,
+/// What every step reads.
+struct Context<'a> {
+    config: &'a Config,
+    rules: &'a Rules,
+    cluster: &'a Cluster,
+    pod: &'a Pod,
 }
 
-/// Why a pod cannot be admitted, and what its author can write instead.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Denial {
-    #[error(
-        "container {} cannot be privileged, because it would see every device of the node, but \
-         its Bidirectional mount {} needs privilege; use `mountPropagation: HostToContainer`, or \
-         move the mount to a container that asks for no accelerator",
-        quoted(.container), quoted(.mount)
-    )]
-    BidirectionalMount { container: String, mount: String },
-
-    #[error(
-        "the annotation {} is {}; write a whole number of seconds, 0 or more, such as \"120\"",
-        grace_period::ANNOTATION, quoted(.0)
-    )]
-    GraceAnnotation(String),
-
-    #[error(
-        "container {} sleeps {seconds} s in its {hook} hook, but accelerator pods get a grace \
-         period of at most {max} s; shorten the sleep",
-        quoted(.container)
-    )]
-    SleepBeyondGrace { container: String, hook: &'static str, seconds: i64, max: i64 },
-
-    #[error("container {} {problem}. On offer: {on_offer}", quoted(.container))]
-    Request { container: String, problem: String, on_offer: String },
-}
-
-/// Decides about one pod. A pod that asks for no accelerator is left alone.
-pub fn mutate(config: &Config, cluster: &Cluster, pod: &Pod) -> Result<Mutation, Denial> {
-    let policy = &config.admission;
-    let mut mutation = Mutation::default();
-    let holders = holders(config, pod);
-    if !holders.is_empty() {
-        runtime_class::choose(&policy.runtime_class, cluster, pod, &holders, &mut mutation);
-        privilege::drop(&holders, &mut mutation)?;
-        grace_period::set(&policy.grace_period, pod, &mut mutation)?;
-        slices::resolve(config, pod, &holders, &mut mutation)?;
-        shards::warn(&config.devices, &holders, &mut mutation);
-        mutation.finish(pod);
-    }
-    Ok(mutation)
-}
-
-/// A container that asks for at least one accelerator.
-struct Holder<'a> {
-    place: Place,
-    container: &'a Container,
-    requests: Vec<Request<'a>>,
-}
-
-struct Request<'a> {
-    resource: &'a str,
-    /// The base name of the resource's family.
-    family: &'a str,
-    amount: Option<f64>,
-}
-
-fn holders<'a>(config: &'a Config, pod: &'a Pod) -> Vec<Holder<'a>> {
-    let request = |(resource, amount)| {
-        let family = config.admission.runtime_class.family_of(resource)?;
-        Some(Request { resource, family, amount })
+pub fn mutate(
+    config: &Config,
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &Pod,
+    subject: Subject<'_>,
+) -> Result<Mutation, Denial> {
+    // The kubelet runs a mirror pod's static manifest, whatever the API's copy says.
+    let is_mirror = pod.annotation("kubernetes.io/config.mirror").is_some();
+    let Some(rules) = config.admission.rules_for(namespace).filter(|_| !is_mirror) else {
+        return Ok(Mutation::default());
     };
-    let holder = |(place, container): (Place, &'a Container)| {
-        let requests: Vec<_> = container.requests().filter_map(request).collect();
-        (!requests.is_empty()).then_some(Holder { place, container, requests })
+    let context = Context { config, rules, cluster, pod };
+    let outcome = match subject {
+        Subject::NewPod => new_pod(&context),
+        Subject::NewEphemeralContainers(before) => new_ephemeral_containers(&context, before),
     };
-    pod.containers().filter_map(holder).collect()
+    match rules.mode {
+        Enforcement::Enforce => outcome,
+        Enforcement::Audit => Ok(Mutation::report(outcome)),
+    }
 }
 
-impl Mutation {
-    /// Sets a field, whether or not it exists. Its parent must.
-    fn set(&mut self, path: &[&str], value: impl Into<Value>) {
-        self.add(PointerBuf::from_tokens(path.iter().copied()), value);
+/// Steps that change requests come first, so that the others see what will be scheduled.
+fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
+    let mut draft = Draft::new(context.pod.containers());
+    rewrite::apply(context, &mut draft);
+    selection::apply(context, &mut draft)?;
+    let is_accelerator_pod = !draft.families(context.rules).is_empty();
+    if is_accelerator_pod {
+        slices::resolve(context, &mut draft)?;
+        runtime_class::choose(context, &mut draft);
+        let has_holder = draft.containers.iter().any(|it| it.is_holder(context.rules));
+        privilege::apply(context.rules, has_holder, &mut draft)?;
+        selection::hand_over_by_variable(context, &mut draft)?;
+        grace_period::set(&context.rules.grace_period, context.pod, &mut draft)?;
+        advice::give(context, &mut draft);
     }
+    visibility::apply(context, is_guarded(context.rules, is_accelerator_pod), &mut draft);
+    Ok(draft.finish(Some(context.pod)))
+}
 
-    fn add(&mut self, path: PointerBuf, value: impl Into<Value>) {
-        self.patch.push(PatchOperation::Add(AddOperation { path, value: value.into() }));
-    }
+/// They can hold no device, but they run under the pod's runtime class.
+fn new_ephemeral_containers(context: &Context<'_>, before: &Pod) -> Result<Mutation, Denial> {
+    let has_holder = Draft::new(context.pod.containers())
+        .containers
+        .iter()
+        .any(|it| it.is_holder(context.rules));
+    let is_accelerator_pod = has_holder || selection::is_asked_for(context.pod);
+    let is_new = |name: &str| before.ephemeral_containers().all(|(_, old)| old.name != name);
+    let mut draft =
+        Draft::new(context.pod.ephemeral_containers().filter(|(_, it)| is_new(&it.name)));
+    privilege::apply(context.rules, has_holder, &mut draft)?;
+    visibility::apply(context, is_guarded(context.rules, is_accelerator_pod), &mut draft);
+    // This subresource cannot change annotations.
+    Ok(draft.finish(None))
+}
 
-    fn remove(&mut self, path: PointerBuf) {
-        self.patch.push(PatchOperation::Remove(RemoveOperation { path }));
-    }
-
-    /// `index` is the variable's place in the pod as it came.
-    fn remove_variable(&mut self, container: Place, index: usize) {
-        self.variables.insert((container, index));
-    }
-
-    fn annotate(&mut self, key: &'static str, value: String) {
-        self.annotations.insert(key, value);
-    }
-
-    fn warn(&mut self, warning: String) {
-        self.warnings.push(format!("shardgate: {warning}"));
-    }
-
-    /// Emits the operations that depend on each other.
-    fn finish(&mut self, pod: &Pod) {
-        // From the back, so that no removal moves a later one's target.
-        for (container, index) in std::mem::take(&mut self.variables).into_iter().rev() {
-            self.remove(container.field(&["env", &index.to_string()]));
-        }
-        let annotations = std::mem::take(&mut self.annotations);
-        match pod.metadata.as_ref().map(|metadata| &metadata.annotations) {
-            _ if annotations.is_empty() => {}
-            None => self.set(&["metadata"], json!({"annotations": annotations})),
-            Some(None) => self.set(&["metadata", "annotations"], json!(annotations)),
-            Some(Some(_)) => {
-                annotations
-                    .into_iter()
-                    .for_each(|(key, it)| self.set(&["metadata", "annotations", key], it));
-            }
-        }
+fn is_guarded(rules: &Rules, is_accelerator_pod: bool) -> bool {
+    match rules.visibility_guard {
+        Guard::None => false,
+        Guard::AcceleratorPods => is_accelerator_pod,
+        Guard::AllPods => true,
     }
 }

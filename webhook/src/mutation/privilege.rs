@@ -1,25 +1,64 @@
 //! Takes privilege from containers that hold a device: with it, they would see all devices.
 
+use serde_json::json;
+use shardgate_core::config::{Action, Rules, Scope};
 use shardgate_core::text::quoted;
 
-use super::{Denial, Holder, Mutation};
+use super::draft::ContainerDraft;
+use super::{Denial, Draft, Mutation};
 
-pub(super) fn drop(holders: &[Holder<'_>], mutation: &mut Mutation) -> Result<(), Denial> {
-    for Holder { place, container, .. } in holders.iter().filter(|it| it.container.is_privileged())
-    {
-        let mut mounts = container.volume_mounts.iter();
-        if let Some(mount) =
-            mounts.find(|it| it.mount_propagation.as_deref() == Some("Bidirectional"))
-        {
-            let (container, mount) = (container.name.clone(), mount.name.clone());
-            return Err(Denial::BidirectionalMount { container, mount });
+/// `has_holder` is about the whole pod, of which the draft may be a part.
+pub(super) fn apply(rules: &Rules, has_holder: bool, draft: &mut Draft<'_>) -> Result<(), Denial> {
+    let policy = &rules.privilege;
+    for container in draft.containers.iter_mut().filter(|it| it.privileged && has_holder) {
+        let name = &container.original.name;
+        match policy.action {
+            Action::Keep => {}
+            _ if policy.scope == Scope::Container && !container.is_holder(rules) => {
+                let name = quoted(name);
+                draft.mutation.warn(format!(
+                    "container {name} stays privileged, and so sees every device of the node"
+                ));
+            }
+            Action::Deny => return Err(Denial::Privileged(name.clone())),
+            Action::Drop => drop(container, &policy.capabilities, &mut draft.mutation)?,
         }
-        // Removed, since a Windows pod may not have the field even as false.
-        mutation.remove(place.field(&["securityContext", "privileged"]));
-        mutation.warn(format!(
-            "removed `privileged` from container {}: it would see every device of the node, not only its own",
-            quoted(&container.name)
-        ));
+    }
+    Ok(())
+}
+
+fn drop(
+    container: &mut ContainerDraft<'_>,
+    granted: &[String],
+    mutation: &mut Mutation,
+) -> Result<(), Denial> {
+    let (place, original) = (container.place, container.original);
+    let mut mounts = original.volume_mounts.iter();
+    if let Some(mount) = mounts.find(|it| it.mount_propagation.as_deref() == Some("Bidirectional"))
+    {
+        return Err(Denial::BidirectionalMount {
+            container: original.name.clone(),
+            mount: mount.name.clone(),
+        });
+    }
+    container.privileged = false;
+    // Removed, since a Windows pod may not have the field even as false.
+    let path = place.field(&["securityContext", "privileged"]);
+    mutation.remove(path.clone());
+    let name = quoted(&original.name);
+    mutation.announce(path, format!("removed `privileged` from container {name}: it would see every device of the node, not only its own"));
+
+    let existing = original.added_capabilities();
+    let mut all = existing.unwrap_or_default().to_vec();
+    let new = Vec::from_iter(granted.iter().filter(|it| !all.contains(it)).cloned());
+    if !new.is_empty() {
+        let path = place.field(&["securityContext", "capabilities"]);
+        mutation.record(path.clone(), format!("granted {} in place of privilege", new.join(", ")));
+        all.extend(new);
+        match existing {
+            Some(_) => mutation.add(path.with_trailing_token("add"), all),
+            None => mutation.add(path, json!({"add": all})),
+        }
     }
     Ok(())
 }

@@ -1,29 +1,23 @@
 //! Picks the RuntimeClass that runs the vendor's container runtime.
 
 use shardgate_core::config::{ClassChoice, RuntimeClasses};
+use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::View;
 
-use super::{Cluster, Holder, Mutation};
-use crate::pod::Pod;
+use super::draft::pointer;
+use super::{Context, Draft};
+use crate::cluster::Class;
+use crate::pod::{Spec, amount};
 
-pub(super) fn choose(
-    classes: &RuntimeClasses,
-    cluster: &Cluster,
-    pod: &Pod,
-    holders: &[Holder<'_>],
-    mutation: &mut Mutation,
-) {
-    if pod.spec.runtime_class_name.is_some() {
+pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
+    let (classes, spec) = (&context.rules.runtime_class, &context.pod.spec);
+    let (families, mutation) = (draft.families(context.rules), &mut draft.mutation);
+    let Some((family, class)) =
+        wanted(classes, &families).filter(|_| spec.runtime_class_name.is_none())
+    else {
         return;
-    }
-    let mut families: Vec<&str> = Vec::new();
-    for request in holders.iter().flat_map(|holder| &holder.requests) {
-        if !families.contains(&request.family) {
-            families.push(request.family);
-        }
-    }
-    let Some((family, class)) = wanted(classes, &families) else { return };
+    };
 
     for other in families.iter().filter(|other| **other != family) {
         let needs = match classes.choice_for(other) {
@@ -37,16 +31,42 @@ pub(super) fn choose(
         ));
     }
 
-    // Naming a class that does not exist would make the API server refuse the pod.
-    let cause = match &cluster.runtime_classes {
-        View::Known(existing) if existing.contains_key(class) => {
-            return mutation.set(&["spec", "runtimeClassName"], class);
+    // In each of these cases, naming the class could make the API server refuse the pod.
+    let obstacle = match &context.cluster.runtime_classes {
+        View::Known(existing) => match existing.get(class) {
+            Some(existing) => clash(existing, spec),
+            None => Some("it does not exist; create it, or map the resource to \"\"".to_owned()),
+        },
+        View::Forbidden => {
+            Some("the webhook has no permission to list RuntimeClasses (403)".to_owned())
         }
-        View::Known(_) => "it does not exist; create it, or map the resource to \"\"",
-        View::Forbidden => "the webhook has no permission to list RuntimeClasses (403)",
-        View::Pending => "the webhook cannot reach the cluster to see whether it exists",
+        View::Pending => {
+            Some("the webhook cannot reach the cluster to see whether it exists".to_owned())
+        }
     };
-    mutation.warn(format!("RuntimeClass {} for {family} was not set: {cause}", quoted(class)));
+    if let Some(cause) = obstacle {
+        return mutation
+            .warn(format!("RuntimeClass {} for {family} was not set: {cause}", quoted(class)));
+    }
+    let path = pointer(&["spec", "runtimeClassName"]);
+    mutation.add(path.clone(), class);
+    mutation.record(path, format!("{family} needs the RuntimeClass {class}"));
+}
+
+fn clash(class: &Class, pod: &Spec) -> Option<String> {
+    let differs = |(key, value): &(&String, &String)| {
+        pod.node_selector.get(*key).is_some_and(|it| it != *value)
+    };
+    if let Some((key, _)) = class.node_selector.iter().find(differs) {
+        return Some(format!(
+            "it selects nodes by another value of {} than the pod does",
+            quoted(key)
+        ));
+    }
+    let theirs = class.overhead.iter().map(|(name, it)| (name, quantity::parse(it)));
+    let fits = pod.overhead.is_empty()
+        || theirs.eq(pod.overhead.iter().map(|(name, it)| (name, amount(it))));
+    (!fits).then(|| "its overhead is not the pod's own".to_owned())
 }
 
 /// The first family that maps to a class. The fallback never displaces a vendor's own.

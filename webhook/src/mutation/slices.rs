@@ -1,6 +1,6 @@
 //! Turns a stated need into a size that is on offer, and refuses what no node could serve.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 use shardgate_core::config::{Config, Memory, Mode, Size};
@@ -8,8 +8,9 @@ use shardgate_core::resource::{self, Kind};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{Partitions, Vendor};
 
-use super::{Denial, Holder, Mutation};
-use crate::pod::Pod;
+use super::draft::ContainerDraft;
+use super::{Context, Denial, Draft, Mutation};
+use crate::pod::amount;
 
 /// A JSON object: for each container, the need that it stated.
 const ANNOTATION: &str = "shardgate.dev/requested-slices";
@@ -19,24 +20,25 @@ const MIB: &str = "memory-mib";
 const CORES: &str = "cores-percentage";
 
 pub(super) fn resolve(
-    config: &Config,
-    pod: &Pod,
-    holders: &[Holder<'_>],
-    mutation: &mut Mutation,
+    Context { config, pod, .. }: &Context<'_>,
+    draft: &mut Draft<'_>,
 ) -> Result<(), Denial> {
     let mut needs = Map::new();
-    for holder in holders {
-        let vendors = holder.requests.iter().filter_map(|it| Vendor::of_resource(it.resource));
+    for holder in &mut draft.containers {
+        let (asked, name) = (holder.resources.clone(), &holder.original.name);
+        let vendors =
+            BTreeSet::from_iter(holder.requests().filter_map(|it| Vendor::of_resource(it.0)));
         // Where we cut nothing, another plugin may serve these names.
-        for menu in BTreeSet::from_iter(vendors).into_iter().filter_map(|it| Menu::of(config, it)) {
-            let order = Order::read(config, holder, &menu);
-            let stated = order.settle(mutation).map_err(|problem| Denial::Request {
-                container: holder.container.name.clone(),
-                problem,
-                on_offer: menu.to_string(),
-            })?;
+        for menu in vendors.into_iter().filter_map(|it| Menu::of(config, it)) {
+            let stated = Order::read(config, &asked, &menu)
+                .settle(holder, &mut draft.mutation)
+                .map_err(|problem| Denial::Request {
+                    container: name.clone(),
+                    problem,
+                    on_offer: menu.to_string(),
+                })?;
             if !stated.is_empty() {
-                let record = needs.entry(&holder.container.name).or_insert(json!({}));
+                let record = needs.entry(name).or_insert(json!({}));
                 json_patch::merge(record, &stated.into());
             }
         }
@@ -46,7 +48,7 @@ pub(super) fn resolve(
         let earlier = pod.annotation(ANNOTATION).and_then(|it| serde_json::from_str(it).ok());
         let mut all: Map<String, Value> = earlier.unwrap_or_default();
         all.extend(needs);
-        mutation.annotate(ANNOTATION, Value::from(all).to_string());
+        draft.annotations.insert(ANNOTATION, Value::from(all).to_string());
     }
     Ok(())
 }
@@ -97,13 +99,13 @@ impl std::fmt::Display for Menu<'_> {
 
 /// What one container asks of one vendor.
 struct Order<'a> {
-    holder: &'a Holder<'a>,
+    asked: &'a BTreeMap<String, Value>,
     menu: &'a Menu<'a>,
     items: Vec<(&'a str, Kind<'a>, Option<f64>)>,
 }
 
 impl<'a> Order<'a> {
-    fn read(config: &Config, holder: &'a Holder<'a>, menu: &'a Menu<'a>) -> Self {
+    fn read(config: &Config, asked: &'a BTreeMap<String, Value>, menu: &'a Menu<'a>) -> Self {
         let base = menu.vendor.profile().base;
         let renamed =
             |name: &str| config.devices.iter().find(|it| it.resource.as_deref() == Some(name));
@@ -112,17 +114,24 @@ impl<'a> Order<'a> {
             Some(_) => Some(Kind::Shared),
             None => Kind::of(base, name),
         };
-        let own = holder
-            .requests
-            .iter()
-            .filter(|it| Vendor::of_resource(it.resource) == Some(menu.vendor));
-        let items =
-            own.filter_map(|it| Some((it.resource, kind(it.resource)?, it.amount))).collect();
-        Self { holder, menu, items }
+        let own = asked.iter().filter(|(name, it)| {
+            Vendor::of_resource(name) == Some(menu.vendor) && amount(it) != Some(0.0)
+        });
+        Self {
+            asked,
+            menu,
+            items: own
+                .filter_map(|(name, it)| Some((name.as_str(), kind(name)?, amount(it))))
+                .collect(),
+        }
     }
 
     /// Rewrites the request where that is needed, and returns the need that it replaced.
-    fn settle(&self, mutation: &mut Mutation) -> Result<Map<String, Value>, String> {
+    fn settle(
+        &self,
+        holder: &mut ContainerDraft<'_>,
+        mutation: &mut Mutation,
+    ) -> Result<Map<String, Value>, String> {
         let modes = BTreeSet::from_iter(self.items.iter().map(|(_, kind, _)| kind.mode()));
         if modes.len() > 1 {
             return Err(format!(
@@ -165,22 +174,22 @@ impl<'a> Order<'a> {
                 stated.extend(self.items.iter().map(|(name, _, amount)| {
                     (name.to_string(), json!(amount.map(|it| it as i64)))
                 }));
-                Some(self.size_for_need(mutation)?)
+                Some(self.size_for_need(&holder.original.name, mutation)?)
             }
             (None, _) => return Ok(stated),
         };
-        self.rewrite(replacement, mutation);
-        self.protect_quota(mutation);
+        self.rewrite(replacement, holder, mutation);
+        self.protect_quota(holder, mutation);
         Ok(stated)
     }
 
-    fn size_for_need(&self, mutation: &mut Mutation) -> Result<String, String> {
+    fn size_for_need(&self, container: &str, mutation: &mut Mutation) -> Result<String, String> {
         let base = self.menu.vendor.profile().base;
         let value = |key: &str, most: u32| {
             let name = resource::sliced(base, key);
             let in_range = |it: &f64| it.fract() == 0.0 && (1.0..=most.into()).contains(it);
             let checked = |amount: Option<f64>| amount.filter(in_range).map(|it| it as u32);
-            let amount = self.holder.container.amount(&name);
+            let amount = self.asked.get(&name).map(amount);
             amount
                 .map(|it| {
                     checked(it).ok_or(format!("needs a whole number from 1 to {most} for {name}"))
@@ -213,39 +222,45 @@ impl<'a> Order<'a> {
         if size.memory != memory || cores.is_some_and(|cores| cores != u32::from(size.cores)) {
             mutation.warn(format!(
                 "container {} needs {need}; rounded up to {size}",
-                quoted(&self.holder.container.name)
+                quoted(container)
             ));
         }
         Ok(resource::sliced(base, &size.name))
     }
 
-    /// Drops the keys that no node offers. Requests and limits must stay equal.
-    fn rewrite(&self, replacement: Option<String>, mutation: &mut Mutation) {
-        let Holder { place, container, .. } = self.holder;
+    /// Drops the keys that no node offers.
+    fn rewrite(
+        &self,
+        replacement: Option<String>,
+        holder: &mut ContainerDraft<'_>,
+        mutation: &mut Mutation,
+    ) {
         let dropped =
             self.items.iter().filter(|it| !matches!(it.1, Kind::Size(_) | Kind::Profile(_)));
-        for (map, amounts) in container.resource_maps() {
-            let present = Vec::from_iter(dropped.clone().filter(|it| amounts.contains_key(it.0)));
-            for (name, ..) in &present {
-                mutation.remove(place.field(&["resources", map, name]));
-            }
-            if let Some(name) = replacement.as_ref().filter(|_| !present.is_empty()) {
-                mutation.add(place.field(&["resources", map, name]), "1");
-            }
+        if dropped.filter_map(|(name, ..)| holder.resources.remove(*name)).count() > 0 {
+            let reason =
+                replacement.as_ref().map_or("dropped keys that no node offers".to_owned(), |it| {
+                    format!("{it} is the smallest size that covers the stated need")
+                });
+            mutation.record(holder.place.field(&["resources"]), reason);
         }
+        holder.resources.extend(replacement.map(|name| (name, json!("1"))));
     }
 
     /// A container's own variable beats the plugin's.
-    fn protect_quota(&self, mutation: &mut Mutation) {
-        let Holder { place, container, .. } = self.holder;
-        let prefixes = self.menu.vendor.profile().quota_variables;
-        for (index, variable) in container.env.iter().enumerate() {
-            if prefixes.iter().any(|prefix| variable.name.starts_with(prefix)) {
-                mutation.remove_variable(*place, index);
+    fn protect_quota(&self, holder: &mut ContainerDraft<'_>, mutation: &mut Mutation) {
+        let (prefixes, container) = (self.menu.vendor.profile().quota_variables, holder.original);
+        for variable in container
+            .env
+            .iter()
+            .filter(|it| prefixes.iter().any(|prefix| it.name.starts_with(prefix)))
+        {
+            if holder.decide_variable(&variable.name, None) {
                 let (variable, container) = (quoted(&variable.name), quoted(&container.name));
-                mutation.warn(format!(
+                let reason = format!(
                     "removed {variable} from container {container}: it would change the quota"
-                ));
+                );
+                mutation.announce(holder.place.field(&["env"]), reason);
             }
         }
     }

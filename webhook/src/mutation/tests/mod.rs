@@ -1,3 +1,6 @@
+mod guards;
+mod namespaces;
+mod selection;
 mod slices;
 
 use std::sync::Arc;
@@ -5,7 +8,10 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use shardgate_daemon::cluster::View;
+
 use super::*;
+use crate::cluster::{Class, Nodes};
 
 const CLASSES: &[&str] = &["nvidia", "amd", "ascend", "fpga", "generic"];
 const GRACE: &str = "shardgate.dev/grace-period-seconds";
@@ -16,20 +22,44 @@ struct Admitted {
     warnings: String,
 }
 
-fn known(classes: &[&str]) -> View<()> {
-    View::Known(Arc::new(classes.iter().map(|class| (class.to_string(), ())).collect()))
+fn known(classes: &[&str]) -> View<Class> {
+    View::Known(Arc::new(
+        classes.iter().map(|class| (class.to_string(), Class::default())).collect(),
+    ))
+}
+
+/// Each node is its resources, apart by spaces. They are called `n0`, `n1` and so on.
+fn with_nodes(nodes: &[&str]) -> Cluster {
+    let node = |(n, resources): (usize, &&str)| {
+        (format!("n{n}"), resources.split(' ').map(str::to_owned).collect())
+    };
+    Cluster {
+        runtime_classes: known(CLASSES),
+        nodes: Nodes::new(Arc::new(nodes.iter().enumerate().map(node).collect())),
+    }
 }
 
 /// Every test comes through here: the patch must apply, and a second pass must be empty.
-fn admit_with(classes: View<()>, config: &str, mut pod: Value) -> Result<Admitted, String> {
+fn admit_in(cluster: &Cluster, config: &str, mut pod: Value) -> Result<Admitted, String> {
     let config = Config::parse(config.as_bytes()).unwrap();
-    let cluster = Cluster { runtime_classes: classes };
-    let pass =
-        |pod: &Value| mutate(&config, &cluster, &serde_json::from_value(pod.clone()).unwrap());
+    let namespace = pod["metadata"]["namespace"].as_str().unwrap_or("default").to_owned();
+    let pass = |pod: &Value| {
+        mutate(
+            &config,
+            cluster,
+            &namespace,
+            &serde_json::from_value(pod.clone()).unwrap(),
+            Subject::NewPod,
+        )
+    };
     let first = pass(&pod).map_err(|denial| denial.to_string())?;
     json_patch::patch(&mut pod, &first.patch).unwrap();
     assert_eq!(pass(&pod).unwrap().patch, [], "second pass over {pod}");
     Ok(Admitted { pod, warnings: first.warnings.join("\n") })
+}
+
+fn admit_with(runtime_classes: View<Class>, config: &str, pod: Value) -> Result<Admitted, String> {
+    admit_in(&Cluster { runtime_classes, nodes: Nodes::NoCluster }, config, pod)
 }
 
 fn admit(config: &str, pod: Value) -> Admitted {
@@ -60,6 +90,19 @@ fn gpu_pod() -> Value {
 impl Admitted {
     fn class(&self) -> Option<&str> {
         self.pod["spec"]["runtimeClassName"].as_str()
+    }
+
+    fn container(&self, index: usize) -> &Value {
+        &self.pod["spec"]["containers"][index]
+    }
+
+    /// The variables of a container that have this prefix, in order.
+    fn env(&self, index: usize, prefix: &str) -> String {
+        let all = self.container(index)["env"].as_array().into_iter().flatten();
+        let all = all.map(|it| {
+            format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap_or("?"))
+        });
+        Vec::from_iter(all.filter(|it| it.starts_with(prefix))).join(" ")
     }
 
     fn grace(&self) -> i64 {
@@ -122,7 +165,10 @@ fn a_request_counts_wherever_it_stands() {
             let admitted = admit("admission: {gracePeriod: {default: 99}}", pod);
             assert_eq!((admitted.class(), admitted.grace()), (Some("amd"), 99));
             assert_eq!(admitted.pod["spec"]["initContainers"][0]["securityContext"], json!({}));
-            assert_eq!(admitted.pod["spec"]["containers"][0], neighbour);
+            assert_eq!(
+                admitted.pod["spec"]["containers"][0]["securityContext"],
+                neighbour["securityContext"]
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 
 const CONFIG: &str = "
-admission: {gracePeriod: {default: 10, max: 30}}
+admission: {gracePeriod: {default: 10, max: 30}, visibilityGuard: none}
 slices:
   quarter: {memory: 25%, cores: 25%}
   half: {memory: 50%, cores: 50%}
@@ -56,10 +56,9 @@ fn the_need_is_recorded_beside_other_annotations() {
     pod["spec"]["containers"][0]["resources"]["requests"] = json!(null);
     let need =
         json!({"main": {"nvidia.com/gpu.sliced": 1, "nvidia.com/gpu.sliced.memory-mib": 1000}});
-    assert_eq!(
-        admit(CONFIG, pod).pod["metadata"]["annotations"],
-        json!({GRACE: "30", "shardgate.dev/requested-slices": need.to_string()})
-    );
+    let annotations = &admit(CONFIG, pod).pod["metadata"]["annotations"];
+    assert_eq!(annotations[GRACE], "30");
+    assert_eq!(annotations["shardgate.dev/requested-slices"], need.to_string());
 }
 
 #[test]

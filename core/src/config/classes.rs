@@ -1,0 +1,85 @@
+//! `admission.runtimeClass`: which class each resource family needs.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::resource;
+use crate::text::quoted;
+use crate::vendor::Vendor;
+use crate::yaml::or_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuntimeClasses {
+    #[serde(deserialize_with = "or_default")]
+    map: BTreeMap<ResourceName, ClassName>,
+    fallback: Option<ClassName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClassChoice<'a> {
+    Mapped(&'a str),
+    /// The family maps to no class, so the fallback applies.
+    Fallback(&'a str),
+    None,
+}
+
+impl RuntimeClasses {
+    pub(super) fn over(&self, below: &Self) -> Self {
+        let map = below.map.clone().into_iter().chain(self.map.clone()).collect();
+        Self { map, fallback: self.fallback.clone().or(below.fallback.clone()) }
+    }
+
+    /// The base of the family that `name` belongs to, if it is an accelerator at all.
+    pub fn family_of(&self, name: &str) -> Option<&str> {
+        let configured = self.map.keys().map(|base| base.0.as_str());
+        configured
+            .filter(|base| resource::in_family(base, name))
+            .chain(Vendor::of_resource(name).map(|vendor| vendor.profile().base))
+            .max_by_key(|base| base.len())
+    }
+
+    pub fn choice_for(&self, base: &str) -> ClassChoice<'_> {
+        let configured = self.map.iter().find(|(key, _)| key.0 == base);
+        let built_in = || Vendor::of_resource(base)?.profile().runtime_class;
+        let fallback = self.fallback.as_ref().map_or("", |class| &class.0);
+        match configured.map(|(_, class)| class.0.as_str()).or_else(built_in) {
+            Some("") => ClassChoice::None,
+            Some(class) => ClassChoice::Mapped(class),
+            None if fallback.is_empty() => ClassChoice::None,
+            None => ClassChoice::Fallback(fallback),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ResourceName(pub(super) String);
+
+impl TryFrom<String> for ResourceName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        resource::validate(&name).map(|()| Self(name))
+    }
+}
+
+/// The name of a RuntimeClass, or empty for none.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+struct ClassName(String);
+
+impl TryFrom<String> for ClassName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if name.is_empty() || resource::is_dns_subdomain(&name) {
+            return Ok(Self(name));
+        }
+        let name = quoted(&name);
+        Err(format!(
+            "{name} cannot name a RuntimeClass; use lower-case letters, digits, `-` and `.`"
+        ))
+    }
+}

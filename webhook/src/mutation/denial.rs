@@ -1,0 +1,42 @@
+//! Why a pod cannot be admitted, and what its author can write instead.
+
+use shardgate_core::text::quoted;
+
+use super::grace_period;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Denial {
+    #[error(
+        "container {} may not be privileged in an accelerator pod, because it would see every \
+         device of the node; remove `privileged`, and add the capabilities that it needs",
+        quoted(.0)
+    )]
+    Privileged(String),
+
+    #[error(
+        "container {} cannot be privileged, because it would see every device of the node, but \
+         its Bidirectional mount {} needs privilege; use `mountPropagation: HostToContainer`, or \
+         ask an administrator for `privilege.action: keep` in this namespace",
+        quoted(.container), quoted(.mount)
+    )]
+    BidirectionalMount { container: String, mount: String },
+
+    #[error(
+        "the annotation {} is {}; write a whole number of seconds, 0 or more, such as \"120\"",
+        grace_period::ANNOTATION, quoted(.0)
+    )]
+    GraceAnnotation(String),
+
+    #[error(
+        "container {} sleeps {seconds} s in its {hook} hook, but accelerator pods get a grace \
+         period of at most {max} s; shorten the sleep",
+        quoted(.container)
+    )]
+    SleepBeyondGrace { container: String, hook: &'static str, seconds: i64, max: i64 },
+
+    #[error("container {} {problem}. On offer: {on_offer}", quoted(.container))]
+    Request { container: String, problem: String, on_offer: String },
+
+    #[error("the annotation {annotation} cannot be honoured: {problem}")]
+    Selection { annotation: &'static str, problem: String },
+}

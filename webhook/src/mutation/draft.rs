@@ -1,0 +1,255 @@
+//! A pod in the middle of admission, and the patch that comes of it.
+//!
+//! Steps edit requests and variables here, so that each sees the work of those before it.
+//! Operations on those lists are emitted once, at the end.
+
+use std::collections::BTreeMap;
+
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, RemoveOperation};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use shardgate_core::config::Rules;
+use shardgate_core::vendor::Vendor;
+
+use super::Denial;
+use super::selection::Cards;
+use crate::pod::{Container, Place, Pod, amount};
+
+const CHANGES: &str = "shardgate.dev/changes";
+/// The API server's limit for all annotations of an object together.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Mutation {
+    pub patch: Vec<PatchOperation>,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    /// In audit mode, why the pod would have been refused.
+    pub would_refuse: Option<String>,
+}
+
+/// It never holds a variable's value, since it ends up in logs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: String,
+    pub reason: String,
+}
+
+pub(super) struct Draft<'a> {
+    pub(super) containers: Vec<ContainerDraft<'a>>,
+    pub(super) mutation: Mutation,
+    pub(super) annotations: BTreeMap<&'static str, String>,
+}
+
+pub(super) struct ContainerDraft<'a> {
+    pub(super) place: Place,
+    pub(super) original: &'a Container,
+    /// Limits and requests as one.
+    pub(super) resources: BTreeMap<String, Value>,
+    /// The variables that we decide: each is to have this value, or to be absent.
+    variables: BTreeMap<String, Option<String>>,
+    pub(super) privileged: bool,
+    /// Cards that it is given by variable alone, with the annotation that picked them.
+    pub(super) selected: BTreeMap<Vendor, (&'static str, Cards)>,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(containers: impl Iterator<Item = (Place, &'a Container)>) -> Self {
+        let draft = |(place, original): (Place, &'a Container)| ContainerDraft {
+            place,
+            original,
+            resources: original.resources(),
+            variables: BTreeMap::new(),
+            privileged: original.is_privileged(),
+            selected: BTreeMap::new(),
+        };
+        Self {
+            containers: containers.map(draft).collect(),
+            mutation: Mutation::default(),
+            annotations: BTreeMap::new(),
+        }
+    }
+
+    /// The base names of the accelerators that the pod uses, first one first.
+    pub(super) fn families<'r>(&self, rules: &'r Rules) -> Vec<&'r str> {
+        let mut families = Vec::new();
+        for container in &self.containers {
+            let requested =
+                container.requests().filter_map(|(name, _)| rules.runtime_class.family_of(name));
+            for family in requested.chain(container.selected.keys().map(|it| it.profile().base)) {
+                if !families.contains(&family) {
+                    families.push(family);
+                }
+            }
+        }
+        families
+    }
+
+    /// With a `pod`, the changes are also written into an annotation of it.
+    pub(super) fn finish(mut self, pod: Option<&Pod>) -> Mutation {
+        for container in &self.containers {
+            container.emit_resources(&mut self.mutation);
+            container.emit_variables(&mut self.mutation);
+        }
+        if let Some(pod) = pod.filter(|_| !self.mutation.changes.is_empty()) {
+            // An earlier pass's list is kept. Nothing reads it, so a forged one does no harm.
+            let earlier = pod.annotation(CHANGES).and_then(|it| serde_json::from_str(it).ok());
+            let mut changes: Vec<Change> = earlier.unwrap_or_default();
+            let new = Vec::from_iter(
+                self.mutation.changes.iter().filter(|it| !changes.contains(it)).cloned(),
+            );
+            changes.extend(new);
+            self.annotations.insert(CHANGES, json!(changes).to_string());
+            self.emit_annotations(pod);
+        }
+        self.mutation
+    }
+
+    fn emit_annotations(&mut self, pod: &Pod) {
+        let existing = pod.metadata.as_ref().map(|metadata| &metadata.annotations);
+        let mut size: usize =
+            existing.into_iter().flatten().flatten().map(|(key, it)| key.len() + it.len()).sum();
+        let mut by_size = Vec::from_iter(std::mem::take(&mut self.annotations));
+        by_size.sort_by_key(|(_, value)| value.len());
+        by_size.retain(|(key, value)| {
+            size += key.len() + value.len();
+            size <= MAX_ANNOTATION_BYTES
+        });
+        let all = BTreeMap::from_iter(by_size);
+        match existing {
+            None => self.mutation.add(pointer(&["metadata"]), json!({"annotations": all})),
+            Some(None) => self.mutation.add(pointer(&["metadata", "annotations"]), json!(all)),
+            Some(Some(_)) => all.into_iter().for_each(|(key, it)| {
+                self.mutation.add(pointer(&["metadata", "annotations", key]), it)
+            }),
+        }
+    }
+}
+
+impl ContainerDraft<'_> {
+    /// Each resource that is asked for. Validation comes after us, so an amount that cannot
+    /// be read counts as a request.
+    pub(super) fn requests(&self) -> impl Iterator<Item = (&str, Option<f64>)> + Clone {
+        let all = self.resources.iter().map(|(name, quantity)| (name.as_str(), amount(quantity)));
+        all.filter(|(_, amount)| *amount != Some(0.0))
+    }
+
+    pub(super) fn requests_of(
+        &self,
+        vendor: Vendor,
+    ) -> impl Iterator<Item = (&str, Option<f64>)> + Clone {
+        self.requests().filter(move |(name, _)| Vendor::of_resource(name) == Some(vendor))
+    }
+
+    pub(super) fn is_holder(&self, rules: &Rules) -> bool {
+        self.requests().any(|(name, _)| rules.runtime_class.family_of(name).is_some())
+    }
+
+    /// Says whether that is a change. The first decision about a variable stands.
+    pub(super) fn decide_variable(&mut self, name: &str, value: Option<&str>) -> bool {
+        if self.variables.contains_key(name) {
+            return false;
+        }
+        self.variables.insert(name.to_owned(), value.map(str::to_owned));
+        !self.original.has_only(name, value)
+    }
+
+    /// Whether the container's own `env` will give this variable a value.
+    pub(super) fn is_pinned(&self, name: &str) -> bool {
+        matches!(self.variables.get(name), Some(Some(_)))
+    }
+
+    /// Requests and limits of an extended resource must be equal, so both get every edit.
+    fn emit_resources(&self, mutation: &mut Mutation) {
+        let before = self.original.resources();
+        let new = BTreeMap::from_iter(
+            self.resources.iter().filter(|(name, it)| before.get(*name) != Some(it)),
+        );
+        let Some(maps) = self.original.resource_maps() else {
+            if !new.is_empty() {
+                mutation
+                    .add(self.place.field(&["resources"]), json!({"limits": new, "requests": new}));
+            }
+            return;
+        };
+        for (map, amounts) in maps {
+            for name in amounts.keys().filter(|name| !self.resources.contains_key(*name)) {
+                mutation.remove(self.place.field(&["resources", map, name]));
+            }
+            if amounts.is_empty() && !new.is_empty() {
+                mutation.add(self.place.field(&["resources", map]), json!(new));
+            } else {
+                new.iter().for_each(|(name, it)| {
+                    mutation.add(self.place.field(&["resources", map, name]), (*it).clone())
+                });
+            }
+        }
+    }
+
+    fn emit_variables(&self, mutation: &mut Mutation) {
+        let changed =
+            self.variables.iter().filter(|(name, it)| !self.original.has_only(name, it.as_deref()));
+        let changed = BTreeMap::from_iter(changed);
+        // From the back, so that no removal moves a later one's target.
+        for (index, _) in
+            self.original.env.iter().enumerate().rev().filter(|it| changed.contains_key(&it.1.name))
+        {
+            mutation.remove(self.place.field(&["env", &index.to_string()]));
+        }
+        let new = Vec::from_iter(
+            changed
+                .iter()
+                .filter_map(|(name, it)| Some(json!({"name": name, "value": it.as_ref()?}))),
+        );
+        if self.original.env.is_empty() && !new.is_empty() {
+            mutation.add(self.place.field(&["env"]), new);
+        } else {
+            new.into_iter()
+                .for_each(|variable| mutation.add(self.place.field(&["env", "-"]), variable));
+        }
+    }
+}
+
+impl Mutation {
+    /// What audit mode makes of an outcome: it changes and refuses nothing.
+    pub(super) fn report(outcome: Result<Self, Denial>) -> Self {
+        let would_refuse = outcome.as_ref().err().map(Denial::to_string);
+        let mut report =
+            Self { changes: outcome.map(|it| it.changes).unwrap_or_default(), ..Self::default() };
+        for Change { path, reason } in report.changes.clone() {
+            report.warn(format!("audit: would change {path}: {reason}"));
+        }
+        would_refuse
+            .iter()
+            .for_each(|reason| report.warn(format!("audit: would refuse: {reason}")));
+        Self { would_refuse, ..report }
+    }
+
+    /// Sets a field, whether or not it exists. Its parent must.
+    pub(super) fn add(&mut self, path: PointerBuf, value: impl Into<Value>) {
+        self.patch.push(PatchOperation::Add(AddOperation { path, value: value.into() }));
+    }
+
+    pub(super) fn remove(&mut self, path: PointerBuf) {
+        self.patch.push(PatchOperation::Remove(RemoveOperation { path }));
+    }
+
+    pub(super) fn record(&mut self, path: PointerBuf, reason: impl Into<String>) {
+        self.changes.push(Change { path: path.to_string(), reason: reason.into() });
+    }
+
+    /// Records a change that the pod's author would not expect.
+    pub(super) fn announce(&mut self, path: PointerBuf, reason: String) {
+        self.warn(reason.clone());
+        self.record(path, reason);
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        self.warnings.push(format!("shardgate: {warning}"));
+    }
+}
+
+pub(super) fn pointer(path: &[&str]) -> PointerBuf {
+    PointerBuf::from_tokens(path.iter().copied())
+}

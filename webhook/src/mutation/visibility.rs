@@ -1,0 +1,91 @@
+//! Decides the variables from which the vendors' container runtimes learn which cards to add.
+//!
+//! A container's own value beats the plugin's, and an image's counts where there is no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use shardgate_core::config::Allocation;
+use shardgate_core::resource;
+use shardgate_core::text::quoted;
+use shardgate_core::vendor::Vendor;
+
+use super::draft::ContainerDraft;
+use super::{Context, Draft, Mutation, selection};
+
+pub(super) fn apply(context: &Context<'_>, guard: bool, draft: &mut Draft<'_>) {
+    for container in &mut draft.containers {
+        let holds =
+            |vendor: &Vendor| container.requests_of(*vendor).any(|it| is_served(context, it.0));
+        let held = Vec::from_iter(Vendor::ALL.iter().copied().filter(holds));
+        for vendor in &held {
+            join_cards(context, container, *vendor, &mut draft.mutation);
+        }
+        if guard {
+            protect(container, &held, &mut draft.mutation);
+        }
+    }
+}
+
+/// A pod that names its node skips the scheduler, and the kubelet ignores a resource that the
+/// node lacks. Such a request holds nothing.
+fn is_served(context: &Context<'_>, resource: &str) -> bool {
+    let (node, offers) = (context.pod.spec.node_name.as_ref(), context.cluster.nodes.offers());
+    let offered = node.zip(offers).and_then(|(node, offers)| offers.by_node.get(node));
+    offered.is_none_or(|all| all.iter().any(|it| it == resource))
+}
+
+/// Each resource's answer sets the variable, and the kubelet keeps only one of them.
+fn join_cards(
+    context: &Context<'_>,
+    container: &mut ContainerDraft<'_>,
+    vendor: Vendor,
+    mutation: &mut Mutation,
+) {
+    let profile = vendor.profile();
+    let index = |(name, _)| resource::device_index(profile.base, name)?.parse().ok();
+    let indexes: Option<BTreeSet<u32>> =
+        container.requests_of(vendor).filter(|it| is_served(context, it.0)).map(index).collect();
+    let Some(indexes) = indexes.filter(|indexes| indexes.len() > 1) else { return };
+    let mut allocations =
+        selection::per_device_rules(context, vendor).map(|it| it.policy.allocation).peekable();
+    let may_be_env = allocations.peek().is_none()
+        || allocations.any(|it| matches!(it, Allocation::Auto | Allocation::Env));
+    if may_be_env
+        && container.decide_variable(profile.runtime_env, Some(&selection::join(&indexes)))
+    {
+        let reason = format!(
+            "set {} to all requested cards, since the kubelet would keep only one",
+            profile.runtime_env
+        );
+        mutation.record(container.place.field(&["env"]), reason);
+    }
+}
+
+fn protect(container: &mut ContainerDraft<'_>, held: &[Vendor], mutation: &mut Mutation) {
+    // Variables that applications read have no such value, and are left alone.
+    let off = Vendor::ALL
+        .iter()
+        .filter_map(|it| Some((it.profile().runtime_env, it.profile().runtime_env_off?)));
+    let (path, name) = (container.place.field(&["env"]), quoted(&container.original.name));
+    let mut hidden = false;
+    for (variable, off) in BTreeMap::from_iter(off) {
+        let is_held = held.iter().any(|vendor| vendor.profile().runtime_env == variable);
+        let was_set = !container.original.has_only(variable, None);
+        let changed = container.decide_variable(variable, (!is_held).then_some(off));
+        if changed && was_set {
+            let why = if is_held { "the device plugin sets it" } else { "it holds no such device" };
+            mutation
+                .announce(path.clone(), format!("overruled {variable} in container {name}: {why}"));
+        }
+        hidden |= changed && !was_set;
+        if !container.is_pinned(variable) && container.original.may_import(variable) {
+            mutation.warn(format!("envFrom of container {name} could override {variable}; give it a prefix, or use CDI"));
+        }
+    }
+    if hidden {
+        mutation.record(
+            path,
+            "told the vendors' runtimes to add no device that the container does not hold",
+        );
+    }
+}
