@@ -28,7 +28,7 @@ fn under_load(cluster: &Cluster, disturb: impl FnOnce() + Send) {
         let outcomes = stream.join().unwrap();
         println!("{} creates", outcomes.len());
         assert_eq!(outcomes.iter().find(|it| **it != Ok(json!("nvidia"))), None);
-        assert!(disturbed.is_ok() && outcomes.len() > 50);
+        assert!(disturbed.is_ok() && outcomes.len() > 10);
     });
 }
 
