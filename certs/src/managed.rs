@@ -4,9 +4,9 @@
 //! read, so one of two racing replicas fails, reads again and adopts the other's keys.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Secret;
@@ -17,11 +17,12 @@ use shardgate_daemon::cluster::{call, follow_named};
 use shardgate_daemon::complaint::Complaint;
 use time::OffsetDateTime;
 
-use crate::rotation::{Keys, Lifetimes};
+use crate::rotation::{Keys, Lifetimes, SETTLE};
 use crate::secret;
 use crate::serving::Serving;
 
 const RETRY: Duration = Duration::from_secs(1);
+const RESTORE: Duration = Duration::from_secs(3);
 /// Timers stand still while a machine is suspended, so none is trusted for longer.
 const RESYNC: Duration = Duration::from_secs(600);
 
@@ -56,8 +57,17 @@ pub fn managed(
     serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
     let secrets = Api::namespaced(client.clone(), &names.namespace);
     let configurations = Api::all(client);
-    let keeper =
-        Keeper { secrets, configurations, names, host, life, keys, serving: serving.clone() };
+    let keeper = Keeper {
+        secrets,
+        configurations,
+        names,
+        host,
+        life,
+        keys,
+        serving: serving.clone(),
+        started: Instant::now(),
+        published: None,
+    };
     tokio::spawn(keeper.run());
     Ok(serving)
 }
@@ -71,6 +81,9 @@ struct Keeper {
     /// What we serve. A Secret that is deleted or damaged is restored from this.
     keys: Keys,
     serving: Arc<Serving>,
+    started: Instant,
+    /// Since when the `caBundle` has been what the Secret says.
+    published: Option<Instant>,
 }
 
 impl Keeper {
@@ -115,8 +128,25 @@ impl Keeper {
                 .ok()
         });
         let known = stored.clone().unwrap_or_else(|| self.keys.clone());
-        let published = stale_webhooks(&configuration, &known.bundle()).is_empty();
+        // The time that API servers get to notice a bundle runs from when we first see it there.
+        let is_current = stale_webhooks(&configuration, &known.bundle()).is_empty();
+        self.published = self.published.or(Some(Instant::now())).filter(|_| is_current);
+        let published =
+            self.published.is_some_and(|it| it.elapsed() >= SETTLE.min(self.life.ca / 12));
+        // Others may be trusted already, and they restore the Secret with that CA.
+        let has_bundle =
+            configuration.webhooks.iter().flatten().any(|it| it.client_config.ca_bundle.is_some());
+        ensure!(
+            secret.is_some()
+                || !has_bundle
+                || self.serving.ready().is_ok()
+                || self.started.elapsed() > RESTORE,
+            "Secret {name} is missing; waiting for another replica to restore it"
+        );
         let keys = known.advance(&self.host, self.life, published, OffsetDateTime::now_utc())?;
+        if keys.bundle() != self.keys.bundle() {
+            self.published = None;
+        }
         if stored.as_ref() != Some(&keys) {
             let stored = self.store(&keys, secret, &configuration).await;
             stored.with_context(|| format!("cannot write Secret {name}"))?;

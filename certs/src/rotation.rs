@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use crate::issue::Pair;
 
 /// How long API servers get to notice a new CA.
-const SETTLE: Duration = Duration::from_secs(60);
+pub(crate) const SETTLE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetimes {

@@ -40,16 +40,23 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Loaded> {
 
 /// Follows the file, or the ConfigMap from which it is mounted while that can be read: the
 /// kubelet takes a minute to pass an edit on.
-pub fn follow(
+pub async fn follow(
     path: Option<&Path>,
     config_map: Option<(Client, String)>,
 ) -> anyhow::Result<watch::Receiver<Loaded>> {
     let (file, first) = open(path)?;
     let (sender, receiver) = watch::channel(first);
-    let config_map = config_map.map(|(client, name)| {
+    let mut config_map = config_map.map(|(client, name)| {
         let text = |it: ConfigMap| it.data.and_then(|mut data| data.remove(KEY));
         (cluster::follow_named(Api::default_namespaced(client), &name, text), name)
     });
+    // Starting on the older file could undo an edit that is half-way through.
+    if let Some((view, name)) = &mut config_map {
+        drop(tokio::time::timeout(POLL, view.wait_for(|view| *view != View::Pending)).await);
+        if let Some(Some(text)) = view.borrow().get(name) {
+            apply_mapped(&sender, name, text);
+        }
+    }
     if file.is_some() || config_map.is_some() {
         tokio::spawn(poll(file, config_map, sender));
     }
@@ -77,10 +84,8 @@ async fn poll(
         let text = config_map
             .as_ref()
             .and_then(|(view, name)| Some((name, view.borrow().get(name)?.clone()?)));
-        if let Some((name, bytes)) = text.as_ref().filter(|_| text != mapped) {
-            let origin = format!("configmap/{name}");
-            let parsed = Config::parse(bytes.as_bytes()).map_err(|error| error.in_file(&origin));
-            apply(&loaded, parsed, origin);
+        if let Some((name, text)) = text.as_ref().filter(|_| text != mapped) {
+            apply_mapped(&loaded, name, text);
         }
         mapped = text;
         // An edit counts once it has stood for a moment: a file being saved is empty at first.
@@ -93,6 +98,11 @@ async fn poll(
                 .for_each(|it| apply(&loaded, it, path.clone())),
         }
     }
+}
+
+fn apply_mapped(loaded: &watch::Sender<Loaded>, name: &str, text: &str) {
+    let origin = format!("configmap/{name}");
+    apply(loaded, Config::parse(text.as_bytes()).map_err(|error| error.in_file(&origin)), origin);
 }
 
 fn apply(loaded: &watch::Sender<Loaded>, edit: Result<Config, String>, origin: String) {

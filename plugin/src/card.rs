@@ -42,6 +42,9 @@ impl Card {
 
     /// Why it does not offer what its rule says.
     pub(crate) fn obstacle(&self) -> Option<&str> {
+        if self.layout.cordoned {
+            return Some("it is cordoned");
+        }
         let (Obstacle::Withheld(why) | Obstacle::Mistake(why)) =
             self.layout.shares.as_ref().err()?;
         Some(why)

@@ -139,7 +139,7 @@ mod tests {
         let host = Host::new(root.path(), root.path()).unwrap();
         let (devices, node) = (edits::equip(&host, devices), Default::default());
         let mut planner = Planner::new(host, root.path().into(), root.path());
-        let layouts = planner.lay_out(&config, &node, &devices);
+        let layouts = planner.lay_out(&config, &node, &devices, &Ledger::default());
         let ledger = Ledger::fresh(&layouts);
         let cards = planner.cards(&config, &node, layouts, &ledger).0;
         crate::offer::offers(&Vec::from_iter(cards.into_iter().map(Arc::new)))

@@ -51,11 +51,12 @@ impl Planner {
         config: &Config,
         node: &NodeFacts,
         devices: &[Equipped],
+        ledger: &Ledger,
     ) -> Vec<Layout> {
         let lay_out = |device: &Equipped| layout::lay_out(config, &self.host, node, device.clone());
         let mut layouts = Vec::from_iter(devices.iter().map(lay_out));
         let router = Router::new(self.survey.current(), node, &layouts);
-        layout::check(config, &router, &mut layouts);
+        layout::check(config, &router, ledger, &mut layouts);
         layouts
     }
 

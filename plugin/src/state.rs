@@ -14,7 +14,7 @@ use shardgate_daemon::file;
 use crate::detect::Known;
 use crate::health::Health;
 use crate::node::NodeFacts;
-use crate::relayout::{Dead, Ledger};
+use crate::relayout::{Findings, Ledger};
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
@@ -51,8 +51,8 @@ impl Stored for Ledger {
     const FILE: &str = "ledger.json";
 }
 
-impl Stored for Dead {
-    const FILE: &str = "dead-pods.json";
+impl Stored for Findings {
+    const FILE: &str = "holders.json";
 }
 
 impl StateDir {

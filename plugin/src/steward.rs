@@ -48,6 +48,11 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
+    /// Whether an earlier run has offered anything on this node.
+    pub(crate) fn has_served(&self) -> bool {
+        self.ledger.all().next().is_some()
+    }
+
     pub(crate) fn load(state: &StateDir) -> Self {
         let health = state.load::<Health>().after_restart();
         Self { memory: state.load(), health, ledger: state.load(), unsaved: Complaint::default() }
@@ -64,8 +69,8 @@ impl Steward {
         }
     }
 
-    /// Only while `starting` is a mistake an error. Later it freezes one device's layout.
-    pub(crate) async fn pass(&mut self, starting: bool) -> anyhow::Result<()> {
+    /// Unless `strict`, a mistake only freezes its own device's layout.
+    pub(crate) async fn pass(&mut self, strict: bool) -> anyhow::Result<()> {
         if let Some(facts) = self.node.as_ref().and_then(OwnNode::facts) {
             self.kept.memory.node = Some(facts);
         }
@@ -80,8 +85,9 @@ impl Steward {
             );
         }
         let (mut layouts, rejected) = self.lay_out(&node, &devices);
-        if let Some(mistake) = layouts.iter().find_map(Layout::mistake).filter(|_| starting) {
-            anyhow::bail!(self.config.locate(&mistake));
+        let mistake = layouts.iter().find_map(Layout::mistake).map(|it| self.config.locate(&it));
+        if let Some(mistake) = mistake.clone().filter(|_| strict) {
+            anyhow::bail!(mistake);
         }
 
         let (config, complete) = (self.config.config.clone(), self.source.is_settled());
@@ -110,18 +116,18 @@ impl Steward {
             self.artefacts.sweep(&needs);
         }
         self.save();
-        self.publish(Overview::new(cards, warnings, rejected, complete)).await;
+        self.publish(Overview::new(cards, warnings, rejected.or(mistake), complete)).await;
         Ok(())
     }
 
     /// Takes an edit on, unless it makes a mistake of a device that had none. That is the error.
     fn lay_out(&mut self, node: &NodeFacts, devices: &[Equipped]) -> (Vec<Layout>, Option<String>) {
         let edited = self.edits.borrow().clone();
-        let layouts = self.planner.lay_out(&self.config.config, node, devices);
+        let layouts = self.planner.lay_out(&self.config.config, node, devices, &self.kept.ledger);
         if edited.config == self.config.config {
             return (layouts, edited.rejected);
         }
-        let proposed = self.planner.lay_out(&edited.config, node, devices);
+        let proposed = self.planner.lay_out(&edited.config, node, devices, &self.kept.ledger);
         let is_new = |(_, old): &(&Layout, &Layout)| old.mistake().is_none();
         if let Some(mistake) =
             proposed.iter().zip(&layouts).filter(is_new).find_map(|it| it.0.mistake())
@@ -157,7 +163,7 @@ impl Steward {
             state.save(ledger),
             state.save(memory),
             state.save(health),
-            state.save(&self.holders.dead),
+            state.save(&self.holders.findings),
             state.save(&self.source.known()),
         ];
         if let Some(error) = unsaved.news(&saved.into_iter().collect::<anyhow::Result<()>>()) {

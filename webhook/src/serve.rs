@@ -95,7 +95,8 @@ pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         .await
         .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
         .ok();
-    let config = config::follow(args.config.as_deref(), client.clone().zip(args.config_map))?;
+    let config =
+        config::follow(args.config.as_deref(), client.clone().zip(args.config_map)).await?;
     let caches = Caches::follow(client.clone());
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?).await?;

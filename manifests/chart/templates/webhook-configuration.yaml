@@ -1,3 +1,6 @@
+{{- if ne (empty .Values.webhook.tls.secretName) (empty .Values.webhook.tls.caBundle) }}
+{{- fail "webhook.tls.secretName and webhook.tls.caBundle go together; set both or neither" }}
+{{- end }}
 {{- $admission := (.Values.config).admission | default dict }}
 {{- $accelerated := include "shardgate.isAcceleratorPod" $admission }}
 {{- $audited := include "shardgate.holdsHere" (dict "admission" $admission "key" "mode" "default" "enforce" "value" "audit") }}
@@ -17,7 +20,7 @@
 {{- end }}
 
 {{- $exempt := prepend ($admission.exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
-{{- $selector := deepCopy .Values.webhook.namespaceSelector }}
+{{- $selector := .Values.webhook.namespaceSelector | default dict | deepCopy }}
 {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list)
   (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt)) -}}
 apiVersion: admissionregistration.k8s.io/v1

@@ -43,11 +43,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let (mut planner, node) =
         (args.node.planner()?, state.load::<Memory>().node.unwrap_or_default());
-    let layouts = planner.lay_out(config, &node, &devices);
+    let serving: Ledger = state.load();
+    let layouts = planner.lay_out(config, &node, &devices, &serving);
     if let Some(mistake) = layouts.iter().find_map(Layout::mistake) {
         anyhow::bail!(loaded.locate(&mistake));
     }
-    let serving: Ledger = state.load();
+
     for Layout { device, .. } in &layouts {
         if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
             eprintln!(

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use kube::Client;
 use shardgate_daemon::{cluster, config, ops, process};
 
@@ -51,10 +52,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let access =
         client.clone().zip(args.node_name.clone()).map(|(client, node)| Access { client, node });
-    let mut lock = None;
+    let (state, mut lock) = (args.node.state(), None);
     let outcome = serve(args, client, access.clone(), &mut lock).await;
-    // An instance that never got the lock leaves the taint to the one that has it.
-    if let Some(access) = access.filter(|_| lock.is_some() || outcome.is_err()) {
+    // While another instance has the lock, the taint is its business.
+    if let Some(access) = access
+        && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
+    {
         relayout::reopen(&access).await;
     }
     outcome
@@ -66,7 +69,7 @@ async fn serve(
     access: Option<Access>,
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
-    let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map))?;
+    let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map)).await?;
     let (mut planner, state) = (args.node.planner()?, args.node.state());
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
@@ -81,7 +84,9 @@ async fn serve(
     let (config, kept) = (edits.borrow().clone(), Kept::load(&state));
     let source = args.node.source(&config.config)?;
     let node_matters = config.config.matches_node_labels() || planner.sees_specs();
-    if let Some(node) = node.as_mut().filter(|_| kept.memory.node.is_none() && node_matters) {
+    if let Some(node) =
+        node.as_mut().filter(|_| (kept.memory.node.is_none() || !kept.has_served()) && node_matters)
+    {
         node.settle(NODE_PATIENCE).await;
     }
     let mut steward = Steward {
@@ -98,10 +103,11 @@ async fn serve(
         state,
         kept,
     };
-    let mut starting = true;
+    // On a node that has pods, one mistake must not take every other card away.
+    let mut strict = !steward.kept.has_served();
     let outcome = loop {
-        let outcome = steward.pass(starting).await;
-        starting &= !steward.source.is_settled();
+        let outcome = steward.pass(strict).await;
+        strict &= !steward.source.is_settled();
         if outcome.is_err() || shutdown.run_until_cancelled(steward.tick()).await.is_none() {
             break outcome;
         }

@@ -9,9 +9,16 @@ use super::{Layout, Obstacle, Share};
 use crate::edits::Lack;
 use crate::handover::{Route, Router};
 use crate::kubelet;
+use crate::relayout::Ledger;
 
 /// Marks each layout that no waiting can make work.
-pub(crate) fn check(config: &Config, router: &Router<'_>, layouts: &mut [Layout]) {
+pub(crate) fn check(config: &Config, router: &Router<'_>, ledger: &Ledger, layouts: &mut [Layout]) {
+    // Of two devices that disagree, the one that is served already stays.
+    let mut layouts = Vec::from_iter(layouts);
+    layouts.sort_by_key(|layout| {
+        let mut pairs = ledger.listed(&layout.device).iter().zip(layout.shares.iter().flatten());
+        pairs.next().is_none_or(|(listed, wanted)| listed.share != *wanted)
+    });
     let mut resources = BTreeMap::new();
     for layout in layouts {
         let Ok(shares) = &layout.shares else { continue };

@@ -26,6 +26,8 @@ pub(crate) struct Layout {
     pub(crate) kit: Result<Kit, Lack>,
     pub(crate) rule: Rule,
     pub(crate) shares: Result<Vec<Share>, Obstacle>,
+    /// Apart from the shares, so that a cordon neither hides a mistake nor yields to one.
+    pub(crate) cordoned: bool,
 }
 
 /// One ID of one resource. It is stored in the ledger.
@@ -93,13 +95,8 @@ pub(crate) fn lay_out(
             Ok(vec![Share::new(shard::id(&device.name(), 1), resource, Cut::Whole, rule.policy)])
         }
     };
-    let shares = match shares {
-        Ok(_) if node.cordon.iter().any(|it| device.is_called(it)) => {
-            Err(Obstacle::Withheld("it is cordoned".into()))
-        }
-        other => other,
-    };
-    Layout { device, kit, rule, shares }
+    let cordoned = node.cordon.iter().any(|it| device.is_called(it));
+    Layout { device, kit, rule, shares, cordoned }
 }
 
 impl Layout {
@@ -107,12 +104,19 @@ impl Layout {
     pub(crate) fn gone(mut device: Device) -> Self {
         device.fault = Some("the device is gone".to_owned());
         let rule = Rule { mode: Mode::Hidden, ..Rule::default() };
-        Self { kit: Err(Lack::Node(device.to_string())), device, rule, shares: Ok(Vec::new()) }
+        Self {
+            kit: Err(Lack::Node(device.to_string())),
+            device,
+            rule,
+            shares: Ok(Vec::new()),
+            cordoned: false,
+        }
     }
 
     /// What the ledger should work towards. After a mistake it keeps what it has.
     pub(crate) fn wanted(&self) -> Option<&[Share]> {
         match &self.shares {
+            _ if self.cordoned => Some(&[]),
             Ok(shares) => Some(shares),
             Err(Obstacle::Withheld(_)) => Some(&[]),
             Err(Obstacle::Mistake(_)) => None,

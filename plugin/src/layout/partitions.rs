@@ -74,21 +74,25 @@ fn fit(device: &Device, names: &[String]) -> Result<(), String> {
     let model = &device.model;
     let chip = templates::chip(model)
         .ok_or(format!("no templates are known for {device}, a {model}; use `mode: sliced`"))?;
-    let cores = |name: &String| match chip.templates.iter().find(|template| template.0 == name) {
-        Some((_, cores)) => Ok(*cores),
-        None if name == templates::FULL => Ok(chip.ai_cores),
+    let needs = |name: &String| match chip.templates.iter().find(|template| template.0 == name) {
+        Some((_, cores, cpus)) => Ok([*cores, *cpus]),
+        None if name == templates::FULL => Ok([chip.ai_cores, chip.ai_cpus]),
         None => {
             let choices =
                 Vec::from_iter(chip.templates.iter().map(|template| template.0)).join(", ");
             Err(format!("{device}, a {model}, has no template {name}; use one of: {choices}"))
         }
     };
-    let total: u32 = names.iter().map(cores).sum::<Result<_, _>>()?;
-    if total > chip.ai_cores {
-        return Err(format!(
-            "the partitions take {total} AI cores, and {device} has {}; remove one",
-            chip.ai_cores
-        ));
+    let needs: Vec<[u32; 2]> = names.iter().map(needs).collect::<Result<_, _>>()?;
+    for (column, (what, has)) in
+        [("AI cores", chip.ai_cores), ("AI CPUs", chip.ai_cpus)].into_iter().enumerate()
+    {
+        let total: u32 = needs.iter().map(|need| need[column]).sum();
+        if total > has {
+            return Err(format!(
+                "the partitions take {total} {what}, and {device} has {has}; remove one"
+            ));
+        }
     }
     Ok(())
 }

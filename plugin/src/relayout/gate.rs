@@ -4,8 +4,9 @@
 //! pod that it sends in that time fails, which frees room for the next, until the queue is gone.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::Context as _;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -25,6 +26,8 @@ const TAINT: &str = "shardgate.dev/relayout";
 const BINDING: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(3);
+/// After this long without the API server, we go on as if we had none.
+const OUTAGE: Duration = Duration::from_secs(15);
 /// For the kubelet. A node is not kept closed for one that does not answer.
 const PATIENCE: Duration = Duration::from_secs(45);
 
@@ -93,15 +96,20 @@ async fn keep(
         // This comes first, since an instance that crashed may have left the taint.
         if let Some(access) = &access {
             tokio::select! {
-                () = open(access, &latest) => {}
+                _ = timeout(PATIENCE, caught_up(access, &latest)) => {}
                 _ = wishes.wait_for(|wish| wish.close) => {}
             }
+            // Never cut short: a removal that landed late would undo the next taint.
+            open(access, &latest).await;
         }
         if wishes.wait_for(|wish| wish.close).await.is_err() {
             return;
         }
         if let Err(error) = close(access.as_ref()).await {
-            tracing::warn!(%error, "withdrawing IDs without a taint; pods that are queued for them may fail");
+            tracing::warn!(
+                error = format!("{error:#}"),
+                "pods that are queued for the retiring IDs may fail"
+            );
         }
         closed.send_replace(true);
         drop(wishes.wait_for(|wish| !wish.close).await);
@@ -110,32 +118,38 @@ async fn keep(
 }
 
 async fn close(access: Option<&Access>) -> anyhow::Result<()> {
-    let access =
-        access.ok_or_else(|| anyhow::anyhow!("there is no API access; see --node-name"))?;
-    set_taint(access, true).await?;
+    const UNGUARDED: &str = "withdrawing them without a taint";
+    let access = access.context("there is no API access; see --node-name").context(UNGUARDED)?;
+    // The IDs are still healthy, so there is time to outlast a hiccup.
+    let began = Instant::now();
+    while let Err(error) = set_taint(access, true).await {
+        if began.elapsed() > OUTAGE {
+            return Err(error.context(UNGUARDED));
+        }
+        sleep(BINDING).await;
+    }
     sleep(BINDING).await;
     let admitted = async {
-        while pods::live(access).await?.iter().any(pods::awaits_devices) {
+        while !pods::live(access).await.is_ok_and(|pods| !pods.iter().any(pods::awaits_devices)) {
             sleep(POLL).await;
         }
-        Ok(())
     };
-    timeout(PATIENCE, admitted).await.unwrap_or(Ok(()))
+    timeout(PATIENCE, admitted).await.context("not every bound pod is known to be admitted")
+}
+
+async fn caught_up(access: &Access, wishes: &watch::Receiver<Wish>) {
+    loop {
+        match call(nodes(access).get(&access.node)).await {
+            Ok(node) if !is_tainted(&node) || shows(&node, &wishes.borrow()) => return,
+            Ok(_) => sleep(POLL).await,
+            Err(_) => sleep(RETRY).await,
+        }
+    }
 }
 
 async fn open(access: &Access, wishes: &watch::Receiver<Wish>) {
-    let caught_up = async {
-        loop {
-            match call(nodes(access).get(&access.node)).await {
-                Ok(node) if !is_tainted(&node) || shows(&node, &wishes.borrow()) => return,
-                Ok(_) => sleep(POLL).await,
-                Err(_) => sleep(RETRY).await,
-            }
-        }
-    };
-    drop(timeout(PATIENCE, caught_up).await);
     let mut complaint = Complaint::default();
-    loop {
+    while !wishes.borrow().close {
         let outcome = set_taint(access, false).await;
         if let Some(error) = complaint.news(&outcome) {
             tracing::warn!(%error, "cannot make sure that the taint {TAINT} is gone; trying again");

@@ -18,18 +18,24 @@ use crate::node::Access;
 
 const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 
-/// UIDs of dead pods that the checkpoint still has. It is stored, for a start without the API.
+/// It is stored, for a start without the API server or with a damaged checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Dead(BTreeSet<String>);
+#[serde(default)]
+pub(crate) struct Findings {
+    /// UIDs of dead pods that the checkpoint still has.
+    dead: BTreeSet<String>,
+    /// Devices that pods hold under IDs that are not ours, each with such a resource.
+    foreign: BTreeMap<String, String>,
+}
 
 pub(crate) struct Holders {
     plugin_dir: PathBuf,
     access: Option<Access>,
-    pub(crate) dead: Dead,
+    pub(crate) findings: Findings,
     /// Of pods that may be alive. Absent while the checkpoint cannot be read.
     claims: Option<Vec<Claim>>,
-    /// Devices that pods hold under IDs that are not ours, and when that was last so.
-    foreign: BTreeMap<String, (String, Instant)>,
+    /// When each foreign hold was last seen.
+    seen: BTreeMap<String, Instant>,
     inquiry: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
     asked: Option<Instant>,
     unreadable: Complaint,
@@ -37,9 +43,9 @@ pub(crate) struct Holders {
 }
 
 impl Holders {
-    pub(crate) fn new(plugin_dir: PathBuf, access: Option<Access>, dead: Dead) -> Self {
-        let (claims, foreign, inquiry, asked, unreadable, unlisted) = Default::default();
-        Self { plugin_dir, access, dead, claims, foreign, inquiry, asked, unreadable, unlisted }
+    pub(crate) fn new(plugin_dir: PathBuf, access: Option<Access>, findings: Findings) -> Self {
+        let (claims, seen, inquiry, asked, unreadable, unlisted) = Default::default();
+        Self { plugin_dir, access, findings, claims, seen, inquiry, asked, unreadable, unlisted }
     }
 
     /// Reads the checkpoint, and asks in the background about the pods that stand in the way.
@@ -48,28 +54,31 @@ impl Holders {
             self.inquiry.take_if(|it| it.is_finished()).and_then(|it| it.now_or_never())
         {
             self.unlisted.news(&answer);
-            self.dead.0.extend(answer.unwrap_or_default());
+            self.findings.dead.extend(answer.unwrap_or_default());
         }
         let claims = checkpoint::read(&self.plugin_dir);
         self.unreadable.news(&claims);
         self.claims = claims.ok();
         let Some(claims) = &mut self.claims else { return };
-        self.dead.0.retain(|pod| claims.iter().any(|claim| claim.pod == *pod));
-        claims.retain(|claim| !self.dead.0.contains(&claim.pod));
+        self.findings.dead.retain(|pod| claims.iter().any(|claim| claim.pod == *pod));
+        claims.retain(|claim| !self.findings.dead.contains(&claim.pod));
 
         let wanted =
             layouts.iter().flat_map(Layout::wanted).flatten().map(|it| (it.key(), Stage::Active));
         let ours: HashMap<_, _> =
             wanted.chain(ledger.all().map(|it| (it.share.key(), it.stage))).collect();
         let (now, mut in_the_way) = (Instant::now(), BTreeSet::new());
-        self.foreign.retain(|_, (_, seen)| now - *seen < settle);
+        self.findings
+            .foreign
+            .retain(|key, _| now - *self.seen.entry(key.clone()).or_insert(now) < settle);
         for claim in claims.iter() {
             match ours.get(&(&claim.resource, &claim.id)) {
                 Some(Stage::Active | Stage::Leaving) => {}
                 Some(Stage::Retired) => _ = in_the_way.insert(claim.pod.clone()),
                 None => {
                     for device in attribute(claim, layouts) {
-                        self.foreign.insert(device.key(), (claim.resource.clone(), now));
+                        self.findings.foreign.insert(device.key(), claim.resource.clone());
+                        self.seen.insert(device.key(), now);
                         in_the_way.insert(claim.pod.clone());
                     }
                 }
@@ -85,12 +94,12 @@ impl Holders {
 
     /// The resource under which another plugin gave this device away.
     pub(crate) fn foreign(&self, device: &Device) -> Option<&str> {
-        self.foreign.get(&device.key()).map(|(resource, _)| resource.as_str())
+        self.findings.foreign.get(&device.key()).map(String::as_str)
     }
 
     /// Whether the ledger accounts for every ID that a pod holds.
     pub(crate) fn is_accounted_for(&self) -> bool {
-        self.claims.is_some() && self.foreign.is_empty()
+        self.claims.is_some() && self.findings.foreign.is_empty()
     }
 
     pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
@@ -107,8 +116,11 @@ impl Holders {
             let access = self.access.clone();
             self.asked = Some(Instant::now());
             self.inquiry = Some(tokio::spawn(async move {
-                let access = access
-                    .ok_or_else(|| anyhow::anyhow!("there is no API access; see --node-name"))?;
+                let access = access.ok_or_else(|| {
+                    anyhow::anyhow!(
+                        "there is no API access, which they need to be freed; see --node-name"
+                    )
+                })?;
                 pods::live(&access)
                     .await?
                     .iter()

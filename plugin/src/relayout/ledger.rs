@@ -1,17 +1,17 @@
 //! The IDs that the kubelet has been told of, and how they follow the layouts.
 //!
-//! What a device lists is always part of one layout: new shares join only once every listed
-//! share is wanted. So the shares in use can never add up to more than the device.
+//! What a device lists is always part of one layout, or else all tickets: other shares join only
+//! once every listed one is wanted. So those in use never add up to more than the device.
 //!
 //! Nothing here does I/O or reads the clock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
-use crate::layout::{Layout, Share};
+use crate::layout::{Cut, Layout, Share};
 
 /// By [`Device::key`]. It is stored, since pods outlive us.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -116,10 +116,18 @@ fn follow(mut listed: Vec<Listed>, wanted: Option<&[Share]>, world: &World<'_>) 
         }
         true
     });
-    match wanted.filter(|_| listed.iter().all(|it| it.stage == Stage::Active)) {
-        Some(wanted) => wanted.iter().cloned().map(Listed::active).collect(),
-        None => listed,
+    let Some(wanted) = wanted else { return listed };
+    if listed.iter().all(|it| it.stage == Stage::Active) {
+        return wanted.iter().cloned().map(Listed::active).collect();
     }
+    // Tickets differ only in their number, so one need not wait for another.
+    if listed.iter().map(|it| &it.share).chain(wanted).all(|it| it.terms.cut == Cut::Ticket) {
+        let taken: HashSet<String> = listed.iter().map(|it| it.share.id.clone()).collect();
+        listed.extend(
+            wanted.iter().filter(|it| !taken.contains(&it.id)).cloned().map(Listed::active),
+        );
+    }
+    listed
 }
 
 impl Listed {

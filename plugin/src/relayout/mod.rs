@@ -12,5 +12,5 @@ mod pods;
 mod tests;
 
 pub(crate) use self::gate::{Gate, Wish, reopen};
-pub(crate) use self::holders::{Dead, Holders};
+pub(crate) use self::holders::{Findings, Holders};
 pub(crate) use self::ledger::{Ledger, Listed, Stage, World};

@@ -136,7 +136,15 @@ impl Node {
                             .all(|unit| !std::mem::replace(&mut units[unit as usize], true))
                     );
                 }
-                Cut::Ticket => tickets += 1,
+                Cut::Ticket => {
+                    // Each number once, so there are never more than the largest `shards` so far.
+                    assert_eq!(
+                        listed.iter().filter(|it| it.id == share.id).count(),
+                        1,
+                        "{listed:?}"
+                    );
+                    tickets += 1;
+                }
                 _ => assert_eq!(listed.len(), 1, "{listed:?}"),
             }
         }

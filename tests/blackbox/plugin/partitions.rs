@@ -93,6 +93,10 @@ fn templates_are_checked_against_the_chip() {
             "27 AI cores, and ascend device 6 has 24",
         ),
         ("partitions: [full, vir03_1c_8g]", "27 AI cores"),
+        (
+            "partitions: [vir12_3c_32g, vir03_1c_8g, vir03_1c_8g, vir03_1c_8g, vir03_1c_8g]",
+            "7 AI CPUs",
+        ),
         ("partitions: [full], allocation: cdi", "use `allocation: env`"),
     ];
     for (rule, cause) in cases {

@@ -67,8 +67,10 @@ fn grows_at_once_shrinks_as_pods_end_and_survives_bad_edits() {
     plugin.process.await_log("count as held");
     sleep(A_WHILE);
     assert_eq!((shared.ids().len(), shared.healthy().len()), (3, 2));
+    edit(&machine, "shards: 5");
+    await_true("growth beside a retired ID", || shared.healthy().len() == 5);
     machine.set_claims(&[]);
-    await_true("the last ID to go", || shared.ids().len() == 2);
+    await_true("the last ID to go", || shared.ids().len() == 5);
 }
 
 #[test]
@@ -163,6 +165,8 @@ fn follows_the_nodes_cordon_and_labels() {
         await_true(names, || shared.ids().len() == 10 && shared.healthy().contains(&left.into()));
     }
     plugin.process.await_log("\"GPU-z\", which is no device here");
+    machine.write("/config.yaml", "devices: [{match: {uuid: GPU-b}, resource: amd.com/gpu.x}]");
+    await_true("a cordon not to hide a bad edit", || plugin.status()["configError"].is_string());
     cordon("");
     await_true("both cards", || shared.healthy().len() == 20);
     api.patch_node(json!({"metadata": {"labels": {"pool": "a"}}}));
@@ -188,6 +192,31 @@ fn withholds_cards_that_pods_hold_from_another_plugin() {
         assert_eq!(kubelet.plugin("amd.com/gpu.shared").healthy().len(), 10);
         api.set_pod("theirs", json!({"phase": "Failed"}));
         await_true("the release", || shared.healthy().len() == 20);
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_frees_no_card_of_another_plugins_pods() {
+    let machine = machine("node: {settlePeriod: 0s}");
+    machine.set_claims(&[("theirs", WHOLE, "GPU-b")]);
+    for _ in 0..2 {
+        let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+        assert_eq!(kubelet.plugin(SHARED).healthy().len(), 10);
+        machine.write("/plugins/kubelet_internal_checkpoint", "damaged");
+    }
+}
+
+#[test]
+fn a_card_that_would_spoil_a_resource_is_the_one_left_out_also_after_a_restart() {
+    let machine =
+        machine("devices: [{match: {uuid: GPU-a}, resource: nvidia.com/gpu}, {mode: whole}]");
+    machine.set_inventory(&json!([super::inventory()[1]]));
+    for _ in 0..2 {
+        let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+        kubelet.plugin(WHOLE);
+        machine.set_inventory(&super::inventory());
+        await_true("the report", || plugin.status()["configError"].is_string());
+        assert_eq!(kubelet.plugin(WHOLE).ids(), ["GPU-b::1"]);
     }
 }
 

@@ -94,7 +94,10 @@ impl<'a> Draft<'a> {
         }
         if let Some(pod) = pod.filter(|_| !self.mutation.changes.is_empty()) {
             // An earlier pass's list is kept. Nothing reads it, so a forged one does no harm.
-            let earlier = pod.annotation(CHANGES).and_then(|it| serde_json::from_str(it).ok());
+            let earlier = pod
+                .annotation(CHANGES)
+                .filter(|it| it.len() < MAX_ANNOTATION_BYTES / 8)
+                .and_then(|it| serde_json::from_str(it).ok());
             let mut changes: Vec<Change> = earlier.unwrap_or_default();
             let new = Vec::from_iter(
                 self.mutation.changes.iter().filter(|it| !changes.contains(it)).cloned(),
@@ -108,8 +111,13 @@ impl<'a> Draft<'a> {
 
     fn emit_annotations(&mut self, pod: &Pod) {
         let existing = pod.metadata.as_ref().map(|metadata| &metadata.annotations);
-        let mut size: usize =
-            existing.into_iter().flatten().flatten().map(|(key, it)| key.len() + it.len()).sum();
+        let mut size: usize = existing
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| !self.annotations.contains_key(it.0.as_str()))
+            .map(|(key, it)| key.len() + it.len())
+            .sum();
         let mut by_size = Vec::from_iter(std::mem::take(&mut self.annotations));
         by_size.sort_by_key(|(_, value)| value.len());
         by_size.retain(|(key, value)| {
@@ -215,8 +223,10 @@ impl Mutation {
     /// What audit mode makes of an outcome: it changes and refuses nothing.
     pub(super) fn report(outcome: Result<Self, Denial>) -> Self {
         let would_refuse = outcome.as_ref().err().map(Denial::to_string);
-        let mut report =
-            Self { changes: outcome.map(|it| it.changes).unwrap_or_default(), ..Self::default() };
+        let mut report = Self { patch: Vec::new(), ..outcome.unwrap_or_default() };
+        report
+            .warnings
+            .retain(|warning| !report.changes.iter().any(|it| warning.ends_with(&it.reason)));
         for Change { path, reason } in report.changes.clone() {
             report.warn(format!("audit: would change {path}: {reason}"));
         }

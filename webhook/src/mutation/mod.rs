@@ -72,8 +72,7 @@ fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
     if is_accelerator_pod {
         slices::resolve(context, &mut draft)?;
         runtime_class::choose(context, &mut draft);
-        let has_holder = draft.containers.iter().any(|it| it.is_holder(context.rules));
-        privilege::apply(context.rules, has_holder, &mut draft)?;
+        privilege::apply(context.rules, &mut draft)?;
         selection::hand_over_by_variable(context, &mut draft)?;
         grace_period::set(&context.rules.grace_period, context.pod, &mut draft)?;
         advice::give(context, &mut draft);
@@ -92,7 +91,9 @@ fn new_ephemeral_containers(context: &Context<'_>, before: &Pod) -> Result<Mutat
     let is_new = |name: &str| before.ephemeral_containers().all(|(_, old)| old.name != name);
     let mut draft =
         Draft::new(context.pod.ephemeral_containers().filter(|(_, it)| is_new(&it.name)));
-    privilege::apply(context.rules, has_holder, &mut draft)?;
+    if is_accelerator_pod {
+        privilege::apply(context.rules, &mut draft)?;
+    }
     visibility::apply(context, is_guarded(context.rules, is_accelerator_pod), &mut draft);
     // This subresource cannot change annotations.
     Ok(draft.finish(None))

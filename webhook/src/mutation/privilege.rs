@@ -7,13 +7,15 @@ use shardgate_core::text::quoted;
 use super::draft::ContainerDraft;
 use super::{Denial, Draft, Mutation};
 
-/// `has_holder` is about the whole pod, of which the draft may be a part.
-pub(super) fn apply(rules: &Rules, has_holder: bool, draft: &mut Draft<'_>) -> Result<(), Denial> {
+/// For the containers of an accelerator pod.
+pub(super) fn apply(rules: &Rules, draft: &mut Draft<'_>) -> Result<(), Denial> {
     let policy = &rules.privilege;
-    for container in draft.containers.iter_mut().filter(|it| it.privileged && has_holder) {
+    for container in draft.containers.iter_mut().filter(|it| it.privileged) {
         let name = &container.original.name;
         match policy.action {
             Action::Keep => {}
+            // Whoever allows picking by variable allows that container its privilege.
+            _ if !container.selected.is_empty() && !container.is_holder(rules) => {}
             _ if policy.scope == Scope::Container && !container.is_holder(rules) => {
                 let name = quoted(name);
                 draft.mutation.warn(format!(

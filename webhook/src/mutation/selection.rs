@@ -1,6 +1,6 @@
 //! Annotations that pick cards by index.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 use shardgate_core::config::{Mode, Naming, Rule, Selection};
@@ -16,6 +16,8 @@ use crate::pod::Pod;
 const ANY_VENDOR: &str = "gpustack.ai/devices";
 const PREFERRED: &str = "device.gpustack.ai/accelerator.preferred-index";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+/// Written by us, since a later webhook may put another container first.
+const PICKED_FOR: &str = "shardgate.dev/selected-container";
 const MAX_CARDS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,8 +42,8 @@ pub(super) fn apply(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), 
                     vendor.profile().devices_key
                 ));
             }
-            let container = target(context.pod, &mut draft.containers)?;
-            if by_plugin(context, vendor) {
+            let container = target(context.pod, &mut draft.containers, &mut draft.annotations)?;
+            if siblings(vendor).any(|it| by_plugin(context, it)) {
                 return request(
                     context,
                     container,
@@ -51,7 +53,7 @@ pub(super) fn apply(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), 
                     &mut draft.mutation,
                 );
             }
-            reject_other_requests(container, vendor, &[])?;
+            siblings(vendor).try_for_each(|it| reject_other_requests(container, it, &[]))?;
             container.selected.insert(vendor, (annotation, cards));
             Ok(())
         };
@@ -148,15 +150,21 @@ fn parse(value: &str) -> Result<Cards, String> {
 fn target<'d, 'a>(
     pod: &Pod,
     containers: &'d mut [ContainerDraft<'a>],
+    annotations: &mut BTreeMap<&'static str, String>,
 ) -> Result<&'d mut ContainerDraft<'a>, String> {
-    let name = pod.annotation(DEFAULT_CONTAINER);
+    let earlier = pod
+        .annotation(PICKED_FOR)
+        .filter(|name| containers.iter().any(|it| it.original.name == *name));
+    let name = pod.annotation(DEFAULT_CONTAINER).or(earlier);
     let found = containers.iter_mut().find(|it| name.is_none_or(|name| it.original.name == name));
-    found.ok_or_else(|| {
+    let found = found.ok_or_else(|| {
         format!(
             "the pod has no container {}; correct {DEFAULT_CONTAINER}",
             quoted(name.unwrap_or_default())
         )
-    })
+    })?;
+    annotations.insert(PICKED_FOR, found.original.name.clone());
+    Ok(found)
 }
 
 fn only_vendor(context: &Context<'_>) -> Result<Vendor, String> {
@@ -170,6 +178,14 @@ fn only_vendor(context: &Context<'_>) -> Result<Vendor, String> {
             Err(format!("the nodes have several vendors' cards; use {}", keys.join(" or ")))
         }
     }
+}
+
+/// The vendors whose runtimes read this one's variable: picking for one would pick for all.
+fn siblings(vendor: Vendor) -> impl Iterator<Item = Vendor> {
+    Vendor::ALL
+        .iter()
+        .copied()
+        .filter(move |it| it.profile().runtime_env == vendor.profile().runtime_env)
 }
 
 fn is_offered(context: &Context<'_>, vendor: Vendor) -> bool {
@@ -271,7 +287,10 @@ fn prefer(context: &Context<'_>, draft: &mut Draft<'_>, value: &str) -> Result<(
     if draft.containers.iter().all(|container| pool(container).is_empty()) {
         return Ok(());
     }
-    let container = target(context.pod, &mut draft.containers)?;
+    let container = target(context.pod, &mut draft.containers, &mut draft.annotations)?;
+    if pool(container).is_empty() && context.pod.annotation(PICKED_FOR).is_some() {
+        return Ok(());
+    }
     let [(vendor, count)] = pool(container)[..] else {
         return Err("it applies to one `.shared` request of the default container".into());
     };

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shardgate_core::config::Allocation;
+use shardgate_core::config::{Allocation, Handover};
 use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
@@ -29,9 +29,10 @@ pub(super) fn apply(context: &Context<'_>, guard: bool, draft: &mut Draft<'_>) {
 /// A pod that names its node skips the scheduler, and the kubelet ignores a resource that the
 /// node lacks. Such a request holds nothing.
 fn is_served(context: &Context<'_>, resource: &str) -> bool {
-    let (node, offers) = (context.pod.spec.node_name.as_ref(), context.cluster.nodes.offers());
-    let offered = node.zip(offers).and_then(|(node, offers)| offers.by_node.get(node));
-    offered.is_none_or(|all| all.iter().any(|it| it == resource))
+    let named = context.pod.spec.node_name.as_ref().zip(context.cluster.nodes.offers());
+    named.is_none_or(|(node, offers)| {
+        offers.by_node.get(node).into_iter().flatten().any(|it| it == resource)
+    })
 }
 
 /// Each resource's answer sets the variable, and the kubelet keeps only one of them.
@@ -42,21 +43,33 @@ fn join_cards(
     mutation: &mut Mutation,
 ) {
     let profile = vendor.profile();
-    let index = |(name, _)| resource::device_index(profile.base, name)?.parse().ok();
-    let indexes: Option<BTreeSet<u32>> =
-        container.requests_of(vendor).filter(|it| is_served(context, it.0)).map(index).collect();
-    let Some(indexes) = indexes.filter(|indexes| indexes.len() > 1) else { return };
+    let is_env =
+        |allocation: Allocation| allocation.explicit().unwrap_or(profile.fallback) == Handover::Env;
     let mut allocations =
         selection::per_device_rules(context, vendor).map(|it| it.policy.allocation).peekable();
-    let may_be_env = allocations.peek().is_none()
-        || allocations.any(|it| matches!(it, Allocation::Auto | Allocation::Env));
-    if may_be_env
-        && container.decide_variable(profile.runtime_env, Some(&selection::join(&indexes)))
-    {
-        let reason = format!(
-            "set {} to all requested cards, since the kubelet would keep only one",
-            profile.runtime_env
-        );
+    let may_be_env = if allocations.peek().is_some() {
+        allocations.any(is_env)
+    } else {
+        is_env(Allocation::Auto)
+    };
+    let index = |(name, _): (&str, _)| {
+        let index = resource::device_index(profile.base, name)?.parse().ok()?;
+        (resource::per_device(profile.base, index) == name).then_some(index)
+    };
+    let indexes = Vec::from_iter(
+        container.requests_of(vendor).filter(|it| is_served(context, it.0)).map(index),
+    );
+    if !may_be_env || indexes.len() < 2 || indexes.iter().all(Option::is_none) {
+        return;
+    }
+    let variable = profile.runtime_env;
+    let Some(indexes) = indexes.into_iter().collect::<Option<BTreeSet<u32>>>() else {
+        let name = quoted(&container.original.name);
+        return mutation.warn(format!("container {name} mixes per-device and other {vendor} requests; by {variable} it would see only one of them"));
+    };
+    if container.decide_variable(variable, Some(&selection::join(&indexes))) {
+        let reason =
+            format!("set {variable} to all requested cards, since the kubelet would keep only one");
         mutation.record(container.place.field(&["env"]), reason);
     }
 }

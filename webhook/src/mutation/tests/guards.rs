@@ -100,7 +100,7 @@ fn all_pods_guards_the_others_and_does_nothing_else_to_them() {
 #[test]
 fn a_request_that_the_named_node_would_ignore_holds_nothing() {
     let cluster = with_nodes(&["nvidia.com/gpu.shared", "nvidia.com/gpu0 nvidia.com/gpu1"]);
-    for (node, value) in [("n0", "void"), ("n1", "0,1")] {
+    for (node, value) in [("n0", "void"), ("n1", "0,1"), ("not-yet", "void")] {
         let mut pod = pod(&["nvidia.com/gpu0"]);
         pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu1"] = json!("1");
         pod["spec"]["nodeName"] = json!(node);

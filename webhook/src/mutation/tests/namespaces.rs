@@ -63,6 +63,9 @@ fn audit_mode_only_reports() {
         assert_eq!(admitted.pod, pod);
         admitted.warns(&[report]);
     }
+    let admitted = admit_with(known(&[]), "admission: {mode: audit}", gpu_pod()).unwrap();
+    admitted.warns(&["does not exist"]);
+    assert!(!admitted.warnings.contains("shardgate: removed"));
 }
 
 #[test]

@@ -150,3 +150,47 @@ fn a_preferred_index_pins_a_shared_request_or_draws_a_warning() {
         assert_eq!(admitted.warnings.contains("cannot be honoured"), !pinned);
     }
 }
+
+#[test]
+fn another_vendors_key_is_no_way_to_nvidias_variable() {
+    let message = refusal(
+        &format!("{AUTO}\n{PER_DEVICE}"),
+        picking(json!({"alibabacloud.com/devices": "all"})),
+    );
+    assert!(message.contains("no rule offers alibabacloud.com/ppu"), "{message}");
+}
+
+#[test]
+fn the_cards_stay_with_their_container_when_another_is_put_before_it() {
+    for config in [PER_DEVICE, ENV] {
+        let mut pod = admit(config, picking(json!({"nvidia.com/devices": "0"}))).pod;
+        let main = pod["spec"]["containers"][0].clone();
+        pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "proxy"}));
+        let again = admit(config, pod);
+        assert_eq!(
+            [limits(&again, 0), again.env(0, "NVIDIA")],
+            ["", "NVIDIA_VISIBLE_DEVICES=void"]
+        );
+        assert_eq!(*again.container(1), main);
+    }
+}
+
+#[test]
+fn under_scope_pod_only_the_picker_keeps_its_privilege() {
+    let pod = picking(
+        json!({"nvidia.com/devices": "0", "kubectl.kubernetes.io/default-container": "side"}),
+    );
+    let config = "admission: {deviceSelection: env, privilege: {scope: pod}}";
+    assert_eq!(admit(config, pod).container(0)["securityContext"], json!({}));
+    let picker = admit(config, picking(json!({"nvidia.com/devices": "0"})));
+    assert_eq!(picker.container(0)["securityContext"]["privileged"], true);
+}
+
+#[test]
+fn indexes_are_joined_only_where_the_plugin_would_use_the_variable() {
+    let config = "devices: [{naming: both}]";
+    assert_eq!(admit(config, picking(json!({"metax-tech.com/devices": "2,3"}))).env(0, "CUDA"), "");
+    let mut mixed = gpu_pod();
+    mixed["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu0"] = json!("1");
+    admit(config, mixed).warns(&["would see only one"]);
+}
