@@ -417,8 +417,9 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
-        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key,
-          variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        ['labels', 'finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in [] ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
         [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
           key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==

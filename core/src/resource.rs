@@ -1,5 +1,10 @@
 //! Names of extended resources, and the families that they form.
 
+/// The names of Volcano's vNPU scheduler. Nodes offer only the first.
+pub const VNPU_NUMBER: &str = "huawei.com/vnpu-number";
+pub const VNPU_CORES: &str = "huawei.com/vnpu-cores";
+pub const VNPU_MEMORY: &str = "huawei.com/vnpu-memory.1Gi";
+
 /// Whether `name` is `<base>`, `<base>.<anything>` or `<base><digits>`.
 pub fn in_family(base: &str, name: &str) -> bool {
     name.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

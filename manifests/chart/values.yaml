@@ -43,6 +43,8 @@ plugin:
   inventory: null
   # The host path of a containerised driver, if it is not /run/nvidia/driver.
   driverRoot: ""
+  # For `mode: scheduled`: the zone in which the scheduler reads the handshake, such as CST-8.
+  timeZone: ""
   # Host files that a vendor's library opens by their usual path, to mount there read-only.
   hostPaths: []
   extraArgs: []

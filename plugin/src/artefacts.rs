@@ -34,7 +34,7 @@ impl Artefacts {
         memory: &mut Memory,
         generate_cdi: bool,
     ) {
-        if let Err(error) = self.write_files(&needs.files) {
+        if let Err(error) = write_files(&self.files_dir, &needs.files) {
             spoil(cards, &error, |cut, _| matches!(cut, Cut::Slice(_)));
         }
         if !generate_cdi {
@@ -72,24 +72,24 @@ impl Artefacts {
             drop(fs::remove_file(self.cdi_dir.join(cdi::slices_file(*vendor))));
         }
     }
+}
 
-    fn write_files(&self, files: &Files) -> anyhow::Result<()> {
-        for (name, content) in files {
-            let path = self.files_dir.join(name);
-            // Containers run as any user, whatever our umask is.
-            let (directory, mode) = match content {
-                Some(content) if file::write(&path, content.as_bytes())? => {
-                    (path.parent().unwrap_or(&path), 0o755)
-                }
-                None if !path.is_dir() => (&*path, 0o1777),
-                _ => continue,
-            };
-            fs::create_dir_all(directory)
-                .and_then(|()| fs::set_permissions(directory, Permissions::from_mode(mode)))
-                .with_context(|| format!("cannot create {}", directory.display()))?;
-        }
-        Ok(())
+pub(crate) fn write_files(directory: &Path, files: &Files) -> anyhow::Result<()> {
+    for (name, content) in files {
+        let path = directory.join(name);
+        // Containers run as any user, whatever our umask is.
+        let (directory, mode) = match content {
+            Some(content) if file::write(&path, content.as_bytes())? => {
+                (path.parent().unwrap_or(&path), 0o755)
+            }
+            None if !path.is_dir() => (&*path, 0o1777),
+            _ => continue,
+        };
+        fs::create_dir_all(directory)
+            .and_then(|()| fs::set_permissions(directory, Permissions::from_mode(mode)))
+            .with_context(|| format!("cannot create {}", directory.display()))?;
     }
+    Ok(())
 }
 
 fn spoil(cards: &mut [Card], error: &anyhow::Error, is_affected: impl Fn(&Cut, &Delivery) -> bool) {

@@ -78,7 +78,9 @@ impl Card {
             )]),
             _ => {}
         }
-        let shares_chip = |it: &&Served| matches!(it.share.terms.cut, Cut::Ticket | Cut::Slice(_));
+        let shares_chip = |it: &&Served| {
+            matches!(it.share.terms.cut, Cut::Ticket | Cut::Slice(_) | Cut::Scheduled(_))
+        };
         if let Some(command) = device
             .share_command
             .as_ref()

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Scheduling;
 use shardgate_core::text::short_hash;
+use shardgate_core::vendor::templates;
 
 use crate::device::{ADDRESS_UUID, Device};
 use crate::edits::{Edits, Mount};
 use crate::host::Host;
+use crate::layout::Cut;
 
 pub(crate) const HAMI_LIBRARY: &str = "/usr/local/vgpu/libvgpu.so";
 pub(crate) const VCANN_LIBRARY: &str = "/opt/xpu/lib/libvruntime.so";
@@ -54,6 +56,17 @@ pub(crate) struct Provision {
 /// No content stands for a directory that containers write to.
 pub(crate) type Files = BTreeMap<String, Option<String>>;
 
+/// What a cut adds to its device's edits. `directory` is the host path for its files.
+pub(crate) fn provision(cut: &Cut, host: &Host, device: &Device, directory: &str) -> Provision {
+    let mut builder = Builder { directory, provision: Provision::default() };
+    match cut {
+        Cut::Slice(quota) => quota.provide(host, device, &mut builder),
+        Cut::Template(name) if name != templates::FULL => builder.set("ASCEND_VNPU_SPECS", name),
+        _ => {}
+    }
+    builder.provision
+}
+
 impl Quota {
     /// What the ID's hash is taken of. Rewording it would retire every slice at an upgrade.
     pub(crate) fn description(&self) -> String {
@@ -79,9 +92,7 @@ impl Quota {
         }
     }
 
-    /// `directory` is the host path under which the files will be.
-    pub(crate) fn provision(&self, host: &Host, device: &Device, directory: &str) -> Provision {
-        let mut builder = Builder { directory, provision: Provision::default() };
+    fn provide(&self, host: &Host, device: &Device, builder: &mut Builder<'_>) {
         match &self.enforcement {
             Enforcement::None => {}
             Enforcement::Hami { library } => builder.hami(self, library.as_deref()),
@@ -91,7 +102,6 @@ impl Quota {
                 builder.vcann(host, library, self.vcann_file(device, *virtual_id, *policy));
             }
         }
-        builder.provision
     }
 
     fn vcann_file(&self, device: &Device, virtual_id: u16, policy: Scheduling) -> String {

@@ -26,6 +26,7 @@ mod placement;
 mod planner;
 mod relayout;
 mod report;
+mod scheduled;
 mod source;
 mod state;
 mod steward;

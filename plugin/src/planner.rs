@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use shardgate_core::config::{Config, Handover};
-use shardgate_core::vendor::{Vendor, templates};
+use shardgate_core::vendor::Vendor;
 
 use crate::card::{Card, Served};
 use crate::cdi::{self, Survey};
 use crate::edits::{Edits, Equipped};
-use crate::enforcer::Files;
+use crate::enforcer::{self, Files, Provision};
 use crate::handover::{Delivery, Route, Router};
 use crate::host::Host;
 use crate::layout::{self, Cut, Layout, Share};
@@ -112,18 +112,10 @@ impl Dealer<'_> {
     fn deliver(&mut self, layout: &Layout, share: &Share) -> Result<Delivery, String> {
         let (device, cut) = (&layout.device, &share.terms.cut);
         let route = self.router.choose(share.terms.policy.allocation, device.vendor).route;
-        let mut extra = Delivery::default();
-        match cut {
-            Cut::Template(name) if name != templates::FULL => {
-                extra.edits.env.insert("ASCEND_VNPU_SPECS".to_owned(), name.clone());
-            }
-            Cut::Slice(quota) => {
-                let provision = quota.provision(self.host, device, self.files_dir);
-                self.needs.files.extend(provision.files);
-                extra.edits = provision.edits;
-            }
-            _ => {}
-        }
+        let Provision { edits, files } =
+            enforcer::provision(cut, self.host, device, self.files_dir);
+        let mut extra = Delivery { edits, ..Delivery::default() };
+        self.needs.files.extend(files);
         if matches!(cut, Cut::Slice(_)) && extra.edits != Edits::default() {
             let name = cdi::slice_name(share);
             self.needs

@@ -65,6 +65,11 @@ impl StateDir {
         self.0.join("slices")
     }
 
+    /// Where the files of scheduled pods are kept.
+    pub(crate) fn pods(&self) -> PathBuf {
+        self.0.join("pods")
+    }
+
     /// Waits for any other instance to end. The kernel releases the lock with the file.
     pub(crate) async fn lock(&self) -> anyhow::Result<File> {
         let name = self.0.join("lock");

@@ -1,4 +1,4 @@
-//! A stand-in API server that answers lists and watches, and patches of one Node.
+//! A stand-in API server that answers lists and watches, and patches of pods and of one Node.
 
 use std::convert::Infallible;
 use std::fs;
@@ -103,6 +103,14 @@ impl ApiServer {
         self.shared.record("pods", "MODIFIED", pod);
     }
 
+    pub fn put_pod(&self, pod: Value) {
+        self.shared.record("pods", "MODIFIED", pod);
+    }
+
+    pub fn pod(&self, name: &str) -> Value {
+        self.shared.list("pods").into_iter().find(|it| it["metadata"]["name"] == name).unwrap()
+    }
+
     /// While silent, it ends every watch and holds every new request open.
     pub fn set_silent(&self, silent: bool) {
         self.shared.silent.send_replace(silent);
@@ -154,6 +162,15 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Re
     }
     let plural = uri.path().rsplit('/').next().unwrap().to_owned();
     let parameter = |name| uri.query()?.split('&').find_map(|it| it.strip_prefix(name));
+    if uri.path().contains("/pods/") {
+        let mut pod =
+            shared.list("pods").into_iter().find(|it| it["metadata"]["name"] == plural).unwrap();
+        if !body.is_empty() {
+            json_patch::merge(&mut pod, &serde_json::from_str(&body).unwrap());
+            shared.record("pods", "MODIFIED", pod.clone());
+        }
+        return Json(pod).into_response();
+    }
     if plural == "node-1" {
         if !body.is_empty() {
             shared.patch_node(&serde_json::from_str(&body).unwrap());

@@ -39,6 +39,7 @@ pub(crate) struct Spec {
     pub(crate) node_selector: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) overhead: BTreeMap<String, Value>,
+    pub(crate) scheduler_name: Option<String>,
     pub(crate) node_name: Option<String>,
     pub(crate) runtime_class_name: Option<String>,
     pub(crate) termination_grace_period_seconds: Option<i64>,
@@ -165,6 +166,10 @@ impl Container {
 }
 
 impl Place {
+    pub(crate) fn is_init(self) -> bool {
+        self.list == "initContainers"
+    }
+
     /// The pointer to a field of this container.
     pub(crate) fn field(self, path: &[&str]) -> PointerBuf {
         let index = self.index.to_string();

@@ -24,7 +24,8 @@ pub use self::admission::{
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
 pub use self::rule::{
-    Allocation, Enforcer, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduling,
+    Allocation, Enforcer, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduler,
+    Scheduling, Slicing,
 };
 pub use self::size::{Memory, Size};
 use crate::text::{self, FileError};

@@ -38,7 +38,27 @@ pub enum Mode {
         templates: Vec<String>,
         naming: Naming,
     },
+    Scheduled {
+        shards: NonZeroU16,
+        scheduler: Scheduler,
+        enforcer: Enforcer,
+    },
     Hidden,
+}
+
+/// The scheduler that assigns vNPUs.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scheduler {
+    pub name: String,
+    pub slicing: Slicing,
+}
+
+keywords! {
+    pub enum Slicing {
+        Soft = "soft",
+        Hard = "hard",
+    }
 }
 
 /// What holds a slice to its quota.
@@ -128,6 +148,7 @@ keywords! {
         Shared = "shared",
         Sliced = "sliced",
         Partitioned = "partitioned",
+        Scheduled = "scheduled",
         Hidden = "hidden",
     }
 }
@@ -139,6 +160,7 @@ impl Mode {
             Self::Shared { .. } => ModeName::Shared,
             Self::Sliced { .. } => ModeName::Sliced,
             Self::Partitioned { .. } => ModeName::Partitioned,
+            Self::Scheduled { .. } => ModeName::Scheduled,
             Self::Hidden => ModeName::Hidden,
         };
         name.as_str()
@@ -148,6 +170,12 @@ impl Mode {
 impl Default for Mode {
     fn default() -> Self {
         Self::Shared { shards: DEFAULT_SHARDS, naming: Naming::default() }
+    }
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self { name: "volcano".to_owned(), slicing: Slicing::Soft }
     }
 }
 

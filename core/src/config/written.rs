@@ -8,7 +8,8 @@ use serde::Deserialize;
 use super::rule::{DEFAULT_SHARDS, ModeName};
 use super::size::WHOLE;
 use super::{
-    Allocation, Enforcer, Matcher, Memory, Mode, Naming, Placement, Policy, Rule, SameDevice, Size,
+    Allocation, Enforcer, Matcher, Memory, Mode, Naming, Placement, Policy, Rule, SameDevice,
+    Scheduler, Size,
 };
 use crate::keyword::unknown;
 use crate::resource;
@@ -32,6 +33,7 @@ pub(super) struct Written {
     placement: Key<Placement>,
     slices: Key<Vec<Spanned<String>>>,
     enforcer: Key<Enforcer>,
+    scheduler: Key<Scheduler>,
     partitions: Key<Vec<Spanned<String>>>,
 }
 
@@ -46,9 +48,12 @@ pub(super) fn rule(
     written.reject_keys_foreign_to(name)?;
     let mode = match name {
         ModeName::Whole => Mode::Whole,
-        ModeName::Shared => written.shared()?,
+        ModeName::Shared => {
+            Mode::Shared { shards: written.shards()?, naming: or_default(&written.naming) }
+        }
         ModeName::Sliced => written.sliced(line, sizes)?,
         ModeName::Partitioned => written.partitioned(line)?,
+        ModeName::Scheduled => written.scheduled(line)?,
         ModeName::Hidden => Mode::Hidden,
     };
     let resource = written.resource(&mode)?;
@@ -69,18 +74,23 @@ pub(super) fn rule(
 
 impl Written {
     fn reject_keys_foreign_to(&self, mode: ModeName) -> Result<(), FileError> {
-        use ModeName::{Partitioned, Shared, Sliced, Whole};
+        use ModeName::{Partitioned, Scheduled, Shared, Sliced, Whole};
         let vendor_naming = or_default(&self.naming) == Naming::Vendor;
-        let keys: [(&str, Option<u64>, &[ModeName]); 10] = [
-            ("shards", line(&self.shards), &[Shared]),
+        let keys: [(&str, Option<u64>, &[ModeName]); 11] = [
+            ("shards", line(&self.shards), &[Shared, Scheduled]),
             ("naming: vendor", line(&self.naming).filter(|_| vendor_naming), &[Partitioned]),
             ("naming", line(&self.naming).filter(|_| !vendor_naming), &[Shared, Partitioned]),
             ("sameDevice", line(&self.same_device), &[Shared]),
             ("resource", line(&self.resource), &[Whole, Shared]),
-            ("allocation", line(&self.allocation), &[Whole, Shared, Sliced, Partitioned]),
+            (
+                "allocation",
+                line(&self.allocation),
+                &[Whole, Shared, Sliced, Partitioned, Scheduled],
+            ),
             ("placement", line(&self.placement), &[Whole, Shared, Sliced, Partitioned]),
             ("slices", line(&self.slices), &[Sliced]),
-            ("enforcer", line(&self.enforcer), &[Sliced]),
+            ("enforcer", line(&self.enforcer), &[Sliced, Scheduled]),
+            ("scheduler", line(&self.scheduler), &[Scheduled]),
             ("partitions", line(&self.partitions), &[Partitioned]),
         ];
         for (key, line, modes) in keys {
@@ -95,19 +105,47 @@ impl Written {
         Ok(())
     }
 
-    fn shared(&self) -> Result<Mode, FileError> {
-        let naming = or_default(&self.naming);
-        let Some(written) = &self.shards else {
-            return Ok(Mode::Shared { shards: DEFAULT_SHARDS, naming });
-        };
+    fn shards(&self) -> Result<NonZeroU16, FileError> {
+        let Some(written) = &self.shards else { return Ok(DEFAULT_SHARDS) };
         let shards = u16::try_from(written.value).ok().filter(|count| *count <= MAX_SHARDS);
         match shards.and_then(NonZeroU16::new) {
             None => Err(error_at(written, format!("`shards` must be from 1 to {MAX_SHARDS}"))),
-            Some(NonZeroU16::MIN) if naming == Naming::Both => {
+            Some(NonZeroU16::MIN) if or_default(&self.naming) == Naming::Both => {
                 Err(error_at(written, "`naming: both` splits the shards, so it needs at least 2"))
             }
-            Some(shards) => Ok(Mode::Shared { shards, naming }),
+            Some(shards) => Ok(shards),
         }
+    }
+
+    fn enforcer(&self) -> Result<Enforcer, FileError> {
+        match &self.enforcer {
+            Some(written)
+                if written.value.library.as_ref().is_some_and(|it| !is_plain_path(it)) =>
+            {
+                Err(error_at(
+                    written,
+                    "`library` must be an absolute host path without spaces or colons",
+                ))
+            }
+            written => Ok(written.as_ref().map(|it| it.value.clone()).unwrap_or_default()),
+        }
+    }
+
+    fn scheduled(&self, line: u64) -> Result<Mode, FileError> {
+        let (scheduler, enforcer) = (
+            self.scheduler.as_ref().map(|it| it.value.clone()).unwrap_or_default(),
+            self.enforcer()?,
+        );
+        let cause = if self.matcher.vendor.is_some_and(|vendor| vendor != Vendor::Ascend) {
+            "only Ascend can be scheduled; use `mode: sliced`"
+        } else if !resource::is_dns_subdomain(&scheduler.name) {
+            "the scheduler's `name` takes lower-case letters, digits, `-` and `.`"
+        } else if enforcer.policy != Enforcer::default().policy {
+            "each pod chooses its own `policy` in this mode; remove it"
+        } else {
+            return Ok(Mode::Scheduled { shards: self.shards()?, scheduler, enforcer });
+        };
+        Err(FileError::at(line, cause))
     }
 
     fn sliced(&self, line: u64, sizes: &BTreeMap<String, Size>) -> Result<Mode, FileError> {
@@ -139,19 +177,7 @@ impl Written {
                 format!("these slices take {percent}% of a card's {what}; remove or shrink one"),
             ));
         }
-        let enforcer = self.enforcer.as_ref();
-        if let Some(written) =
-            enforcer.filter(|it| it.value.library.as_ref().is_some_and(|it| !is_plain_path(it)))
-        {
-            return Err(error_at(
-                written,
-                "`library` must be an absolute host path without spaces or colons",
-            ));
-        }
-        Ok(Mode::Sliced {
-            slices,
-            enforcer: enforcer.map(|it| it.value.clone()).unwrap_or_default(),
-        })
+        Ok(Mode::Sliced { slices, enforcer: self.enforcer()? })
     }
 
     fn partitioned(&self, line: u64) -> Result<Mode, FileError> {

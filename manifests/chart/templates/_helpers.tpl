@@ -28,3 +28,15 @@ livenessProbe:
 {{- define "shardgate.tlsSecret" -}}
 {{- .Values.webhook.tls.certManager | ternary "shardgate-webhook-issued" .Values.webhook.tls.secretName }}
 {{- end }}
+
+{{/* Not empty if some rule has `mode: scheduled`. */}}
+{{- define "shardgate.scheduled" -}}
+{{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}
+{{- end }}
+
+{{/* CEL: `variables.new` and `variables.old` differ in no metadata but these annotations. */}}
+{{- define "shardgate.sameMetadata" -}}
+['labels', 'finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+[variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in {{ toJson . }} ||
+  variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+{{- end }}

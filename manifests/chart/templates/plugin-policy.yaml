@@ -21,8 +21,8 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
-        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key,
-          variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
+        {{- include "shardgate.sameMetadata" (empty (include "shardgate.scheduled" .) | ternary list $vnpu) | nindent 8 }} &&
         [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
           key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==

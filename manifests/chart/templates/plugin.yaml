@@ -52,6 +52,9 @@ spec:
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- with .Values.plugin.timeZone }}
+            - {name: TZ, value: {{ quote . }}}
+            {{- end }}
             {{- with .Values.plugin.driverRoot }}
             - {name: SHARDGATE_DRIVER_ROOT, value: {{ quote . }}}
             {{- end }}

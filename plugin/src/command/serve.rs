@@ -16,6 +16,7 @@ use crate::kubelet::{Directory, Endpoints};
 use crate::node::{Access, OwnNode};
 use crate::relayout::{self, Gate, Holders};
 use crate::report::Board;
+use crate::scheduled::{self, Volcano};
 use crate::steward::{Kept, Steward};
 
 /// For the API server's first word about the node, on a first start only.
@@ -89,8 +90,10 @@ async fn serve(
     {
         node.settle(NODE_PATIENCE).await;
     }
+    let volcano = Arc::new(Volcano::new(access.clone(), planner.host.clone(), state.pods()));
+    tokio::spawn(scheduled::keep_up(volcano.clone(), board.clone()));
     let mut steward = Steward {
-        endpoints: Endpoints::new(directory, board.clone()),
+        endpoints: Endpoints::new(directory, board.clone(), volcano),
         holders: Holders::new(args.plugin_dir, access.clone(), state.load()),
         artefacts: Artefacts { cdi_dir: args.node.cdi_dir, files_dir: state.files() },
         gate: Gate::start(access),

@@ -20,6 +20,7 @@ use super::server::Server;
 use super::service::{OPTIONS, Service, Streams};
 use crate::offer::Offer;
 use crate::report::Meter;
+use crate::scheduled::Volcano;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// A socket exists before it accepts, and nothing tells us when it starts to.
@@ -35,6 +36,7 @@ pub(super) struct Endpoint {
     directory: Directory,
     socket: PathBuf,
     meter: Arc<Meter>,
+    volcano: Arc<Volcano>,
     offers: watch::Receiver<Arc<Offer>>,
     streams: watch::Sender<Streams>,
     server: Option<Server>,
@@ -48,10 +50,19 @@ impl Endpoint {
     pub(super) fn new(
         directory: Directory,
         meter: Arc<Meter>,
+        volcano: Arc<Volcano>,
         offers: watch::Receiver<Arc<Offer>>,
     ) -> Self {
         let socket = directory.socket_of(&meter.resource);
-        Self { directory, socket, meter, offers, streams: watch::Sender::default(), server: None }
+        Self {
+            directory,
+            socket,
+            meter,
+            volcano,
+            offers,
+            streams: watch::Sender::default(),
+            server: None,
+        }
     }
 
     /// Runs until the offers end.
@@ -140,6 +151,7 @@ impl Endpoint {
         if self.server.is_none() {
             let service = Service {
                 meter: self.meter.clone(),
+                volcano: self.volcano.clone(),
                 offers: self.offers.clone(),
                 streams: self.streams.clone(),
                 stop: CancellationToken::new(),

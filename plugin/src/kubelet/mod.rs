@@ -16,11 +16,13 @@ use self::endpoint::Endpoint;
 pub(crate) use self::service::listed_size;
 use crate::offer::Offer;
 use crate::report::Board;
+use crate::scheduled::Volcano;
 
 /// Each endpoint is a task of its own, so one that fails does not hold up the others.
 pub(crate) struct Endpoints {
     directory: Directory,
     board: Arc<Board>,
+    volcano: Arc<Volcano>,
     running: BTreeMap<String, Running>,
 }
 
@@ -31,9 +33,9 @@ struct Running {
 }
 
 impl Endpoints {
-    pub(crate) fn new(directory: Directory, board: Arc<Board>) -> Self {
+    pub(crate) fn new(directory: Directory, board: Arc<Board>, volcano: Arc<Volcano>) -> Self {
         directory.remove_stale_sockets();
-        Self { directory, board, running: BTreeMap::new() }
+        Self { directory, board, volcano, running: BTreeMap::new() }
     }
 
     /// Serves exactly these resources from now on.
@@ -62,7 +64,7 @@ impl Endpoints {
     fn start(&mut self, resource: String, offer: Offer) {
         let (offers, receiver) = watch::channel(Arc::new(offer));
         let meter = self.board.meter(&resource);
-        let endpoint = Endpoint::new(self.directory.clone(), meter, receiver);
+        let endpoint = Endpoint::new(self.directory.clone(), meter, self.volcano.clone(), receiver);
         self.running.insert(resource, Running { offers, task: tokio::spawn(endpoint.run()) });
     }
 }

@@ -1,6 +1,7 @@
 //! The five calls of the device plugin API. Each decodes, asks the offer, and encodes.
 //!
-//! The kubelet sets no deadline on them and admits one pod at a time, so none may wait.
+//! The kubelet sets no deadline on them and admits one pod at a time, so none may wait,
+//! except on the API server in `scheduled` mode, where we set the deadline.
 
 use std::sync::Arc;
 
@@ -17,9 +18,11 @@ use tonic::{Request, Response, Status};
 use crate::device::Device;
 use crate::edits::Mount;
 use crate::handover::Delivery;
+use crate::layout::Cut;
 use crate::offer::{Member, Offer, Refusal};
 use crate::placement;
 use crate::report::Meter;
+use crate::scheduled::Volcano;
 
 pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOptions {
     pre_start_required: false,
@@ -28,6 +31,7 @@ pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOption
 
 pub(super) struct Service {
     pub(super) meter: Arc<Meter>,
+    pub(super) volcano: Arc<Volcano>,
     pub(super) offers: watch::Receiver<Arc<Offer>>,
     pub(super) streams: watch::Sender<Streams>,
     pub(super) stop: CancellationToken,
@@ -86,8 +90,14 @@ impl DevicePlugin for Service {
         request: Request<proto::AllocateRequest>,
     ) -> Reply<proto::AllocateResponse> {
         let offer = self.offers.borrow().clone();
-        let containers = request.get_ref().container_requests.iter();
-        let responses: Result<_, _> = containers.map(|it| self.grant(&offer, &it.ids)).collect();
+        let containers = &request.get_ref().container_requests;
+        if offer.members.iter().any(|it| matches!(it.shares[0].share.terms.cut, Cut::Scheduled(_)))
+        {
+            let container_responses = vec![self.grant_as_scheduled(&offer, containers).await?];
+            return Ok(Response::new(proto::AllocateResponse { container_responses }));
+        }
+        let responses: Result<_, _> =
+            containers.iter().map(|it| self.grant(&offer, &it.ids)).collect();
         Ok(Response::new(proto::AllocateResponse { container_responses: responses? }))
     }
 
@@ -101,6 +111,23 @@ impl DevicePlugin for Service {
 }
 
 impl Service {
+    async fn grant_as_scheduled(
+        &self,
+        offer: &Offer,
+        containers: &[proto::ContainerAllocateRequest],
+    ) -> Result<proto::ContainerAllocateResponse, Status> {
+        let delivery = match containers {
+            [only] => self.volcano.allocate(offer, only.ids.len()).await,
+            _ => Err(anyhow::anyhow!("a request must be for exactly one container")),
+        };
+        self.meter.count_allocation(delivery.is_ok());
+        delivery.map(response).map_err(|error| {
+            let (resource, refusal) = (&self.meter.resource, format!("{error:#}"));
+            tracing::warn!(%resource, refusal, "refused an allocation");
+            Status::failed_precondition(format!("shardgate: {resource}: {refusal}"))
+        })
+    }
+
     fn grant(
         &self,
         offer: &Offer,

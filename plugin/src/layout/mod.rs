@@ -19,6 +19,7 @@ use crate::edits::{Equipped, Kit, Lack};
 use crate::enforcer::Quota;
 use crate::host::Host;
 use crate::node::NodeFacts;
+use crate::scheduled::Vnpu;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layout {
@@ -56,6 +57,8 @@ pub(crate) enum Cut {
     Template(String),
     /// A MIG instance, by UUID.
     Mig(String),
+    /// A ticket to whichever chip the scheduler assigns.
+    Scheduled(Vnpu),
 }
 
 /// Why a device does not offer what its rule says.
@@ -90,6 +93,9 @@ pub(crate) fn lay_out(
         }
         Mode::Sliced { slices, enforcer } => slices::cut(host, &device, &rule, slices, enforcer),
         Mode::Shared { shards, naming } => Ok(tickets(&device, &rule, shards.get(), *naming)),
+        Mode::Scheduled { shards, scheduler, enforcer } => {
+            slices::scheduled(host, &device, &rule, shards.get(), scheduler.slicing, enforcer)
+        }
         Mode::Whole => {
             let resource = rule.resource.as_deref().unwrap_or(vendor.profile().base).to_owned();
             Ok(vec![Share::new(shard::id(&device.name(), 1), resource, Cut::Whole, rule.policy)])

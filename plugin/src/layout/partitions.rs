@@ -48,16 +48,21 @@ fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Share>,
     }
 }
 
-fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Share>, Obstacle> {
-    if !matches!(rule.policy.allocation, Allocation::Auto | Allocation::Env) {
-        return Err(Mistake(
+/// The policy of a rule whose vNPUs Ascend's runtime makes.
+pub(super) fn by_runtime(policy: Policy) -> Result<Policy, Obstacle> {
+    match policy.allocation {
+        Allocation::Auto | Allocation::Env => Ok(Policy { allocation: Allocation::Env, ..policy }),
+        _ => Err(Mistake(
             "only Ascend's container runtime can make a vNPU; use `allocation: env`".into(),
-        ));
+        )),
     }
+}
+
+fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Share>, Obstacle> {
+    let policy = by_runtime(rule.policy)?;
     if names != [templates::FULL] {
         fit(device, names).map_err(Mistake)?;
     }
-    let policy = Policy { allocation: Allocation::Env, ..rule.policy };
     let share = |(number, name): (u16, &String)| {
         let resource = resource::partitioned(device.vendor.profile().base, name);
         Share::new(

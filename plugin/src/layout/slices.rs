@@ -1,14 +1,15 @@
 //! Cuts a device into soft slices.
 
-use shardgate_core::config::{Enforcer, Rule, Size};
-use shardgate_core::vendor::Slicer;
+use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
+use shardgate_core::vendor::{Slicer, Vendor};
 use shardgate_core::{resource, shard};
 
 use super::Obstacle::{Mistake, Withheld};
-use super::{Cut, Obstacle, Share};
+use super::{Cut, Obstacle, Share, partitions};
 use crate::device::Device;
 use crate::enforcer::{Enforcement, HAMI_LIBRARY, Quota, VCANN_LIBRARY};
 use crate::host::Host;
+use crate::scheduled::Vnpu;
 
 pub(super) fn cut(
     host: &Host,
@@ -45,6 +46,34 @@ pub(super) fn cut(
         Ok(Share::new(id, resource, Cut::Slice(quota), rule.policy))
     };
     (1..).zip(sizes).map(share).collect()
+}
+
+/// Tickets, for slices that the scheduler will cut.
+pub(super) fn scheduled(
+    host: &Host,
+    device: &Device,
+    rule: &Rule,
+    count: u16,
+    slicing: Slicing,
+    enforcer: &Enforcer,
+) -> Result<Vec<Share>, Obstacle> {
+    if device.vendor != Vendor::Ascend {
+        return Err(Mistake(format!(
+            "{device} cannot be scheduled; add `vendor: ascend` to the rule's `match`"
+        )));
+    }
+    device.memory_mib.ok_or(Withheld("its memory size is unknown".into()))?;
+    let (library, policy) = match slicing {
+        Slicing::Soft => {
+            (Knife { host, device, enforcer, next_unit: 0 }.library(VCANN_LIBRARY)?, rule.policy)
+        }
+        Slicing::Hard => (None, partitions::by_runtime(rule.policy)?),
+    };
+    let share = |number| {
+        let cut = Cut::Scheduled(Vnpu { slicing, library: library.clone() });
+        Share::new(shard::id(&device.name(), number), resource::VNPU_NUMBER.to_owned(), cut, policy)
+    };
+    Ok((1..=count).map(share).collect())
 }
 
 struct Knife<'a> {

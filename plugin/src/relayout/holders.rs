@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
+use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::complaint::Complaint;
 use tokio::task::JoinHandle;
@@ -13,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::checkpoint::{self, Claim};
 use super::{Ledger, Stage, pods};
 use crate::device::Device;
-use crate::layout::{Layout, Share};
+use crate::layout::{Cut, Layout, Share};
 use crate::node::Access;
 
 const BETWEEN_LISTS: Duration = Duration::from_secs(2);
@@ -71,10 +72,14 @@ impl Holders {
         self.findings
             .foreign
             .retain(|key, _| now - *self.seen.entry(key.clone()).or_insert(now) < settle);
+        let vnpus_retire = ledger
+            .all()
+            .any(|it| it.stage == Stage::Retired && it.share.terms.resource == VNPU_NUMBER);
         for claim in claims.iter() {
             match ours.get(&(&claim.resource, &claim.id)) {
-                Some(Stage::Active | Stage::Leaving) => {}
-                Some(Stage::Retired) => _ = in_the_way.insert(claim.pod.clone()),
+                Some(Stage::Active | Stage::Leaving)
+                    if !(vnpus_retire && claim.resource == VNPU_NUMBER) => {}
+                Some(_) => _ = in_the_way.insert(claim.pod.clone()),
                 None => {
                     for device in attribute(claim, layouts) {
                         self.findings.foreign.insert(device.key(), claim.resource.clone());
@@ -88,7 +93,11 @@ impl Holders {
     }
 
     pub(crate) fn is_held(&self, share: &Share) -> bool {
-        let holds = |claim: &Claim| (&*claim.resource, &*claim.id) == share.key();
+        // The scheduler ignores IDs, so the holder of any may be on this chip.
+        let any_id = matches!(share.terms.cut, Cut::Scheduled(_));
+        let holds = |claim: &Claim| {
+            claim.resource == share.terms.resource && (any_id || claim.id == share.id)
+        };
         self.claims.as_ref().is_none_or(|claims| claims.iter().any(holds))
     }
 
@@ -149,5 +158,9 @@ fn attribute<'a>(Claim { resource, id, .. }: &Claim, layouts: &'a [Layout]) -> V
         }) || is_accelerator && numbered == Some(&device.driver_index().to_string())
     };
     let named = Vec::from_iter(devices.clone().filter(names));
-    if named.is_empty() && is_accelerator { devices.collect() } else { named }
+    if named.is_empty() && is_accelerator || resource == VNPU_NUMBER {
+        devices.collect()
+    } else {
+        named
+    }
 }

@@ -14,3 +14,4 @@ mod tests;
 pub(crate) use self::gate::{Gate, Wish, reopen};
 pub(crate) use self::holders::{Findings, Holders};
 pub(crate) use self::ledger::{Ledger, Listed, Stage, World};
+pub(crate) use self::pods::{awaits_devices, live as live_pods};

@@ -10,7 +10,7 @@ use shardgate_daemon::cluster::call;
 use crate::node::Access;
 
 /// Those that have not ended.
-pub(super) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
+pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let mut pods = call(Api::<Pod>::all(client.clone()).list(&selector)).await?.items;
     pods.retain(|pod| !matches!(phase(pod), "Succeeded" | "Failed"));
@@ -24,7 +24,7 @@ pub(super) fn uids(pod: &Pod) -> impl Iterator<Item = &String> {
 }
 
 /// Whether the kubelet has yet to give this pod its accelerators.
-pub(super) fn awaits_devices(pod: &Pod) -> bool {
+pub(crate) fn awaits_devices(pod: &Pod) -> bool {
     let containers = pod
         .spec
         .iter()

@@ -6,6 +6,7 @@ mod admission;
 mod availability;
 mod guards;
 mod relayout;
+mod scheduled;
 mod sharing;
 mod slices;
 mod vendors;

@@ -9,6 +9,7 @@ mod lifecycle;
 mod partitions;
 mod reader;
 mod relayout;
+mod scheduled;
 mod slices;
 
 use serde_json::{Value, json};

@@ -39,7 +39,12 @@ fn several_shards(context: &Context<'_>, family: &str, name: &str) -> Option<&'s
 
 /// No refusal, since an autoscaler may add the node.
 fn not_offered(context: &Context<'_>, family: &str, name: &str) -> Option<String> {
-    let offers = context.cluster.nodes.offers().filter(|offers| !offers.all.contains(name))?;
+    let is_for_scheduler = [resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name);
+    let offers = context
+        .cluster
+        .nodes
+        .offers()
+        .filter(|offers| !offers.all.contains(name) && !is_for_scheduler)?;
     let family_of = |offered: &&String| context.rules.runtime_class.family_of(offered);
     let (kin, others): (Vec<_>, _) = offers
         .all

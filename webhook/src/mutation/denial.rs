@@ -37,6 +37,13 @@ pub enum Denial {
     #[error("container {} {problem}. On offer: {on_offer}", quoted(.container))]
     Request { container: String, problem: String, on_offer: String },
 
+    #[error(
+        "init container {} asks for a vNPU, which the scheduler assigns only to ordinary \
+         containers; move the request there",
+        quoted(.0)
+    )]
+    VnpuInInitContainer(String),
+
     #[error("the annotation {annotation} cannot be honoured: {problem}")]
     Selection { annotation: &'static str, problem: String },
 }

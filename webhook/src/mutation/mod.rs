@@ -10,6 +10,7 @@ mod grace_period;
 mod privilege;
 mod rewrite;
 mod runtime_class;
+mod scheduler;
 mod selection;
 mod slices;
 #[cfg(test)]
@@ -71,6 +72,7 @@ fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
     let is_accelerator_pod = !draft.families(context.rules).is_empty();
     if is_accelerator_pod {
         slices::resolve(context, &mut draft)?;
+        scheduler::choose(context, &mut draft)?;
         runtime_class::choose(context, &mut draft);
         privilege::apply(context.rules, &mut draft)?;
         selection::hand_over_by_variable(context, &mut draft)?;

@@ -179,7 +179,7 @@ impl<'a> Order<'a> {
             (None, _) => return Ok(stated),
         };
         self.rewrite(replacement, holder, mutation);
-        self.protect_quota(holder, mutation);
+        protect_quota(self.menu.vendor, holder, mutation);
         Ok(stated)
     }
 
@@ -246,22 +246,23 @@ impl<'a> Order<'a> {
         }
         holder.resources.extend(replacement.map(|name| (name, json!("1"))));
     }
+}
 
-    /// A container's own variable beats the plugin's.
-    fn protect_quota(&self, holder: &mut ContainerDraft<'_>, mutation: &mut Mutation) {
-        let (prefixes, container) = (self.menu.vendor.profile().quota_variables, holder.original);
-        for variable in container
-            .env
-            .iter()
-            .filter(|it| prefixes.iter().any(|prefix| it.name.starts_with(prefix)))
-        {
-            if holder.decide_variable(&variable.name, None) {
-                let (variable, container) = (quoted(&variable.name), quoted(&container.name));
-                let reason = format!(
-                    "removed {variable} from container {container}: it would change the quota"
-                );
-                mutation.announce(holder.place.field(&["env"]), reason);
-            }
+/// A container's own variable beats the plugin's.
+pub(super) fn protect_quota(
+    vendor: Vendor,
+    holder: &mut ContainerDraft<'_>,
+    mutation: &mut Mutation,
+) {
+    let (prefixes, container) = (vendor.profile().quota_variables, holder.original);
+    for variable in
+        container.env.iter().filter(|it| prefixes.iter().any(|prefix| it.name.starts_with(prefix)))
+    {
+        if holder.decide_variable(&variable.name, None) {
+            let (variable, container) = (quoted(&variable.name), quoted(&container.name));
+            let reason =
+                format!("removed {variable} from container {container}: it would change the quota");
+            mutation.announce(holder.place.field(&["env"]), reason);
         }
     }
 }

@@ -130,3 +130,21 @@ fn a_slice_cannot_set_its_own_quota() {
         assert_eq!(admit(CONFIG, pod).pod["spec"]["containers"][0]["env"], env(kept));
     }
 }
+
+#[test]
+fn vnpu_pods_go_to_the_configured_scheduler_unless_they_name_one() {
+    const SCHEDULED: &str = "devices: [{mode: scheduled, scheduler: {name: vc}}]";
+    let cases = [
+        (SCHEDULED, "huawei.com/vnpu-number=1", "default-scheduler", "vc"),
+        (SCHEDULED, "huawei.com/vnpu-number=1", "mine", "mine"),
+        (SCHEDULED, "huawei.com/npu=1", "default-scheduler", "default-scheduler"),
+        ("", "huawei.com/vnpu-number=1", "default-scheduler", "default-scheduler"),
+    ];
+    for (config, asked, named, expected) in cases {
+        let mut pod = asking(asked);
+        pod["spec"]["schedulerName"] = json!(named);
+        assert_eq!(admit(config, pod).pod["spec"]["schedulerName"], expected);
+    }
+    let early = json!({"spec": {"initContainers": [container("huawei.com/vnpu-number", "1")]}});
+    assert!(refusal(SCHEDULED, early).contains("only to ordinary containers"));
+}

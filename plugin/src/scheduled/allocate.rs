@@ -1,0 +1,166 @@
+//! Allocate, which is told neither pod nor container, and must find both through the lock.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt as _;
+use serde_json::json;
+use shardgate_core::resource::is_name_part;
+use shardgate_core::text::quoted;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::assignment::{self, Assignment, TO_ALLOCATE};
+use super::lock::{Lock, PHASE};
+use super::{Volcano, annotation, ticket};
+use crate::enforcer::{self, Files};
+use crate::handover::Delivery;
+use crate::node::Access;
+use crate::offer::Offer;
+use crate::{artefacts, relayout};
+
+/// For all calls together. The kubelet admits no other pod meanwhile.
+const DEADLINE: Duration = Duration::from_secs(12);
+/// For the kubelet to report on a pod that it has just rejected.
+const REPORTING: Duration = Duration::from_secs(2);
+const REMEMBERED: usize = 256;
+const NOT_SCHEDULED: &str = "this pod did not come through the vNPU scheduler; set its `schedulerName` to Volcano's, and no `nodeName`";
+
+impl Volcano {
+    /// The kubelet's IDs only say how many chips it expects.
+    pub(crate) async fn allocate(&self, offer: &Offer, count: usize) -> anyhow::Result<Delivery> {
+        let access = self.access.as_ref().context("there is no API access; see --node-name")?;
+        timeout(DEADLINE, self.under_lock(access, offer, count))
+            .await
+            .context("the API server is too slow")?
+    }
+
+    async fn under_lock(
+        &self,
+        access: &Access,
+        offer: &Offer,
+        count: usize,
+    ) -> anyhow::Result<Delivery> {
+        let lock = Lock::read(access).await?.context(NOT_SCHEDULED)?;
+        let pod = lock
+            .pod()
+            .await?
+            .filter(|pod| lock.is_bound_here(pod) && relayout::awaits_devices(pod));
+        let pod = pod
+            .filter(|pod| matches!(annotation(pod, PHASE), Some("allocating" | "success")))
+            .context(NOT_SCHEDULED)?;
+        let mut served = self.served.lock().await;
+        rule_out_strangers(access, &pod, &served).await?;
+
+        let outcome = self.consume(&lock, &pod, offer, count).await;
+        if outcome.as_ref().is_ok_and(|(_, is_last)| *is_last) {
+            served.truncate(REMEMBERED);
+            served.push_front(pod.uid().unwrap_or_default());
+        }
+        // If either fails, the upkeep does it later.
+        let tidy = async {
+            if outcome.is_err() {
+                lock.annotate(&pod, json!({PHASE: "failed"})).await?;
+            }
+            if outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
+                Ok(())
+            } else {
+                lock.release().await
+            }
+        };
+        if let Err(error) = tidy.await {
+            tracing::warn!(error = format!("{error:#}"), "the node stays locked for now");
+        }
+        outcome.map(|(delivery, _)| delivery).with_context(|| format!("pod {}", pod.name_any()))
+    }
+
+    /// The answer exists before the assignment is struck out, so a failure loses nothing.
+    async fn consume(
+        &self,
+        lock: &Lock<'_>,
+        pod: &Pod,
+        offer: &Offer,
+        count: usize,
+    ) -> anyhow::Result<(Delivery, bool)> {
+        let assignment = assignment::next(pod)?;
+        let assigned = assignment.entries.len();
+        ensure!(
+            assigned == count,
+            "container {} asks for {count} chips, and was assigned {assigned}",
+            quoted(&assignment.container.name)
+        );
+        let uid =
+            pod.uid().filter(|uid| is_name_part(uid)).context("its UID cannot name a directory")?;
+        let directory = self.directory.join(uid);
+        let (delivery, files) =
+            self.deliver(&assignment, offer, &self.host.host_path(&directory))?;
+        tokio::task::spawn_blocking(move || artefacts::write_files(&directory, &files)).await??;
+
+        let phase = if assignment.is_last { "success" } else { "allocating" };
+        lock.annotate(pod, json!({TO_ALLOCATE: assignment.rest, PHASE: phase})).await?;
+        Ok((delivery, assignment.is_last))
+    }
+
+    fn deliver(
+        &self,
+        assignment: &Assignment<'_>,
+        offer: &Offer,
+        directory: &str,
+    ) -> anyhow::Result<(Delivery, Files)> {
+        let (mut delivery, mut files, mut seen) = (Delivery::default(), Files::new(), Vec::new());
+        for entry in &assignment.entries {
+            let id = entry.physical_id;
+            let card =
+                offer.members.iter().map(|it| &it.card).find(|it| it.layout.device.index == id);
+            let Some((card, (served, terms))) = card.and_then(|card| Some((card, ticket(card)?)))
+            else {
+                bail!("this node offers no chip {id} to the scheduler");
+            };
+            let chip = &card.layout.device;
+            ensure!(!seen.contains(&id), "{chip} is assigned twice");
+            ensure!(card.is_healthy(served), "{chip} is out of service; create the pod again");
+            seen.push(id);
+            let provision = enforcer::provision(
+                &assignment.cut(entry, chip, terms)?,
+                &self.host,
+                chip,
+                directory,
+            );
+            served.delivery.iter().for_each(|device| delivery.merge(device));
+            delivery.edits.merge(&provision.edits);
+            files.extend(provision.files);
+        }
+        Ok((delivery, files))
+    }
+}
+
+/// With another such pod waiting on this node, the call could be for either, and that one
+/// would get this one's chips. The lock stays, since its pod may yet be served.
+async fn rule_out_strangers(
+    access: &Access,
+    locked: &Pod,
+    served: &VecDeque<String>,
+) -> anyhow::Result<()> {
+    let began = Instant::now();
+    loop {
+        let is_stranger = |pod: &Pod| {
+            // Its annotations would not do, since its author can write them.
+            let is_served = pod.uid().is_some_and(|uid| served.contains(&uid));
+            pod.uid() != locked.uid()
+                && assignment::asks_for_vnpus(pod)
+                && relayout::awaits_devices(pod)
+                && !is_served
+        };
+        let Some(stranger) = relayout::live_pods(access).await?.into_iter().find(is_stranger)
+        else {
+            return Ok(());
+        };
+        let name = stranger.name_any();
+        ensure!(
+            began.elapsed() < REPORTING,
+            "pod {name} did not come through the vNPU scheduler, and cannot be told from the one that did"
+        );
+        sleep(REPORTING / 10).await;
+    }
+}

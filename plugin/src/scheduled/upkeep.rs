@@ -1,0 +1,123 @@
+//! What goes on between allocations: telling the scheduler of the chips, freeing a lock that
+//! nobody else will, and sweeping the files of pods that are gone.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::ResourceExt as _;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use shardgate_core::vendor::templates;
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::complaint::Complaint;
+
+use super::lock::{Lock, PHASE};
+use super::{Volcano, annotation, nodes, ticket};
+use crate::card::Card;
+use crate::layout::Cut;
+use crate::node::Access;
+use crate::relayout::{self, Stage};
+use crate::report::Board;
+
+const TICK: Duration = Duration::from_secs(2);
+/// The scheduler gives up on a node after 60 s without a handshake.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// A failure is tried again at the next tick, however often it comes.
+pub(crate) async fn keep_up(volcano: Arc<Volcano>, board: Arc<Board>) {
+    let Some(access) = &volcano.access else { return };
+    let (mut reported, mut when, mut complaint) =
+        (String::new(), Instant::now(), Complaint::default());
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let register: String =
+            board.overview().cards.iter().filter_map(|card| entry(card)).collect();
+        if register.is_empty() && reported.is_empty() {
+            continue;
+        }
+        let mut outcome = free_stale_lock(access).await;
+        if register != reported || when.elapsed() > HEARTBEAT {
+            let announced = announce(access, &register).await;
+            if announced.is_ok() {
+                (reported, when) = (register, Instant::now());
+            }
+            outcome = outcome.and(announced).and(volcano.sweep(access).await);
+        }
+        if let Some(error) = complaint.news(&outcome) {
+            tracing::warn!(%error, "cannot keep up with the vNPU scheduler; trying again");
+        }
+    }
+}
+
+fn entry(card: &Card) -> Option<String> {
+    let ((served, terms), chip) = (ticket(card)?, &card.layout.device);
+    let tickets = card
+        .shares
+        .iter()
+        .filter(|it| it.stage == Stage::Active && matches!(it.share.terms.cut, Cut::Scheduled(_)))
+        .count();
+    let model = chip.model.trim_start_matches("Ascend").replace([',', ':'], "");
+    let ai_cores =
+        chip.cores.or(templates::chip(&chip.model).map(|it| it.ai_cores)).unwrap_or_default();
+    let (id, die, memory) = (
+        chip.index,
+        chip.compact_uuid().replace([',', ':'], ""),
+        chip.memory_mib.unwrap_or_default(),
+    );
+    let (healthy, numa) =
+        (tickets > 0 && card.is_healthy(served), chip.numa_nodes.first().unwrap_or(&0));
+    Some(format!(
+        "{id},{die},{tickets},{memory},NPU-ASCEND-{model},{healthy},{numa},{},{ai_cores}:",
+        terms.slicing
+    ))
+}
+
+/// An empty register takes the annotations away.
+async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
+    let handshake = jiff::Zoned::now().strftime("Reported_%Y.%m.%d %H:%M:%S").to_string();
+    let value = |text: &str| (!register.is_empty()).then(|| text.to_owned());
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {
+        "huawei.com/node-vnpu-register": value(register),
+        "huawei.com/node-vnpu-handshake": value(&handshake),
+        "huawei.com/node-npu-topology": value(""),
+    }}}));
+    call(nodes(access).patch(&access.node, &PatchParams::default(), &patch)).await.map(drop)
+}
+
+/// Allocate leaves the lock behind if it is killed, or never called because the kubelet
+/// rejected the pod for another reason.
+async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
+    let Some(lock) = Lock::read(access).await? else { return Ok(()) };
+    if let Some(pod) = lock.pod().await? {
+        let is_open = annotation(&pod, PHASE) == Some("allocating");
+        let has_failed = pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Failed");
+        // Until the kubelet has dealt with the pod, the lock is in use.
+        if !lock.is_bound_here(&pod) || relayout::awaits_devices(&pod) && !has_failed {
+            return Ok(());
+        }
+        if is_open {
+            lock.annotate(&pod, json!({PHASE: "failed"})).await?;
+        }
+    }
+    lock.release().await
+}
+
+impl Volcano {
+    /// Directories are listed first, so that a pod which the list lacks is not merely new.
+    async fn sweep(&self, access: &Access) -> anyhow::Result<()> {
+        let directories =
+            Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());
+        if !directories.is_empty() {
+            let live = Vec::from_iter(
+                relayout::live_pods(access).await?.iter().filter_map(|pod| pod.uid()),
+            );
+            let gone =
+                directories.iter().filter(|it| !live.iter().any(|uid| it.file_name() == **uid));
+            gone.for_each(|directory| drop(fs::remove_dir_all(directory.path())));
+        }
+        Ok(())
+    }
+}
