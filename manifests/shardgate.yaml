@@ -418,8 +418,11 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         ['labels', 'finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in [] ||
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
+        ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"].all(key,
+          !variables.new.metadata.?annotations[?key].hasValue() ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]) &&
         [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
           key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==

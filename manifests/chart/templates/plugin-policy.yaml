@@ -22,7 +22,13 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
-        {{- include "shardgate.sameMetadata" (empty (include "shardgate.scheduled" .) | ternary list $vnpu) | nindent 8 }} &&
+        {{- include "shardgate.sameMetadata" $vnpu | nindent 8 }} &&
+        {{- if not (include "shardgate.scheduled" .) }}
+        {{- /* It must still be able to clean up after that mode. */}}
+        {{ toJson $vnpu }}.all(key,
+          !variables.new.metadata.?annotations[?key].hasValue() ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]) &&
+        {{- end }}
         [variables.new.spec, variables.old.spec].all(spec, spec.all(key,
           key == 'taints' || variables.new.spec[?key] == variables.old.spec[?key])) &&
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==

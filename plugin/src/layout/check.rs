@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use shardgate_core::config::Config;
 use shardgate_core::vendor::Vendor;
 
-use super::{Layout, Obstacle, Share};
+use super::{Cut, Layout, Obstacle, Share};
 use crate::edits::Lack;
 use crate::handover::{Route, Router};
 use crate::kubelet;
@@ -72,7 +72,7 @@ fn deliverable(
 struct Resource {
     founder: String,
     line: u64,
-    terms: [(&'static str, &'static str); 3],
+    terms: [(&'static str, &'static str); 4],
     latest: String,
     ids: usize,
     bytes: usize,
@@ -91,6 +91,10 @@ fn join(
             router.choose(share.terms.policy.allocation, device.vendor).route.handover();
         [
             ("mode", rule.mode.name()),
+            (
+                "slicing",
+                if let Cut::Scheduled(it) = &share.terms.cut { it.slicing.as_str() } else { "" },
+            ),
             ("allocation", allocation.as_str()),
             ("placement", rule.policy.placement.as_str()),
         ]

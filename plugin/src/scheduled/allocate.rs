@@ -9,7 +9,7 @@ use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::resource::is_name_part;
 use shardgate_core::text::quoted;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::assignment::{self, Assignment, TO_ALLOCATE};
 use super::lock::{Lock, PHASE};
@@ -20,8 +20,9 @@ use crate::node::Access;
 use crate::offer::Offer;
 use crate::{artefacts, relayout};
 
-/// For all calls together. The kubelet admits no other pod meanwhile.
-const DEADLINE: Duration = Duration::from_secs(12);
+/// For all calls up to the answer. The kubelet admits no other pod meanwhile.
+const DEADLINE: Duration = Duration::from_secs(9);
+const TIDYING: Duration = Duration::from_secs(3);
 /// For the kubelet to report on a pod that it has just rejected.
 const REPORTING: Duration = Duration::from_secs(2);
 const REMEMBERED: usize = 256;
@@ -31,46 +32,26 @@ impl Volcano {
     /// The kubelet's IDs only say how many chips it expects.
     pub(crate) async fn allocate(&self, offer: &Offer, count: usize) -> anyhow::Result<Delivery> {
         let access = self.access.as_ref().context("there is no API access; see --node-name")?;
-        timeout(DEADLINE, self.under_lock(access, offer, count))
-            .await
-            .context("the API server is too slow")?
-    }
-
-    async fn under_lock(
-        &self,
-        access: &Access,
-        offer: &Offer,
-        count: usize,
-    ) -> anyhow::Result<Delivery> {
-        let lock = Lock::read(access).await?.context(NOT_SCHEDULED)?;
-        let pod = lock
-            .pod()
-            .await?
-            .filter(|pod| lock.is_bound_here(pod) && relayout::awaits_devices(pod));
-        let pod = pod
-            .filter(|pod| matches!(annotation(pod, PHASE), Some("allocating" | "success")))
-            .context(NOT_SCHEDULED)?;
+        let (deadline, slow) = (Instant::now() + DEADLINE, "the API server is too slow");
         let mut served = self.served.lock().await;
-        rule_out_strangers(access, &pod, &served).await?;
-
-        let outcome = self.consume(&lock, &pod, offer, count).await;
-        if outcome.as_ref().is_ok_and(|(_, is_last)| *is_last) {
+        let (lock, pod) = timeout_at(deadline, identify(access, &served)).await.context(slow)??;
+        let outcome = timeout_at(deadline, self.consume(&lock, &pod, offer, count))
+            .await
+            .context(slow)
+            .flatten();
+        if !outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
             served.truncate(REMEMBERED);
             served.push_front(pod.uid().unwrap_or_default());
-        }
-        // If either fails, the upkeep does it later.
-        let tidy = async {
-            if outcome.is_err() {
-                lock.annotate(&pod, json!({PHASE: "failed"})).await?;
-            }
-            if outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
-                Ok(())
-            } else {
+            // This cannot change the outcome. What it leaves undone, the upkeep does.
+            let tidy = async {
+                if outcome.is_err() {
+                    lock.annotate(&pod, json!({PHASE: "failed"})).await?;
+                }
                 lock.release().await
+            };
+            if let Err(error) = timeout(TIDYING, tidy).await.context(slow).flatten() {
+                tracing::warn!(error = format!("{error:#}"), "the node stays locked for now");
             }
-        };
-        if let Err(error) = tidy.await {
-            tracing::warn!(error = format!("{error:#}"), "the node stays locked for now");
         }
         outcome.map(|(delivery, _)| delivery).with_context(|| format!("pod {}", pod.name_any()))
     }
@@ -133,6 +114,21 @@ impl Volcano {
         }
         Ok((delivery, files))
     }
+}
+
+async fn identify<'a>(
+    access: &'a Access,
+    served: &VecDeque<String>,
+) -> anyhow::Result<(Lock<'a>, Pod)> {
+    let lock = Lock::read(access).await?.context(NOT_SCHEDULED)?;
+    let is_due = |pod: &Pod| {
+        lock.is_bound_here(pod) == Some(true)
+            && relayout::awaits_devices(pod)
+            && matches!(annotation(pod, PHASE), Some("allocating" | "success"))
+    };
+    let pod = lock.pod().await?.filter(is_due).context(NOT_SCHEDULED)?;
+    rule_out_strangers(access, &pod, served).await?;
+    Ok((lock, pod))
 }
 
 /// With another such pod waiting on this node, the call could be for either, and that one

@@ -48,10 +48,26 @@ pub(super) fn next(pod: &Pod) -> anyhow::Result<Assignment<'_>> {
     );
     let text = annotation(pod, TO_ALLOCATE).with_context(|| format!("it has no {TO_ALLOCATE}"))?;
     let mut groups = Vec::from_iter(text.split(';'));
-    let containers = spec
-        .containers
+    // A container with only a memory limit has an empty group, or under some schedulers none.
+    let asking = |names: &[&str]| {
+        Vec::from_iter(
+            spec.containers.iter().filter(|it| names.iter().any(|name| limit(it, name).is_some())),
+        )
+    };
+    let readings = [asking(&[VNPU_NUMBER]), asking(&[VNPU_NUMBER, VNPU_MEMORY])];
+    let filled =
+        groups.iter().rposition(|group| !group.trim().is_empty()).map_or(0, |last| last + 1);
+    let containers = readings
         .iter()
-        .filter(|it| [VNPU_NUMBER, VNPU_MEMORY].iter().any(|name| limit(it, name).is_some()));
+        .find(|it| it.len() == groups.len())
+        .or(readings.iter().find(|it| it.len() == filled));
+    let containers = containers
+        .filter(|_| filled > 0)
+        .with_context(|| {
+            format!("{TO_ALLOCATE} has nothing left, or not one group for each container")
+        })?
+        .iter()
+        .copied();
     let mut open = containers.zip(groups.clone()).enumerate().filter(|(_, (container, group))| {
         limit(container, VNPU_NUMBER).is_some() && !group.trim().is_empty()
     });
@@ -97,7 +113,7 @@ impl Assignment<'_> {
         );
         let total = chip.memory_mib.unwrap_or_default();
         ensure!(
-            (1..=total).contains(&memory_mib) && (1..=100).contains(&cores),
+            memory_mib <= total && cores <= 100,
             "{memory_mib} MiB and {cores}% is beyond {chip}, which has {total} MiB"
         );
         let most_cores = limit(self.container, VNPU_CORES).unwrap_or(100.0);
@@ -110,6 +126,12 @@ impl Assignment<'_> {
                 most_cores.min(100.0 * most_mib / total as f64),
             )?),
             Slicing::Soft => {
+                // Zero would be no limit. Hard slicing leaves both at zero, as the template says all.
+                let has_cores = cores > 0 || self.policy == Scheduling::BestEffort;
+                ensure!(
+                    memory_mib > 0 && has_cores,
+                    "a soft slice needs more than 0 MiB and 0% cores"
+                );
                 ensure!(
                     f64::from(cores) <= most_cores && memory_mib as f64 <= most_mib,
                     "{memory_mib} MiB and {cores}% is beyond the container's own limits"

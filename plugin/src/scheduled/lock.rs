@@ -46,8 +46,9 @@ impl<'a> Lock<'a> {
         call(self.pods.get_opt(&self.name)).await
     }
 
-    pub(super) fn is_bound_here(&self, pod: &Pod) -> bool {
-        pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(&self.access.node)
+    /// Absent while it is bound nowhere.
+    pub(super) fn is_bound_here(&self, pod: &Pod) -> Option<bool> {
+        Some(*pod.spec.as_ref()?.node_name.as_ref()? == self.access.node)
     }
 
     /// The UID keeps this from a later pod of the same name.

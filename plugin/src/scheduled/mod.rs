@@ -36,7 +36,7 @@ pub(crate) struct Volcano {
     host: Host,
     /// Has a directory for each pod, named by its UID.
     directory: PathBuf,
-    /// UIDs of the latest pods that were served, whose status may not show it yet.
+    /// UIDs of the latest pods that were dealt with, whose status may not show it yet.
     served: Mutex<VecDeque<String>>,
 }
 

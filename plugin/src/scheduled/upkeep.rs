@@ -41,6 +41,15 @@ pub(crate) async fn keep_up(volcano: Arc<Volcano>, board: Arc<Board>) {
         let mut outcome = free_stale_lock(access).await;
         if register != reported || when.elapsed() > HEARTBEAT {
             let announced = announce(access, &register).await;
+            let ids =
+                register.split_terminator(':').map(|entry| entry.split(',').next()?.parse().ok());
+            if register != reported
+                && (0usize..).zip(ids).any(|(position, id)| id != Some(position))
+            {
+                tracing::warn!(
+                    "the scheduled chips' physical ids have gaps; the scheduler may pass this node over"
+                );
+            }
             if announced.is_ok() {
                 (reported, when) = (register, Instant::now());
             }
@@ -91,14 +100,16 @@ async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
 /// rejected the pod for another reason.
 async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
     let Some(lock) = Lock::read(access).await? else { return Ok(()) };
-    if let Some(pod) = lock.pod().await? {
-        let is_open = annotation(&pod, PHASE) == Some("allocating");
-        let has_failed = pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Failed");
+    if let Some(pod) = lock.pod().await?.filter(|pod| lock.is_bound_here(pod) != Some(false)) {
+        let status = pod.status.clone().unwrap_or_default();
+        let has_failed = status.phase.as_deref() == Some("Failed");
         // Until the kubelet has dealt with the pod, the lock is in use.
-        if !lock.is_bound_here(&pod) || relayout::awaits_devices(&pod) && !has_failed {
+        if lock.is_bound_here(&pod).is_none() || relayout::awaits_devices(&pod) && !has_failed {
             return Ok(());
         }
-        if is_open {
+        // An answer can be lost after `success` was written.
+        let was_rejected = status.reason.as_deref() == Some("UnexpectedAdmissionError");
+        if was_rejected || annotation(&pod, PHASE) == Some("allocating") {
             lock.annotate(&pod, json!({PHASE: "failed"})).await?;
         }
     }

@@ -41,3 +41,13 @@ fn pod(name: &str, limits: Value) -> Value {
         "name": "main", "image": "busybox:1.37", "resources": {"limits": limits},
     }]}})
 }
+
+/// Runs kubectl with a token like the one that the plugin on `node-1` has.
+fn as_plugin(cluster: &Cluster) -> impl Fn(&str) -> Result<String, String> {
+    let ours = "kubectl -n shardgate-system";
+    let pod = cluster.run(&format!("{ours} get pods -l app.kubernetes.io/component=plugin --field-selector spec.nodeName=node-1 -o jsonpath='{{.items[0].metadata.name}}'"));
+    let token = cluster.run(&format!(
+        "{ours} create token shardgate-plugin --bound-object-kind=Pod --bound-object-name={pod}"
+    ));
+    move |command| cluster.try_run(&format!("kubectl --token={token} {command}"), "")
+}

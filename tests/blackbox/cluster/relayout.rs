@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, await_true};
 
-use super::{SHARED, installed, pod, simulated};
+use super::{SHARED, as_plugin, installed, pod, simulated};
 use crate::assert_says;
 
 const HALF: &str = "nvidia.com/gpu.sliced.half";
@@ -122,13 +122,7 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
         .create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-2"}}))
         .unwrap();
     cluster.run("kubectl taint node node-1 theirs:PreferNoSchedule");
-    let ours = "kubectl -n shardgate-system";
-    let pod = cluster.run(&format!("{ours} get pods -l app.kubernetes.io/component=plugin --field-selector spec.nodeName=node-1 -o jsonpath='{{.items[0].metadata.name}}'"));
-    let token = cluster.run(&format!(
-        "{ours} create token shardgate-plugin --bound-object-kind=Pod --bound-object-name={pod}"
-    ));
-    let as_plugin =
-        |command: &str| cluster.try_run(&format!("kubectl --token={token} {command}"), "");
+    let as_plugin = as_plugin(&cluster);
 
     as_plugin("taint node node-1 shardgate.dev/relayout:NoSchedule").unwrap();
     as_plugin("taint node node-1 shardgate.dev/relayout-").unwrap();
@@ -137,6 +131,7 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
     for command in [
         "label node node-1 a=b",
         "annotate node node-1 a=b",
+        "annotate node node-1 vnpu/mutex.lock=x",
         "cordon node-1",
         "taint node node-1 theirs-",
         "taint node node-1 shardgate.dev/relayout:NoExecute",

@@ -1,31 +1,28 @@
 //! `mode: scheduled`, with the test in Volcano's place.
 
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, await_true, yaml};
+use shardgate_tests::{Cluster, await_true};
 
-use super::pod;
+use super::{as_plugin, pod};
 use crate::assert_says;
 
 const NUMBER: &str = "huawei.com/vnpu-number";
-const CONFIG: &str = "devices:
-  - {match: {index: 6}, mode: scheduled, shards: 20, allocation: env, scheduler: {slicing: hard}}
-  - {mode: scheduled, shards: 20}";
 
-/// Chips 4 and 5 are sliced soft, and 6 hard.
-fn cluster() -> Cluster {
+/// Two chips, 0 and 1.
+fn cluster(slicing: &str) -> Cluster {
     let chip = |id: u32| json!({"manufacturer": "ascend", "index": id, "uuid": format!("D{id}"), "name": "310P3", "memory": 24576, "appendix": {"physical_id": id}});
+    let rule = json!({"mode": "scheduled", "shards": 20, "scheduler": {"slicing": slicing}});
     let cluster = Cluster::start();
     cluster.simulate_cards();
     cluster.run("mkdir -p /opt/xpu/lib; echo enforcer >/opt/xpu/lib/libvruntime.so");
     cluster.install(
-        &json!({"config": yaml(CONFIG), "plugin": {"inventory": ([4, 5, 6].map(chip))}})
+        &json!({"config": {"devices": [rule]}, "plugin": {"inventory": ([0, 1].map(chip))}})
             .to_string(),
     );
-    cluster.await_allocatable(NUMBER, 60);
+    cluster.await_allocatable(NUMBER, 40);
+    let entry = format!(":1,D1,20,24576,NPU-ASCEND-310P3,true,0,{slicing},8:");
     await_true("the register", || {
-        node_annotation(&cluster, "huawei.com/node-vnpu-register")
-            .as_str()
-            .is_some_and(|it| it.contains("6,D6,20,24576,NPU-ASCEND-310P3,true,0,hard,8:"))
+        node_annotation(&cluster, "huawei.com/node-vnpu-register").to_string().contains(&entry)
     });
     cluster
 }
@@ -61,31 +58,28 @@ fn seen(cluster: &Cluster, target: &str) -> String {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn each_container_gets_the_chip_and_quota_that_it_was_assigned() {
-    let cluster = cluster();
-    schedule(&cluster, "hard", "6,D6,NPU,12288,50,0,vir04_3c:");
-    schedule(&cluster, "full", "5,D5,NPU,24576,100,0,:");
-    schedule(&cluster, "pair", "4,D4,NPU,1000,10,0,:;5,D5,NPU,2000,20,1,:");
+fn each_container_gets_the_chip_and_soft_quota_that_it_was_assigned() {
+    let cluster = cluster("soft");
+
+    schedule(&cluster, "full", "1,D1,NPU,24576,100,0,:");
+    schedule(&cluster, "pair", "0,D0,NPU,1000,10,0,:;1,D1,NPU,2000,20,1,:");
     for n in 1..=30 {
         schedule(
             &cluster,
             &format!("p{n}"),
-            &format!("{0},D{0},NPU,{1},{n},{n},:", 4 + n % 2, 100 * n),
+            &format!("{0},D{0},NPU,{1},{n},{n},:", n % 2, 100 * n),
         );
     }
     for n in 1..=30 {
         cluster.await_running(&format!("p{n}"));
         assert_eq!(
             seen(&cluster, &format!("p{n}")),
-            format!("{0} {0} {n} {n} {1}", 4 + n % 2, 100 * n)
+            format!("{0} {0} {n} {n} {1}", n % 2, 100 * n)
         );
     }
-    for (target, expected) in [
-        ("hard", "6 vir04_3c"),
-        ("full", "5"),
-        ("pair -c c0", "4 4 0 10 1000"),
-        ("pair -c c1", "5 5 1 20 2000"),
-    ] {
+    for (target, expected) in
+        [("full", "1"), ("pair -c c0", "0 0 0 10 1000"), ("pair -c c1", "1 1 1 20 2000")]
+    {
         assert_eq!(seen(&cluster, target), expected);
     }
     let pair = cluster.get("pod pair");
@@ -101,8 +95,8 @@ fn each_container_gets_the_chip_and_quota_that_it_was_assigned() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_plugin_that_is_killed_during_allocate_leaves_no_lock() {
-    let cluster = cluster();
+fn a_killed_plugin_leaves_no_lock_and_then_serves_a_hard_slice() {
+    let cluster = cluster("hard");
     let mut stranger = pod("stranger", json!({NUMBER: 1}));
     stranger["spec"]["nodeName"] = json!("node-1");
     cluster.create(&stranger).unwrap();
@@ -117,7 +111,7 @@ fn a_plugin_that_is_killed_during_allocate_leaves_no_lock() {
     // Stopped, it holds the kubelet's call open until it is killed.
     let plugin = cluster.run("pgrep --full '^shardgate-plugin serve'");
     cluster.run(&format!("kill -STOP {plugin}"));
-    schedule(&cluster, "victim", "4,D4,NPU,1000,10,0,:");
+    schedule(&cluster, "victim", "0,D0,NPU,0,0,0,vir01:");
     cluster.run(&format!("sleep 2; kill -KILL {plugin}"));
     assert_says(&failure("victim"), &["UnexpectedAdmissionError", "rpc error"]);
     await_true("the lock to go", || node_annotation(&cluster, "vnpu/mutex.lock").is_null());
@@ -126,21 +120,14 @@ fn a_plugin_that_is_killed_during_allocate_leaves_no_lock() {
         "failed"
     );
 
-    cluster.await_allocatable(NUMBER, 60);
-    schedule(&cluster, "next", "4,D4,NPU,3000,30,0,:");
+    cluster.await_allocatable(NUMBER, 40);
+    schedule(&cluster, "next", "1,D1,NPU,0,0,0,vir04_3c:");
     cluster.await_running("next");
-    assert_eq!(seen(&cluster, "next"), "4 4 0 30 3000");
+    assert_eq!(seen(&cluster, "next"), "1 vir04_3c");
 
-    let as_plugin = |command| {
-        cluster.try_run(
-            &format!(
-                "kubectl --as=system:serviceaccount:shardgate-system:shardgate-plugin {command}"
-            ),
-            "",
-        )
-    };
-    assert_says(
-        &as_plugin("label pod next a=b").unwrap_err(),
-        &["may change only the vNPU assignment"],
-    );
+    let as_plugin = as_plugin(&cluster);
+    as_plugin("annotate --overwrite pod next huawei.com/bind-phase=failed").unwrap();
+    for command in ["label pod next a=b", "annotate pod next a=b", "set image pod/next c0=other"] {
+        assert_says(&as_plugin(command).unwrap_err(), &["may change only the vNPU assignment"]);
+    }
 }

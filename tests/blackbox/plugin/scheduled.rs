@@ -61,7 +61,9 @@ fn refuses_assignments_that_the_chip_or_the_limits_do_not_bear_out() {
         (1, "9,D9,NPU,1024,10,0,:", Err("no chip 9")),
         (1, "4,D6,NPU,1024,10,0,:", Err("does not have the die")),
         (1, "4,D4,NPU,99999,10,0,:", Err("beyond ascend device 4")),
-        (1, "4,D4,NPU,0,10,0,:", Err("beyond ascend device 4")),
+        (1, "4,D4,NPU,0,10,0,:", Err("more than 0 MiB")),
+        (1, "4,D4,NPU,1024,0,0,:", Err("0% cores")),
+        (1, "4,D4,NPU,1,1,0,:;6,D6,NPU,1,1,0,:", Err("one group for each")),
         (1, "4,D4,NPU,8193,10,0,:", Err("own limits")),
         (1, "4,D4,NPU,1024,51,0,:", Err("own limits")),
         (1, "4,D4,NPU,1024,10,0\naicore-quota=100,:", Err("is not physicalId")),
@@ -76,12 +78,8 @@ fn refuses_assignments_that_the_chip_or_the_limits_do_not_bear_out() {
         ),
     ];
     let hard: &[_] = &[
-        (
-            1,
-            "4,D4,NPU,8192,50,0,vir04_3c:",
-            Ok("ASCEND_VISIBLE_DEVICES=4 ASCEND_VNPU_SPECS=vir04_3c"),
-        ),
-        (1, "4,D4,NPU,8192,50,0,full:", Err("own limits")),
+        (1, "4,D4,NPU,0,0,0,vir04_3c:", Ok("ASCEND_VISIBLE_DEVICES=4 ASCEND_VNPU_SPECS=vir04_3c")),
+        (1, "4,D4,NPU,0,0,0,full:", Err("own limits")),
         (1, "4,D4,NPU,8192,50,0,vir16:", Err("has no template")),
         (2, "4,D4,NPU,24576,100,0,full:6,D6,NPU,24576,100,0,vir01:", Err("each of them whole")),
     ];
@@ -125,6 +123,37 @@ fn a_pod_from_elsewhere_gets_nobodys_chips_and_a_silent_api_server_stalls_nothin
     let began = Instant::now();
     assert_says(&plugin.allocate(&["4::1"]).unwrap_err(), &["did not answer"]);
     assert!(began.elapsed() < Duration::from_secs(13));
+}
+
+#[test]
+fn a_container_with_only_a_memory_limit_shifts_nothing() {
+    let (api, machine) = node("soft");
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve_in(&api.kubeconfig()));
+    for assignment in ["6,D6,NPU,1024,0,0,:", ";6,D6,NPU,1024,0,0,:"] {
+        let mut pod = pod("p", 1, assignment);
+        pod["metadata"]["annotations"]["huawei.com/vnpu-soft-scheduler-policy"] =
+            json!("best-effort");
+        let first =
+            json!({"name": "m", "resources": {"limits": {"huawei.com/vnpu-memory.1Gi": "1"}}});
+        pod["spec"]["containers"].as_array_mut().unwrap().insert(0, first);
+        assert_says(
+            &place(&api, &kubelet.plugin(NUMBER), pod, 1).unwrap(),
+            &["ASCEND_VISIBLE_DEVICES=6"],
+        );
+    }
+}
+
+#[test]
+fn an_answer_that_was_lost_after_success_is_put_right() {
+    let (api, machine) = node("soft");
+    let mut pod = pod("p", 1, "");
+    pod["metadata"]["annotations"]["huawei.com/bind-phase"] = json!("success");
+    pod["status"] = json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"});
+    api.put_pod(pod);
+    api.patch_node(json!({"metadata": {"annotations": {LOCK: "now,default,p"}}}));
+    let _plugin = machine.serve_in(&api.kubeconfig());
+    await_true("the lock to go", || api.node()["metadata"]["annotations"].get(LOCK).is_none());
+    assert_eq!(api.pod("p")["metadata"]["annotations"]["huawei.com/bind-phase"], "failed");
 }
 
 #[test]
