@@ -1,21 +1,28 @@
-IMAGE ?= shardgate:0.1.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+REPOSITORY ?= shardgate
+IMAGE ?= $(REPOSITORY):$(VERSION)
+PROFILE ?= release
+DIST ?= dist
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 CLUSTER := tests/cluster/cluster
 BLACKBOX := cargo test --locked --workspace --test blackbox --
-SCRIPTS := .ci/run manifests/render $(CLUSTER) $(wildcard tests/cluster/*.sh)
+SCRIPTS := .ci/run manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
-.PHONY: demo test lint tools image manifests
+.PHONY: demo test lint tools image push manifests dist version
 .NOTPARALLEL:
 
 # Runs the example pods on a throwaway cluster with simulated cards.
 demo: tools
 	cargo build --locked --workspace --all-targets
-	"$${CARGO_TARGET_DIR:-target}/debug/demo"
+	$(TARGET)/debug/demo
 
 test: lint
 	cargo test --locked --workspace
 	$(CLUSTER) with gpustack-runtime $(BLACKBOX) --ignored reader::
+	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped::
 	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
+	$(CLUSTER) with helm tests/release
 
 lint: tools
 	cargo fmt --all --check
@@ -23,6 +30,9 @@ lint: tools
 	$(CLUSTER) with shellcheck shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	$(CLUSTER) with helm helm lint --strict --quiet manifests/chart
 	$(CLUSTER) with helm bash -c 'manifests/render | diff -u manifests/shardgate.yaml -'
+	$(CLUSTER) with promtool promtool check rules manifests/chart/files/alerts.yaml
+	$(CLUSTER) with promtool promtool test rules tests/alerts.yaml
+	$(CLUSTER) with actionlint actionlint .github/workflows/ci.yaml
 
 tools:
 	$(CLUSTER) install
@@ -31,5 +41,16 @@ tools:
 image:
 	$(ENGINE) build $(BUILD_FLAGS) --tag $(IMAGE) .
 
+push:
+	$(ENGINE) push $(IMAGE)
+
 manifests: tools
 	$(CLUSTER) with helm bash -c 'manifests/render >manifests/shardgate.yaml'
+
+# The files of a release, in dist/. REPOSITORY is where their manifests look for the image.
+dist:
+	cargo build --locked --workspace --profile $(PROFILE) --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
+	$(CLUSTER) needing helm manifests/package $(TARGET)/$(PROFILE:dev=debug) $(DIST) $(VERSION) $(REPOSITORY)
+
+version:
+	@echo $(VERSION)

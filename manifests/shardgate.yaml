@@ -61,14 +61,14 @@ metadata:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # To read its own Node, and to taint it. A ValidatingAdmissionPolicy allows no other change.
+  # To read its own Node, and to taint and label it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # To learn when the holders of retired IDs have ended.
+  # To name the holders of IDs, and to learn when they have ended.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -127,6 +127,20 @@ rules:
     resourceNames: [shardgate]
     verbs: [list, watch]
 ---
+# The Events of a Node are kept in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-plugin-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -157,6 +171,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-confi
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shardgate-plugin-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -232,6 +258,7 @@ spec:
             - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: "info"}
+            - {name: SHARDGATE_LOG_FORMAT, value: text}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           # The usual path would put a file into the host's /dev.
           terminationMessagePath: /run/termination-log
@@ -329,6 +356,7 @@ spec:
             - --config=/etc/shardgate/config.yaml
             - --config-map=shardgate
             - --log-level=info
+            - --log-format=text
             - --shutdown-delay=5s
           ports:
             - {name: https, containerPort: 8443}
@@ -393,7 +421,7 @@ webhooks:
             'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
             'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 ---
-# RBAC would let the plugin change anything on any Node. This leaves it one taint on its own.
+# RBAC would let the plugin change anything on any Node. This leaves it one taint and its labels, on its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -417,7 +445,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
-        ['labels', 'finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
         [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
         ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"].all(key,
@@ -428,6 +456,11 @@ spec:
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==
         variables.old.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule')
       message: the Shardgate plugin may change only the taint shardgate.dev/relayout:NoSchedule
+    - expression: |-
+        [variables.new, variables.old].all(it, it.metadata.?labels.orValue({}).all(key,
+          key.matches('^shardgate[.]dev/(vendor|[a-z]+[.](model|memory-mib|count))$') ||
+          variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
+      message: the Shardgate plugin may change only the labels that describe its cards
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -4,9 +4,11 @@
 
 pub mod config;
 pub mod keyword;
+pub mod node;
 pub mod quantity;
 pub mod resource;
 pub mod shard;
+pub mod status;
 pub mod text;
 pub mod vendor;
 pub mod yaml;

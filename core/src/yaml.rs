@@ -10,12 +10,18 @@ use crate::text::{self, FileError};
 
 /// Reads the one document that is not empty, if there is one. JSON is YAML too.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, FileError> {
-    let documents: Vec<Spanned<Option<T>>> = serde_saphyr::from_multiple(text).map_err(explain)?;
-    let mut documents = documents.into_iter().filter(|document| document.value.is_some());
+    let mut documents = documents::<T>(text)?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(error_at(&second, "a second document starts here; merge the two")),
-        (first, None) => Ok(first.and_then(|it| it.value)),
+        (first, None) => Ok(first.map(|it| it.value)),
     }
+}
+
+/// Reads every document that is not empty.
+pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, FileError> {
+    let all: Vec<Spanned<Option<T>>> = serde_saphyr::from_multiple(text).map_err(explain)?;
+    let filled = |it: Spanned<Option<T>>| Some(Spanned::new(it.value?, it.referenced, it.defined));
+    Ok(all.into_iter().filter_map(filled).collect())
 }
 
 pub fn error_at<T>(place: &Spanned<T>, cause: impl Into<String>) -> FileError {

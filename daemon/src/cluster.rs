@@ -20,7 +20,10 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A client for the cluster that `KUBECONFIG` names or that we run in. Sends no request.
 pub async fn connect() -> anyhow::Result<Client> {
-    let mut config = kube::Config::infer().await?;
+    client(kube::Config::infer().await?)
+}
+
+pub fn client(mut config: kube::Config) -> anyhow::Result<Client> {
     config.connect_timeout = Some(CALL_DEADLINE);
     crate::pinned::client(&config)?.map_or_else(|| Ok(Client::try_from(config)?), Ok)
 }
@@ -61,12 +64,26 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     T: Clone + PartialEq + Send + Sync + 'static,
 {
+    follow_by(api, fields, K::name_any, keep)
+}
+
+/// Like [`follow`], for objects whose names can be the same.
+pub fn follow_by<K, T>(
+    api: Api<K>,
+    fields: &str,
+    key: fn(&K) -> String,
+    keep: fn(K) -> T,
+) -> watch::Receiver<View<T>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: Clone + PartialEq + Send + Sync + 'static,
+{
     let (sender, receiver) = watch::channel(View::Pending);
     let mut config = watcher::Config::default().page_size(100);
     config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
     tokio::spawn(async move {
         tokio::select! {
-            () = mirror(api, config, keep, &sender) => {}
+            () = mirror(api, config, key, keep, &sender) => {}
             () = sender.closed() => {}
         }
     });
@@ -85,6 +102,7 @@ where
 async fn mirror<K, T>(
     api: Api<K>,
     config: watcher::Config,
+    key: fn(&K) -> String,
     keep: fn(K) -> T,
     view: &watch::Sender<View<T>>,
 ) where
@@ -99,15 +117,13 @@ async fn mirror<K, T>(
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => {
-                    drop(listing.insert(object.name_any(), keep(object)))
-                }
+                Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), keep(object))),
                 Ok(Event::InitDone) => {
                     retry = FIRST_RETRY;
                     replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
                 }
-                Ok(Event::Apply(object)) => update(view, object.name_any(), Some(keep(object))),
-                Ok(Event::Delete(object)) => update(view, object.name_any(), None),
+                Ok(Event::Apply(object)) => update(view, key(&object), Some(keep(object))),
+                Ok(Event::Delete(object)) => update(view, key(&object), None),
                 Err(error) => {
                     let status = status_code(&error);
                     // 410 is routine: the watch outlived the server's history.

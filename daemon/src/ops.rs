@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use prometheus_client::encoding::text::encode;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 use tokio::net::TcpListener;
 
 /// What a server tells about itself.
@@ -35,6 +35,13 @@ pub async fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<
         .with_state(report);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
+}
+
+/// Adds a metric to `registry`, and returns a handle to it.
+pub fn metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 type Shared = State<Arc<dyn Report>>;

@@ -10,9 +10,13 @@ image:
 config:
   version: 1
 
+# error, warn, info or debug.
 logLevel: info
+# text or json.
+logFormat: text
 
 webhook:
+  enabled: true
   replicas: 2
   timeoutSeconds: 5
   # Limits the webhook to some namespaces, such as {matchLabels: {shardgate: enabled}}.
@@ -33,12 +37,15 @@ webhook:
     limits: {memory: 128Mi}
 
 plugin:
+  enabled: true
   # Add the label of your accelerator nodes. Elsewhere the plugin only idles.
   nodeSelector:
     kubernetes.io/os: linux
   # Accelerator nodes are usually tainted.
   tolerations:
     - operator: Exists
+  # The vendors' libraries need it to open device nodes. AMD's cards are found without it.
+  privileged: true
   # Replaces detection on every selected node; see docs/plugin.md.
   inventory: null
   # The host path of a containerised driver, if it is not /run/nvidia/driver.
@@ -51,3 +58,12 @@ plugin:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false
+  # What your Prometheus selects them by, such as {release: prometheus}.
+  labels: {}

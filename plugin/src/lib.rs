@@ -5,6 +5,7 @@
 //! of each device; and the cards become one `offer` per resource, served on a socket of its own.
 //! A call from the kubelet reads the current offer and nothing else.
 
+mod announce;
 mod artefacts;
 mod card;
 mod cdi;

@@ -6,10 +6,9 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
+use shardgate_core::node::{CORDON, cordoned};
 use shardgate_daemon::cluster::{self, View};
 use tokio::sync::watch;
-
-pub(crate) const CORDON: &str = "shardgate.dev/cordon";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,10 +57,6 @@ fn facts(node: Node) -> NodeFacts {
     NodeFacts {
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
-        cordon: cordon
-            .split(',')
-            .map(|it| it.trim().to_owned())
-            .filter(|it| !it.is_empty())
-            .collect(),
+        cordon: cordoned(&cordon),
     }
 }

@@ -12,25 +12,31 @@ use crate::inventory;
 const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) enum Source {
-    Inventory(Reloading<Vec<Device>>, Vec<Device>),
+    Inventory { file: Reloading<Vec<Device>>, devices: Vec<Device>, rejected: Option<String> },
     Detection(Detector),
 }
 
 impl Source {
     pub(crate) fn inventory(path: &Path) -> anyhow::Result<Self> {
-        Reloading::open(path, inventory::parse)
-            .map(|(file, devices)| Self::Inventory(file, devices))
+        Reloading::open(path, inventory::parse).map(|(file, devices)| Self::Inventory {
+            file,
+            devices,
+            rejected: None,
+        })
     }
 
     /// Resolves when it is time to look at the node again.
     pub(crate) async fn tick(&mut self) {
         match self {
             Self::Detection(detector) => drop(tokio::time::timeout(TICK, detector.changed()).await),
-            Self::Inventory(file, devices) => {
+            Self::Inventory { file, devices, rejected } => {
                 tokio::time::sleep(TICK).await;
                 match file.poll() {
-                    Some(Ok(edited)) => *devices = edited,
-                    Some(Err(error)) => tracing::error!(%error, "keeping the last good inventory"),
+                    Some(Ok(edited)) => (*devices, *rejected) = (edited, None),
+                    Some(Err(error)) => {
+                        tracing::error!(%error, "keeping the last good inventory");
+                        *rejected = Some(error);
+                    }
                     None => {}
                 }
             }
@@ -39,7 +45,7 @@ impl Source {
 
     pub(crate) fn devices(&self) -> Vec<Device> {
         match self {
-            Self::Inventory(_, devices) => devices.clone(),
+            Self::Inventory { devices, .. } => devices.clone(),
             Self::Detection(detector) => detector.devices(),
         }
     }
@@ -53,13 +59,18 @@ impl Source {
         self.detector().map(Detector::problems).unwrap_or_default()
     }
 
+    /// What is wrong with the latest edit of the inventory.
+    pub(crate) fn rejected(&self) -> Option<String> {
+        if let Self::Inventory { rejected, .. } = self { rejected.clone() } else { None }
+    }
+
     pub(crate) fn known(&self) -> Known {
         self.detector().map(Detector::known).unwrap_or_default()
     }
 
     fn detector(&self) -> Option<&Detector> {
         match self {
-            Self::Inventory(..) => None,
+            Self::Inventory { .. } => None,
             Self::Detection(detector) => Some(detector),
         }
     }

@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use shardgate_core::node::CORDON;
 use shardgate_core::text::quoted;
 use shardgate_daemon::complaint::Complaint;
 use shardgate_daemon::config::Loaded;
 use tokio::sync::watch;
 
+use crate::announce::labels;
 use crate::artefacts::Artefacts;
+use crate::card::Card;
 use crate::device::Device;
 use crate::edits::{self, Equipped};
 use crate::health::Health;
 use crate::kubelet::Endpoints;
 use crate::layout::Layout;
-use crate::node::{CORDON, NodeFacts, OwnNode};
+use crate::node::{NodeFacts, OwnNode};
 use crate::offer;
 use crate::planner::Planner;
 use crate::relayout::{Gate, Holders, Ledger, Stage, Wish, World};
@@ -116,7 +119,17 @@ impl Steward {
             self.artefacts.sweep(&needs);
         }
         self.save();
-        self.publish(Overview::new(cards, warnings, rejected.or(mistake), complete)).await;
+        let overview = Overview {
+            warnings: cards.iter().flat_map(Card::advice).chain(warnings).collect(),
+            cards: cards.into_iter().map(Arc::new).collect(),
+            rejected: rejected.or(mistake),
+            reloads: self.edits.borrow().reloads,
+            inventory_error: self.source.rejected(),
+            usage: self.holders.usage(&self.kept.ledger),
+            relabel: self.relabel(&devices).unwrap_or_default(),
+            settled: complete,
+        };
+        self.publish(overview).await;
         Ok(())
     }
 
@@ -154,6 +167,13 @@ impl Steward {
             unknown.map(|name| format!("{CORDON} names {}, which is no device here", quoted(name))),
         );
         warnings
+    }
+
+    /// Absent until both the Node and its devices are known.
+    fn relabel(&self, devices: &[Equipped]) -> Option<labels::Edit> {
+        let node = self.node.as_ref()?.facts().filter(|_| self.source.is_settled())?;
+        let devices = devices.iter().map(|it| &it.0).filter(|_| self.config.config.node.labels);
+        Some(labels::edit(&Vec::from_iter(devices), &node.labels))
     }
 
     fn save(&mut self) {

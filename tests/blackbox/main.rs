@@ -1,9 +1,11 @@
 //! Tests of the built binaries, from outside. Those in `cluster` need a real one.
 #![allow(clippy::unwrap_used)]
 
+mod cli;
 mod cluster;
 mod generated;
 mod plugin;
+mod shipped;
 mod webhook;
 
 /// Asserts that `text` holds every one of the words.

@@ -6,7 +6,8 @@
 kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd runc helm)
 declare -A debian_packages=(
   [buildah]=buildah [busybox]=busybox-static [ip]=iproute2 [iptables]=iptables
-  [openssl]=openssl [pgrep]=procps [shellcheck]=shellcheck [strip]=binutils [unshare]=util-linux
+  [openssl]=openssl [pgrep]=procps [shellcheck]=shellcheck
+  [strip]=binutils [unshare]=util-linux
 )
 
 have() {
@@ -49,9 +50,12 @@ install_tools() {
   if ((EUID == 0)) && have apt-get; then
     install_debian_packages || echo "cluster: could not install Debian's packages" >&2
     have_containerd || install_containerd || echo "cluster: could not install containerd" >&2
+    have promtool || install_promtool || echo "cluster: could not install promtool" >&2
   fi
   have gpustack-runtime || install_reader || echo "cluster: could not install gpustack-runtime" >&2
   install_conda_packages || echo "cluster: could not install Kubernetes from conda-forge" >&2
+  have actionlint cargo-deny || install_from_conda linters actionlint cargo-deny ||
+    echo "cluster: could not install the linters from conda-forge" >&2
 }
 
 install_debian_packages() {
@@ -88,6 +92,17 @@ install_containerd() {
     rm -r "$apt"
 }
 
+# Debian 12 has it only in the server's package, which would start a server.
+install_promtool() {
+  echo "unpacking promtool into $tools"
+  mkdir -p "$tools/bin" "$tools/deb"
+  apt-get update -qq && (
+    cd "$tools/deb"
+    apt-get -oAPT::Sandbox::User=root download -qq promtool 2>/dev/null ||
+      apt-get -oAPT::Sandbox::User=root download -qq prometheus
+  ) && dpkg -x "$tools"/deb/*.deb "$tools/deb" && mv "$tools/deb/usr/bin/promtool" "$tools/bin" && rm -r "$tools/deb"
+}
+
 # An independent reader of the vendors' libraries, to check our stand-ins against.
 install_reader() {
   echo "installing gpustack-runtime into $tools"
@@ -98,15 +113,21 @@ install_reader() {
 }
 
 install_conda_packages() {
-  local conda packages=(kubernetes-helm)
+  local packages=(kubernetes-helm)
   if ((EUID == 0)); then
     have "${kubernetes_programs[@]}" && return
     packages+=(kubernetes-server=1.34 kubernetes-client=1.34 etcd runc)
   else
     have helm && return
   fi
+  install_from_conda conda "${packages[@]}"
+}
+
+install_from_conda() {
+  local conda prefix=$tools/$1
+  shift
   conda=$(command -v micromamba || command -v mamba || command -v conda) ||
-    { echo "cluster: install micromamba, or put these on PATH: ${kubernetes_programs[*]}" >&2; return 1; }
-  echo "installing ${packages[*]} into $tools"
-  "$conda" create --yes --quiet --prefix "$tools/conda" --override-channels --channel conda-forge "${packages[@]}" >/dev/null
+    { echo "cluster: install micromamba, or put the programs of these packages on PATH: $*" >&2; return 1; }
+  echo "installing $* into $tools"
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >/dev/null
 }

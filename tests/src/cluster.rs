@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use crate::process::BINARIES;
-use crate::{await_some, await_true, repository};
+use crate::{Machine, await_some, await_true, repository};
 
 static IMAGES: LazyLock<PathBuf> = LazyLock::new(|| {
     let images = BINARIES.join("images");
@@ -51,7 +51,7 @@ impl Cluster {
             "-euo",
             "pipefail",
             "-c",
-            &format!("exec 2>&1; {command}"),
+            &format!("exec 2>&1; PATH=$PATH:{}; {command}", BINARIES.display()),
         ]);
         let mut child = exec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
@@ -100,6 +100,20 @@ impl Cluster {
             });
             self.create(&class).unwrap();
         }
+    }
+
+    /// Gives the node a machine's stand-in drivers and sysfs, for the plugin to detect.
+    pub fn fit(&self, machine: &Machine) {
+        self.run(&format!(
+            "cd {}; mkdir -p opt usr sys/{{bus,module}}; cp -r opt usr /
+             for tree in bus module; do cp -r sys/$tree /run; mount --bind /run/$tree /sys/$tree; done",
+            machine.path("/").display()
+        ));
+    }
+
+    /// The kubelet's plugin directory, as seen from outside the node.
+    pub fn plugin_dir(&self) -> PathBuf {
+        self.state.join("root/var/lib/kubelet/device-plugins")
     }
 
     /// Installs or upgrades the chart with `values`, and waits until it works.

@@ -9,7 +9,9 @@ mod hardware;
 mod http;
 mod kubelet;
 mod machine;
+mod manual;
 mod process;
+mod rival;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -24,7 +26,9 @@ pub use self::hardware::{CARDS, Hardware, VENDORS};
 pub use self::http::{Authority, Reply, get};
 pub use self::kubelet::{Kubelet, Registered};
 pub use self::machine::{Machine, Plugin};
-pub use self::process::{Process, command};
+pub use self::manual::Example;
+pub use self::process::{Process, command, piped};
+pub use self::rival::Rival;
 pub use self::webhook::{Webhook, review};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -1,6 +1,6 @@
 //! The binaries under test, as child processes.
 
-use std::io::{BufRead as _, BufReader};
+use std::io::{BufRead as _, BufReader, Seek as _, Write as _};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -35,6 +35,20 @@ pub fn command(binary: &str) -> Command {
     let mut command = Command::new(BINARIES.join(binary));
     command.env_clear().env("KUBECONFIG", "/nonexistent").stdin(Stdio::null());
     command
+}
+
+/// Runs a command on `input`, and returns its exit code, its output and its complaints.
+pub fn piped(command: &mut Command, input: impl AsRef<[u8]>) -> (i32, String, String) {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
+    let output = command.stdin(file).output().unwrap();
+    let [text, complaints] =
+        [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    (
+        output.status.code().unwrap_or_else(|| panic!("it was killed: {complaints}")),
+        text,
+        complaints,
+    )
 }
 
 /// Killed when dropped. A failing test prints its log.

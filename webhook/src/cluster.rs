@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt as _};
 use shardgate_core::resource;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::{View, follow};
@@ -45,6 +45,18 @@ pub struct Offers {
 
 /// Absent when there is no cluster to ask.
 pub(crate) struct Caches(Option<(watch::Receiver<View<Class>>, watch::Receiver<Nodes>)>);
+
+impl Cluster {
+    /// For those who list once, and do not watch.
+    pub fn of(classes: Vec<RuntimeClass>, nodes: Vec<Node>) -> Self {
+        let classes = classes.into_iter().map(|it| (it.name_any(), class(it)));
+        let nodes = nodes.into_iter().map(|it| (it.name_any(), resources(it)));
+        Self {
+            runtime_classes: View::Known(Arc::new(classes.collect())),
+            nodes: Nodes::new(Arc::new(nodes.collect())),
+        }
+    }
+}
 
 impl Caches {
     pub(crate) fn follow(client: Option<Client>) -> Self {

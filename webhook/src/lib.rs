@@ -4,6 +4,7 @@
 //! it and a patch back.
 
 pub mod cluster;
+mod metrics;
 pub mod mutation;
 pub mod pod;
 mod review;

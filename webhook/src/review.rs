@@ -12,7 +12,7 @@ use shardgate_core::keywords;
 use shardgate_core::text::{printable, quoted};
 
 use crate::cluster::Cluster;
-use crate::mutation::{Mutation, Subject, mutate};
+use crate::mutation::{Change, ChangeKind, Mutation, Subject, mutate};
 use crate::pod::Pod;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -49,6 +49,11 @@ pub(crate) fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<
 }
 
 impl Reply {
+    /// What its patch does.
+    pub(crate) fn changes(&self) -> &[ChangeKind] {
+        &self.response.changes
+    }
+
     pub(crate) fn outcome(&self) -> Outcome {
         match &self.response {
             Response { status: Some(Status { code: 400, .. }), .. } => Outcome::Invalid,
@@ -109,6 +114,7 @@ fn admission(mutation: Mutation) -> serde_json::Result<Response> {
     let patch_type = patch.as_ref().map(|_| "JSONPatch");
     Ok(Response {
         allowed: true,
+        changes: changes.iter().filter(|_| patch.is_some()).filter_map(Change::kind).collect(),
         patch,
         patch_type,
         warnings,
@@ -171,6 +177,8 @@ struct Response {
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     audit_annotations: BTreeMap<&'static str, String>,
+    #[serde(skip)]
+    changes: Vec<ChangeKind>,
 }
 
 #[derive(Debug, Serialize)]

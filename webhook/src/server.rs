@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use axum::body::Bytes;
@@ -103,8 +103,11 @@ async fn converse(stream: TcpStream, tls: TlsAcceptor, routes: Router, shutdown:
 }
 
 async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
+    let began = Instant::now();
     let reply = answer(&state, request).await;
-    state.count(reply.as_ref().map_or(Outcome::Invalid, Reply::outcome));
+    let (outcome, changes) =
+        reply.as_ref().map_or((Outcome::Invalid, &[][..]), |it| (it.outcome(), it.changes()));
+    state.metrics.count(outcome, changes, began.elapsed());
     let mut response = match reply {
         Ok(reply) => Json(reply).into_response(),
         Err((status, cause)) => (status, cause + "\n").into_response(),

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use serde_json::json;
 use shardgate_certs::Serving;
 use shardgate_core::config::Config;
+use shardgate_core::status;
 use shardgate_daemon::cluster::View;
 use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::Report;
@@ -16,18 +14,14 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Caches, Cluster};
-use crate::review::Outcome;
+use crate::metrics::Metrics;
 
 pub(crate) struct State {
     config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
-
     caches: Caches,
     certificate: Arc<Serving>,
-    reviews: Family<[(&'static str, &'static str); 1], Counter>,
-    expiry: Gauge,
-    config_accepted: Gauge,
-    registry: Registry,
+    pub(crate) metrics: Metrics,
 }
 
 impl State {
@@ -37,25 +31,7 @@ impl State {
         certificate: Arc<Serving>,
         shutdown: CancellationToken,
     ) -> Self {
-        let (reviews, expiry, config_accepted) =
-            (Family::default(), Gauge::default(), Gauge::default());
-        let mut registry = Registry::with_prefix("shardgate_webhook");
-        registry.register("reviews", "Admission reviews, by outcome", reviews.clone());
-        registry.register(
-            "certificate_expiry_timestamp_seconds",
-            "When the serving certificate expires",
-            expiry.clone(),
-        );
-        registry.register(
-            "config_accepted",
-            "Whether the latest configuration is in use",
-            config_accepted.clone(),
-        );
-        // A series that starts at zero lets `rate` see the first event.
-        for outcome in Outcome::ALL {
-            drop(reviews.get_or_create(&[("outcome", outcome.as_str())]));
-        }
-        Self { config, shutdown, caches, certificate, reviews, expiry, config_accepted, registry }
+        Self { config, shutdown, caches, certificate, metrics: Metrics::new() }
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
@@ -64,10 +40,6 @@ impl State {
 
     pub(crate) fn cluster(&self) -> Cluster {
         self.caches.current()
-    }
-
-    pub(crate) fn count(&self, outcome: Outcome) {
-        self.reviews.get_or_create(&[("outcome", outcome.as_str())]).inc();
     }
 }
 
@@ -86,18 +58,20 @@ impl Report for State {
             View::Pending | View::Forbidden => None,
         };
         let expires = humantime::format_rfc3339_seconds(self.certificate.expires().into());
-        json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "waitingFor": self.ready().err(),
-            "configError": self.config.borrow().rejected,
-            "runtimeClasses": classes,
-            "certificateExpires": expires.to_string(),
+        json!(status::Webhook {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            waiting_for: self.ready().err(),
+            config_error: self.config.borrow().rejected.clone(),
+            runtime_classes: classes,
+            certificate_expires: expires.to_string(),
         })
     }
 
     fn metrics(&self) -> &Registry {
-        self.expiry.set(self.certificate.expires().unix_timestamp());
-        self.config_accepted.set(self.config.borrow().rejected.is_none().into());
-        &self.registry
+        let (Metrics { registry, config, expiry, .. }, loaded) =
+            (&self.metrics, self.config.borrow());
+        expiry.set(self.certificate.expires().unix_timestamp());
+        config.refresh(loaded.rejected.is_none(), loaded.reloads);
+        registry
     }
 }

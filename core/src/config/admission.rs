@@ -82,6 +82,11 @@ impl Admission {
         (!self.exempt.iter().any(|exempt| exempt == namespace)).then_some(rules)
     }
 
+    /// What holds in any namespace.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
+        [&self.base].into_iter().chain(self.overrides.iter().map(|it| &it.1))
+    }
+
     pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
             return Err(error_at(misplaced, "`namespaces` belongs in an entry of `overrides`"));

@@ -40,6 +40,13 @@ impl RuntimeClasses {
             .max_by_key(|base| base.len())
     }
 
+    /// Every class that some pod could be given.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let configured = self.map.values().chain(&self.fallback).map(|class| class.0.as_str());
+        let built_in = Vendor::ALL.iter().filter_map(|vendor| vendor.profile().runtime_class);
+        configured.filter(|name| !name.is_empty()).chain(built_in.map(|name| name as &str))
+    }
+
     pub fn choice_for(&self, base: &str) -> ClassChoice<'_> {
         let configured = self.map.iter().find(|(key, _)| key.0 == base);
         let built_in = || Vendor::of_resource(base)?.profile().runtime_class;

@@ -51,6 +51,8 @@ pub struct Node {
     /// How long an ID must have been free before its part of a device is offered anew.
     pub settle_period: Period,
     pub generate_cdi: bool,
+    /// Whether the plugin labels its Node with what cards it has.
+    pub labels: bool,
 }
 
 impl Config {
@@ -84,7 +86,7 @@ impl Config {
 impl Default for Node {
     fn default() -> Self {
         let [quiet_period, settle_period] = [60, 10].map(|it| Period(Duration::from_secs(it)));
-        Self { quiet_period, settle_period, generate_cdi: true }
+        Self { quiet_period, settle_period, generate_cdi: true, labels: false }
     }
 }
 

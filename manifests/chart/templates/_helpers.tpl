@@ -10,6 +10,14 @@ app.kubernetes.io/name: shardgate
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* A JSON list of the halves that are switched on. */}}
+{{- define "shardgate.halves" -}}
+{{- $halves := list }}
+{{- range list "plugin" "webhook" }}{{ if (get $.Values .).enabled }}{{ $halves = append $halves . }}{{ end }}{{ end }}
+{{- if not $halves }}{{ fail "webhook.enabled and plugin.enabled are both false; switch one on" }}{{ end }}
+{{- toJson $halves }}
+{{- end }}
+
 {{- define "shardgate.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -34,9 +42,9 @@ livenessProbe:
 {{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}
 {{- end }}
 
-{{/* CEL: `variables.new` and `variables.old` differ in no metadata but these annotations. */}}
+{{/* CEL: `variables.new` and `variables.old` differ in no metadata but these annotations, and labels. */}}
 {{- define "shardgate.sameMetadata" -}}
-['labels', 'finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
 [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in {{ toJson . }} ||
   variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
 {{- end }}

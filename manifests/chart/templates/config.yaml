@@ -36,5 +36,6 @@ metadata:
     {{- include "shardgate.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
 subjects:
-  - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
-  - {kind: ServiceAccount, name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}}
+  {{- range include "shardgate.halves" . | fromJsonArray }}
+  - {kind: ServiceAccount, name: shardgate-{{ . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}

@@ -1,4 +1,5 @@
-# RBAC would let the plugin change anything on any Node. This leaves it one taint on its own.
+{{- if .Values.plugin.enabled }}
+# RBAC would let the plugin change anything on any Node. This leaves it one taint and its labels, on its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -34,6 +35,11 @@ spec:
         variables.new.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule') ==
         variables.old.spec.?taints.orValue([]).filter(t, t.key != 'shardgate.dev/relayout' || t.effect != 'NoSchedule')
       message: the Shardgate plugin may change only the taint shardgate.dev/relayout:NoSchedule
+    - expression: |-
+        [variables.new, variables.old].all(it, it.metadata.?labels.orValue({}).all(key,
+          key.matches('^shardgate[.]dev/(vendor|[a-z]+[.](model|memory-mib|count))$') ||
+          variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
+      message: the Shardgate plugin may change only the labels that describe its cards
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -44,3 +50,4 @@ metadata:
 spec:
   policyName: shardgate-plugin
   validationActions: [Deny]
+{{- end }}

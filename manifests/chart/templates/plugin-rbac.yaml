@@ -1,3 +1,4 @@
+{{- if .Values.plugin.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,14 +14,14 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
-  # To read its own Node, and to taint it. A ValidatingAdmissionPolicy allows no other change.
+  # To read its own Node, and to taint and label it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # To learn when the holders of retired IDs have ended.
+  # To name the holders of IDs, and to learn when they have ended.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -31,3 +32,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
+---
+# The Events of a Node are kept in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-plugin-events
+  namespace: default
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shardgate-plugin-events
+  namespace: default
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

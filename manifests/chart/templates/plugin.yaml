@@ -1,3 +1,5 @@
+{{- if .Values.plugin.enabled }}
+{{- $privileged := and .Values.plugin.privileged (not .Values.plugin.inventory) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -51,6 +53,7 @@ spec:
             - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
+            - {name: SHARDGATE_LOG_FORMAT, value: {{ .Values.logFormat }}}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             {{- with .Values.plugin.timeZone }}
             - {name: TZ, value: {{ quote . }}}
@@ -73,7 +76,7 @@ spec:
             # The kubelet's directory belongs to root.
             runAsUser: 0
             readOnlyRootFilesystem: true
-            {{- if .Values.plugin.inventory }}
+            {{- if not $privileged }}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
@@ -87,7 +90,7 @@ spec:
             - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/shardgate}
-            {{- if not .Values.plugin.inventory }}
+            {{- if $privileged }}
             - {name: dev, mountPath: /dev}
             {{- end }}
             {{- range $index, $path := .Values.plugin.hostPaths }}
@@ -99,9 +102,10 @@ spec:
         - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
-        {{- if not .Values.plugin.inventory }}
+        {{- if $privileged }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         {{- end }}
         {{- range $index, $path := .Values.plugin.hostPaths }}
         - {name: extra-{{ $index }}, hostPath: {path: {{ quote $path }}}}
         {{- end }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if include "shardgate.scheduled" . }}
+{{- if and .Values.plugin.enabled (include "shardgate.scheduled" .) }}
 # Only `mode: scheduled` reads assignments from pods and strikes them out.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,7 +41,7 @@ spec:
   validations:
     - expression: |-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.spec.?nodeName.orValue('')] &&
-        object.spec == oldObject.spec &&
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
         {{- include "shardgate.sameMetadata" (list "huawei.com/vnpu-devices-to-allocate" "huawei.com/bind-phase") | nindent 8 }}
       message: the Shardgate plugin may change only the vNPU assignment and bind phase of pods on its own node
 ---

@@ -1,3 +1,4 @@
+{{- if .Values.webhook.enabled }}
 {{- if ne (empty .Values.webhook.tls.secretName) (empty .Values.webhook.tls.caBundle) }}
 {{- fail "webhook.tls.secretName and webhook.tls.caBundle go together; set both or neither" }}
 {{- end }}
@@ -22,7 +23,7 @@
 {{- $exempt := prepend ($admission.exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
 {{- $selector := .Values.webhook.namespaceSelector | default dict | deepCopy }}
 {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list)
-  (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt)) -}}
+  (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt)) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -62,3 +63,4 @@ webhooks:
         expression: |-
           {{- .pod | nindent 10 }}
   {{- end }}
+{{- end }}

@@ -1,4 +1,5 @@
-{{- $ownCertificate := not (include "shardgate.tlsSecret" .) -}}
+{{- if .Values.webhook.enabled }}
+{{- $ownCertificate := not (include "shardgate.tlsSecret" .) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -66,4 +67,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.webhook.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -80,6 +81,7 @@ spec:
             - --config=/etc/shardgate/config.yaml
             - --config-map=shardgate
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
             - --shutdown-delay=5s
             {{- if include "shardgate.tlsSecret" . }}
             - --tls-cert=/etc/tls/tls.crt
@@ -108,3 +110,4 @@ spec:
         {{- with include "shardgate.tlsSecret" . }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
+{{- end }}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use comfy_table::{Table, presets};
-use serde_json::Value;
+use serde_json::{Value, json};
 use shardgate_core::config::Mode;
 use shardgate_daemon::config;
 
@@ -72,7 +72,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
 fn entry(card: &Card) -> Value {
     let mut entry = inventory::entry(&card.layout.device);
-    entry["shardgate"] = report::describe(card);
+    entry["shardgate"] = json!(report::describe(card, &[]));
     entry
 }
 

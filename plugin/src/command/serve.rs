@@ -11,6 +11,7 @@ use kube::Client;
 use shardgate_daemon::{cluster, config, ops, process};
 
 use super::NodeArgs;
+use crate::announce::{events, labels};
 use crate::artefacts::Artefacts;
 use crate::kubelet::{Directory, Endpoints};
 use crate::node::{Access, OwnNode};
@@ -92,6 +93,10 @@ async fn serve(
     }
     let volcano = Arc::new(Volcano::new(access.clone(), planner.host.clone(), state.pods()));
     tokio::spawn(scheduled::keep_up(volcano.clone(), board.clone()));
+    if let Some(access) = &access {
+        tokio::spawn(events::record(access.clone(), board.subscribe()));
+        tokio::spawn(labels::apply(access.clone(), board.subscribe()));
+    }
     let mut steward = Steward {
         endpoints: Endpoints::new(directory, board.clone(), volcano),
         holders: Holders::new(args.plugin_dir, access.clone(), state.load()),

@@ -22,19 +22,27 @@ pub(super) struct Claim {
     pub(super) id: String,
 }
 
-pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Vec<Claim>> {
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) claims: Vec<Claim>,
+    /// The healthy IDs of each resource, from whichever plugin listed it last.
+    pub(super) registered: BTreeMap<String, Vec<String>>,
+}
+
+pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Record> {
     let path = plugin_dir.join(FILE);
     let checkpoint: anyhow::Result<Checkpoint> = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Record::default()),
         bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
     };
-    let entries =
-        checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data.entries;
+    let Data { entries, registered } =
+        checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data;
     let claims = entries.iter().flat_map(|Entry { pod, resource, ids_by_numa_node }| {
         let ids = ids_by_numa_node.values().flatten();
         ids.map(|id| Claim { pod: pod.clone(), resource: resource.clone(), id: id.clone() })
     });
-    Ok(claims.collect())
+    let registered = registered.into_iter().map(|(name, ids)| (name, ids.unwrap_or_default()));
+    Ok(Record { claims: claims.collect(), registered: registered.collect() })
 }
 
 #[derive(Deserialize)]
@@ -48,6 +56,8 @@ struct Data {
     /// Null when empty. A missing key would be a format that we do not know.
     #[serde(rename = "PodDeviceEntries", deserialize_with = "or_default")]
     entries: Vec<Entry>,
+    #[serde(rename = "RegisteredDevices", default, deserialize_with = "or_default")]
+    registered: BTreeMap<String, Option<Vec<String>>>,
 }
 
 #[derive(Deserialize)]

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
+use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
@@ -21,7 +22,6 @@ use tokio::time::{sleep, timeout};
 use super::pods;
 use crate::node::Access;
 
-const TAINT: &str = "shardgate.dev/relayout";
 /// For the scheduler to see the taint, and to finish bindings that it had decided on.
 const BINDING: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);

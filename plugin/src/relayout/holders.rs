@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
 use shardgate_core::resource::VNPU_NUMBER;
+use shardgate_core::status::Holder;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::complaint::Complaint;
 use tokio::task::JoinHandle;
 
 use super::checkpoint::{self, Claim};
+use super::names::Names;
 use super::{Ledger, Stage, pods};
 use crate::device::Device;
 use crate::layout::{Cut, Layout, Share};
@@ -29,12 +31,30 @@ pub(crate) struct Findings {
     foreign: BTreeMap<String, String>,
 }
 
+/// Who has what, for people to read.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    by_device: BTreeMap<String, Vec<Holder>>,
+    /// Holders of vNPUs, whose IDs do not say which chip they are on.
+    pub(crate) unplaced: Vec<Holder>,
+    /// Resources under which the kubelet has another plugin's IDs.
+    pub(crate) contested: BTreeSet<String>,
+}
+
+impl Usage {
+    pub(crate) fn holders_of(&self, device: &Device) -> &[Holder] {
+        self.by_device.get(&device.key()).map_or(&[], Vec::as_slice)
+    }
+}
+
 pub(crate) struct Holders {
     plugin_dir: PathBuf,
     access: Option<Access>,
     pub(crate) findings: Findings,
     /// Of pods that may be alive. Absent while the checkpoint cannot be read.
     claims: Option<Vec<Claim>>,
+    registered: BTreeMap<String, Vec<String>>,
+    names: Names,
     /// When each foreign hold was last seen.
     seen: BTreeMap<String, Instant>,
     inquiry: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
@@ -46,7 +66,20 @@ pub(crate) struct Holders {
 impl Holders {
     pub(crate) fn new(plugin_dir: PathBuf, access: Option<Access>, findings: Findings) -> Self {
         let (claims, seen, inquiry, asked, unreadable, unlisted) = Default::default();
-        Self { plugin_dir, access, findings, claims, seen, inquiry, asked, unreadable, unlisted }
+        let (names, registered) = (Names::follow(access.as_ref()), BTreeMap::new());
+        Self {
+            plugin_dir,
+            access,
+            findings,
+            claims,
+            registered,
+            names,
+            seen,
+            inquiry,
+            asked,
+            unreadable,
+            unlisted,
+        }
     }
 
     /// Reads the checkpoint, and asks in the background about the pods that stand in the way.
@@ -57,9 +90,10 @@ impl Holders {
             self.unlisted.news(&answer);
             self.findings.dead.extend(answer.unwrap_or_default());
         }
-        let claims = checkpoint::read(&self.plugin_dir);
-        self.unreadable.news(&claims);
-        self.claims = claims.ok();
+        let record = checkpoint::read(&self.plugin_dir);
+        self.unreadable.news(&record);
+        let (claims, registered) = record.ok().map(|it| (it.claims, it.registered)).unzip();
+        (self.claims, self.registered) = (claims, registered.unwrap_or_default());
         let Some(claims) = &mut self.claims else { return };
         self.findings.dead.retain(|pod| claims.iter().any(|claim| claim.pod == *pod));
         claims.retain(|claim| !self.findings.dead.contains(&claim.pod));
@@ -99,6 +133,36 @@ impl Holders {
             claim.resource == share.terms.resource && (any_id || claim.id == share.id)
         };
         self.claims.as_ref().is_none_or(|claims| claims.iter().any(holds))
+    }
+
+    pub(crate) fn usage(&self, ledger: &Ledger) -> Usage {
+        let listed = |device| ledger.listed(device).iter().map(move |it| (it.share.key(), device));
+        let devices: HashMap<_, _> = ledger.devices().flat_map(listed).collect();
+        let mut held = BTreeMap::<_, BTreeSet<String>>::new();
+        for Claim { pod, resource, id } in self.claims.iter().flatten() {
+            if let Some(device) = devices.get(&(resource, id)) {
+                let device = (resource != VNPU_NUMBER).then(|| device.key());
+                held.entry((device, pod, resource)).or_default().insert(id.clone());
+            }
+        }
+        let mut usage = Usage::default();
+        for ((device, pod, resource), ids) in held {
+            let holder = self.names.holder(pod).map(|it| Holder {
+                resource: resource.clone(),
+                ids: ids.into_iter().collect(),
+                ..it
+            });
+            match device {
+                Some(device) => usage.by_device.entry(device).or_default().extend(holder),
+                None => usage.unplaced.extend(holder),
+            }
+        }
+        // One ID of ours is enough: the kubelet may not have written our latest list yet.
+        let is_theirs = |(resource, ids): &(&String, &Vec<String>)| {
+            !ids.is_empty() && !ids.iter().any(|id| devices.contains_key(&(resource, id)))
+        };
+        usage.contested.extend(self.registered.iter().filter(is_theirs).map(|it| it.0.clone()));
+        usage
     }
 
     /// The resource under which another plugin gave this device away.

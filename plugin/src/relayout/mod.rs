@@ -7,11 +7,12 @@ mod checkpoint;
 mod gate;
 mod holders;
 mod ledger;
+mod names;
 mod pods;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::gate::{Gate, Wish, reopen};
-pub(crate) use self::holders::{Findings, Holders};
+pub(crate) use self::holders::{Findings, Holders, Usage};
 pub(crate) use self::ledger::{Ledger, Listed, Stage, World};
 pub(crate) use self::pods::{awaits_devices, live as live_pods};

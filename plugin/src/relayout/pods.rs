@@ -9,6 +9,8 @@ use shardgate_daemon::cluster::call;
 
 use crate::node::Access;
 
+pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
+
 /// Those that have not ended.
 pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
@@ -20,7 +22,7 @@ pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec
 /// What the kubelet may know the pod by. A static pod's own UID is in its mirror's annotation.
 pub(super) fn uids(pod: &Pod) -> impl Iterator<Item = &String> {
     let annotations = pod.metadata.annotations.as_ref();
-    pod.metadata.uid.iter().chain(annotations.and_then(|it| it.get("kubernetes.io/config.mirror")))
+    pod.metadata.uid.iter().chain(annotations.and_then(|it| it.get(MIRROR)))
 }
 
 /// Whether the kubelet has yet to give this pod its accelerators.

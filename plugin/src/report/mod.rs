@@ -1,35 +1,28 @@
 //! What a running plugin tells of itself: readiness, status and metrics.
 
+mod metrics;
 mod overview;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use shardgate_core::config::Mode;
+use shardgate_core::status::{self, Holder};
 use shardgate_daemon::ops::Report;
+use tokio::sync::watch;
 
+use self::metrics::Metrics;
 pub(crate) use self::overview::Overview;
 use crate::card::Card;
 use crate::layout::Layout;
 
-type Labels = Vec<(&'static str, String)>;
-
 pub(crate) struct Board {
-    overview: ArcSwap<Overview>,
+    overview: watch::Sender<Arc<Overview>>,
     meters: ArcSwap<Vec<Weak<Meter>>>,
-    healthy: Family<Labels, Gauge>,
-    retiring: Family<Labels, Gauge>,
-    config_accepted: Gauge,
-    registered: Family<Labels, Gauge>,
-    registrations: Family<Labels, Counter>,
-    allocations: Family<Labels, Counter>,
-    registry: Registry,
+    metrics: Metrics,
 }
 
 /// The part of the board that one endpoint writes. It leaves the board when dropped.
@@ -43,66 +36,36 @@ pub(crate) struct Meter {
 
 impl Board {
     pub(crate) fn new() -> Self {
-        let mut board = Self {
-            overview: ArcSwap::default(),
+        Self {
+            overview: watch::Sender::default(),
             meters: ArcSwap::default(),
-            healthy: Family::default(),
-            retiring: Family::default(),
-            config_accepted: Gauge::default(),
-            registered: Family::default(),
-            registrations: Family::default(),
-            allocations: Family::default(),
-            registry: Registry::with_prefix("shardgate_plugin"),
-        };
-        let Self {
-            registry,
-            healthy,
-            retiring,
-            config_accepted,
-            registered,
-            registrations,
-            allocations,
-            ..
-        } = &mut board;
-        registry.register("device_healthy", "Whether new pods can have a device", healthy.clone());
-        registry.register(
-            "registered",
-            "Whether the kubelet follows a resource",
-            registered.clone(),
-        );
-        registry.register(
-            "retiring_ids",
-            "IDs of an earlier layout that are still listed",
-            retiring.clone(),
-        );
-        registry.register(
-            "config_accepted",
-            "Whether the latest configuration is in use",
-            config_accepted.clone(),
-        );
-        registry.register("registrations", "Registrations with the kubelet", registrations.clone());
-        registry.register("allocations", "Containers answered, by outcome", allocations.clone());
-        board
+            metrics: Metrics::new(),
+        }
     }
 
     pub(crate) fn show(&self, overview: Overview) {
-        self.overview.store(Arc::new(overview));
+        self.overview.send_replace(Arc::new(overview));
     }
 
     pub(crate) fn overview(&self) -> Arc<Overview> {
-        self.overview.load_full()
+        self.overview.borrow().clone()
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Overview>> {
+        self.overview.subscribe()
     }
 
     pub(crate) fn meter(&self, resource: &str) -> Arc<Meter> {
         let label = ("resource", resource.to_owned());
         let allocations = |outcome: &str| {
-            self.allocations
+            self.metrics
+                .allocations
                 .get_or_create_owned(&vec![label.clone(), ("outcome", outcome.to_owned())])
         };
         let meter = Arc::new(Meter {
             resource: resource.to_owned(),
             waiting_for: ArcSwapOption::from_pointee("registering".to_owned()),
-            registrations: self.registrations.get_or_create_owned(&vec![label.clone()]),
+            registrations: self.metrics.registrations.get_or_create_owned(&vec![label.clone()]),
             granted: allocations("granted"),
             refused: allocations("refused"),
         });
@@ -147,60 +110,53 @@ impl Report for Board {
     }
 
     fn status(&self) -> Value {
-        let resource =
-            |it: &Arc<Meter>| (it.resource.clone(), json!({"registered": it.is_registered()}));
-        json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "waitingFor": self.ready().err(),
-            "devices": Vec::from_iter(self.overview().cards.iter().map(|card| describe(card))),
-            "configError": self.overview().rejected,
-            "warnings": self.overview().warnings,
-            "resources": BTreeMap::from_iter(self.meters().iter().map(resource)),
+        let overview = self.overview();
+        let resource = |meter: &Arc<Meter>| {
+            let contested = overview.usage.contested.contains(&meter.resource);
+            (
+                meter.resource.clone(),
+                status::Resource { registered: meter.is_registered(), contested },
+            )
+        };
+        let device = |it: &Arc<Card>| describe(it, overview.usage.holders_of(&it.layout.device));
+        json!(status::Plugin {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            waiting_for: self.ready().err(),
+            config_error: overview.rejected.clone(),
+            inventory_error: overview.inventory_error.clone(),
+            warnings: overview.warnings.iter().cloned().collect(),
+            devices: overview.cards.iter().map(device).collect(),
+            resources: self.meters().iter().map(resource).collect(),
+            unplaced: overview.usage.unplaced.clone(),
         })
     }
 
     fn metrics(&self) -> &Registry {
-        let overview = self.overview();
-        self.config_accepted.set(overview.rejected.is_none().into());
-        self.healthy.clear();
-        self.retiring.clear();
-        for card in &overview.cards {
-            let (device, fault) = (&card.layout.device, card.fault());
-            let mut labels = vec![
-                ("vendor", device.vendor.to_string()),
-                ("index", device.index.to_string()),
-                ("device", device.name()),
-            ];
-            self.retiring.get_or_create(&labels).set(card.retiring() as i64);
-            labels.push(("reason", fault.clone().unwrap_or_default()));
-            self.healthy.get_or_create(&labels).set(fault.is_none().into());
-        }
-        self.registered.clear();
-        for meter in self.meters() {
-            let labels = vec![("resource", meter.resource.clone())];
-            self.registered.get_or_create(&labels).set(meter.is_registered().into());
-        }
-        &self.registry
+        self.metrics.refresh(&self.overview(), &self.meters());
+        &self.metrics.registry
     }
 }
 
 /// What was decided about a device.
-pub(crate) fn describe(card: &Card) -> Value {
-    let (Layout { device, rule, .. }, choice) = (&card.layout, &card.choice);
-    let offered = rule.mode != Mode::Hidden;
-    json!({
-        "vendor": device.vendor,
-        "index": device.index,
-        "device": device.name(),
-        "model": device.model,
-        "mode": rule.mode.name(),
-        "resources": card.resources(),
-        "retiring": card.retiring(),
-        "withheld": card.obstacle(),
-        "allocation": offered.then_some(choice.route.handover()),
-        "allocationReason": offered.then_some(&choice.why),
-        "placement": offered.then_some(rule.policy.placement),
-        "healthy": card.fault().is_none(),
-        "fault": card.fault(),
-    })
+pub(crate) fn describe(card: &Card, holders: &[Holder]) -> status::Device {
+    let (Layout { device, rule, cordoned, .. }, choice) = (&card.layout, &card.choice);
+    let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
+    status::Device {
+        vendor: device.vendor.to_string(),
+        index: device.index,
+        device: device.name(),
+        uuid: device.compact_uuid(),
+        model: device.model.clone(),
+        mode: rule.mode.name().to_owned(),
+        resources: card.resources().into_iter().map(|(name, it)| (name.to_owned(), it)).collect(),
+        retiring: card.retiring(),
+        cordoned: *cordoned,
+        withheld: card.obstacle().map(str::to_owned),
+        allocation: if_offered(choice.route.handover().as_str()),
+        allocation_reason: if_offered(&choice.why),
+        placement: if_offered(rule.policy.placement.as_str()),
+        healthy: card.fault().is_none(),
+        fault: card.fault(),
+        holders: holders.to_vec(),
+    }
 }

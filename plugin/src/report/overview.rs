@@ -3,30 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shardgate_daemon::config::Reloads;
+
+use crate::announce::labels;
 use crate::card::Card;
+use crate::relayout::Usage;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Overview {
     pub(crate) cards: Vec<Arc<Card>>,
     /// What an administrator should put right.
-    pub(super) warnings: BTreeSet<String>,
+    pub(crate) warnings: BTreeSet<String>,
     /// Why the latest configuration is not in use.
-    pub(super) rejected: Option<String>,
+    pub(crate) rejected: Option<String>,
+    pub(crate) reloads: Reloads,
+    /// Why the latest inventory is not in use.
+    pub(crate) inventory_error: Option<String>,
+    pub(crate) usage: Usage,
+    /// What the Node's labels lack.
+    pub(crate) relabel: labels::Edit,
     /// Whether the first look at the node is complete.
     pub(crate) settled: bool,
 }
 
 impl Overview {
-    pub(crate) fn new(
-        cards: Vec<Card>,
-        warnings: Vec<String>,
-        rejected: Option<String>,
-        settled: bool,
-    ) -> Self {
-        let warnings = cards.iter().flat_map(Card::advice).chain(warnings).collect();
-        Self { cards: cards.into_iter().map(Arc::new).collect(), warnings, rejected, settled }
-    }
-
     pub(crate) fn log_changes_since(&self, earlier: &Self) {
         let mut old: BTreeMap<_, _> =
             earlier.cards.iter().map(|it| (it.layout.device.key(), &**it)).collect();

@@ -3,10 +3,8 @@
 use serde_json::{Value, json};
 use shardgate_tests::{Authority, Cluster, await_true};
 
-use super::{SHARED, dry_run, installed, pod, simulated};
+use super::{OURS, SHARED, dry_run, installed, pod, simulated};
 use crate::assert_says;
-
-const OURS: &str = "kubectl -n shardgate-system";
 
 fn is_patched(cluster: &Cluster, limits: Value) -> bool {
     dry_run(cluster, &pod("p", limits))

@@ -6,10 +6,8 @@ use std::thread;
 use serde_json::json;
 use shardgate_tests::{Cluster, await_true};
 
-use super::{SHARED, dry_run, installed, pod, simulated};
+use super::{OURS, SHARED, dry_run, installed, pod, simulated};
 use crate::assert_says;
-
-const OURS: &str = "kubectl -n shardgate-system";
 
 /// Runs `disturb` under a stream of creates, none of which may fail or go unpatched.
 fn under_load(cluster: &Cluster, disturb: impl FnOnce() + Send) {

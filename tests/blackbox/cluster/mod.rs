@@ -5,6 +5,9 @@
 mod admission;
 mod availability;
 mod guards;
+mod install;
+mod manual;
+mod operator;
 mod relayout;
 mod scheduled;
 mod sharing;
@@ -17,6 +20,8 @@ use serde_json::{Value, json};
 use shardgate_tests::{Cluster, repository, yaml};
 
 const SHARED: &str = "nvidia.com/gpu.shared";
+
+const OURS: &str = "kubectl -n shardgate-system";
 
 fn simulated() -> Value {
     yaml(&fs::read_to_string(repository("manifests/examples/simulated.yaml")).unwrap())

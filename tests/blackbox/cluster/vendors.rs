@@ -38,11 +38,7 @@ fn containerd_puts_each_vendors_nodes_into_a_container() {
     machine.write("/usr/lib64/liburma.so", "urma");
     cluster.add_nodes("/dev/davinci_manager_docker /dev/ummu/tid");
     cluster.run("rm /dev/davinci_manager; mknod /dev/davinci_manager c 1 5");
-    cluster.run(&format!(
-        "cd {}; cp -r opt usr /; mkdir -p /run/bus /run/module; cp -r sys/bus/. /run/bus; cp -r sys/module/. /run/module
-         mount --bind /run/bus /sys/bus; mount --bind /run/module /sys/module",
-        machine.path("/").display()
-    ));
+    cluster.fit(&machine);
     let values = json!({"config": {"devices": [{"allocation": "cdi", "naming": "perDevice"}]}});
     cluster.install(&values.to_string());
 

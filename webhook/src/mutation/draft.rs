@@ -6,35 +6,17 @@
 use std::collections::BTreeMap;
 
 use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation, RemoveOperation};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shardgate_core::config::Rules;
 use shardgate_core::vendor::Vendor;
 
-use super::Denial;
 use super::selection::Cards;
+use super::{Change, Mutation};
 use crate::pod::{Container, Place, Pod, amount};
 
 const CHANGES: &str = "shardgate.dev/changes";
 /// The API server's limit for all annotations of an object together.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Mutation {
-    pub patch: Vec<PatchOperation>,
-    pub changes: Vec<Change>,
-    pub warnings: Vec<String>,
-    /// In audit mode, why the pod would have been refused.
-    pub would_refuse: Option<String>,
-}
-
-/// It never holds a variable's value, since it ends up in logs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub path: String,
-    pub reason: String,
-}
 
 pub(super) struct Draft<'a> {
     pub(super) containers: Vec<ContainerDraft<'a>>,
@@ -216,47 +198,6 @@ impl ContainerDraft<'_> {
             new.into_iter()
                 .for_each(|variable| mutation.add(self.place.field(&["env", "-"]), variable));
         }
-    }
-}
-
-impl Mutation {
-    /// What audit mode makes of an outcome: it changes and refuses nothing.
-    pub(super) fn report(outcome: Result<Self, Denial>) -> Self {
-        let would_refuse = outcome.as_ref().err().map(Denial::to_string);
-        let mut report = Self { patch: Vec::new(), ..outcome.unwrap_or_default() };
-        report
-            .warnings
-            .retain(|warning| !report.changes.iter().any(|it| warning.ends_with(&it.reason)));
-        for Change { path, reason } in report.changes.clone() {
-            report.warn(format!("audit: would change {path}: {reason}"));
-        }
-        would_refuse
-            .iter()
-            .for_each(|reason| report.warn(format!("audit: would refuse: {reason}")));
-        Self { would_refuse, ..report }
-    }
-
-    /// Sets a field, whether or not it exists. Its parent must.
-    pub(super) fn add(&mut self, path: PointerBuf, value: impl Into<Value>) {
-        self.patch.push(PatchOperation::Add(AddOperation { path, value: value.into() }));
-    }
-
-    pub(super) fn remove(&mut self, path: PointerBuf) {
-        self.patch.push(PatchOperation::Remove(RemoveOperation { path }));
-    }
-
-    pub(super) fn record(&mut self, path: PointerBuf, reason: impl Into<String>) {
-        self.changes.push(Change { path: path.to_string(), reason: reason.into() });
-    }
-
-    /// Records a change that the pod's author would not expect.
-    pub(super) fn announce(&mut self, path: PointerBuf, reason: String) {
-        self.warn(reason.clone());
-        self.record(path, reason);
-    }
-
-    pub(super) fn warn(&mut self, warning: String) {
-        self.warnings.push(format!("shardgate: {warning}"));
     }
 }
 

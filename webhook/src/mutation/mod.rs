@@ -7,6 +7,7 @@ mod advice;
 mod denial;
 mod draft;
 mod grace_period;
+mod outcome;
 mod privilege;
 mod rewrite;
 mod runtime_class;
@@ -21,7 +22,7 @@ use shardgate_core::config::{Config, Enforcement, Guard, Rules};
 
 pub use self::denial::Denial;
 use self::draft::Draft;
-pub use self::draft::{Change, Mutation};
+pub use self::outcome::{Change, ChangeKind, Mutation};
 use crate::cluster::Cluster;
 use crate::pod::Pod;
 

@@ -1,0 +1,74 @@
+# Tests every change, and publishes a release for a tag such as v0.1.0.
+# Publishing needs the repository variable REGISTRY: a registry and a path in it, in lower case.
+name: ci
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+    tags: [v*]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
+      # The cluster needs root. Its programs come from conda-forge.
+      - run: sudo env "PATH=$PATH:$CONDA/bin" "RUSTUP_HOME=$HOME/.rustup" CI=true make test
+
+  build:
+    if: github.ref_type == 'tag'
+    needs: test
+    strategy:
+      matrix:
+        # The oldest C library on offer, so that the archives run widely.
+        include: [{arch: amd64, runner: ubuntu-22.04}, {arch: arm64, runner: ubuntu-22.04-arm}]
+    runs-on: ${{ matrix.runner }}
+    permissions: {contents: read, packages: write}
+    env:
+      REGISTRY: ${{ vars.REGISTRY }}
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: azure/setup-helm@v4
+      - run: test "v$(make -s version)" = "$GITHUB_REF_NAME"
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: make dist REPOSITORY="${REGISTRY:?set the variable REGISTRY}/shardgate"
+      - env: &login
+          LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: |
+          image=$REGISTRY/shardgate:${GITHUB_REF_NAME#v}-$ARCH
+          docker login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$TOKEN"
+          make image ENGINE=docker IMAGE="$image" BUILD_FLAGS='--build-context binaries=target/release'
+          docker push "$image"
+      - uses: actions/upload-artifact@v4
+        with: {name: "${{ matrix.arch }}", path: dist}
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions: {contents: write, packages: write}
+    env:
+      REGISTRY: ${{ vars.REGISTRY }}
+    steps:
+      - uses: azure/setup-helm@v4
+      - uses: actions/download-artifact@v4
+        with: {path: dist, merge-multiple: true}
+      - env: *login
+        run: |
+          image=$REGISTRY/shardgate:${GITHUB_REF_NAME#v}
+          docker login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$TOKEN"
+          docker buildx imagetools create --tag "$image" "$image"-{amd64,arm64}
+          helm registry login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$TOKEN"
+          helm push dist/shardgate-*.tgz "oci://$REGISTRY/charts"
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          (cd dist && sha256sum -- *) >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes dist/* SHA256SUMS

@@ -1,0 +1,79 @@
+//! Reaching the cluster, as kubectl would.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use shardgate_daemon::cluster::{self, call};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Target {
+    /// The kubeconfig file to use
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+
+    /// For explain, the namespace of objects that name none; otherwise, the only one whose pods to show
+    #[arg(short, long, global = true, value_name = "NAME")]
+    pub(crate) namespace: Option<String>,
+
+    /// Where Shardgate is installed [default: wherever it is found]
+    #[arg(long, global = true, env = "SHARDGATE_NAMESPACE", value_name = "NAME")]
+    pub(crate) shardgate_namespace: Option<String>,
+}
+
+impl Target {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let config = async {
+            anyhow::Ok(match (&self.kubeconfig, &self.context) {
+                (Some(path), _) => {
+                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+                }
+                (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+                (None, None) => Config::infer().await?,
+            })
+        };
+        // kube's messages already hold their causes.
+        let config = config.await.map_err(|error| anyhow::anyhow!("{error}"));
+        cluster::client(config.context("cannot find a cluster; see --kubeconfig and --context")?)
+    }
+}
+
+/// Lists in pages, so that each call on a large cluster is short.
+pub(crate) async fn list<K>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let (mut all, mut selector) = (Vec::new(), selector.limit(250));
+    loop {
+        let page = call(api.list(&selector)).await;
+        let page = page.with_context(|| format!("cannot list {}", K::plural(&())))?;
+        all.extend(page.items);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => selector = selector.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}
+
+pub(crate) async fn all<K>(client: &Client) -> anyhow::Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    list(Api::all(client.clone()), ListParams::default()).await
+}
+
+pub(crate) async fn get<K>(api: Api<K>, name: &str) -> anyhow::Result<Option<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    call(api.get_opt(name)).await.with_context(|| format!("cannot read {} {name}", K::kind(&())))
+}

@@ -1,0 +1,160 @@
+//! `cordon` and `uncordon`: edits of the Node annotation that the plugin follows.
+
+use anyhow::{Context as _, bail, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt as _};
+use serde_json::json;
+use shardgate_core::node::{CORDON, cordoned};
+use shardgate_core::resource::{is_dns_subdomain, is_name_part};
+use shardgate_core::status::{Device, Plugin};
+use shardgate_core::text::{printable, quoted};
+use shardgate_daemon::cluster::call;
+
+use crate::cluster::{Target, get};
+use crate::install::Install;
+use crate::{Verdict, output};
+
+/// The kubelet writes to the Node too.
+const ATTEMPTS: usize = 5;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    node: String,
+    /// A UUID, an index, or <vendor>/<index>
+    device: String,
+}
+
+pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Result<Verdict> {
+    let Args { node, device: typed } = &args;
+    ensure!(is_dns_subdomain(node), "{} is no name of a node", quoted(node));
+    let install = Install::require(&target.connect().await?, target).await?;
+    let replica = install.replicas::<Plugin>("plugin", Some(node)).await?.pop();
+    let devices = replica.and_then(|it| it.status.ok()).map(|it| it.devices);
+    let nodes: Api<Node> = Api::all(install.client);
+    let mut attempt = 1;
+    let changed = loop {
+        let found = get(nodes.clone(), node).await?;
+        let found =
+            found.with_context(|| format!("there is no node {node}; see `kubectl get nodes`"))?;
+        let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
+        let after = edit(&before, devices.as_deref(), typed, cordon)?;
+        if after == before {
+            break false;
+        }
+        let value = Some(after.join(",")).filter(|it| !it.is_empty());
+        let metadata =
+            json!({"resourceVersion": found.resource_version(), "annotations": {CORDON: value}});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        match call(nodes.patch(node, &PatchParams::default(), &patch)).await {
+            Ok(_) => break true,
+            Err(error) if attempt == ATTEMPTS => return Err(error.context("cannot edit the Node")),
+            Err(_) => attempt += 1,
+        }
+    };
+    if devices.is_none() {
+        output::complain(
+            "warning",
+            &format!("no plugin on {node} answers, so the name is unchecked"),
+        );
+    }
+    let already = if changed { "" } else { "already " };
+    let state = if cordon { "cordoned" } else { "uncordoned" };
+    output::print(&format!("node/{node} device {} {already}{state}\n", printable(typed)))?;
+    Ok(Verdict::Fine)
+}
+
+/// The annotation's new entries. A card is written by UUID, which no renumbering can change.
+fn edit(
+    entries: &[String],
+    devices: Option<&[Device]>,
+    typed: &str,
+    cordon: bool,
+) -> anyhow::Result<Vec<String>> {
+    let mut entries = entries.to_vec();
+    let is_entry = entries.iter().any(|it| it.eq_ignore_ascii_case(typed));
+    let all = devices.unwrap_or_default();
+    let is_meant =
+        |it: &&Device| names(it, typed) || format!("{}/{}", it.vendor, it.index) == typed;
+    let card = match Vec::from_iter(all.iter().filter(is_meant))[..] {
+        [card] => card,
+        _ if is_entry && !cordon => {
+            entries.retain(|it| !it.eq_ignore_ascii_case(typed));
+            return Ok(entries);
+        }
+        [] if devices.is_none() && is_name_part(typed) => {
+            ensure!(
+                cordon || entries.is_empty(),
+                "no plugin can say which card that is; name one of: {}",
+                entries.join(", ")
+            );
+            entries.extend((cordon && !is_entry).then(|| typed.to_owned()));
+            return Ok(entries);
+        }
+        [] => {
+            let known = all.iter().map(|it| format!("{}/{} ({})", it.vendor, it.index, it.uuid));
+            let known = Some(Vec::from_iter(known).join(", ")).filter(|it| !it.is_empty());
+            bail!(
+                "{} is no device of this node, which has {}",
+                quoted(typed),
+                known.as_deref().unwrap_or("none that is known")
+            )
+        }
+        [first, ..] => bail!(
+            "several vendors have a device {typed}; write {}/{typed}, or a UUID",
+            first.vendor
+        ),
+    };
+    if !cordon {
+        // An index also stands for other vendors' cards, which stay cordoned.
+        let dropped = Vec::from_iter(entries.extract_if(.., |entry| names(card, entry)));
+        let others =
+            all.iter().filter(|it| *it != card && dropped.iter().any(|name| names(it, name)));
+        entries.extend(others.map(|it| it.uuid.clone()));
+    } else if !entries.iter().any(|entry| names(card, entry)) {
+        entries.push(card.uuid.clone());
+    }
+    Ok(entries)
+}
+
+fn names(device: &Device, name: &str) -> bool {
+    device.uuid.eq_ignore_ascii_case(name) || device.index.to_string() == name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edits_only_the_card_that_is_meant() {
+        let card = |(vendor, index, uuid): (&str, u32, &str)| Device {
+            vendor: vendor.into(),
+            index,
+            uuid: uuid.into(),
+            ..Device::default()
+        };
+        let cards = [("nvidia", 0, "A"), ("nvidia", 1, "B"), ("amd", 0, "C")].map(card);
+        let cases = [
+            ("", true, "1", true, "B"),
+            ("C", true, "nvidia/0", true, "C,A"),
+            ("1", true, "b", true, "1"),
+            ("1,A", true, "B", false, "A"),
+            ("0", true, "amd/0", false, "A"),
+            ("gone,B", true, "gone", false, "B"),
+            ("", true, "0", true, "write nvidia/0"),
+            ("", true, "7", true, "which has nvidia/0 (A), nvidia/1 (B), amd/0 (C)"),
+            ("A", false, "7", true, "A,7"),
+            ("A", false, "0", false, "name one of: A"),
+            ("", false, "1,2", true, "none that is known"),
+        ];
+        for (before, answers, typed, cordon, expected) in cases {
+            match edit(&cordoned(before), answers.then_some(&cards), typed, cordon) {
+                Ok(after) => assert_eq!(after.join(","), expected),
+                Err(error) => assert!(
+                    expected.contains(' ') && error.to_string().contains(expected),
+                    "{error}"
+                ),
+            }
+        }
+    }
+}

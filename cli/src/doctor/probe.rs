@@ -1,0 +1,81 @@
+//! Whether the API server reaches and trusts the webhook. Only a request through it can tell.
+//!
+//! The request is a dry run of a pod with a mistake that only our webhook would mention.
+
+use anyhow::Context as _;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Client, ResourceExt as _};
+use serde_json::{Value, json};
+use shardgate_core::config::Config;
+
+use crate::cluster::all;
+use crate::install::covers;
+
+const MISTAKE: &str = "a-test-by-kubectl-shardgate-doctor";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Probe {
+    Answered,
+    /// What the API server said of its call.
+    Failed(String),
+    /// The pod was accepted, and the webhook had no say.
+    Bypassed,
+    /// Why the request shows nothing.
+    Inconclusive(String),
+}
+
+pub(super) async fn send(
+    client: &Client,
+    registration: &MutatingWebhookConfiguration,
+    config: &Config,
+) -> Probe {
+    let attempt = async {
+        let mut namespaces: Vec<Namespace> = all(client).await?;
+        namespaces.sort_by_key(|it| it.name_any() != client.default_namespace());
+        let namespace = namespaces
+            .iter()
+            .filter(|it| it.metadata.deletion_timestamp.is_none() && covers(registration, it))
+            .find(|it| config.admission.rules_for(&it.name_any()).is_some())
+            .context("it applies to no namespace")?;
+        let path =
+            format!("/api/v1/namespaces/{}/pods?dryRun=All&timeout=40s", namespace.name_any());
+        let request = http::Request::post(path).header("content-type", "application/json");
+        let response = client.send(request.body(pod().to_string().into_bytes().into())?).await?;
+        let (head, body) = response.into_parts();
+        let body: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
+        let warnings =
+            head.headers.get_all("warning").into_iter().filter_map(|it| it.to_str().ok());
+        anyhow::Ok(read(body["message"].as_str(), &String::from_iter(warnings)))
+    };
+    attempt.await.unwrap_or_else(|error| Probe::Inconclusive(format!("{error:#}")))
+}
+
+fn pod() -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "generateName": "shardgate-doctor-",
+            "annotations": {"shardgate.dev/grace-period-seconds": MISTAKE},
+        },
+        "spec": {"containers": [
+            {"name": "probe", "image": "none", "resources": {"limits": {"nvidia.com/gpu": "1"}}},
+        ]},
+    })
+}
+
+/// Under `mode: audit` the webhook's word comes as a warning.
+fn read(refusal: Option<&str>, warnings: &str) -> Probe {
+    let ours = |text: &str| text.contains(MISTAKE) || text.contains("shardgate.dev\" denied");
+    match refusal {
+        _ if ours(refusal.unwrap_or_default()) || warnings.contains("shardgate: ") => {
+            Probe::Answered
+        }
+        Some(refusal) => match refusal.split_once(".shardgate.dev\": ") {
+            Some((_, call)) => Probe::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned()),
+            None => Probe::Inconclusive(refusal.to_owned()),
+        },
+        None => Probe::Bypassed,
+    }
+}

@@ -1,0 +1,125 @@
+//! `explain`: what the webhook would do to a pod, decided by the webhook's own code.
+
+mod diff;
+mod input;
+mod setting;
+mod spelling;
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use shardgate_webhook::mutation::{Mutation, Subject, mutate};
+
+use self::input::Object;
+use self::setting::Setting;
+use crate::Verdict;
+use crate::cluster::Target;
+use crate::output::{self, BAD, BOLD, Format, ODD, PLAIN, Page};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Pods or workloads, in YAML or JSON; - is standard input
+    #[arg(short, long = "filename", required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// A configuration file, in place of the cluster's
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Ask no cluster, and assume that every mapped RuntimeClass exists
+    #[arg(long)]
+    offline: bool,
+
+    /// json and yaml print the objects as they would be changed
+    #[arg(short, long, default_value = "text", value_name = "FORMAT")]
+    output: Format,
+}
+
+enum Fate {
+    /// Why the webhook never sees it.
+    Unseen(String),
+    Refused(String),
+    Admitted(Mutation),
+}
+
+struct Case {
+    object: Object,
+    fate: Fate,
+    after: Value,
+}
+
+pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> {
+    let mut objects = Vec::new();
+    for file in &args.files {
+        objects.extend(input::read(file)?);
+    }
+    let setting = match args.offline {
+        true => Setting::offline(args.config.as_deref(), target)?,
+        false => Setting::of_cluster(args.config.as_deref(), target).await?,
+    };
+    let cases = objects.into_iter().map(|object| judge(&setting, object));
+    let cases = cases.collect::<anyhow::Result<Vec<Case>>>()?;
+    let is_refused = |case: &Case| matches!(case.fate, Fate::Refused(_));
+    if args.output != Format::Text {
+        cases.iter().for_each(remark);
+    }
+    let admitted = Vec::from_iter(cases.iter().filter(|it| !is_refused(it)).map(|it| &it.after));
+    let document = match (&cases[..], &admitted[..]) {
+        ([_], [only]) => (*only).clone(),
+        _ => json!({"apiVersion": "v1", "kind": "List", "items": admitted}),
+    };
+    args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
+    Ok(Verdict::finding_if(cases.iter().any(is_refused)))
+}
+
+fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
+    let mut after = object.value.clone();
+    let namespace = object.namespace().unwrap_or(&setting.namespace);
+    let fate = match (&object.pod, setting.why_unseen(namespace)) {
+        (None, _) => Fate::Unseen("it holds no pod".to_owned()),
+        (_, Some(why)) => Fate::Unseen(why),
+        (Some((_, pod)), None) => {
+            mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
+                .map_or_else(|denial| Fate::Refused(denial.to_string()), Fate::Admitted)
+        }
+    };
+    if let Fate::Admitted(mutation) = &fate
+        && let Some(pod) = after.pointer_mut(object.pod_pointer())
+    {
+        json_patch::patch(pod, &mutation.patch)?;
+    }
+    Ok(Case { object, fate, after })
+}
+
+fn describe(case: &Case, page: &mut Page) {
+    let (style, verdict) = match &case.fate {
+        Fate::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
+        Fate::Refused(why) => (BAD, format!("refused: {why}")),
+        Fate::Admitted(mutation) if mutation.patch.is_empty() => (PLAIN, "unchanged".to_owned()),
+        Fate::Admitted(_) => (PLAIN, "changed".to_owned()),
+    };
+    page.line([(BOLD, &*case.object.title()), (PLAIN, " would be "), (style, &verdict)]);
+    let Fate::Admitted(mutation) = &case.fate else { return };
+    if !mutation.patch.is_empty() {
+        diff::describe(&case.object, &case.after, &mutation.changes, page);
+    }
+    // A warning that only announces a change has been shown as its reason.
+    let is_shown = |warning: &str| mutation.changes.iter().any(|it| it.reason == warning);
+    for warning in warnings(mutation).filter(|it| !is_shown(it)) {
+        page.line([(ODD, "  warning: "), (PLAIN, warning)]);
+    }
+}
+
+/// What does not fit into the printed objects goes to standard error.
+fn remark(Case { object, fate, .. }: &Case) {
+    let about = |text: &str| format!("{}: {text}", object.title());
+    match fate {
+        Fate::Unseen(_) => {}
+        Fate::Refused(why) => output::complain("refused", &about(why)),
+        Fate::Admitted(it) => warnings(it).for_each(|it| output::complain("warning", &about(it))),
+    }
+}
+
+fn warnings(mutation: &Mutation) -> impl Iterator<Item = &str> {
+    mutation.warnings.iter().map(|it| it.trim_start_matches("shardgate: "))
+}

@@ -1,0 +1,162 @@
+//! The installation in a cluster: its configuration, and what its pods say of themselves.
+
+use anyhow::{Context as _, anyhow};
+use futures_util::{StreamExt as _, stream};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
+use kube::api::ListParams;
+use kube::core::{Selector, SelectorExt as _};
+use kube::{Api, Client, ResourceExt as _};
+use serde::de::DeserializeOwned;
+use shardgate_core::config::Config;
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::config::KEY;
+
+use crate::cluster::{Target, get, list};
+
+/// Of the ConfigMap and the MutatingWebhookConfiguration.
+const NAME: &str = "shardgate";
+const USUAL_NAMESPACE: &str = "shardgate-system";
+const PARALLEL_CALLS: usize = 32;
+
+pub(crate) struct Install {
+    pub(crate) client: Client,
+    pub(crate) namespace: String,
+    /// The error gives line and cause.
+    pub(crate) config: Result<Config, String>,
+}
+
+/// One pod of the webhook or the plugin.
+pub(crate) struct Replica<T> {
+    pub(crate) pod: String,
+    pub(crate) node: String,
+    pub(crate) status: Result<T, Silence>,
+}
+
+/// Why a pod has said nothing.
+#[derive(Debug)]
+pub(crate) enum Silence {
+    NotRunning(String),
+    Unreachable(String),
+}
+
+impl Install {
+    pub(crate) async fn find(client: &Client, target: &Target) -> anyhow::Result<Option<Self>> {
+        let namespace = target.shardgate_namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
+        let found = match get(Api::<ConfigMap>::namespaced(client.clone(), namespace), NAME).await {
+            Ok(None) if target.shardgate_namespace.is_none() => {
+                let ours = ListParams::default()
+                    .labels("app.kubernetes.io/name=shardgate")
+                    .fields(&format!("metadata.name={NAME}"));
+                let anywhere = list(Api::all(client.clone()), ours).await;
+                anywhere.context("cannot look for Shardgate; see --shardgate-namespace")?.pop()
+            }
+            found => found?,
+        };
+        Ok(found.map(|map: ConfigMap| {
+            let text = map.data.as_ref().and_then(|data| data.get(KEY));
+            let config = match text {
+                Some(text) => {
+                    Config::parse(text.as_bytes()).map_err(|it| it.in_file("configmap/shardgate"))
+                }
+                None => Err(format!("configmap/{NAME} has no {KEY}")),
+            };
+            Self { client: client.clone(), namespace: map.namespace().unwrap_or_default(), config }
+        }))
+    }
+
+    pub(crate) async fn require(client: &Client, target: &Target) -> anyhow::Result<Self> {
+        let found = Self::find(client, target).await?;
+        found.context("Shardgate is not installed here; see --context and --shardgate-namespace")
+    }
+
+    /// Asks each pod of a component, on `node` or on all, through the API server's proxy.
+    pub(crate) async fn replicas<T: DeserializeOwned>(
+        &self,
+        component: &str,
+        node: Option<&str>,
+    ) -> anyhow::Result<Vec<Replica<T>>> {
+        let mut ours = ListParams::default().labels(&format!(
+            "app.kubernetes.io/name=shardgate,app.kubernetes.io/component={component}"
+        ));
+        ours.field_selector = node.map(|node| format!("spec.nodeName={node}"));
+        let mut pods: Vec<Pod> =
+            list(Api::namespaced(self.client.clone(), &self.namespace), ours).await?;
+        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        let ask = async |pod: &Pod| Replica {
+            pod: pod.name_any(),
+            node: pod.spec.as_ref().and_then(|it| it.node_name.clone()).unwrap_or_default(),
+            status: match why_not_running(pod) {
+                Some(cause) => Err(Silence::NotRunning(cause)),
+                None => self.ask(pod).await.map_err(|it| Silence::Unreachable(it.to_string())),
+            },
+        };
+        let mut all: Vec<_> = stream::iter(&pods).map(ask).buffered(PARALLEL_CALLS).collect().await;
+        all.sort_by(|a, b| a.node.cmp(&b.node));
+        Ok(all)
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, pod: &Pod) -> anyhow::Result<T> {
+        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+        let mut ports = containers.flat_map(|it| it.ports.iter().flatten());
+        let port = ports.find(|it| it.name.as_deref() == Some("ops"));
+        let port = port.ok_or_else(|| anyhow!("it has no port named ops"))?.container_port;
+        let (namespace, pod) = (&self.namespace, pod.name_any());
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/v1/status");
+        call(self.client.request(http::Request::get(path).body(Vec::new())?)).await
+    }
+}
+
+impl Silence {
+    /// `kubectl` is the start of a command in our namespace.
+    pub(crate) fn remedy(&self, kubectl: &str) -> String {
+        match self {
+            Self::NotRunning(_) => format!("read the events in `{kubectl} describe pods`"),
+            Self::Unreachable(_) => {
+                "you need `get` on pods/proxy, and the API server must reach the pod's ops port"
+                    .to_owned()
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Silence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NotRunning(cause) => write!(f, "is not running: {cause}"),
+            Self::Unreachable(cause) => write!(f, "cannot be asked: {cause}"),
+        }
+    }
+}
+
+pub(crate) async fn registration(
+    client: &Client,
+) -> anyhow::Result<Option<MutatingWebhookConfiguration>> {
+    get(Api::all(client.clone()), NAME).await
+}
+
+/// Whether the API server sends the webhook any pod of this namespace.
+pub(crate) fn covers(registration: &MutatingWebhookConfiguration, namespace: &Namespace) -> bool {
+    registration.webhooks.iter().flatten().any(|webhook| {
+        let selector = webhook.namespace_selector.clone().unwrap_or_default();
+        Selector::try_from(selector).is_ok_and(|it| it.matches(namespace.labels()))
+    })
+}
+
+fn why_not_running(pod: &Pod) -> Option<String> {
+    let status = pod.status.clone().unwrap_or_default();
+    let Some(container) = status.container_statuses.into_iter().flatten().next() else {
+        let verdict = status.conditions.into_iter().flatten().find_map(|it| it.message);
+        return status.message.or(verdict).or(status.phase).or(Some("Pending".to_owned()));
+    };
+    let state = container.state.unwrap_or_default();
+    if state.running.is_some() {
+        return None;
+    }
+    let ended = state.terminated.or(container.last_state.and_then(|it| it.terminated));
+    let last_words = ended.and_then(|it| {
+        it.message.and_then(|log| log.lines().last().map(str::to_owned)).or(it.reason)
+    });
+    let (reason, message) = state.waiting.map(|it| (it.reason, it.message)).unwrap_or_default();
+    Some(Vec::from_iter(reason.into_iter().chain(last_words.or(message))).join(": "))
+}

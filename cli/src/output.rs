@@ -1,0 +1,78 @@
+//! Printing. Colour reaches only a terminal, and text from a cluster or a file stays text.
+
+use std::io::{ErrorKind, Write as _};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+use shardgate_core::text::printable;
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const ODD: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+/// Lines for people.
+#[derive(Default)]
+pub(crate) struct Page(String);
+
+impl Page {
+    pub(crate) fn line<'a>(&mut self, parts: impl IntoIterator<Item = (Style, &'a str)>) {
+        for (style, text) in parts {
+            self.0 += &format!("{style}{}{style:#}", printable(text));
+        }
+        self.0.push('\n');
+    }
+
+    /// Columns as wide as their widest cell. Empty cells at the end of a row are left out.
+    pub(crate) fn table<const N: usize>(&mut self, rows: &[[(Style, String); N]]) {
+        let width = |column: usize| rows.iter().map(|row| row[column].1.chars().count()).max();
+        let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 3);
+        for row in rows {
+            let last = row.iter().rposition(|cell| !cell.1.is_empty()).unwrap_or(0);
+            let padded = row[..=last].iter().enumerate().map(|(column, (style, text))| {
+                let gap = if column == last { 0 } else { widths[column] - text.chars().count() };
+                (*style, format!("{text}{}", " ".repeat(gap)))
+            });
+            self.line(Vec::from_iter(padded).iter().map(|(style, text)| (*style, text.as_str())));
+        }
+    }
+}
+
+impl Format {
+    /// Prints `value`, or for people the page that `describe` makes of it.
+    pub(crate) fn print<T: Serialize>(
+        self,
+        value: &T,
+        describe: impl FnOnce(&T, &mut Page),
+    ) -> anyhow::Result<()> {
+        print(&match self {
+            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(value)?,
+            Self::Text => {
+                let mut page = Page::default();
+                describe(value, &mut page);
+                page.0
+            }
+        })
+    }
+}
+
+/// It is no error if the reader has seen enough.
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn complain(level: &str, text: &str) {
+    drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
+}

@@ -1,0 +1,92 @@
+//! What the servers answer at `/v1/status`, and the kubectl plugin reads.
+//!
+//! The two may be of different releases, so keys are only ever added, and each has a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::vendor::Vendor;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Webhook {
+    pub version: String,
+    pub waiting_for: Option<String>,
+    pub config_error: Option<String>,
+    /// Absent while they cannot be listed.
+    pub runtime_classes: Option<Vec<String>>,
+    /// RFC 3339.
+    pub certificate_expires: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Plugin {
+    pub version: String,
+    pub waiting_for: Option<String>,
+    pub config_error: Option<String>,
+    pub inventory_error: Option<String>,
+    pub warnings: Vec<String>,
+    pub devices: Vec<Device>,
+    pub resources: BTreeMap<String, Resource>,
+    /// Holders of vNPUs. Volcano picks their chips, and their IDs do not say which.
+    pub unplaced: Vec<Holder>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Resource {
+    pub registered: bool,
+    /// Whether the kubelet has another plugin's IDs under this name.
+    pub contested: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Device {
+    /// A word of [`Vendor`], or of a later release's.
+    pub vendor: String,
+    pub index: u32,
+    /// The `<device>` of its IDs.
+    pub device: String,
+    pub uuid: String,
+    pub model: String,
+    pub mode: String,
+    /// How many IDs it offers in each.
+    pub resources: BTreeMap<String, usize>,
+    /// How many IDs of an earlier layout it still lists.
+    pub retiring: usize,
+    pub cordoned: bool,
+    /// Why it does not offer what its rule says.
+    pub withheld: Option<String>,
+    pub allocation: Option<String>,
+    pub allocation_reason: Option<String>,
+    pub placement: Option<String>,
+    pub healthy: bool,
+    pub fault: Option<String>,
+    pub holders: Vec<Holder>,
+}
+
+/// A pod, and the IDs of one resource that it holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Holder {
+    pub uid: String,
+    /// Empty, like `pod`, while the node's pods cannot be read.
+    pub namespace: String,
+    pub pod: String,
+    pub resource: String,
+    pub ids: Vec<String>,
+}
+
+impl Device {
+    pub fn known_vendor(&self) -> Option<Vendor> {
+        Vendor::try_from(self.vendor.clone()).ok()
+    }
+
+    /// How many IDs it lists.
+    pub fn shards(&self) -> usize {
+        self.resources.values().fold(self.retiring, |sum, count| sum.saturating_add(*count))
+    }
+}

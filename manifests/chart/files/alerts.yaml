@@ -1,0 +1,68 @@
+# They expect the jobs shardgate-webhook and shardgate-plugin and a `node` label, as the ServiceMonitor sets them.
+groups:
+  - name: shardgate-webhook
+    rules:
+      - alert: ShardgateWebhookDown
+        expr: absent(up{job="shardgate-webhook"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of the webhook is up"
+          description: "Accelerator pods cannot be created. Run `kubectl shardgate doctor`."
+      - alert: ShardgateWebhookSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(shardgate_webhook_review_duration_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reviews take over 250 ms"
+          description: "The webhook may be short of CPU. Raise webhook.resources."
+      - alert: ShardgateCertificateExpiring
+        expr: min(shardgate_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The webhook's certificate expires within a week"
+          description: "It should have been replaced by now. Run `kubectl shardgate doctor`."
+      - alert: ShardgateWebhookConfigRejected
+        expr: min(shardgate_webhook_config_accepted) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook has rejected the configuration"
+          description: "A replica that restarts will not start. Run `kubectl shardgate doctor`."
+  - name: shardgate-plugin
+    rules:
+      - alert: ShardgatePluginDown
+        expr: up{job="shardgate-plugin"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The plugin on {{ $labels.node }} is down"
+          description: "The node offers no cards. Run `kubectl shardgate doctor`."
+      - alert: ShardgatePluginNotRegistered
+        expr: shardgate_plugin_registered == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.resource }} is not registered on {{ $labels.node }}"
+          description: "Check that the kubelet runs. Run `kubectl shardgate doctor`."
+      - alert: ShardgatePluginConfigRejected
+        expr: shardgate_plugin_config_accepted == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The plugin on {{ $labels.node }} has rejected the configuration"
+          description: "It serves the last good one. Run `kubectl shardgate doctor`."
+      - alert: ShardgateDeviceUnhealthy
+        expr: min by (node, vendor, index) (shardgate_plugin_device_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.vendor }} {{ $labels.index }} on {{ $labels.node }} is unhealthy"
+          description: "`kubectl shardgate status` gives the reason, and the pods on it."
+      - alert: ShardgateAllocationsRefused
+        expr: increase(shardgate_plugin_allocations_total{outcome="refused"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods have failed on {{ $labels.node }} for want of {{ $labels.resource }}"
+          description: "The plugin's log and the pods' status say why."

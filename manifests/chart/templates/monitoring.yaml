@@ -1,0 +1,80 @@
+{{- define "shardgate.monitoringLabels" -}}
+{{ include "shardgate.labels" . }}
+{{- with .Values.monitoring.labels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.monitoring.serviceMonitor }}
+{{- range include "shardgate.halves" . | fromJsonArray }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: shardgate-{{ . }}-metrics
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  # A pod that is not ready is the one whose metrics matter.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "shardgate.selector" . | nindent 4 }}
+  ports:
+    - {name: ops, port: 80, targetPort: ops}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: shardgate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.monitoringLabels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "shardgate.selector" "metrics" | nindent 6 }}
+  endpoints:
+    - port: ops
+      # `namespace` and `pod` name the holder of a card, and not the plugin.
+      honorLabels: true
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        - {sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], replacement: shardgate-$1, targetLabel: job}
+{{- end }}
+
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: shardgate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.monitoringLabels" . | nindent 4 }}
+spec:
+  groups:
+    {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+    {{- if (get $.Values (trimPrefix "shardgate-" .name)).enabled }}
+    {{- list . | toYaml | nindent 4 }}
+    {{- end }}
+    {{- end }}
+{{- end }}
+
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: shardgate-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.monitoringLabels" . | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  shardgate.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

@@ -1,0 +1,67 @@
+//! An Event on the Node for each change in a card's health.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::complaint::Complaint;
+use tokio::sync::watch;
+
+use crate::device::Device;
+use crate::node::Access;
+use crate::report::Overview;
+
+/// Where the Events of objects without a namespace go.
+const NAMESPACE: &str = "default";
+
+/// An Event that cannot be written is dropped: the log and the metrics have the same news.
+pub(crate) async fn record(access: Access, mut overviews: watch::Receiver<Arc<Overview>>) {
+    let events: Api<Event> = Api::namespaced(access.client, NAMESPACE);
+    let (mut faults, mut complaint) = (BTreeMap::new(), Complaint::default());
+    while overviews.changed().await.is_ok() {
+        let overview = overviews.borrow_and_update().clone();
+        for card in &overview.cards {
+            let (device, fault) = (&card.layout.device, card.fault());
+            if faults.insert(device.key(), fault.clone()).flatten() == fault {
+                continue;
+            }
+            let event = event(&access.node, device, fault);
+            let outcome = call(events.create(&PostParams::default(), &event)).await;
+            if let Some(error) = complaint.news(&outcome) {
+                tracing::warn!(%error, "cannot record an Event");
+            }
+        }
+    }
+}
+
+fn event(node: &str, device: &Device, fault: Option<String>) -> Event {
+    let (type_, reason, news) = match fault {
+        Some(fault) => ("Warning", "DeviceUnhealthy", format!("is unhealthy: {fault}")),
+        None => ("Normal", "DeviceHealthy", "is healthy again".to_owned()),
+    };
+    let (node, now) = (Some(node.to_owned()), Some(Time(Timestamp::now())));
+    Event {
+        metadata: ObjectMeta { generate_name: Some("shardgate-".into()), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: node.clone(),
+            // Like the kubelet's, so that `kubectl describe node` finds it.
+            uid: node.clone(),
+            ..ObjectReference::default()
+        },
+        source: Some(EventSource { component: Some("shardgate-plugin".into()), host: node }),
+        type_: Some(type_.into()),
+        reason: Some(reason.into()),
+        message: Some(format!("{device} ({}) {news}", device.compact_uuid())),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
+    }
+}

@@ -1,0 +1,4 @@
+//! What the plugin tells the API server of its cards. Nothing waits for any of it.
+
+pub(crate) mod events;
+pub(crate) mod labels;

@@ -1,0 +1,119 @@
+//! `kubectl shardgate`, as far as it needs no cluster.
+
+use std::os::unix::process::CommandExt as _;
+
+use serde_json::{Value, json};
+use shardgate_tests::{ApiServer, Machine, Webhook, await_true, command, piped, yaml};
+
+use crate::assert_says;
+
+const CONFIG: &str = "admission: {gracePeriod: {default: 120}, exemptNamespaces: [free], \
+    visibilityGuard: none, rewrite: {nvidia.com/gpu: nvidia.com/gpu.shared}}";
+
+pub(crate) fn explain(input: impl AsRef<[u8]>, flags: &[&str]) -> (i32, String, String) {
+    let machine = Machine::new(CONFIG);
+    let mut cli = command("kubectl-shardgate");
+    cli.args(["explain", "--offline", "-f-", "--config"]).arg(machine.path("/config.yaml"));
+    piped(cli.args(flags), input)
+}
+
+fn template() -> Value {
+    json!({"metadata": {"name": "p"}, "spec": {"containers": [{
+        "name": "main",
+        "securityContext": {"privileged": true},
+        "resources": {"limits": {"nvidia.com/gpu": 2}},
+    }]}})
+}
+
+fn object(kind: &str, mut body: Value) -> Value {
+    json_patch::merge(&mut body, &json!({"kind": kind, "metadata": {"name": "p"}}));
+    body
+}
+
+#[test]
+fn explains_each_change_with_its_reason() {
+    let input = object("Deployment", json!({"spec": {"template": template()}}));
+    let (code, text, _) = explain(input.to_string(), &[]);
+    assert_eq!((code, text.as_str()), (0, include_str!("explained.txt")));
+}
+
+#[test]
+fn every_kind_of_workload_gets_what_the_webhook_would_give_its_pod() {
+    let api = ApiServer::start();
+    api.add_class("nvidia");
+    let webhook = Webhook::start(CONFIG, Some(&api), &[]);
+    await_true("readiness", || webhook.is_ready());
+    let kinds = |pod: Value| {
+        let plain = ["Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "Rollout"];
+        let mut all = Vec::from(plain.map(|it| object(it, json!({"spec": {"template": pod}}))));
+        all.push(object("CronJob", json!({"spec": {"jobTemplate": {"spec": {"template": pod}}}})));
+        all.push(object("PodTemplate", json!({"template": pod})));
+        all.extend([object("Pod", pod), object("Service", json!({}))]);
+        all
+    };
+    let (before, after) = (kinds(template()), json!(kinds(webhook.admit(&template()).0)));
+    assert_ne!(json!(before), after);
+
+    let documents = Vec::from_iter(before.iter().map(|it| serde_saphyr::to_string(it).unwrap()));
+    for input in
+        [documents.join("---\n---\n"), json!({"kind": "List", "items": before}).to_string()]
+    {
+        for format in ["-ojson", "-oyaml"] {
+            assert_eq!(yaml(&explain(&input, &[format]).1)["items"], after);
+        }
+    }
+}
+
+#[test]
+fn a_refusal_is_a_finding_and_a_bad_file_an_error() {
+    let mut pod = object("Pod", template());
+    pod["metadata"]["annotations"] = json!({"shardgate.dev/grace-period-seconds": "soon"});
+    let (code, text, _) = explain(pod.to_string(), &[]);
+    assert!(code == 1 && text.starts_with("pod/p would be refused: the annotation"), "{text}");
+    let (code, text, complaints) = explain(pod.to_string(), &["-ojson"]);
+    assert!(code == 1 && yaml(&text)["items"] == json!([]) && complaints.contains("refused"));
+    let (code, text, _) = explain(pod.to_string(), &["-n", "free"]);
+    assert_eq!(
+        (code, &*text),
+        (0, "pod/p would be unchanged, since the namespace free is exempt\n")
+    );
+
+    let start = "kind: Service\n---\nkind: Pod\nspec:\n  containers:\n  - name: a\n";
+    let cases = [
+        ("    resouces: {}", 2, "<stdin>:7: unknown key \"resouces\"; did you mean `resources`?"),
+        ("    limits: {}", 2, "<stdin>:7: `limits` does not belong here"),
+        ("    env: 3", 2, "<stdin>:7: spec.containers[0].env: invalid type"),
+        ("    name: b", 2, "<stdin>:7: the key \"name\" appears twice"),
+        ("---\nkind: Job", 2, "<stdin>:8: this Job has no `template`"),
+        ("---\n- 1", 2, "<stdin>:8: this is no Kubernetes object"),
+        ("    futureField: 1", 0, "warning: <stdin>:7: unknown key \"futureField\""),
+    ];
+    for (rest, expected, words) in cases {
+        let (code, _, complaints) = explain(format!("{start}{rest}"), &[]);
+        assert!(code == expected && complaints.contains(words), "{rest}: {complaints}");
+    }
+}
+
+#[test]
+fn only_our_own_colours_reach_a_terminal() {
+    let mut pod = object("Pod", template());
+    pod["metadata"]["name"] = json!("a\x1b[2Jb");
+    assert!(!explain(pod.to_string(), &[]).1.contains('\x1b'));
+    let mut cli = command("kubectl-shardgate");
+    cli.args(["explain", "--offline", "-f-"]).env("CLICOLOR_FORCE", "1");
+    assert_says(&piped(&mut cli, pod.to_string()).1, &["\x1b[32mnvidia", "pod/a [2Jb"]);
+}
+
+#[test]
+fn completes_under_both_names_and_says_when_there_is_no_cluster() {
+    let run =
+        |name: &str, words: &[&str]| piped(command("kubectl-shardgate").arg0(name).args(words), "");
+    let complete = |words: &[&str]| run("/bin/kubectl_complete-shardgate", words).1;
+    assert_eq!(complete(&["co"]), "cordon\ncompletion\n");
+    assert_eq!(complete(&["explain", "--of"]), "--offline\n");
+    assert_eq!(complete(&["status", "-o", ""]), "text\njson\nyaml\n");
+    assert_eq!(complete(&["explain", "-f", ""]), "");
+    assert_says(&run("k", &["completion", "zsh"]).1, &["#compdef kubectl-shardgate", "uncordon"]);
+    let (code, _, complaints) = run("k", &["doctor"]);
+    assert!(code == 2 && complaints.contains("see --kubeconfig"), "{complaints}");
+}

@@ -1,0 +1,114 @@
+//! The commands in the README and the manual, as a new user would type them.
+
+use std::process::Command;
+
+use shardgate_tests::{CARDS, Cluster, Example, Hardware, Machine, await_true, piped, repository};
+use wildmatch::WildMatch;
+
+use super::OURS;
+use crate::assert_says;
+
+/// `library/` is where an image without a registry is. The only node must keep its webhook.
+const PRELUDE: &str = r#"cd /run/user; NODE=node-1 REGISTRY=library
+kubectl() { if [[ $1 == drain ]]; then command kubectl "$@" --pod-selector=none; else command kubectl "$@"; fi; }"#;
+
+/// A node as its owner has it before Shardgate: a driver, two cards and a RuntimeClass.
+fn after_the_readme() -> Cluster {
+    let (cluster, machine) = (Cluster::start(), Machine::new(""));
+    machine.install("nvidia", "", CARDS);
+    cluster.simulate_cards();
+    cluster.add_nodes("/dev/nvidia{4,5}");
+    cluster.fit(&machine);
+    cluster.run("mkdir /run/user; ln -s $PWD/manifests /run/user");
+    follow(&cluster, "README.md");
+    cluster
+}
+
+fn follow(cluster: &Cluster, page: &str) {
+    for Example { kind, text, .. } in Example::of(page) {
+        match &*kind {
+            "sh" => {
+                let is_build =
+                    |line: &&str| line.starts_with("make ") || line.starts_with("cargo ");
+                let (builds, rest): (Vec<_>, Vec<_>) = text.lines().partition(is_build);
+                let dry =
+                    r#"make() { command make -n "$@"; }; cargo() { command cargo "$@" --help; }"#;
+                let mut bash = Command::new("bash");
+                let (code, _, said) = piped(
+                    bash.arg("-e").current_dir(repository("")),
+                    format!("{dry}\n{}", builds.join("\n")),
+                );
+                assert_eq!(code, 0, "{said}");
+                cluster.run(&format!("{PRELUDE}\n{}", rest.join("\n")));
+            }
+            "console" => {
+                for (command, shown) in text[2..].split("\n$ ").filter_map(|it| it.split_once('\n'))
+                {
+                    await_true(command, || {
+                        let said = cluster
+                            .try_run(&format!("{PRELUDE}\n{command}"), "")
+                            .unwrap_or_else(|it| it);
+                        println!("$ {command}\n{said}");
+                        WildMatch::new(&shown.replace("...", "*")).matches(&said)
+                    });
+                }
+            }
+            "yaml object" => {
+                drop(cluster.try_run("kubectl create --dry-run=server -f -", &text).unwrap())
+            }
+            "yaml values" => drop(cluster.try_run("cat >/run/user/values.yaml", &text).unwrap()),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn every_command_of_the_manual_works() {
+    let cluster = after_the_readme();
+    // These take something away that the others need.
+    let last = ["docs/kubectl.md", "docs/troubleshooting.md", "docs/health.md", "docs/install.md"];
+    let mut pages = Example::pages().split_off(1);
+    pages.sort_by_key(|page| last.iter().position(|it| it == page));
+    pages.iter().for_each(|page| follow(&cluster, page));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
+    let cluster = after_the_readme();
+    let edit = r#"{"data": {"config.yaml": "version: 1\ndevices: [{shard: 4}]"}}"#;
+    let breakages = [
+        (
+            "kubectl delete runtimeclass nvidia".to_owned(),
+            "FAIL  runtime classes: the RuntimeClass nvidia does not exist",
+        ),
+        (
+            format!("{OURS} scale deployment/shardgate-webhook --replicas=0"),
+            "FAIL  webhook: no replica runs, so accelerator pods are refused",
+        ),
+        (
+            format!("sed -i 2s/ok/xid79/ {}.cards", Hardware::of("nvidia").library.0),
+            "FAIL  devices (node-1): nvidia 1 is unhealthy: Xid 79",
+        ),
+        (
+            format!("{OURS} patch configmap shardgate -p '{edit}'"),
+            "FAIL  configuration: configmap/shardgate:2: unknown key \"shard\"; did you mean `shards`?",
+        ),
+    ];
+    for (before, (breakage, finding)) in breakages.iter().enumerate() {
+        cluster.run(breakage);
+        await_true(finding, || {
+            let report = cluster.try_run("kubectl shardgate doctor", "").err().unwrap_or_default();
+            println!("{report}\n");
+            report.contains(finding)
+                && ["FAIL", "   -> "].iter().all(|it| report.matches(it).count() == before + 1)
+        });
+    }
+    let status = cluster.try_run("kubectl shardgate status", "").unwrap_err();
+    assert_says(&status, &["1/10   default/shared", "unhealthy   ░", "node-1, nvidia 1: Xid 79"]);
+    assert_says(
+        &cluster.run("kubectl describe node node-1"),
+        &["DeviceUnhealthy", "is unhealthy: Xid 79"],
+    );
+}

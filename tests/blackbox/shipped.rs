@@ -1,0 +1,182 @@
+//! The files that we ship beside the binaries: chart, schemas, alerts, dashboard and manual.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use shardgate_tests::{
+    Example, Machine, Process, Webhook, await_true, get, piped, repository, yaml,
+};
+
+use crate::assert_says;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository(path)).unwrap()
+}
+
+fn render(values: &str) -> Result<String, String> {
+    let mut helm = Command::new("helm");
+    helm.args(["template", "-f-"]).arg(repository("manifests/chart"));
+    let (code, rendered, complaints) = piped(&mut helm, values);
+    if code == 0 { Ok(rendered) } else { Err(complaints) }
+}
+
+/// Helm is the JSON Schema validator that is at hand.
+fn suits_the_schema(config: &str) -> bool {
+    let chart = Machine::new("");
+    chart.write("/Chart.yaml", "{apiVersion: v2, name: c, version: 0.0.0}");
+    chart.write("/values.schema.json", read("manifests/config.schema.json"));
+    piped(Command::new("helm").args(["template", "-f-"]).arg(chart.path("/")), config).0 == 0
+}
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    words.filter(|it| it.starts_with("shardgate_")).collect()
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_manuals_files_load() {
+    for Example { page, kind, text } in Example::all() {
+        println!("{page}: {kind}");
+        let machine = Machine::new("");
+        machine.set_inventory(&json!([]));
+        match &*kind {
+            "yaml config" => {
+                assert!(suits_the_schema(&text));
+                machine.write("/config.yaml", &text);
+            }
+            "yaml values" => {
+                render(&text).unwrap();
+                let config = yaml(&text)["config"].to_string().replace("null", "{}");
+                assert!(suits_the_schema(&config));
+                machine.write("/config.yaml", config);
+            }
+            "json inventory" => machine.write("/inventory.json", &text),
+            // The cluster's tests run these, and `text` is a picture.
+            "yaml object" | "sh" | "console" | "text" => continue,
+            _ => panic!("no test knows this kind of block"),
+        }
+        machine.run("devices", &[]);
+    }
+    assert!(!suits_the_schema("devices: [{shards: 0}]"));
+}
+
+#[test]
+fn the_manuals_links_lead_somewhere() {
+    for page in Example::pages() {
+        for link in read(&page).split("](").skip(1).map(|it| it.split(')').next().unwrap()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let page = repository(&page);
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let text = fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let slug = |it: &str| {
+                it.trim_start_matches(['#', ' ']).replace(['`', '\''], "").replace(' ', "-")
+            };
+            let found =
+                text.to_lowercase().lines().any(|it| it.starts_with('#') && slug(it) == anchor);
+            assert!(anchor.is_empty() || found, "{page:?}: {link}");
+        }
+    }
+}
+
+/// The parser lists what it accepts when it is given something else.
+#[test]
+fn the_schema_has_the_parsers_keys_and_words() {
+    fn compare(schema: &Value, root: &Value, wrap: &dyn Fn(Value) -> Value) {
+        let schema = schema["$ref"].as_str().map_or(schema, |it| root.pointer(&it[1..]).unwrap());
+        let accepted = |nonsense: Value| {
+            let machine = Machine::new(&wrap(nonsense).to_string());
+            let error = Process::failure(&mut machine.command("devices"));
+            let words = error.split_once("one of: ").unwrap_or_else(|| panic!("{error}")).1;
+            BTreeSet::from_iter(words.trim().split(", ").map(str::to_owned))
+        };
+        if let Some(words) = schema["enum"].as_array() {
+            assert_eq!(
+                accepted(json!("zzz")),
+                words.iter().map(|it| it.as_str().unwrap().into()).collect()
+            );
+        } else if let Some(keys) = schema["properties"].as_object() {
+            // One type reads the section and its overrides, and refuses these where they do not belong.
+            let placed = |it: &String| {
+                !keys.contains_key("visibilityGuard")
+                    || !["namespaces", "exemptNamespaces", "overrides"].contains(&&**it)
+            };
+            let parsed = Vec::from_iter(accepted(json!({"zzz": 1})).into_iter().filter(placed));
+            assert_eq!(parsed, Vec::from_iter(keys.keys().cloned().filter(placed)));
+            keys.iter().for_each(|(key, it)| compare(it, root, &|inner| wrap(json!({key: inner}))));
+        } else if schema["items"].is_object() {
+            compare(&schema["items"], root, &|inner| wrap(json!([inner])));
+        } else if schema["additionalProperties"].is_object() {
+            compare(&schema["additionalProperties"], root, &|inner| wrap(json!({"a": inner})));
+        }
+    }
+    let schema = yaml(&read("manifests/config.schema.json"));
+    compare(&schema, &schema, &|value| value);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_chart_refuses_wrong_values_and_renders_each_half() {
+    for (values, words) in [
+        ("webhook: {replica: 3}", "replica"),
+        ("logLevel: loud", "logLevel"),
+        ("config: {device: []}", "device"),
+        ("{webhook: {enabled: false}, plugin: {enabled: false}}", "switch one on"),
+    ] {
+        assert_says(&render(values).unwrap_err(), &[words]);
+    }
+    for (off, on) in [("webhook", "plugin"), ("plugin", "webhook")] {
+        let values = json!({off: {"enabled": false}, "monitoring": {"serviceMonitor": true, "alerts": true, "dashboard": true}});
+        let rendered = render(&values.to_string()).unwrap();
+        assert!(!rendered.contains(&format!("shardgate-{off}")), "{rendered}");
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+        let find = |kind: &str| objects.iter().rfind(|it| it["kind"] == kind).unwrap();
+        assert_eq!(find("PrometheusRule")["spec"]["groups"][0]["name"], format!("shardgate-{on}"));
+        assert_eq!(find("ServiceMonitor")["spec"]["endpoints"][0]["port"], "ops");
+        let dashboard = objects.iter().find_map(|it| it["data"]["shardgate.json"].as_str());
+        assert_eq!(dashboard.unwrap().trim(), read("manifests/chart/files/dashboard.json").trim());
+    }
+    assert_eq!(yaml(&read("manifests/chart/Chart.yaml"))["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
+    let (machine, webhook) = (Machine::new(""), Webhook::start("", None, &[]));
+    machine.set_inventory(&json!([{"manufacturer": "nvidia", "index": 0, "uuid": "a"}]));
+    machine.set_claims(&[("uid", "nvidia.com/gpu.shared", "a::1")]);
+    let (_kubelet, plugin) = (machine.kubelet(), machine.serve());
+    await_true("readiness", || plugin.is_ready());
+    let served = plugin.get("/metrics") + &get(webhook.ops, "/metrics").body;
+    let samples = Vec::from_iter(served.lines().filter(|it| !it.starts_with('#'))).join("\n");
+    let existing = metric_names(&samples);
+
+    let dashboard = read("manifests/chart/files/dashboard.json");
+    let used = read("manifests/chart/files/alerts.yaml") + &dashboard;
+    assert_eq!(Vec::from_iter(metric_names(&used).difference(&existing)), [] as [&&str; 0]);
+    let family = |name: &&str| {
+        ["_bucket", "_sum", "_count"].iter().fold(name.to_string(), |it, end| it.replace(end, ""))
+    };
+    assert_eq!(
+        BTreeSet::from_iter(metric_names(&read("docs/operations.md")).iter().map(family)),
+        existing.iter().map(family).collect()
+    );
+
+    let dashboard = yaml(&dashboard.replace("$__rate_interval", "5m"));
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["targets"].as_array().unwrap());
+    let rules =
+        targets.enumerate().map(|(n, it)| json!({"record": format!("q{n}"), "expr": it["expr"]}));
+    machine.write(
+        "/rules",
+        json!({"groups": [{"name": "g", "rules": Vec::from_iter(rules)}]}).to_string(),
+    );
+    let (code, _, complaints) =
+        piped(Command::new("promtool").args(["check", "rules"]).arg(machine.path("/rules")), "");
+    assert_eq!(code, 0, "{complaints}");
+}
