@@ -3,13 +3,15 @@ REPOSITORY ?= shardgate
 IMAGE ?= $(REPOSITORY):$(VERSION)
 PROFILE ?= release
 DIST ?= dist
+MINUTES ?= 30
+SEED ?= 1
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 CLUSTER := tests/cluster/cluster
 BLACKBOX := cargo test --locked --workspace --test blackbox --
 SCRIPTS := .ci/run manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
-.PHONY: demo test lint tools image push manifests dist version
+.PHONY: demo test soak fuzz lint tools image push manifests dist version
 .NOTPARALLEL:
 
 # Runs the example pods on a throwaway cluster with simulated cards.
@@ -24,9 +26,21 @@ test: lint
 	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
 	$(CLUSTER) with helm tests/release
 
+# Pod churn under random faults. SEED picks another order of them.
+soak: tools
+	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(BLACKBOX) --ignored --nocapture cluster::soak
+
+# Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.
+fuzz: $(patsubst fuzz/targets/%.rs,fuzz-%,$(wildcard fuzz/targets/*.rs))
+
+fuzz-%:
+	mkdir -p fuzz/corpus/$*
+	cargo fuzz run --sanitizer none --features fuzzer $* fuzz/corpus/$* fuzz/seeds/$* -- -max_total_time=600 -timeout=10
+
 lint: tools
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features shardgate-fuzz/targets -- -D warnings
+	$(CLUSTER) with cargo-deny cargo-deny --locked check licenses bans sources
 	$(CLUSTER) with shellcheck shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	$(CLUSTER) with helm helm lint --strict --quiet manifests/chart
 	$(CLUSTER) with helm bash -c 'manifests/render | diff -u manifests/shardgate.yaml -'

@@ -225,6 +225,7 @@ spec:
       app.kubernetes.io/name: shardgate
       app.kubernetes.io/component: plugin
   updateStrategy:
+    type: RollingUpdate
     # The kubelet drops a new registration when an older one for the same resource ends.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:

@@ -2,16 +2,17 @@
 
 use std::fmt::Write as _;
 
-/// Declares an enum together with the word that stands for each variant.
+/// Declares an enum together with the word that stands for each variant, and any aliases.
 #[macro_export]
 macro_rules! keywords {
-    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(into = "&'static str", try_from = "String")]
         $(#[$meta])*
         $vis enum $name { $($(#[$doc])* $variant,)+ }
 
         impl $name {
+            #[allow(dead_code)]
             $vis const ALL: &[Self] = &[$(Self::$variant),+];
 
             $vis const fn as_str(self) -> &'static str {
@@ -29,8 +30,10 @@ macro_rules! keywords {
             type Error = String;
 
             fn try_from(text: String) -> Result<Self, String> {
-                let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text.trim()));
-                found.copied().ok_or_else(|| $crate::keyword::unknown("value", &text, &[$($word),+]))
+                $(if [$word $(, $alias)*].iter().any(|it| it.eq_ignore_ascii_case(text.trim())) {
+                    return Ok(Self::$variant);
+                })+
+                Err($crate::keyword::unknown("value", &text, &[$($word),+]))
             }
         }
 
@@ -59,4 +62,16 @@ pub fn nearest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Optio
     choices
         .map(|choice| (strsim::jaro_winkler(&given, &choice.to_lowercase()), choice))
         .max_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// The choice that `given` is, but for case, separators and one slip of the fingers.
+///
+/// It is for formats that are not ours, where a key that is merely similar may be a real one.
+pub fn misspelt<'a>(given: &str, mut choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let bare = |word: &str| crate::text::clipped(word, 128).replace(['_', '-'], "").to_lowercase();
+    let given = bare(given);
+    choices.find(|choice| {
+        let choice = bare(choice);
+        given.len().abs_diff(choice.len()) <= 1 && strsim::osa_distance(&given, &choice) <= 1
+    })
 }

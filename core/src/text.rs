@@ -34,9 +34,10 @@ impl fmt::Display for FileError {
     }
 }
 
-/// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte-order mark.
+/// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte-order mark and
+/// a terminal's escape codes.
 pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
-    match bytes {
+    let text = match bytes {
         [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
@@ -46,20 +47,27 @@ pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
                 Err(FileError::at(breaks as u64 + 1, "this is not UTF-8; save the file as UTF-8"))
             }
         },
-    }
+    };
+    text.map(|text| without_escapes(&text))
 }
 
 /// Quotes someone else's text: bounded, on one line, and free of control characters.
 pub fn quoted(text: &str) -> String {
-    const LIMIT: usize = 80;
-    let kept: String = text.chars().take(LIMIT).collect();
+    let kept = clipped(text, 80);
     let more = if kept.len() < text.len() { "..." } else { "" };
     format!("{kept:?}{more}")
 }
 
+/// The first `limit` characters.
+pub fn clipped(text: &str, limit: usize) -> &str {
+    text.char_indices().nth(limit).map_or(text, |(end, _)| &text[..end])
+}
+
 /// Replaces what a terminal would act on, for text that is shown without quotes.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    // These break a line, or reverse it.
+    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if c.is_control() || is_layout(c) { ' ' } else { c }).collect()
 }
 
 /// Up to 16 hex digits that stand for `text`. They end up in stored names, so they never change.
@@ -68,6 +76,17 @@ pub fn short_hash(text: &str, digits: usize) -> String {
     hasher.write(text.as_bytes());
     // FNV mixes the last byte into the low bits only, so those are the ones to keep.
     format!("{:016x}", hasher.finish()).split_off(16 - digits.min(16))
+}
+
+/// `gpustack-runtime detect` clears the screen before it prints, even into a file.
+fn without_escapes(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let first = parts.next().into_iter();
+    let rest = parts.map(|it| {
+        let after = it.trim_start_matches(|c: char| c.is_ascii_digit() || ";?".contains(c));
+        after.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(it)
+    });
+    first.chain(rest).collect()
 }
 
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {

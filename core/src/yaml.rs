@@ -19,7 +19,8 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, FileError> {
 
 /// Reads every document that is not empty.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, FileError> {
-    let all: Vec<Spanned<Option<T>>> = serde_saphyr::from_multiple(text).map_err(explain)?;
+    let all: Vec<Spanned<Option<T>>> =
+        serde_saphyr::from_multiple(&without_json_comments(text)).map_err(explain)?;
     let filled = |it: Spanned<Option<T>>| Some(Spanned::new(it.value?, it.referenced, it.defined));
     Ok(all.into_iter().filter_map(filled).collect())
 }
@@ -37,12 +38,25 @@ where
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// Editors allow `//` in JSON. In YAML such a line could be part of a block of text.
+fn without_json_comments(text: &str) -> String {
+    let is_comment = |line: &str| line.trim_start().starts_with("//");
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !is_comment(line));
+    let is_json = first.is_some_and(|line| line.starts_with(['[', '{']));
+    text.split_inclusive('\n')
+        .map(|line| if is_json && is_comment(line) { "\n" } else { line })
+        .collect()
+}
+
 fn explain(error: Error) -> FileError {
     let line = error.location().map_or(0, |location| location.line());
     let cause = match error.without_snippet() {
         Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
         Error::DuplicateMappingKey { key: Some(key), .. } => {
             format!("the key {} appears twice; keep one", text::quoted(key))
+        }
+        Error::Budget { .. } => {
+            "this has too many values, or they are nested too deeply".to_owned()
         }
         Error::InvalidScalar { ty, .. } if ty.starts_with(['u', 'i']) => {
             "expected a whole number, 0 or more, without a unit".to_owned()
@@ -56,7 +70,7 @@ fn explain(error: Error) -> FileError {
         other => {
             let message = other.render_with_formatter(&UserMessageFormatter);
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            text::printable(cause)
+            text::printable(text::clipped(cause, 400))
         }
     };
     FileError::at(line, cause)

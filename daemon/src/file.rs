@@ -12,6 +12,8 @@ use shardgate_core::text::FileError;
 /// Also the most that a ConfigMap can hold.
 const MAX_BYTES: u64 = 1 << 20;
 
+const DRAFT: &str = ".shardgate-";
+
 type Parser<T> = fn(&[u8]) -> Result<T, FileError>;
 
 /// A file that is parsed again when its content changes.
@@ -68,7 +70,7 @@ pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
         let directory = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(directory)?;
         // Container runtimes would read a draft that ended in `.json`.
-        let mut draft = tempfile::Builder::new().prefix(".shardgate-").tempfile_in(directory)?;
+        let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(directory)?;
         draft.write_all(content)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
         draft.as_file().sync_all()?;
@@ -77,6 +79,14 @@ pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
     // The draft's random name would make each failure look like a new one.
     replace().map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))?;
     Ok(true)
+}
+
+/// Removes what a [`write`] left when its process was killed. No other may be writing there.
+pub fn remove_drafts(directory: &Path) {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let drafts =
+        entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()));
+    drafts.for_each(|draft| drop(fs::remove_file(draft.path())));
 }
 
 /// Like [`write`].

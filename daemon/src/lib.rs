@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod complaint;
 pub mod config;
+pub mod connections;
 pub mod file;
 pub mod ops;
 mod pinned;

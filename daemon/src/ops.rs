@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::extract::State;
@@ -9,9 +10,18 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use futures_util::FutureExt as _;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::{Metric, Registry};
-use tokio::net::TcpListener;
+
+use crate::connections::Connections;
+
+const MAX_CONNECTIONS: usize = 64;
+/// A connection is for one request.
+const LIFETIME: Duration = Duration::from_secs(10);
 
 /// What a server tells about itself.
 pub trait Report: Send + Sync + 'static {
@@ -22,9 +32,8 @@ pub trait Report: Send + Sync + 'static {
 }
 
 /// Binds `addr`, and serves in the background until the process ends.
-pub async fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
-    let listener = TcpListener::bind(addr)
-        .await
+pub fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
+    let listener = Connections::bind(addr, MAX_CONNECTIONS, LIFETIME)
         .with_context(|| format!("cannot listen on {addr}; choose another --ops-listen"))?;
     tracing::info!(addr = %listener.local_addr()?, "serving probes, metrics and status");
     let routes = Router::new()
@@ -33,7 +42,12 @@ pub async fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<
         .route("/metrics", get(metrics))
         .route("/v1/status", get(async |State(report): Shared| Json(report.status())))
         .with_state(report);
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(listener.serve(move |stream, _| {
+        let mut http = http1::Builder::new();
+        http.keep_alive(false).max_buf_size(32 << 10);
+        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()))
+            .map(drop)
+    }));
     Ok(())
 }
 

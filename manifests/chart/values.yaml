@@ -46,6 +46,8 @@ plugin:
     - operator: Exists
   # The vendors' libraries need it to open device nodes. AMD's cards are found without it.
   privileged: true
+  # OnDelete lets you upgrade busy nodes one at a time; see docs/reliability.md.
+  updateStrategy: RollingUpdate
   # Replaces detection on every selected node; see docs/plugin.md.
   inventory: null
   # The host path of a containerised driver, if it is not /run/nvidia/driver.

@@ -18,6 +18,8 @@ mod enforcer;
 mod handover;
 mod health;
 mod host;
+#[doc(hidden)]
+pub mod invariants;
 mod inventory;
 mod kubelet;
 mod layout;

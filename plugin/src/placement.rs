@@ -115,41 +115,27 @@ impl Pool {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
-    use std::sync::Arc;
 
     use proptest::prelude::*;
-    use shardgate_core::config::Config;
-    use shardgate_core::vendor::Vendor;
 
     use super::*;
-    use crate::device::Device;
-    use crate::edits;
-    use crate::host::Host;
-    use crate::planner::Planner;
-    use crate::relayout::Ledger;
+    use crate::invariants::Sample;
 
-    /// Devices `a` to `d`, with four shards each. `wire` gives them their links.
-    fn wired(placement: &str, wire: impl Fn(&mut Device)) -> Offer {
+    /// Devices `a` to `d`, with four shards each and these appendices.
+    fn wired(placement: &str, appendices: [&str; 4]) -> Offer {
         let config = format!("devices: [{{shards: 4, placement: {placement}}}]");
-        let config = Config::parse(config.as_bytes()).unwrap();
-        let device = |(index, uuid): (u32, char)| Device::new(Vendor::Nvidia, index, uuid.into());
-        let mut devices = Vec::from_iter((0..).zip("abcd".chars()).map(device));
-        devices.iter_mut().for_each(wire);
+        let entry = |((index, uuid), appendix)| {
+            format!(
+                "- {{manufacturer: nvidia, index: {index}, uuid: {uuid}, appendix: {{{appendix}}}}}\n"
+            )
+        };
+        let inventory = String::from_iter(('a'..).enumerate().zip(appendices).map(entry));
         let root = tempfile::tempdir().unwrap();
-        let host = Host::new(root.path(), root.path()).unwrap();
-        let (devices, node) = (edits::equip(&host, devices), Default::default());
-        let mut planner = Planner::new(host, root.path().into(), root.path());
-        let layouts = planner.lay_out(&config, &node, &devices, &Ledger::default());
-        let ledger = Ledger::fresh(&layouts);
-        let cards = planner.cards(&config, &node, layouts, &ledger).0;
-        crate::offer::offers(&Vec::from_iter(cards.into_iter().map(Arc::new)))
-            .pop_first()
-            .unwrap()
-            .1
+        Sample::new(root.path(), config.as_bytes(), inventory.as_bytes()).unwrap().0
     }
 
     fn offer(placement: &str) -> Offer {
-        wired(placement, |_| {})
+        wired(placement, [""; 4])
     }
 
     fn ids(short: &str) -> Vec<String> {
@@ -158,11 +144,8 @@ mod tests {
 
     #[test]
     fn several_devices_come_from_the_best_linked_set() {
-        // Links join b and d. NUMA node 0 has a and c.
-        let offer = wired("spread", |device| {
-            device.peers = [vec![], vec![3], vec![], vec![1]][device.index as usize].clone();
-            device.numa_nodes = vec![[0, 1, 0, 2][device.index as usize]];
-        });
+        let offer =
+            wired("spread", ["numa: 0", "numa: 1, peers: [3]", "numa: 0", "numa: 2, peers: [1]"]);
         let cases = [
             ("a1 a2 b1 c1 c2 d1", "", 1, "a1"),
             ("a1 a2 b1 c1 c2 d1", "", 2, "b1 d1"),

@@ -72,12 +72,10 @@ impl StateDir {
 
     /// Waits for any other instance to end. The kernel releases the lock with the file.
     pub(crate) async fn lock(&self) -> anyhow::Result<File> {
-        let name = self.0.join("lock");
+        let name = &self.0;
         let fault = || format!("cannot lock {}; choose another --state-dir", name.display());
-        // A lock needs no write access, so a disk that has turned read-only does not stop us.
-        let lock = File::open(&name)
-            .or_else(|_| fs::create_dir_all(&self.0).and_then(|()| File::create(&name)))
-            .with_context(fault)?;
+        // The lock is on the directory, so a disk that is full or read-only does not stop us.
+        let lock = fs::create_dir_all(name).and_then(|()| File::open(name)).with_context(fault)?;
         let mut reported = false;
         loop {
             match lock.try_lock() {
@@ -102,6 +100,10 @@ impl StateDir {
             tracing::warn!(path = %path.display(), %error, "starting without a damaged state file");
             T::default()
         })
+    }
+
+    pub(crate) fn has<T: Stored>(&self) -> bool {
+        self.0.join(T::FILE).exists()
     }
 
     pub(crate) fn save<T: Stored>(&self, value: &T) -> anyhow::Result<()> {

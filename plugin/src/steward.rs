@@ -118,7 +118,6 @@ impl Steward {
         if complete && self.holders.is_accounted_for() {
             self.artefacts.sweep(&needs);
         }
-        self.save();
         let overview = Overview {
             warnings: cards.iter().flat_map(Card::advice).chain(warnings).collect(),
             cards: cards.into_iter().map(Arc::new).collect(),
@@ -129,6 +128,7 @@ impl Steward {
             relabel: self.relabel(&devices).unwrap_or_default(),
             settled: complete,
         };
+        self.save(overview.cards != self.board.overview().cards);
         self.publish(overview).await;
         Ok(())
     }
@@ -176,11 +176,13 @@ impl Steward {
         Some(labels::edit(&Vec::from_iter(devices), &node.labels))
     }
 
-    fn save(&mut self) {
+    /// The ledger can be large, and changes only when a card does.
+    fn save(&mut self, cards_changed: bool) {
         let Kept { memory, health, ledger, unsaved } = &mut self.kept;
         let state = &self.state;
+        let is_due = cards_changed || unsaved.current().is_some() || !state.has::<Ledger>();
         let saved = [
-            state.save(ledger),
+            if is_due { state.save(ledger) } else { Ok(()) },
             state.save(memory),
             state.save(health),
             state.save(&self.holders.findings),

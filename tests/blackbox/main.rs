@@ -3,8 +3,10 @@
 
 mod cli;
 mod cluster;
+mod files;
 mod generated;
 mod plugin;
+mod requests;
 mod shipped;
 mod webhook;
 

@@ -5,7 +5,7 @@ use shardgate_tests::{ApiServer, Authority, Machine, Process, Webhook, await_tru
 
 use crate::assert_says;
 
-fn pod() -> Value {
+pub(crate) fn pod() -> Value {
     json!({"metadata": {"generateName": "train-"}, "spec": {
         "fieldOfALaterRelease": {"kept": true},
         "terminationGracePeriodSeconds": 30,
@@ -139,25 +139,6 @@ fn leaves_everything_but_new_pods_alone() {
         let mut review = review(&pod());
         review["request"][key] = value;
         assert_eq!(webhook.answer(&review), json!({"uid": "8d6f1c0e", "allowed": true}), "{key}");
-    }
-}
-
-#[test]
-fn says_what_is_wrong_with_a_request() {
-    let webhook = Webhook::start("", None, &[]);
-    let good = review(&pod()).to_string();
-    let padded = |size: usize| good.clone() + &" ".repeat(size - good.len());
-    let cases = [
-        ("{".to_owned(), 400, "not an AdmissionReview"),
-        (good.replace("io/v1", "io/v1beta1"), 400, "admission.k8s.io/v1,"),
-        (review(&json!(null)).to_string(), 200, "has no `object`"),
-        (review(&json!({"spec": {"containers": 3}})).to_string(), 200, "not a pod"),
-        (padded(8 << 20), 200, "JSONPatch"),
-        (padded((8 << 20) + 1), 413, "8 MiB"),
-    ];
-    for (body, status, words) in cases {
-        let reply = webhook.post(body);
-        assert!(reply.status == status && reply.body.contains(words), "{words}: {reply:?}");
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use crate::process::BINARIES;
-use crate::{Machine, await_some, await_true, repository};
+use crate::{Machine, Usage, await_some, await_true, repository};
 
 static IMAGES: LazyLock<PathBuf> = LazyLock::new(|| {
     let images = BINARIES.join("images");
@@ -114,6 +114,13 @@ impl Cluster {
     /// The kubelet's plugin directory, as seen from outside the node.
     pub fn plugin_dir(&self) -> PathBuf {
         self.state.join("root/var/lib/kubelet/device-plugins")
+    }
+
+    /// Of the oldest process on the node whose command line starts like this.
+    pub fn usage(&self, command: &str) -> Usage {
+        let node = std::fs::read_to_string(self.state.join("pid")).unwrap();
+        let pid = self.run(&format!("pgrep --oldest --full '^{command}'"));
+        Usage::at(&format!("/proc/{}/root/proc/{pid}", node.trim()))
     }
 
     /// Installs or upgrades the chart with `values`, and waits until it works.

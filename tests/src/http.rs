@@ -60,18 +60,24 @@ impl Authority {
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 
-    /// Sends a request to `localhost`, trusting this CA alone. `protocol` is an ALPN name.
-    pub fn send(&self, addr: SocketAddr, protocol: &str, request: Request<String>) -> Outcome {
+    /// Settings that trust this CA alone. `protocol` is an ALPN name.
+    pub fn client(&self, protocol: &str) -> Arc<ClientConfig> {
         let mut roots = RootCertStore::empty();
-        roots.add(self.0.der().clone())?;
+        roots.add(self.0.der().clone()).unwrap();
         let mut tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
         tls.alpn_protocols = vec![protocol.into()];
+        Arc::new(tls)
+    }
+
+    /// Sends a request to `localhost`.
+    pub fn send(&self, addr: SocketAddr, protocol: &str, request: Request<String>) -> Outcome {
         RUNTIME.block_on(async {
             let stream = TcpStream::connect(addr).await?;
-            let tls = TlsConnector::from(Arc::new(tls));
+            let tls = TlsConnector::from(self.client(protocol));
             let stream = TokioIo::new(tls.connect("localhost".try_into()?, stream).await?);
             if protocol == "h2" {
                 let (mut sender, connection) =

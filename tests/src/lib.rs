@@ -12,6 +12,7 @@ mod machine;
 mod manual;
 mod process;
 mod rival;
+mod usage;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub use self::machine::{Machine, Plugin};
 pub use self::manual::Example;
 pub use self::process::{Process, command, piped};
 pub use self::rival::Rival;
+pub use self::usage::{Usage, capped};
 pub use self::webhook::{Webhook, review};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

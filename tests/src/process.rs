@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{await_some, repository};
+use crate::{Usage, await_some, repository};
 
 /// Cargo does not build one package's binaries for another's tests, so we ask it to.
 pub(crate) static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -95,6 +95,10 @@ impl Process {
     /// The address in the line that announces a listener.
     pub fn address(&self, announcement: &str) -> SocketAddr {
         self.await_log(announcement).rsplit_once("addr=").unwrap().1.parse().unwrap()
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage::of(&self.child.id().to_string())
     }
 
     pub fn terminate(&self) {

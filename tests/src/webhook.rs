@@ -11,7 +11,7 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{ApiServer, Authority, Process, Reply, command, get};
+use crate::{ApiServer, Authority, Process, Reply, capped, command, get};
 
 pub struct Webhook {
     pub process: Process,
@@ -47,8 +47,9 @@ impl Webhook {
         let (directory, authority) = (tempfile::tempdir().unwrap(), Authority::generate());
         fs::write(directory.path().join("config.yaml"), config).unwrap();
         swap_certificate(directory.path(), authority.issue("localhost"));
+        // The chart's limit on memory, and the common one on files.
         let process = Process::spawn(
-            Self::command()
+            capped(&Self::command(), 128, 600)
                 .args(["--config=config.yaml", "--tls-cert=tls/crt", "--tls-key=tls/key"])
                 .args(flags)
                 .envs(cluster.map(|it| ("KUBECONFIG", it.kubeconfig())))

@@ -4,10 +4,11 @@
 //! it and a patch back.
 
 pub mod cluster;
+mod intake;
 mod metrics;
 pub mod mutation;
 pub mod pod;
-mod review;
+pub mod review;
 mod serve;
 mod server;
 mod state;

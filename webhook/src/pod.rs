@@ -12,6 +12,9 @@ use serde_json::Value;
 use shardgate_core::quantity;
 use shardgate_core::yaml::or_default;
 
+/// Three bytes of JSON can make a container, so the size of a review does not bound our memory.
+const MAX_VALUES: usize = 50_000;
+
 #[derive(Debug, Deserialize)]
 pub struct Pod {
     pub(crate) metadata: Option<Metadata>,
@@ -92,6 +95,14 @@ pub(crate) struct Place {
 }
 
 impl Pod {
+    pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
+        if json.len() > 2 * MAX_VALUES && commas(json) >= MAX_VALUES {
+            let cause = format!("it has over {MAX_VALUES} values; move some into a ConfigMap");
+            return Err(serde::de::Error::custom(cause));
+        }
+        serde_json::from_str(json)
+    }
+
     /// For the log. A pod that a controller creates has only a prefix so far.
     pub fn name(&self) -> Option<&str> {
         let metadata = self.metadata.as_ref()?;
@@ -218,6 +229,20 @@ struct Hook {
 struct Sleep {
     #[serde(default)]
     seconds: i64,
+}
+
+/// Those outside strings. There is one between any two values.
+fn commas(json: &str) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b',' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 fn placed<'a>(

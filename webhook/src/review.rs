@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use shardgate_core::config::Config;
+use shardgate_core::config::{Config, Enforcement};
 use shardgate_core::keywords;
-use shardgate_core::text::{printable, quoted};
+use shardgate_core::text::{clipped, printable, quoted};
 
 use crate::cluster::Cluster;
 use crate::mutation::{Change, ChangeKind, Mutation, Subject, mutate};
@@ -20,7 +20,7 @@ const KIND: &str = "AdmissionReview";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Reply {
+pub struct Reply {
     api_version: &'static str,
     kind: &'static str,
     response: Response,
@@ -36,14 +36,22 @@ keywords! {
 }
 
 /// Answers a review. The error is for a body that is no review, and so has no UID to answer.
-pub(crate) fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
+pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
     let Review { api_version, kind, request } = serde_json::from_slice(body)
         .map_err(|error| format!("the body is not an {KIND}: {}", cause(&error)))?;
     if api_version != API_VERSION || kind != KIND {
         let (api_version, kind) = (quoted(&api_version), quoted(&kind));
         return Err(format!("send an {KIND} of {API_VERSION}, not a {kind} of {api_version}"));
     }
-    let response = decide(config, cluster, &request).unwrap_or_else(|cause| refusal(400, cause));
+    let response = decide(config, cluster, &request).unwrap_or_else(|cause| {
+        match config.admission.rules_for(request.namespace()).map(|rules| rules.mode) {
+            Some(Enforcement::Enforce) => refusal(400, cause),
+            Some(Enforcement::Audit) | None => {
+                let warnings = vec![format!("shardgate: not checked: {cause}")];
+                Response { allowed: true, warnings, ..Response::default() }
+            }
+        }
+    });
     let response = Response { uid: request.uid, ..response };
     Ok(Reply { api_version: API_VERSION, kind: KIND, response })
 }
@@ -67,8 +75,9 @@ impl Reply {
 fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<Response, String> {
     let parse = |object: Option<&RawValue>, field: &str| {
         let object = object.ok_or_else(|| format!("the review has no `{field}`"))?;
-        serde_json::from_str::<Pod>(object.get())
-            .map_err(|error| format!("the {field} is not a pod: {}", cause(&error)))
+        Pod::parse(object.get()).map_err(|error| {
+            format!("the {field} is not a pod that we can read: {}", cause(&error))
+        })
     };
     let is_pod = request.kind.group.is_empty() && request.kind.kind == "Pod";
     let before = match (&*request.operation, request.sub_resource.as_deref().unwrap_or_default()) {
@@ -81,8 +90,9 @@ fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<R
     };
     let subject = before.as_ref().map_or(Subject::NewPod, Subject::NewEphemeralContainers);
     let pod = parse(request.object, "object")?;
-    let (namespace, name) = (request.namespace.as_deref().unwrap_or_default(), pod.name());
-    let mutation = match mutate(config, cluster, namespace, &pod, subject) {
+    let (namespace, name) =
+        (clipped(request.namespace(), 253), pod.name().map(|it| clipped(it, 253)));
+    let mutation = match mutate(config, cluster, request.namespace(), &pod, subject) {
         Ok(mutation) => mutation,
         Err(denial) => {
             tracing::info!(namespace, pod = name, reason = %denial, "refused");
@@ -129,7 +139,7 @@ fn refusal(code: u16, message: String) -> Response {
 
 /// serde quotes the offending value, however long it is.
 fn cause(error: &serde_json::Error) -> String {
-    printable(&error.to_string().chars().take(200).collect::<String>())
+    printable(clipped(&error.to_string(), 200))
 }
 
 #[derive(Deserialize)]
@@ -153,6 +163,12 @@ struct Request<'a> {
     object: Option<&'a RawValue>,
     #[serde(borrow)]
     old_object: Option<&'a RawValue>,
+}
+
+impl Request<'_> {
+    fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
 }
 
 #[derive(Deserialize)]

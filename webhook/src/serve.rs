@@ -35,6 +35,11 @@ pub struct ServeArgs {
     #[arg(long, env = "SHARDGATE_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
     shutdown_delay: humantime::Duration,
 
+    /// How long a connection may go without a request; keep it above the API server's 90 s
+    #[arg(long, env = "SHARDGATE_IDLE_TIMEOUT", default_value = "120s", value_name = "DURATION")]
+    #[arg(value_parser = lifetime)]
+    idle_timeout: Duration,
+
     #[command(flatten, next_help_heading = "Certificate")]
     tls: TlsArgs,
 }
@@ -99,9 +104,9 @@ pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         config::follow(args.config.as_deref(), client.clone().zip(args.config_map)).await?;
     let caches = Caches::follow(client.clone());
     let certificate = args.tls.certificate(client)?;
-    let server = Server::bind(args.listen, certificate.clone().tls_config()?).await?;
+    let server = Server::bind(args.listen, certificate.clone().tls_config()?, args.idle_timeout)?;
     let state = Arc::new(State::new(config, caches, certificate, shutdown));
-    ops::spawn(args.ops_listen, state.clone()).await?;
+    ops::spawn(args.ops_listen, state.clone())?;
     server.run(state, args.shutdown_delay.into()).await;
     Ok(())
 }

@@ -1,105 +1,117 @@
 //! The HTTPS server. Every wait on a client has a deadline.
 
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest as _, Request};
+use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
+use shardgate_daemon::connections::{Activity, Connections};
+use tokio::io::{self, AsyncWriteExt as _};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use crate::intake::{self, Rejection};
 use crate::review::{self, Outcome, Reply};
 use crate::state::State;
 
-/// The API server takes objects of 3 MiB, and a review can hold two, re-encoded.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
-/// For a handshake, a body, or the last replies before we exit.
+/// With the other port's, this stays below the common limit of 1024 open files.
+const MAX_CONNECTIONS: usize = 900;
+/// For a handshake, or the last replies before we exit.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Above the API server's 90 s, so that we never close a connection that it is about to use.
-const IDLE: Duration = Duration::from_secs(120);
-
-type Rejection = (StatusCode, String);
+const MAX_HEADER_BYTES: u32 = 32 << 10;
+/// The first byte of every TLS connection.
+const HANDSHAKE: u8 = 0x16;
+const USAGE: &str = "send an AdmissionReview to POST /mutate\n";
 
 pub(crate) struct Server {
-    listener: TcpListener,
+    connections: Connections,
     tls: TlsAcceptor,
 }
 
 impl Server {
-    pub(crate) async fn bind(addr: SocketAddr, tls: ServerConfig) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind(addr)
-            .await
+    pub(crate) fn bind(
+        addr: SocketAddr,
+        tls: ServerConfig,
+        idle: Duration,
+    ) -> anyhow::Result<Self> {
+        let connections = Connections::bind(addr, MAX_CONNECTIONS, idle)
             .with_context(|| format!("cannot listen on {addr}; choose another --listen"))?;
-        tracing::info!(addr = %listener.local_addr()?, "serving admission reviews");
-        Ok(Self { listener, tls: Arc::new(tls).into() })
+        tracing::info!(addr = %connections.local_addr()?, "serving admission reviews");
+        Ok(Self { connections, tls: Arc::new(tls).into() })
     }
 
     /// Serves until `delay` after the shutdown begins, then finishes the open reviews.
     pub(crate) async fn run(self, state: Arc<State>, delay: Duration) {
         let routes = Router::new()
-            .route("/mutate", post(mutate))
-            .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+            .route("/mutate", post(mutate).fallback((StatusCode::METHOD_NOT_ALLOWED, USAGE)))
+            .fallback((StatusCode::NOT_FOUND, USAGE))
             .with_state(state.clone());
-        let connections = GracefulShutdown::new();
-        let mut stop = pin!(async {
-            state.shutdown.cancelled().await;
-            sleep(delay).await;
-        });
-        loop {
-            let accepted = tokio::select! {
-                accepted = self.listener.accept() => accepted,
-                () = &mut stop => break,
-            };
-            match accepted {
-                Ok((stream, _)) => {
-                    let tls = self.tls.clone();
-                    tokio::spawn(converse(stream, tls, routes.clone(), connections.watcher()));
-                }
-                Err(error) => {
-                    // Most likely we are out of file descriptors, until a client times out.
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
+        let open = GracefulShutdown::new();
+        let serving = self.connections.serve(|stream, activity| {
+            let conversation =
+                converse(stream, self.tls.clone(), routes.clone(), activity, open.watcher());
+            async {
+                if let Err(error) = conversation.await {
+                    tracing::debug!(%error, "a connection failed");
                 }
             }
+        });
+        let stop = async {
+            state.shutdown.cancelled().await;
+            sleep(delay).await;
+        };
+        tokio::select! {
+            _ = serving => {}
+            () = stop => {}
         }
-        drop(self.listener);
-        if timeout(PATIENCE, connections.shutdown()).await.is_err() {
+        if timeout(PATIENCE, open.shutdown()).await.is_err() {
             tracing::warn!("leaving with connections still open");
         }
     }
 }
 
-async fn converse(stream: TcpStream, tls: TlsAcceptor, routes: Router, shutdown: Watcher) {
-    let result = async {
-        stream.set_nodelay(true)?;
-        let stream = timeout(PATIENCE, tls.accept(stream)).await??;
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
-        http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-        // Guessing the version from the first bytes would wait for them without a deadline.
-        let http = match stream.get_ref().1.alpn_protocol() {
-            Some(b"h2") => http.http2_only(),
-            _ => http.http1_only(),
-        };
-        let service = TowerToHyperService::new(routes);
-        shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await
-    };
-    if let Err(error) = result.await {
-        tracing::debug!(%error, "a connection failed");
+async fn converse(
+    mut stream: TcpStream,
+    tls: TlsAcceptor,
+    routes: Router,
+    activity: Activity,
+    shutdown: Watcher,
+) -> Result<(), axum::BoxError> {
+    stream.set_nodelay(true)?;
+    let mut first = [0];
+    if timeout(PATIENCE, stream.peek(&mut first)).await?? == 0 || first != [HANDSHAKE] {
+        stream.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nthis port speaks HTTPS\n").await?;
+        stream.shutdown().await?;
+        // Closing with the request unread would reset the connection, and lose our answer.
+        timeout(PATIENCE, io::copy(&mut stream, &mut io::sink())).await??;
+        return Ok(());
     }
+    let stream = timeout(PATIENCE, tls.accept(stream)).await??;
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().max_buf_size(MAX_HEADER_BYTES as usize);
+    http.http2().max_header_list_size(MAX_HEADER_BYTES);
+    let http = match stream.get_ref().1.alpn_protocol() {
+        Some(b"h2") => http.http2_only(),
+        _ => http.http1_only(),
+    };
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |request| {
+        activity.touch();
+        routes.call(request)
+    });
+    shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await
 }
 
 async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
@@ -120,21 +132,7 @@ async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Re
 }
 
 async fn answer(state: &State, request: Request) -> Result<Reply, Rejection> {
-    let media_type = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    let media_type = media_type.and_then(|it| it.split(';').next()).unwrap_or_default();
-    if !media_type.trim().eq_ignore_ascii_case("application/json") {
-        let cause = "send the review with Content-Type: application/json";
-        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, cause.to_owned()));
-    }
-    let body = timeout(PATIENCE, Bytes::from_request(request, &()))
-        .await
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time".to_owned()))?
-        .map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                (status, "the review is over 8 MiB".to_owned())
-            }
-            status => (status, rejection.body_text()),
-        })?;
-    review::answer(&state.config(), &state.cluster(), &body)
+    let body = intake::receive(request).await?;
+    review::answer(&state.config(), &state.cluster(), &body.bytes)
         .map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }

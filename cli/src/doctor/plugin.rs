@@ -31,6 +31,16 @@ pub(super) fn registered(survey: &Survey, findings: &mut Findings) {
                 );
             }
         }
+        let resources = answering.get(name).into_iter().flat_map(|it| &it.resources);
+        for (resource, _) in
+            resources.filter(|it| it.1.registered && !stock(node).contains_key(it.0.as_str()))
+        {
+            findings.note(
+                name,
+                format!("the Node does not show {resource} yet"),
+                "wait; the kubelet reports every ten seconds",
+            );
+        }
         if node.labels().get("shardgate.dev/plugin").is_some_and(|it| it == "paused") {
             findings.note(name, "it is paused", "kubectl label node NODE shardgate.dev/plugin-");
         }

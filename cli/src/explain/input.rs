@@ -14,6 +14,7 @@ use super::spelling::{self, Fault};
 use crate::output;
 
 const MAX_BYTES: u64 = 8 << 20;
+const MAX_DOUBTS: usize = 100;
 /// Where kinds keep a pod: CronJob; the other workloads, and many custom ones; PodTemplate.
 const TEMPLATES: [&str; 3] = ["/spec/jobTemplate/spec/template", "/spec/template", "/template"];
 const WORKLOADS: [&str; 8] = [
@@ -77,7 +78,7 @@ fn parse(bytes: &[u8]) -> Result<(Vec<Object>, Vec<FileError>), FileError> {
         let locate = |fault: Fault| fault.locate(&lines, document.referenced.line());
         let mut unknown = Vec::new();
         collect(document.value.clone(), &mut objects, &mut unknown).map_err(locate)?;
-        doubts.extend(unknown.into_iter().map(locate));
+        doubts.extend(unknown.into_iter().take(MAX_DOUBTS - doubts.len()).map(locate));
     }
     if objects.is_empty() {
         return Err(FileError::at(0, "there is no object in it; give a Pod or a workload"));

@@ -52,14 +52,14 @@ pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<Pod, Fault
     {
         let keys = keys(path);
         let key = keys.last().map_or("", String::as_str);
-        let cause = match keyword::nearest(key, DECISIVE.split(' ')) {
-            Some((_, known)) if known == key => {
+        let cause = match keyword::misspelt(key, DECISIVE.split(' ')) {
+            Some(known) if known == key => {
                 format!("`{key}` does not belong here; check the indentation")
             }
-            Some((likeness, known)) if likeness > 0.92 => {
+            Some(known) => {
                 format!("unknown key {}; did you mean `{known}`?", quoted(key))
             }
-            _ => {
+            None => {
                 let cause = format!("unknown key {}; admission does not read it", quoted(key));
                 unknown.push(Fault { keys, cause });
                 continue;

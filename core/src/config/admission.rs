@@ -12,6 +12,10 @@ use crate::text::{FileError, quoted};
 use crate::vendor::Vendor;
 use crate::yaml::{Spanned, error_at, or_default};
 
+/// Each override has its own copy of the rest, so the two are bounded together.
+const MAX_OVERRIDES: usize = 1000;
+const MAX_ENTRIES: usize = 64;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Admission {
     exempt: Vec<String>,
@@ -65,7 +69,7 @@ keywords! {
 
 keywords! {
     #[derive(Default)]
-    pub enum Guard { None = "none", #[default] AcceleratorPods = "acceleratorPods", AllPods = "allPods", }
+    pub enum Guard { None = "none" | "off" | "false", #[default] AcceleratorPods = "acceleratorPods", AllPods = "allPods", }
 }
 
 keywords! {
@@ -90,6 +94,12 @@ impl Admission {
     pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
             return Err(error_at(misplaced, "`namespaces` belongs in an entry of `overrides`"));
+        }
+        if let Some(excess) = written.overrides.get(MAX_OVERRIDES) {
+            return Err(error_at(
+                excess,
+                format!("there may be {MAX_OVERRIDES} overrides; join some with wildcards"),
+            ));
         }
         // They become a label selector, which has no wildcards.
         let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
@@ -172,6 +182,17 @@ struct Capability(String);
 impl Layer {
     fn over(&self, below: &Rules) -> Result<Rules, FileError> {
         let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
+        let sizes = [
+            ("rewrite", self.rewrite.len()),
+            ("runtimeClass.map", self.runtime_class.mappings()),
+            ("privilege.capabilities", capabilities.as_ref().map_or(0, Vec::len)),
+        ];
+        if let Some((key, _)) = sizes.iter().find(|(_, size)| *size > MAX_ENTRIES) {
+            return Err(FileError::at(
+                0,
+                format!("`{key}` may have {MAX_ENTRIES} entries; remove some"),
+            ));
+        }
         let capabilities =
             capabilities.as_ref().map(|all| all.iter().map(|it| it.0.clone()).collect());
         Ok(Rules {

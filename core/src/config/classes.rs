@@ -31,6 +31,10 @@ impl RuntimeClasses {
         Self { map, fallback: self.fallback.clone().or(below.fallback.clone()) }
     }
 
+    pub(super) fn mappings(&self) -> usize {
+        self.map.len()
+    }
+
     /// The base of the family that `name` belongs to, if it is an accelerator at all.
     pub fn family_of(&self, name: &str) -> Option<&str> {
         let configured = self.map.keys().map(|base| base.0.as_str());

@@ -43,8 +43,7 @@ pub struct Config {
 }
 
 /// Settings of the plugin that apply to every device.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     /// How long a healed device must pass its probes before it returns.
     pub quiet_period: Period,
@@ -70,7 +69,7 @@ impl Config {
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
         let devices = devices.collect::<Result<_, _>>()?;
-        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node, devices })
+        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node.into(), devices })
     }
 
     pub fn matches_node_labels(&self) -> bool {
@@ -85,9 +84,28 @@ impl Config {
 
 impl Default for Node {
     fn default() -> Self {
-        let [quiet_period, settle_period] = [60, 10].map(|it| Period(Duration::from_secs(it)));
-        Self { quiet_period, settle_period, generate_cdi: true, labels: false }
+        NodeKeys::default().into()
     }
+}
+
+impl From<NodeKeys> for Node {
+    fn from(keys: NodeKeys) -> Self {
+        Self {
+            quiet_period: keys.quiet_period.unwrap_or(Period(Duration::from_secs(60))),
+            settle_period: keys.settle_period.unwrap_or(Period(Duration::from_secs(10))),
+            generate_cdi: keys.generate_cdi.unwrap_or(true),
+            labels: keys.labels.unwrap_or(false),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct NodeKeys {
+    quiet_period: Option<Period>,
+    settle_period: Option<Period>,
+    generate_cdi: Option<bool>,
+    labels: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -113,7 +131,7 @@ struct File {
     #[serde(deserialize_with = "or_default")]
     admission: admission::Layer,
     #[serde(deserialize_with = "or_default")]
-    node: Node,
+    node: NodeKeys,
     #[serde(deserialize_with = "or_default")]
     slices: BTreeMap<String, Spanned<size::Written>>,
     #[serde(deserialize_with = "or_default")]

@@ -47,8 +47,7 @@ pub enum Mode {
 }
 
 /// The scheduler that assigns vNPUs.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scheduler {
     pub name: String,
     pub slicing: Slicing,
@@ -62,8 +61,7 @@ keywords! {
 }
 
 /// What holds a slice to its quota.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Enforcer {
     /// A host path, in place of the usual one.
     pub library: Option<String>,
@@ -170,18 +168,6 @@ impl Mode {
 impl Default for Mode {
     fn default() -> Self {
         Self::Shared { shards: DEFAULT_SHARDS, naming: Naming::default() }
-    }
-}
-
-impl Default for Scheduler {
-    fn default() -> Self {
-        Self { name: "volcano".to_owned(), slicing: Slicing::Soft }
-    }
-}
-
-impl Default for Enforcer {
-    fn default() -> Self {
-        Self { library: None, required: true, policy: Scheduling::default() }
     }
 }
 

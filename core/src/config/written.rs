@@ -9,7 +9,7 @@ use super::rule::{DEFAULT_SHARDS, ModeName};
 use super::size::WHOLE;
 use super::{
     Allocation, Enforcer, Matcher, Memory, Mode, Naming, Placement, Policy, Rule, SameDevice,
-    Scheduler, Size,
+    Scheduler, Scheduling, Size, Slicing,
 };
 use crate::keyword::unknown;
 use crate::resource;
@@ -32,9 +32,24 @@ pub(super) struct Written {
     allocation: Key<Allocation>,
     placement: Key<Placement>,
     slices: Key<Vec<Spanned<String>>>,
-    enforcer: Key<Enforcer>,
-    scheduler: Key<Scheduler>,
+    enforcer: Key<EnforcerKeys>,
+    scheduler: Key<SchedulerKeys>,
     partitions: Key<Vec<Spanned<String>>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EnforcerKeys {
+    library: Option<String>,
+    required: Option<bool>,
+    policy: Option<Scheduling>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SchedulerKeys {
+    name: Option<String>,
+    slicing: Option<Slicing>,
 }
 
 type Key<T> = Option<Spanned<T>>;
@@ -127,20 +142,29 @@ impl Written {
                     "`library` must be an absolute host path without spaces or colons",
                 ))
             }
-            written => Ok(written.as_ref().map(|it| it.value.clone()).unwrap_or_default()),
+            written => {
+                let EnforcerKeys { library, required, policy } = or_default(written);
+                Ok(Enforcer {
+                    library,
+                    required: required.unwrap_or(true),
+                    policy: policy.unwrap_or_default(),
+                })
+            }
         }
     }
 
     fn scheduled(&self, line: u64) -> Result<Mode, FileError> {
-        let (scheduler, enforcer) = (
-            self.scheduler.as_ref().map(|it| it.value.clone()).unwrap_or_default(),
-            self.enforcer()?,
-        );
+        let (SchedulerKeys { name, slicing }, enforcer) =
+            (or_default(&self.scheduler), self.enforcer()?);
+        let scheduler = Scheduler {
+            name: name.unwrap_or("volcano".to_owned()),
+            slicing: slicing.unwrap_or(Slicing::Soft),
+        };
         let cause = if self.matcher.vendor.is_some_and(|vendor| vendor != Vendor::Ascend) {
             "only Ascend can be scheduled; use `mode: sliced`"
         } else if !resource::is_dns_subdomain(&scheduler.name) {
             "the scheduler's `name` takes lower-case letters, digits, `-` and `.`"
-        } else if enforcer.policy != Enforcer::default().policy {
+        } else if enforcer.policy != Scheduling::default() {
             "each pod chooses its own `policy` in this mode; remove it"
         } else {
             return Ok(Mode::Scheduled { shards: self.shards()?, scheduler, enforcer });
@@ -241,6 +265,6 @@ fn line<T>(key: &Key<T>) -> Option<u64> {
     key.as_ref().map(|it| it.referenced.line())
 }
 
-fn or_default<T: Copy + Default>(key: &Key<T>) -> T {
-    key.as_ref().map(|it| it.value).unwrap_or_default()
+fn or_default<T: Clone + Default>(key: &Key<T>) -> T {
+    key.as_ref().map(|it| it.value.clone()).unwrap_or_default()
 }

@@ -12,8 +12,11 @@ spec:
     matchLabels:
       {{- include "shardgate.selector" "plugin" | nindent 6 }}
   updateStrategy:
+    type: {{ .Values.plugin.updateStrategy }}
+    {{- if eq .Values.plugin.updateStrategy "RollingUpdate" }}
     # The kubelet drops a new registration when an older one for the same resource ends.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- end }}
   template:
     metadata:
       labels:

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use kube::Client;
-use shardgate_daemon::{cluster, config, ops, process};
+use shardgate_daemon::{cluster, config, file, ops, process};
 
 use super::NodeArgs;
 use crate::announce::{events, labels};
@@ -76,13 +76,15 @@ async fn serve(
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let board = Arc::new(Board::new());
-    ops::spawn(args.ops_listen, board.clone()).await?;
+    ops::spawn(args.ops_listen, board.clone())?;
     let mut node = access.as_ref().map(OwnNode::follow);
 
     *lock = shutdown.run_until_cancelled(state.lock()).await.transpose()?;
     if lock.is_none() {
         return Ok(());
     }
+    file::remove_drafts(&args.node.state_dir);
+    file::remove_drafts(&args.node.cdi_dir);
     let (config, kept) = (edits.borrow().clone(), Kept::load(&state));
     let source = args.node.source(&config.config)?;
     let node_matters = config.config.matches_node_labels() || planner.sees_specs();

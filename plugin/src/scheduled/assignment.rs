@@ -16,21 +16,21 @@ use crate::device::Device;
 use crate::enforcer::{Enforcement, Quota};
 use crate::layout::Cut;
 
-pub(super) const TO_ALLOCATE: &str = "huawei.com/vnpu-devices-to-allocate";
-const POLICY: &str = "huawei.com/vnpu-soft-scheduler-policy";
+pub(crate) const TO_ALLOCATE: &str = "huawei.com/vnpu-devices-to-allocate";
+pub(crate) const POLICY: &str = "huawei.com/vnpu-soft-scheduler-policy";
 
 /// The part of the decision that is for one container.
-pub(super) struct Assignment<'a> {
-    pub(super) container: &'a Container,
-    pub(super) entries: Vec<Entry<'a>>,
+pub(crate) struct Assignment<'a> {
+    pub(crate) container: &'a Container,
+    pub(crate) entries: Vec<Entry<'a>>,
     /// The annotation without this part.
-    pub(super) rest: String,
-    pub(super) is_last: bool,
+    pub(crate) rest: String,
+    pub(crate) is_last: bool,
     policy: Scheduling,
 }
 
-pub(super) struct Entry<'a> {
-    pub(super) physical_id: u32,
+pub(crate) struct Entry<'a> {
+    pub(crate) physical_id: u32,
     die: &'a str,
     memory_mib: u64,
     cores: u8,
@@ -39,7 +39,7 @@ pub(super) struct Entry<'a> {
 }
 
 /// The kubelet asks for a pod's containers in order, so the first that is left is the one.
-pub(super) fn next(pod: &Pod) -> anyhow::Result<Assignment<'_>> {
+pub(crate) fn next(pod: &Pod) -> anyhow::Result<Assignment<'_>> {
     let spec = pod.spec.as_ref().context("it has no spec")?;
     let early = spec.init_containers.iter().flatten().find(|it| limit(it, VNPU_NUMBER).is_some());
     ensure!(
@@ -89,7 +89,7 @@ pub(super) fn next(pod: &Pod) -> anyhow::Result<Assignment<'_>> {
     })
 }
 
-pub(super) fn asks_for_vnpus(pod: &Pod) -> bool {
+pub(crate) fn asks_for_vnpus(pod: &Pod) -> bool {
     let mut containers = pod
         .spec
         .iter()
@@ -99,7 +99,7 @@ pub(super) fn asks_for_vnpus(pod: &Pod) -> bool {
 
 impl Assignment<'_> {
     /// What an entry amounts to on its chip, in the terms of the other modes.
-    pub(super) fn cut(
+    pub(crate) fn cut(
         &self,
         entry: &Entry<'_>,
         chip: &Device,

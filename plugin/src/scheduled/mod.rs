@@ -4,7 +4,7 @@
 //! unless some chip is in it.
 
 mod allocate;
-mod assignment;
+pub(crate) mod assignment;
 mod lock;
 mod upkeep;
 

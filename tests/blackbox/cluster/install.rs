@@ -18,7 +18,7 @@ fn a_pod_outlives_an_upgrade_and_an_uninstall_which_leaves_nothing() {
         || cluster.await_running("old")["status"]["containerStatuses"][0]["containerID"].take();
     let before = (container(), cluster.devices_inside("old"));
 
-    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep shardgate: | sed 'p;s/:.*/:next/')");
+    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep library/shardgate: | sed 'p;s/:.*/:next/')");
     values["image"] = json!({"tag": "next"});
     cluster.install(&values.to_string());
     let images = format!("{OURS} get pods -o jsonpath='{{..spec.containers[*].image}}'");

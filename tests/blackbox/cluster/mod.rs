@@ -4,6 +4,7 @@
 
 mod admission;
 mod availability;
+mod cases;
 mod guards;
 mod install;
 mod manual;
@@ -12,6 +13,7 @@ mod relayout;
 mod scheduled;
 mod sharing;
 mod slices;
+mod soak;
 mod vendors;
 
 use std::fs;

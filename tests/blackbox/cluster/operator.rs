@@ -144,7 +144,7 @@ fn doctor_finds_rivals_stuck_pods_a_missing_enforcer_and_distrust() {
     values["config"]["admission"]["mode"] = json!("enforce");
     cluster
         .try_run(
-            "helm upgrade shardgate manifests/chart -n shardgate-system -f -",
+            "helm -n shardgate-system uninstall shardgate --wait; helm install shardgate manifests/chart -n shardgate-system -f -",
             &values.to_string(),
         )
         .unwrap();

@@ -128,8 +128,9 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
     as_plugin("taint node node-1 shardgate.dev/relayout-").unwrap();
     let refused = as_plugin("taint node node-2 shardgate.dev/relayout:NoSchedule").unwrap_err();
     assert_says(&refused, &["only the Node that it runs on"]);
+    as_plugin("label node node-1 shardgate.dev/amd.count=1").unwrap();
+    assert_says(&as_plugin("label node node-1 a=b").unwrap_err(), &["only the labels"]);
     for command in [
-        "label node node-1 a=b",
         "annotate node node-1 a=b",
         "annotate node node-1 vnpu/mutex.lock=x",
         "cordon node-1",

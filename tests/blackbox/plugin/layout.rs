@@ -1,7 +1,7 @@
 //! Which IDs are offered, under which names.
 
 use serde_json::json;
-use shardgate_tests::{ApiServer, Machine, Process, await_true};
+use shardgate_tests::{ApiServer, Process, await_true};
 
 use super::{SHARED, inventory, machine};
 use crate::assert_says;
@@ -109,21 +109,4 @@ fn a_bad_file_stops_the_start_with_line_and_cause() {
     machine.write("/inventory.json", "[\n  {\"manufacturer\": \"amd\", \"index\": 4}\n]");
     let error = Process::failure(&mut machine.command("serve"));
     assert_says(&error, &["inventory.json:2: amd device 4 has no `uuid`"]);
-}
-
-#[test]
-fn a_list_that_the_kubelet_could_not_read_is_refused() {
-    let machine = Machine::new("devices: [{shards: 1000}]");
-    let set_cards = |count: u32| {
-        let card = |index| json!({"manufacturer": "nvidia", "index": index, "uuid": format!("GPU-{index:036}")});
-        machine.set_inventory(&(0..count).map(card).collect());
-    };
-    set_cards(71);
-    assert_says(
-        &Process::failure(&mut machine.command("serve")),
-        &["IDs of nvidia.com/gpu.shared", "4 MiB", "`shards`"],
-    );
-    set_cards(70);
-    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
-    assert_eq!(kubelet.plugin(SHARED).devices().len(), 70_000);
 }

@@ -3,14 +3,17 @@
 mod allocation;
 mod detection;
 mod edits;
+mod faults;
 mod health;
 mod layout;
 mod lifecycle;
+mod limits;
 mod partitions;
 mod reader;
 mod relayout;
 mod scheduled;
 mod slices;
+mod stored;
 
 use serde_json::{Value, json};
 use shardgate_proto::ContainerAllocateResponse;

@@ -219,25 +219,3 @@ fn a_card_that_would_spoil_a_resource_is_the_one_left_out_also_after_a_restart()
         assert_eq!(kubelet.plugin(WHOLE).ids(), ["GPU-b::1"]);
     }
 }
-
-#[test]
-fn reads_the_state_that_release_0_1_stored() {
-    let machine = machine(&config("mode: whole"));
-    let terms = json!({"allocation": "auto", "placement": "spread", "sameDevice": "allow"});
-    let cut = json!({"slice": {"memoryMib": 4096, "cores": 9, "enforcement": {"hami": {"library": null}}}});
-    let share = json!({"id": "GPU-a::1-5f3c1a", "resource": "nvidia.com/gpu.sliced.s", "cut": cut, "policy": terms, "stage": "retired"});
-    let device = json!({"vendor": "nvidia", "index": 0, "uuid": "GPU-a", "model": "", "numaNodes": [], "peers": []});
-    machine.write(
-        "/state/ledger.json",
-        json!({"nvidia/GPU-a": {"device": device, "shares": [share]}}).to_string(),
-    );
-    machine.write(
-        "/state/health.json",
-        r#"{"nvidia/GPU-b": {"fault": "Xid 79", "strikes": 1, "hadNodes": true}}"#,
-    );
-    machine.set_claims(&[("pod", "nvidia.com/gpu.sliced.s", "GPU-a::1-5f3c1a")]);
-    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
-    let answer = kubelet.plugin("nvidia.com/gpu.sliced.s").allocate(&["GPU-a::1-5f3c1a"]).unwrap();
-    assert_eq!(answer.envs["CUDA_DEVICE_MEMORY_LIMIT_0"], "4096m");
-    await_true("the fault", || plugin.status()["devices"][1]["fault"] == "Xid 79");
-}

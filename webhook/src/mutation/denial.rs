@@ -44,6 +44,9 @@ pub enum Denial {
     )]
     VnpuInInitContainer(String),
 
+    #[error("a pod may have up to {} containers; split it", super::MAX_CONTAINERS)]
+    Crowded,
+
     #[error("the annotation {annotation} cannot be honoured: {problem}")]
     Selection { annotation: &'static str, problem: String },
 }

@@ -12,7 +12,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::selection::Cards;
 use super::{Change, Mutation};
-use crate::pod::{Container, Place, Pod, amount};
+use crate::pod::{Container, Place, Pod, Variable, amount};
 
 const CHANGES: &str = "shardgate.dev/changes";
 /// The API server's limit for all annotations of an object together.
@@ -29,11 +29,17 @@ pub(super) struct ContainerDraft<'a> {
     pub(super) original: &'a Container,
     /// Limits and requests as one.
     pub(super) resources: BTreeMap<String, Value>,
-    /// The variables that we decide: each is to have this value, or to be absent.
-    variables: BTreeMap<String, Option<String>>,
+    /// The variables that we decide.
+    variables: BTreeMap<String, Decision>,
     pub(super) privileged: bool,
     /// Cards that it is given by variable alone, with the annotation that picked them.
     pub(super) selected: BTreeMap<Vendor, (&'static str, Cards)>,
+}
+
+struct Decision {
+    /// Absent for a variable that is to be absent.
+    value: Option<String>,
+    is_change: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -138,16 +144,24 @@ impl ContainerDraft<'_> {
 
     /// Says whether that is a change. The first decision about a variable stands.
     pub(super) fn decide_variable(&mut self, name: &str, value: Option<&str>) -> bool {
-        if self.variables.contains_key(name) {
-            return false;
-        }
-        self.variables.insert(name.to_owned(), value.map(str::to_owned));
-        !self.original.has_only(name, value)
+        !self.variables.contains_key(name)
+            && self.decide(name, value, !self.original.has_only(name, value))
+    }
+
+    /// Likewise, for one of the container's own. It has no need to search `env`, which may be long.
+    pub(super) fn remove_variable(&mut self, variable: &Variable) -> bool {
+        !self.variables.contains_key(&variable.name) && self.decide(&variable.name, None, true)
+    }
+
+    fn decide(&mut self, name: &str, value: Option<&str>, is_change: bool) -> bool {
+        self.variables
+            .insert(name.to_owned(), Decision { value: value.map(str::to_owned), is_change });
+        is_change
     }
 
     /// Whether the container's own `env` will give this variable a value.
     pub(super) fn is_pinned(&self, name: &str) -> bool {
-        matches!(self.variables.get(name), Some(Some(_)))
+        self.variables.get(name).is_some_and(|it| it.value.is_some())
     }
 
     /// Requests and limits of an extended resource must be equal, so both get every edit.
@@ -178,9 +192,7 @@ impl ContainerDraft<'_> {
     }
 
     fn emit_variables(&self, mutation: &mut Mutation) {
-        let changed =
-            self.variables.iter().filter(|(name, it)| !self.original.has_only(name, it.as_deref()));
-        let changed = BTreeMap::from_iter(changed);
+        let changed = BTreeMap::from_iter(self.variables.iter().filter(|(_, it)| it.is_change));
         // From the back, so that no removal moves a later one's target.
         for (index, _) in
             self.original.env.iter().enumerate().rev().filter(|it| changed.contains_key(&it.1.name))
@@ -190,7 +202,7 @@ impl ContainerDraft<'_> {
         let new = Vec::from_iter(
             changed
                 .iter()
-                .filter_map(|(name, it)| Some(json!({"name": name, "value": it.as_ref()?}))),
+                .filter_map(|(name, it)| Some(json!({"name": name, "value": it.value.as_ref()?}))),
         );
         if self.original.env.is_empty() && !new.is_empty() {
             mutation.add(self.place.field(&["env"]), new);

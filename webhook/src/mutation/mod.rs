@@ -18,6 +18,8 @@ mod slices;
 mod tests;
 mod visibility;
 
+use std::collections::BTreeSet;
+
 use shardgate_core::config::{Config, Enforcement, Guard, Rules};
 
 pub use self::denial::Denial;
@@ -25,6 +27,9 @@ use self::draft::Draft;
 pub use self::outcome::{Change, ChangeKind, Mutation};
 use crate::cluster::Cluster;
 use crate::pod::Pod;
+
+/// Each costs a kilobyte of patch, and so a pod could cost far more than its own size.
+const MAX_CONTAINERS: usize = 500;
 
 /// What is being admitted.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +61,9 @@ pub fn mutate(
     };
     let context = Context { config, rules, cluster, pod };
     let outcome = match subject {
+        _ if pod.containers().chain(pod.ephemeral_containers()).count() > MAX_CONTAINERS => {
+            Err(Denial::Crowded)
+        }
         Subject::NewPod => new_pod(&context),
         Subject::NewEphemeralContainers(before) => new_ephemeral_containers(&context, before),
     };
@@ -91,7 +99,8 @@ fn new_ephemeral_containers(context: &Context<'_>, before: &Pod) -> Result<Mutat
         .iter()
         .any(|it| it.is_holder(context.rules));
     let is_accelerator_pod = has_holder || selection::is_asked_for(context.pod);
-    let is_new = |name: &str| before.ephemeral_containers().all(|(_, old)| old.name != name);
+    let old = BTreeSet::from_iter(before.ephemeral_containers().map(|(_, it)| it.name.as_str()));
+    let is_new = |name: &str| !old.contains(name);
     let mut draft =
         Draft::new(context.pod.ephemeral_containers().filter(|(_, it)| is_new(&it.name)));
     if is_accelerator_pod {

@@ -8,6 +8,9 @@ use shardgate_core::keywords;
 
 use super::Denial;
 
+/// The API server passes on only the first 4096 characters of them.
+const MAX_WARNINGS: usize = 64;
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Mutation {
     pub patch: Vec<PatchOperation>,
@@ -86,6 +89,8 @@ impl Mutation {
     }
 
     pub(super) fn warn(&mut self, warning: String) {
-        self.warnings.push(format!("shardgate: {warning}"));
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(format!("shardgate: {warning}"));
+        }
     }
 }

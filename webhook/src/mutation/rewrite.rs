@@ -13,10 +13,10 @@ pub(super) fn apply(context: &Context<'_>, draft: &mut Draft<'_>) {
             else {
                 continue;
             };
-            if let Some((ours, theirs)) =
-                amount(&quantity).zip(container.resources.get(to).and_then(amount))
+            let both = amount(&quantity).zip(container.resources.get(to).and_then(amount));
+            if let Some(sum) = both.map(|(ours, theirs)| ours + theirs).filter(|it| it.is_finite())
             {
-                quantity = json!((ours + theirs).to_string());
+                quantity = json!(sum.to_string());
             }
             container.resources.remove(from);
             container.resources.insert(to.clone(), quantity);

@@ -258,7 +258,7 @@ pub(super) fn protect_quota(
     for variable in
         container.env.iter().filter(|it| prefixes.iter().any(|prefix| it.name.starts_with(prefix)))
     {
-        if holder.decide_variable(&variable.name, None) {
+        if holder.remove_variable(variable) {
             let (variable, container) = (quoted(&variable.name), quoted(&container.name));
             let reason =
                 format!("removed {variable} from container {container}: it would change the quota");

@@ -1,25 +1,38 @@
 //! Devices from a file, in the format of `gpustack-runtime detect --format json`.
 //!
-//! The format is not ours and keeps growing, so keys that we have no use for are passed over.
+//! The format is not ours and keeps growing, so keys that we have no use for are passed over,
+//! unless they look like slips.
+
+mod spelling;
 
 use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use shardgate_core::shard::{MAX_DEVICE_LEN, is_device_name};
-use shardgate_core::text::{self, FileError, printable, quoted};
+use shardgate_core::text::{self, FileError, clipped, printable, quoted};
 use shardgate_core::vendor::{Number, Vendor};
 use shardgate_core::yaml::{self, Spanned, error_at, or_default};
 
+use self::spelling::check_spelling;
 use crate::device::{Device, MigInstance};
 
 /// The kernel's limit.
 const MAX_NUMA_NODES: u16 = 1024;
+const MAX_DEVICES: usize = 256;
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
+    let text = text::decode(bytes)?;
+    check_spelling(&text)?;
     // An editor that is half-way through saving must not take every device away.
-    let entries: Vec<Spanned<Entry>> = yaml::parse(&without_escapes(&text::decode(bytes)?))?
+    let entries: Vec<Spanned<Entry>> = yaml::parse(&text)?
         .ok_or_else(|| FileError::at(0, "the inventory is empty; write [] for no devices"))?;
+    if let Some(excess) = entries.get(MAX_DEVICES) {
+        return Err(error_at(
+            excess,
+            format!("a node may have {MAX_DEVICES} devices; is this one node's list?"),
+        ));
+    }
     let mut devices = Vec::new();
     let mut seen = HashSet::new();
     for entry in &entries {
@@ -146,7 +159,7 @@ impl Entry {
         } else {
             device.drm_card = appendix.card_id;
         }
-        if !is_device_name(&device.name()) {
+        if !is_device_name(&device.name()) || !is_device_name(&device.compact_uuid()) {
             let rule = format!("up to {MAX_DEVICE_LEN} letters, digits, `-`, `_` and `.`");
             return Err(fault(&format!("has the `uuid` {}; use {rule}", quoted(uuid))));
         }
@@ -155,7 +168,7 @@ impl Entry {
         let status = self.memory_status.as_ref().filter(|it| !it.eq_ignore_ascii_case("healthy"));
         let instances = appendix.mig_devices.iter().flatten();
         Ok(Device {
-            model: printable(self.name.as_deref().unwrap_or_default()),
+            model: printable(clipped(self.name.as_deref().unwrap_or_default(), 256)),
             memory_mib: self.memory,
             pci_address: appendix.bdf.as_deref().map(printable),
             numa_nodes: numa_nodes(numa).ok_or_else(|| fault(&unreadable))?,
@@ -180,15 +193,6 @@ fn numa_nodes(list: &str) -> Option<Vec<u16>> {
         nodes.extend((!range.is_empty()).then_some(range)?);
     }
     Some(nodes.into_iter().collect())
-}
-
-/// `gpustack-runtime detect` clears the screen before it prints, even into a file.
-fn without_escapes(text: &str) -> String {
-    let mut parts = text.split("\x1b[");
-    let first = parts.next().into_iter();
-    let rest =
-        parts.map(|it| it.split_once(|c: char| c.is_ascii_alphabetic()).map_or(it, |it| it.1));
-    first.chain(rest).collect()
 }
 
 #[cfg(test)]

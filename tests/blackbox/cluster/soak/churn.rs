@@ -1,0 +1,122 @@
+//! Keeps short pods coming, and checks by their own word that none had what another held.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+use shardgate_tests::Cluster;
+
+use crate::cluster::{SHARED, pod};
+
+pub(super) const HALF: &str = "nvidia.com/gpu.sliced.half";
+/// More than fit, so that each freed ID is wanted at once.
+const UNFINISHED: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Churn {
+    pub(super) done: AtomicBool,
+    /// Whether the card is to be sliced in two, or shared three ways.
+    pub(super) sliced: AtomicBool,
+    /// How many containers have started, and been checked.
+    pub(super) started: AtomicUsize,
+}
+
+impl Churn {
+    pub(super) fn resource(&self) -> &'static str {
+        if self.sliced.load(Relaxed) { HALF } else { SHARED }
+    }
+
+    /// Calls fail while things are broken, which is no fault of ours.
+    pub(super) fn feed(&self, cluster: &Cluster) {
+        let columns = "kubectl get pods -l churn --no-headers -o custom-columns=A:metadata.name,B:status.phase,C:metadata.labels.churn,D:metadata.deletionTimestamp";
+        while !self.done.load(Relaxed) {
+            thread::sleep(Duration::from_secs(1));
+            let (resource, Ok(listed)) = (self.resource(), cluster.try_run(columns, "")) else {
+                continue;
+            };
+            let pods = Vec::from_iter(listed.lines().filter(|it| it.ends_with("<none>")));
+            let is_wanted = |it: &&str| {
+                it.contains("Running") || it.contains("Pending") && it.contains(kind(resource))
+            };
+            let (wanted, over): (Vec<&str>, Vec<&str>) = pods.into_iter().partition(is_wanted);
+            if !over.is_empty() {
+                let names =
+                    Vec::from_iter(over.iter().filter_map(|it| it.split(' ').next())).join(" ");
+                drop(cluster.try_run(&format!("kubectl delete --wait=false pods {names}"), ""));
+            }
+            if wanted.len() < UNFINISHED {
+                let items = vec![tenant(resource); UNFINISHED - wanted.len()];
+                drop(cluster.create(&json!({"apiVersion": "v1", "kind": "List", "items": items})));
+            }
+        }
+    }
+
+    /// Replays the tenants' log against every claim that the kubelet's checkpoint has ever had.
+    pub(super) fn audit(&self, cluster: &Cluster) {
+        let (mut claims, mut running, mut seen) = (BTreeMap::new(), BTreeMap::new(), 0);
+        while !self.done.load(Relaxed) {
+            thread::sleep(Duration::from_millis(100));
+            let log =
+                fs::read_to_string(cluster.plugin_dir().join("../tenants/log")).unwrap_or_default();
+            let checkpoint =
+                fs::read(cluster.plugin_dir().join("kubelet_internal_checkpoint")).unwrap();
+            let checkpoint: Value = serde_json::from_slice(&checkpoint).unwrap();
+            for entry in checkpoint["Data"]["PodDeviceEntries"].as_array().into_iter().flatten() {
+                claims.insert(
+                    entry["PodUID"].as_str().unwrap().to_owned(),
+                    entry["DeviceIDs"].to_string(),
+                );
+            }
+            for line in log[seen..].split_inclusive('\n').filter(|it| it.ends_with('\n')) {
+                seen += line.len();
+                match Vec::from_iter(line.split_whitespace())[..] {
+                    ["start", uid, kind, "/dev/nvidia4"] => {
+                        running.insert(uid.to_owned(), (claims[uid].clone(), kind.to_owned()));
+                        let (ids, kinds): (BTreeSet<_>, BTreeSet<_>) =
+                            running.values().cloned().unzip();
+                        assert_eq!(ids.len(), running.len(), "an ID has two holders: {running:?}");
+                        let room = if kind == "half" { 2 } else { 3 };
+                        assert!(
+                            kinds.len() == 1 && ids.len() <= room,
+                            "over-committed: {running:?}"
+                        );
+                        self.started.fetch_add(1, Relaxed);
+                    }
+                    ["end", uid] => drop(running.remove(uid)),
+                    ["reboot"] => running.clear(),
+                    _ => panic!("a tenant saw another card: {line}"),
+                }
+            }
+        }
+        println!("{} containers were checked", self.started.load(Relaxed));
+    }
+}
+
+fn kind(resource: &str) -> &str {
+    resource.rsplit('.').next().unwrap()
+}
+
+fn tenant(resource: &str) -> Value {
+    let (mut pod, kind) = (pod("", json!({resource: 1})), kind(resource));
+    let script = format!(
+        "trap : TERM; echo start $POD {kind} /dev/nvidia? >>/t/log; sleep 3; echo end $POD >>/t/log"
+    );
+    let container = json!({
+        "command": ["sh", "-c", script],
+        "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        "volumeMounts": [{"name": "log", "mountPath": "/t"}],
+    });
+    json_patch::merge(&mut pod["spec"]["containers"][0], &container);
+    let volume = json!({"name": "log", "hostPath": {"path": "/var/lib/kubelet/tenants", "type": "DirectoryOrCreate"}});
+    json_patch::merge(
+        &mut pod,
+        &json!({
+            "metadata": {"name": null, "generateName": "churn-", "labels": {"churn": kind}},
+            "spec": {"restartPolicy": "Never", "volumes": [volume]},
+        }),
+    );
+    pod
+}

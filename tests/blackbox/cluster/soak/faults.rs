@@ -1,0 +1,252 @@
+//! The faults, and what must be true after each.
+//!
+//! Card 0 has pods that stay. Card 1 has the churn, and takes the driver's faults.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shardgate_tests::{CARDS, Cluster, Hardware, Machine, await_some, await_true};
+
+use super::churn::Churn;
+use crate::cluster::{OURS, pod};
+
+const STAYING: &str = "nvidia.com/gpu0";
+const PLUGIN: &str = "pods -l app.kubernetes.io/component=plugin";
+const DIRECTORIES: &str = "/var/lib/shardgate /run/cdi";
+
+type Fault = (&'static str, fn(&mut Node<'_>));
+
+/// These end the plugin's process.
+pub(super) const DEADLY: &[Fault] = &[
+    ("SIGKILL", |node| node.kill()),
+    ("two instances", |node| node.overlap()),
+    ("reboot", |node| node.reboot()),
+    ("read-only directories", |node| node.read_only()),
+];
+
+pub(super) const GENTLE: &[Fault] = &[
+    ("20 kubelet restarts", |node| node.restart_kubelets()),
+    ("API server restart", |node| node.cluster.restart("apiserver")),
+    ("containerd restart", |node| node.cluster.restart("containerd")),
+    ("full directories", |node| node.fill()),
+    ("library hangs", |node| node.spoil_driver("hang")),
+    ("library returns garbage", |node| node.spoil_driver("garbage")),
+    ("change of layout", |node| node.change_layout()),
+];
+
+pub(super) struct Node<'a> {
+    cluster: &'a Cluster,
+    churn: &'a Churn,
+    random: fastrand::Rng,
+    /// The containers of the pods that stay.
+    stayers: String,
+}
+
+fn config(sliced: bool) -> Value {
+    let cut = json!({"mode": "sliced", "slices": ["half", "half"], "enforcer": {"required": false}, "allocation": "cdi"});
+    json!({
+        "node": {"quietPeriod": "1s", "settlePeriod": "2s"},
+        "slices": {"half": {"memory": "50%"}},
+        "devices": [
+            {"match": {"index": 0}, "naming": "perDevice", "shards": 3, "allocation": "cdi"},
+            if sliced { cut } else { json!({"shards": 3, "allocation": "cdi"}) },
+        ],
+    })
+}
+
+pub(super) fn cluster() -> Cluster {
+    let (cluster, machine) = (Cluster::start(), Machine::new(""));
+    machine.install("nvidia", "", CARDS);
+    cluster.simulate_cards();
+    cluster.add_nodes("/dev/nvidia{4,5}");
+    cluster.fit(&machine);
+    cluster.run(&format!(
+        "for d in {DIRECTORIES}; do mkdir -p $d; mount -t tmpfs -o size=1m small $d; done"
+    ));
+    cluster.install(&json!({"config": config(false)}).to_string());
+    cluster.await_allocatable(STAYING, 3);
+    let mut template = pod("", json!({STAYING: 1}));
+    template = json!({"metadata": {"labels": {"stays": "managed"}}, "spec": template["spec"]});
+    let spec = json!({"selector": {"matchLabels": {"stays": "managed"}}, "template": template});
+    cluster.create(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "managed"}, "spec": spec})).unwrap();
+    cluster
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(cluster: &'a Cluster, churn: &'a Churn, random: fastrand::Rng) -> Self {
+        let mut node = Self { cluster, churn, random, stayers: String::new() };
+        node.settle_stayers();
+        node.await_recovery();
+        node
+    }
+
+    /// The Node's status may be old, so only new pods that start show that all is well.
+    pub(super) fn await_recovery(&self) {
+        let ids = if self.churn.sliced.load(Relaxed) { "2" } else { "3" };
+        await_true("all capacity", || {
+            self.allocatable(self.churn.resource()) == ids && self.allocatable(STAYING) == "3"
+        });
+        let before = self.churn.started.load(Relaxed);
+        await_true("new pods", || self.churn.started.load(Relaxed) > before + 3);
+        await_true("the pods that stay to be untouched", || self.stayers() == self.stayers);
+        assert_eq!(self.cluster.inside("bare", "echo /dev/nvidia?"), "/dev/nvidia5");
+        await_true("one socket for each resource", || {
+            self.cluster.run("ls /var/lib/kubelet/device-plugins/shardgate-* | wc -l") == "2"
+        });
+    }
+
+    fn allocatable(&self, resource: &str) -> String {
+        let path = format!("{{.status.allocatable.{}}}", resource.replace('.', "\\."));
+        self.cluster
+            .try_run(&format!("kubectl get node node-1 -o jsonpath='{path}'"), "")
+            .unwrap_or_default()
+    }
+
+    fn stayers(&self) -> String {
+        let running = "kubectl get pods -l stays --field-selector status.phase=Running";
+        let path = "{.items[*].status.containerStatuses[?(@.ready==true)].containerID}";
+        self.cluster.try_run(&format!("{running} -o jsonpath='{path}'"), "").unwrap_or_default()
+    }
+
+    /// A restarted kubelet checks the IDs of a finished init container again.
+    fn settle_stayers(&mut self) {
+        let (bare, mut early) = (pod("bare", json!({STAYING: 1})), pod("early", json!({})));
+        early["spec"]["initContainers"] = json!([{"name": "init", "image": "busybox:1.37", "command": ["true"], "resources": {"limits": {STAYING: 1}}}]);
+        for mut pod in [bare, early] {
+            pod["metadata"]["labels"] = json!({"stays": "bare"});
+            await_true("admission", || self.cluster.create(&pod).is_ok());
+        }
+        self.stayers = await_some("three pods", || {
+            Some(self.stayers()).filter(|it| it.split(' ').count() == 3)
+        });
+    }
+
+    fn pause(&mut self, most_ms: u64) {
+        sleep(Duration::from_millis(self.random.u64(..most_ms)));
+    }
+
+    /// The harness takes 0.3 s to start a unit again, so some kubelets die while they start.
+    fn restart_kubelets(&mut self) {
+        for _ in 0..20 {
+            let most = if self.random.bool() { 1000 } else { 4000 };
+            self.pause(most);
+            await_true("a kubelet to kill", || {
+                self.cluster.try_run("pkill -KILL --pidfile /run/kubelet.unit", "").is_ok()
+            });
+        }
+    }
+
+    fn kill(&mut self) {
+        // Without this, the kubelet would wait longer each time before it restarts the plugin.
+        self.replace_plugin();
+        for _ in 0..2 {
+            self.pause(3000);
+            await_true("a plugin to kill", || {
+                self.cluster.try_run("pkill -KILL --full '^shardgate-plugin serve'", "").is_ok()
+            });
+        }
+    }
+
+    fn replace_plugin(&self) {
+        self.cluster.run(&format!("{OURS} delete {PLUGIN}"));
+        await_true("a new plugin", || {
+            self.cluster.get(&format!("-n shardgate-system {PLUGIN}"))["items"][0]["status"]["phase"]
+                == "Running"
+        });
+    }
+
+    fn overlap(&self) {
+        let mut spec =
+            self.cluster.get("-n shardgate-system daemonset shardgate-plugin")["spec"]["template"]
+                ["spec"]
+                .take();
+        spec["nodeName"] = json!("node-1");
+        let metadata = json!({"name": "twin", "namespace": "shardgate-system"});
+        self.cluster
+            .create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+            .unwrap();
+        let await_log = |words| {
+            await_true(words, || {
+                self.cluster
+                    .try_run(&format!("{OURS} logs twin"), "")
+                    .is_ok_and(|it| it.contains(words))
+            })
+        };
+        await_log("waiting for another instance");
+        self.replace_plugin();
+        await_log("registered with the kubelet");
+        self.await_recovery();
+        self.cluster.run(&format!("{OURS} delete pod twin"));
+    }
+
+    /// The kubelet comes back first, and fails the pods that it admits before the plugin is there.
+    fn reboot(&mut self) {
+        self.cluster.run(
+            "pkill -STOP --pidfile /run/kubelet.unit; sleep 1
+             for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks kill -a -s KILL $task || true; done
+             echo reboot >>/var/lib/kubelet/tenants/log
+             rm -f /run/cdi/* /var/lib/kubelet/device-plugins/*.sock",
+        );
+        self.cluster.restart("containerd");
+        self.cluster.restart("kubelet");
+        await_true("the CDI spec", || self.cluster.try_run("ls /run/cdi/*.json", "").is_ok());
+        self.cluster.run("kubectl delete pods bare early");
+        self.cluster.await_shardgate();
+        self.settle_stayers();
+        let managed =
+            "kubectl delete pods -l stays=managed --field-selector status.phase=Failed -o name";
+        let failed = self.cluster.run(managed).lines().count();
+        println!("{failed} pods of the Deployment failed");
+        assert!(failed <= 10);
+    }
+
+    fn read_only(&self) {
+        let remount =
+            |how: &str| format!("for d in {DIRECTORIES}; do mount -o remount,{how} $d; done");
+        await_true("no file to be open for writing", || {
+            self.cluster.try_run(&remount("ro"), "").is_ok()
+        });
+        self.replace_plugin();
+        self.await_recovery();
+        self.cluster.run(&remount("rw"));
+    }
+
+    /// Cards are served while their spec is there, and return once it can be written again.
+    fn fill(&self) {
+        self.cluster.run(&format!("for d in {DIRECTORIES}; do ! cat /dev/zero >$d/filler; done"));
+        self.change_layout();
+        self.await_recovery_unless_sliced();
+        self.cluster.run("mv /run/cdi/shardgate.dev-nvidia.json /run/cdi/gone");
+        await_true("the cards to be withdrawn", || self.allocatable(STAYING) == "0");
+        self.cluster
+            .run(&format!("rm /run/cdi/gone; for d in {DIRECTORIES}; do rm $d/filler; done"));
+    }
+
+    /// Slices need a spec of their own, which a full directory has no room for.
+    fn await_recovery_unless_sliced(&self) {
+        if !self.churn.sliced.load(Relaxed) {
+            self.await_recovery();
+        }
+    }
+
+    fn spoil_driver(&self, state: &str) {
+        let cards = format!("{}.cards", Hardware::of("nvidia").library.0);
+        self.cluster.run(&format!("sed -i 2s/ok/{state}/ {cards}"));
+        await_true("the card to be withdrawn", || self.allocatable(self.churn.resource()) == "0");
+        assert_eq!(self.allocatable(STAYING), "3");
+        self.cluster.run(&format!("sed -i 2s/{state}/ok/ {cards}"));
+    }
+
+    fn change_layout(&self) {
+        let sliced = !self.churn.sliced.fetch_not(Relaxed);
+        let patch = json!({"data": {"config.yaml": config(sliced).to_string()}});
+        self.cluster
+            .try_run(
+                &format!("{OURS} patch configmap shardgate --patch-file /dev/stdin"),
+                &patch.to_string(),
+            )
+            .unwrap();
+    }
+}

@@ -1,0 +1,69 @@
+//! The configuration and state that earlier releases wrote, in `tests/stored`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use shardgate_tests::{CARDS, Machine, Webhook, await_true, repository, yaml};
+
+use super::summary;
+
+/// The machine that they were all written on. It has a card in every mode.
+fn machine(config: &str, amd: &str) -> Machine {
+    let machine = Machine::new(config);
+    machine.install("nvidia", "", &CARDS.replace("24576 ok", "24576 mig"));
+    machine.install("ascend", "", "c1 11 5 65536 ok\nc2 12 4 65536 ok\nc3 13 6 65536 ok\n");
+    machine.install("amd", "", &format!("d1 21 5 65536 ok\nd2 22 4 65536 {amd}\n"));
+    machine.add_nodes("/lib/libvgpu.so /opt/xpu/lib/libvruntime.so");
+    machine
+}
+
+/// Every listed ID with its resource and its answer, and every fault.
+fn served(machine: &Machine) -> Value {
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    await_true("readiness", || plugin.is_ready());
+    let mut ids = Vec::new();
+    for resource in kubelet.resources() {
+        let registered = kubelet.plugin(&resource);
+        let answer = |id: &String| registered.allocate(&[id]).map(|it| summary(Ok(it))).ok();
+        ids.extend(registered.ids().iter().map(|id| json!([resource, id, answer(id)])));
+    }
+    ids.sort_by_key(Value::to_string);
+    assert!(!plugin.process.log().contains("damaged"));
+    let status = plugin.status();
+    let faults = status["devices"].as_array().unwrap().iter().filter(|it| it["healthy"] == false);
+    json!({"ids": ids, "faulty": Value::from_iter(faults.map(|it| it["device"].clone()))})
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-rT").args([from, to]).status().unwrap().success());
+}
+
+#[test]
+fn what_a_release_stored_means_the_same_today() {
+    let releases = fs::read_dir(repository("tests/stored")).unwrap().map(|it| it.unwrap().path());
+    let releases = Vec::from_iter(releases.filter(|it| it.is_dir()));
+    assert!(!releases.is_empty());
+    for release in releases {
+        let config = fs::read_to_string(release.join("config.yaml")).unwrap();
+        if std::env::var_os("RECORD").as_deref() == release.file_name() {
+            let machine = machine(&config, "sick");
+            fs::write(release.join("served.json"), format!("{:#}\n", served(&machine))).unwrap();
+            copy(&machine.path("/state"), &release.join("state"));
+        }
+        let expected = yaml(&fs::read_to_string(release.join("served.json")).unwrap());
+        let claims = expected["ids"].as_array().unwrap().iter();
+        let claims = Vec::from_iter(
+            claims.map(|it| ("pod", it[0].as_str().unwrap(), it[1].as_str().unwrap())),
+        );
+        assert!(Webhook::start(&config, None, &[]).is_ready());
+        assert_eq!(served(&machine(&config, "sick")), expected, "by the configuration alone");
+
+        // Now only the state knows of the fault, and of what the held IDs stand for.
+        let machine = machine("{node: {quietPeriod: 1h}, devices: [{mode: hidden}]}", "ok");
+        copy(&release.join("state"), &machine.path("/state"));
+        machine.set_claims(&claims);
+        assert_eq!(served(&machine), expected, "by the state alone");
+    }
+}
