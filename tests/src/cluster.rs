@@ -161,7 +161,7 @@ impl Cluster {
     /// Runs a shell command inside a pod's first container.
     #[track_caller]
     pub fn inside(&self, pod: &str, command: &str) -> String {
-        self.try_run(&format!("kubectl exec -i {pod} -- sh -e"), command).unwrap()
+        self.try_run(&format!("kubectl exec -qi {pod} -- sh -e"), command).unwrap()
     }
 
     /// The device nodes that a pod can open, beyond those that every container has.
