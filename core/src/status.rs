@@ -85,6 +85,11 @@ impl Device {
         Vendor::try_from(self.vendor.clone()).ok()
     }
 
+    /// Whether new pods can have it.
+    pub fn is_offered(&self) -> bool {
+        self.healthy && !self.resources.is_empty()
+    }
+
     /// How many IDs it lists.
     pub fn shards(&self) -> usize {
         self.resources.values().fold(self.retiring, |sum, count| sum.saturating_add(*count))

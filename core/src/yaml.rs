@@ -3,26 +3,30 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 pub use serde_saphyr::Spanned;
-use serde_saphyr::{Error, UserMessageFormatter};
+use serde_saphyr::{Error, Options, UserMessageFormatter};
 
 use crate::keyword::unknown;
 use crate::text::{self, FileError};
 
 /// Reads the one document that is not empty, if there is one. JSON is YAML too.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, FileError> {
-    let mut documents = documents::<T>(text)?.into_iter();
+    let mut documents = documents::<T>(text, Options::default())?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(error_at(&second, "a second document starts here; merge the two")),
         (first, None) => Ok(first.map(|it| it.value)),
     }
 }
 
-/// Reads every document that is not empty.
-pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, FileError> {
-    let all: Vec<Spanned<Option<T>>> =
-        serde_saphyr::from_multiple(&without_json_comments(text)).map_err(explain)?;
-    let filled = |it: Spanned<Option<T>>| Some(Spanned::new(it.value?, it.referenced, it.defined));
-    Ok(all.into_iter().filter_map(filled).collect())
+/// Reads every document that is not empty, as kubectl does: `0644` is octal.
+pub fn manifests<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, FileError> {
+    // Room for 8 MiB of real objects. CRDs nest deeply.
+    let budget = serde_saphyr::budget! {
+        max_nodes: 2_000_000,
+        max_events: 4_000_000,
+        max_documents: 100_000,
+        max_depth: 128,
+    };
+    documents(text, serde_saphyr::options! { legacy_octal_numbers: true, budget: budget })
 }
 
 pub fn error_at<T>(place: &Spanned<T>, cause: impl Into<String>) -> FileError {
@@ -36,6 +40,17 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+fn documents<T: DeserializeOwned>(
+    text: &str,
+    options: Options,
+) -> Result<Vec<Spanned<T>>, FileError> {
+    let text = without_json_comments(text);
+    let all: Vec<Spanned<Option<T>>> =
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(explain)?;
+    let filled = |it: Spanned<Option<T>>| Some(Spanned::new(it.value?, it.referenced, it.defined));
+    Ok(all.into_iter().filter_map(filled).collect())
 }
 
 /// Editors allow `//` in JSON. In YAML such a line could be part of a block of text.

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = shardgate_fuzz::vnpu(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    shardgate_fuzz::vnpu(input);
+});

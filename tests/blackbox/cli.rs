@@ -48,6 +48,10 @@ fn every_kind_of_workload_gets_what_the_webhook_would_give_its_pod() {
         let mut all = Vec::from(plain.map(|it| object(it, json!({"spec": {"template": pod}}))));
         all.push(object("CronJob", json!({"spec": {"jobTemplate": {"spec": {"template": pod}}}})));
         all.push(object("PodTemplate", json!({"template": pod})));
+        let tasks = json!({"tasks": [{"template": pod}, {"template": pod}]});
+        all.push(object("Job", json!({"apiVersion": "batch.volcano.sh/v1alpha1", "spec": tasks})));
+        let replicas = json!({"pytorchReplicaSpecs": {"Worker": {"template": pod}}});
+        all.push(object("PyTorchJob", json!({"apiVersion": "kubeflow.org/v1", "spec": replicas})));
         all.extend([object("Pod", pod), object("Service", json!({}))]);
         all
     };
@@ -86,12 +90,30 @@ fn a_refusal_is_a_finding_and_a_bad_file_an_error() {
         ("    name: b", 2, "<stdin>:7: the key \"name\" appears twice"),
         ("---\nkind: Job", 2, "<stdin>:8: this Job has no `template`"),
         ("---\n- 1", 2, "<stdin>:8: this is no Kubernetes object"),
+        ("    env: []\n  - name: b\n    env: 3", 2, "<stdin>:9: spec.containers[1].env: invalid"),
+        ("---\nkind: List\nitems:\n- kind: Secret\n- kind: Job", 2, "<stdin>:11: this Job has no"),
+        ("---\nspec: {containers: []}\nkind: Pod.", 2, "<stdin>:9: write the kind as `Pod`"),
         ("    futureField: 1", 0, "warning: <stdin>:7: unknown key \"futureField\""),
     ];
     for (rest, expected, words) in cases {
         let (code, _, complaints) = explain(format!("{start}{rest}"), &[]);
         assert!(code == expected && complaints.contains(words), "{rest}: {complaints}");
     }
+}
+
+#[test]
+fn reads_as_much_as_kubectl_does_and_in_the_same_way() {
+    let pod =
+        "kind: Pod\nspec: {containers: [], volumes: [{name: v, secret: {defaultMode: 0644}}]}";
+    let printed = yaml(&explain(pod, &["-ojson"]).1);
+    assert_eq!(printed["spec"]["volumes"][0]["secret"]["defaultMode"], 0o644);
+
+    let document = format!("kind: Service\nspec: [{}]\n---\n", "1,".repeat(150));
+    let (code, text, complaints) = explain(document.repeat(2000), &[]);
+    assert_eq!((code, text.lines().count()), (0, 2000), "{complaints}");
+    let nested = |depth| format!("kind: A\nspec: {}{}", "[".repeat(depth), "]".repeat(depth));
+    assert_says(&explain(nested(120) + "\n---\nkind: Job", &[]).2, &["<stdin>:4: this Job"]);
+    assert_says(&explain(nested(200), &[]).2, &["nested too deeply"]);
 }
 
 #[test]

@@ -172,6 +172,40 @@ fn two_thousand_open_connections_keep_nobody_out() {
 }
 
 #[test]
+fn streams_that_never_end_leave_room_for_the_api_server() {
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        let length = (payload.len() as u32).to_be_bytes();
+        [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+    };
+    // POST https /mutate, with a content type, in HPACK.
+    let headers = b"\x83\x87\x04\x07/mutate\x0f\x10\x10application/json";
+    let preface = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, b"")[..]].concat();
+    let mut bytes = Vec::new();
+    for stream in (1..120).step_by(2) {
+        bytes.extend(
+            [frame(1, 4, stream, headers), frame(0, 0, stream, &[b' '; 16 << 10])].concat(),
+        );
+    }
+    let webhook = Webhook::start("", None, &[]);
+    let connect = |_| {
+        let mut tls = stall(&webhook, "h2", &preface);
+        // Its settings, its acknowledgement of ours, and the window that our streams need.
+        for _ in 0..3 {
+            let mut head = [0; 9];
+            tls.read_exact(&mut head).unwrap();
+            tls.read_exact(&mut vec![0; head[2].into()]).unwrap();
+        }
+        drop(tls.write_all(&bytes));
+        tls
+    };
+    let _open = Vec::from_iter((0..100).map(connect));
+    let reply = webhook.authority.send(webhook.addr, "h2", Webhook::request(String::new()));
+    assert_says(&reply.unwrap().body, &["too many streams"]);
+    assert_serves(&webhook);
+    assert!(webhook.process.usage().peak_kib < 70 << 10, "{:?}", webhook.process.usage());
+}
+
+#[test]
 fn large_reviews_that_never_end_leave_room_for_usual_ones() {
     let webhook = Webhook::start("", None, &[]);
     let almost = head(8 << 20) + &" ".repeat(7 << 20);

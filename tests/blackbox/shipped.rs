@@ -104,7 +104,7 @@ fn the_schema_has_the_parsers_keys_and_words() {
                     || !["namespaces", "exemptNamespaces", "overrides"].contains(&&**it)
             };
             let parsed = Vec::from_iter(accepted(json!({"zzz": 1})).into_iter().filter(placed));
-            assert_eq!(parsed, Vec::from_iter(keys.keys().cloned().filter(placed)));
+            assert_eq!(parsed, Vec::from_iter(keys.keys().filter(|it| placed(it)).cloned()));
             keys.iter().for_each(|(key, it)| compare(it, root, &|inner| wrap(json!({key: inner}))));
         } else if schema["items"].is_object() {
             compare(&schema["items"], root, &|inner| wrap(json!([inner])));

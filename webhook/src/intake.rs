@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Version, header};
 use http_body_util::BodyExt as _;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -16,6 +16,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Bytes for the larger reviews that are open at one time.
 static LARGE: Semaphore = Semaphore::const_new(2 * MAX_REVIEW_BYTES);
+
+/// Over HTTP/1 the limit on connections is one on reviews too. The API server speaks HTTP/2 only
+/// to a webhook on its own host.
+static STREAMS: Semaphore = Semaphore::const_new(256);
 
 pub(crate) type Rejection = (StatusCode, String);
 
@@ -34,6 +38,10 @@ pub(crate) async fn receive(request: Request) -> Result<Received, Rejection> {
             "send the review with Content-Type: application/json",
         );
     }
+    let stream = (request.version() == Version::HTTP_2).then(|| STREAMS.try_acquire());
+    let Ok(_stream) = stream.transpose() else {
+        return reject(StatusCode::SERVICE_UNAVAILABLE, "too many streams are open; try again");
+    };
     let received = tokio::time::timeout(PATIENCE, read(request.into_body())).await;
     received.unwrap_or_else(|_| {
         reject(StatusCode::REQUEST_TIMEOUT, "the review did not arrive within 10 s")

@@ -119,6 +119,10 @@ fn configuration(survey: &Survey, findings: &mut Findings) {
     if let Some(error) = &survey.config_error {
         return findings.problem("", error, remedy);
     }
+    for resource in &survey.unmatched {
+        let message = format!("it names {resource}, but such pods are not sent to the webhook");
+        findings.problem("", message, "make the same edit with `helm upgrade`");
+    }
     for (pod, status) in survey.webhooks() {
         status.config_error.iter().for_each(|error| findings.problem(pod, error, &remedy));
     }

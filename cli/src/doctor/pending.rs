@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
 use kube::ResourceExt as _;
 use shardgate_core::config::RuntimeClasses;
 use shardgate_core::keyword;
@@ -30,9 +30,14 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
             continue;
         }
         let name = format!("{namespace}/{}", pod.name_any());
-        match shortage(&needs, &stocks, classes) {
-            Some((cause, remedy)) => findings.problem(&name, cause, remedy),
-            None => by_the_scheduler(pod, &needs, &name, findings),
+        // A queue may hold a pod until the nodes for it exist.
+        if pod.spec.iter().flat_map(|it| &it.scheduling_gates).any(|it| !it.is_empty()) {
+            let remedy = "wait for the queue or controller that set the gate";
+            findings.note(&name, "a scheduling gate holds it", remedy);
+        } else if let Some((cause, remedy)) = shortage(&needs, &stocks, classes) {
+            findings.problem(&name, cause, remedy);
+        } else {
+            by_the_scheduler(survey, pod, &needs, &name, findings);
         }
     }
     findings.otherwise("no accelerator pod is stuck");
@@ -96,39 +101,53 @@ fn shortage(
     })
 }
 
-fn by_the_scheduler(pod: &Pod, needs: &BTreeMap<&str, u64>, name: &str, findings: &mut Findings) {
+fn by_the_scheduler(
+    survey: &Survey,
+    pod: &Pod,
+    needs: &BTreeMap<&str, u64>,
+    name: &str,
+    findings: &mut Findings,
+) {
     let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
-    let verdict = conditions.find(|it| it.type_ == "PodScheduled");
-    let message = verdict.and_then(|it| it.message.as_deref()).unwrap_or_default();
-    let message = message.split(" preemption:").next().unwrap_or_default();
-    let is_short = |name: &&&str| {
-        [",", ". "]
-            .iter()
-            .any(|end| format!("{message} ").contains(&format!("Insufficient {name}{end}")))
-    };
-    match (verdict.and_then(|it| it.reason.as_deref()), needs.keys().find(is_short)) {
-        (None, _) => {
-            let scheduler = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
-            findings.note(
-                name,
-                format!("{} has not looked at it yet", scheduler.unwrap_or("its scheduler")),
-                "if this lasts, check that this scheduler runs",
-            );
-        }
-        (Some("SchedulingGated"), _) => findings.note(
+    let Some(verdict) = conditions.find(|it| it.type_ == "PodScheduled") else {
+        let scheduler = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
+        return findings.note(
             name,
-            "a scheduling gate holds it",
-            "wait for the queue or controller that set the gate",
-        ),
-        (_, Some(resource)) => findings.problem(
+            format!("{} has not looked at it yet", scheduler.unwrap_or("its scheduler")),
+            "if this lasts, check that this scheduler runs",
+        );
+    };
+    let message = verdict.message.as_deref().unwrap_or_default();
+    let message = message.split(" preemption:").next().unwrap_or_default();
+    match needs.iter().find(|(resource, count)| is_used_up(survey, message, resource, **count)) {
+        Some((resource, _)) => findings.problem(
             name,
             format!("too little of {resource} is free on the nodes that it may use"),
             "wait for the pods that `kubectl shardgate status` shows, or add shards or nodes",
         ),
-        (_, None) => findings.problem(
+        None => findings.problem(
             name,
             format!("the cards exist, but the scheduler says: {message}"),
             "change the pod's tolerations, selectors or other requests to suit those nodes",
         ),
     }
+}
+
+/// The scheduler also says `Insufficient` of every node that has no such cards at all.
+fn is_used_up(survey: &Survey, message: &str, resource: &str, count: u64) -> bool {
+    let suffix = format!(" Insufficient {resource}");
+    let mut reasons = message.split([',', ':']).flat_map(|it| it.split(". "));
+    let short = reasons.find_map(|it| it.trim().trim_end_matches('.').strip_suffix(&suffix));
+    let Some(short) = short.and_then(|it| it.parse::<usize>().ok()) else { return false };
+
+    let plugins = BTreeMap::from_iter(survey.plugins());
+    let held = |node: &Node| -> u64 {
+        let devices =
+            plugins.get(&*node.name_any()).copied().into_iter().flat_map(|it| &it.devices);
+        let holders = devices.filter(|it| it.is_offered()).flat_map(|it| &it.holders);
+        holders.filter(|it| it.resource == resource).map(|it| it.ids.len() as u64).sum()
+    };
+    let healthy = |node: &Node| stock(node).get(resource).map_or(0, |it| it.healthy);
+    short > survey.nodes.iter().filter(|it| healthy(it) < count).count()
+        || survey.nodes.iter().all(|it| healthy(it).saturating_sub(held(it)) < count)
 }

@@ -58,6 +58,7 @@ pub(super) fn registered(survey: &Survey, findings: &mut Findings) {
     }
     for replica in &survey.plugin {
         match replica.status.as_ref().map(|it| it.waiting_for.as_ref()) {
+            Err(_) if survey.is_down(&replica.node) => findings.note(&replica.node, "the node is not ready, so its plugin cannot be asked", "read the conditions in `kubectl describe node NODE`"),
             Err(silence) => findings.problem(&replica.node, format!("it {silence}"), silence.remedy(&kubectl)),
             Ok(Some(cause)) => findings.problem(&replica.node, cause, "if this lasts, check that the kubelet runs, and has its socket in /var/lib/kubelet/device-plugins"),
             Ok(None) => {}
@@ -102,7 +103,7 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
     let mut healthy = 0;
     for (node, plugin) in survey.plugins() {
         for device in &plugin.devices {
-            healthy += usize::from(device.healthy);
+            healthy += usize::from(device.is_offered());
             examine(node, device, findings);
         }
         let is_told = |warning: &&String| {
@@ -122,7 +123,7 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
         }
     }
     if survey.plugins().any(|(_, it)| !it.devices.is_empty()) {
-        findings.otherwise(format!("{healthy} healthy"));
+        findings.otherwise(format!("{healthy} healthy and offered"));
     } else if survey.plugins().next().is_some() {
         findings.problem("", "no plugin has found a device", "check plugin.nodeSelector, and the vendor's driver; plugin.driverRoot names a containerised one");
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
@@ -10,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
 use shardgate_core::config::Config;
+use shardgate_core::vendor::Vendor;
 use shardgate_core::{quantity, status};
 
 use super::probe::{self, Probe};
@@ -25,6 +27,8 @@ pub(super) struct Survey {
     pub(super) config_error: Option<String>,
     /// Absent if the API server knows of no webhook.
     pub(super) probe: Option<Probe>,
+    /// Configured resources whose pods the API server does not send to the webhook.
+    pub(super) unmatched: BTreeSet<String>,
     pub(super) webhook: Vec<Replica<status::Webhook>>,
     /// On how many nodes the plugin should run; absent if it is switched off.
     pub(super) plugins_wanted: Option<usize>,
@@ -66,6 +70,7 @@ impl Survey {
             survey.namespace = Some(install.namespace);
         }
         if let Some(registration) = install::registration(&client).await? {
+            survey.unmatched = unmatched(&registration, &survey.config);
             survey.probe = Some(probe::send(&client, &registration, &survey.config).await);
         }
         Ok(survey)
@@ -74,6 +79,13 @@ impl Survey {
     /// The start of a command about our own objects.
     pub(super) fn kubectl(&self) -> String {
         format!("kubectl -n {}", self.namespace.as_deref().unwrap_or_default())
+    }
+
+    pub(super) fn is_down(&self, node: &str) -> bool {
+        let statuses =
+            self.nodes.iter().filter(|it| it.name_any() == node).flat_map(|it| &it.status);
+        let mut conditions = statuses.flat_map(|it| it.conditions.iter().flatten());
+        conditions.any(|it| it.type_ == "Ready" && it.status != "True")
     }
 
     /// Those that answered, by pod.
@@ -85,6 +97,20 @@ impl Survey {
     pub(super) fn plugins(&self) -> impl Iterator<Item = (&str, &status::Plugin)> {
         self.plugin.iter().filter_map(|it| Some((it.node.as_str(), it.status.as_ref().ok()?)))
     }
+}
+
+/// The chart writes these names into the conditions, and an edit of the ConfigMap does not.
+fn unmatched(registration: &MutatingWebhookConfiguration, config: &Config) -> BTreeSet<String> {
+    let webhooks = registration.webhooks.iter().flatten();
+    let conditions = webhooks.flat_map(|it| it.match_conditions.iter().flatten());
+    let text = String::from_iter(conditions.map(|it| it.expression.replace("[.]", ".")));
+    let named = config.admission.all_rules().flat_map(|rules| {
+        rules.rewrite.keys().map(String::as_str).chain(rules.runtime_class.families())
+    });
+    let is_missing = |name: &&str| {
+        !text.is_empty() && Vendor::of_resource(name).is_none() && !text.contains(name)
+    };
+    named.filter(is_missing).map(str::to_owned).collect()
 }
 
 /// How many IDs of a resource a node has.

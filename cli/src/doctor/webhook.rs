@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use shardgate_core::config::ClassChoice;
+use shardgate_core::vendor::Vendor;
 
 use super::probe::Probe;
 use super::survey::{Survey, stock};
-use super::{Findings, count};
+use super::{Findings, Level, count};
 
 /// Our own certificates are replaced with 30 days left, and cert-manager's likewise.
 const SOON: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -47,6 +48,11 @@ pub(super) fn answers(survey: &Survey, findings: &mut Findings) {
     for replica in &survey.webhook {
         let waiting = replica.status.as_ref().map(|it| it.waiting_for.as_ref());
         match waiting {
+            Err(_) if survey.is_down(&replica.node) => findings.note(
+                &replica.pod,
+                "its node is not ready",
+                "wait for Kubernetes to replace it",
+            ),
             Err(silence) => {
                 findings.problem(&replica.pod, format!("it {silence}"), silence.remedy(&kubectl))
             }
@@ -99,7 +105,8 @@ pub(super) fn certificate(survey: &Survey, findings: &mut Findings) {
 }
 
 pub(super) fn classes(survey: &Survey, findings: &mut Findings) {
-    if survey.probe.is_none() || survey.namespace.is_none() {
+    // With an error, the webhook has a configuration that we cannot see.
+    if survey.probe.is_none() || survey.namespace.is_none() || survey.config_error.is_some() {
         return;
     }
     // A Node's status is up to ten seconds behind its plugin.
@@ -117,10 +124,12 @@ pub(super) fn classes(survey: &Survey, findings: &mut Findings) {
         }
     }
     for (class, family) in needed.iter().filter(|it| !survey.classes.contains(it.0)) {
-        findings.problem(
+        let level = if needs_no_runtime(survey, family) { Level::Note } else { Level::Problem };
+        findings.add(
+            level,
             "",
             format!("the RuntimeClass {class} does not exist, so {family} pods run without it"),
-            format!("create it, as the vendor's toolkit does; if they need none, map {family} to \"\" in admission.runtimeClass.map"),
+            Some(format!("create it, as the vendor's toolkit does; if they need none, map {family} to \"\" in admission.runtimeClass.map")),
         );
     }
     for (pod, _) in
@@ -132,6 +141,14 @@ pub(super) fn classes(survey: &Survey, findings: &mut Findings) {
             "apply the chart again, for its ClusterRole",
         );
     }
-    let names = Vec::from_iter(BTreeSet::from_iter(needed.iter().map(|it| it.0))).join(", ");
+    let present = needed.iter().map(|it| it.0).filter(|it| survey.classes.contains(*it));
+    let names = Vec::from_iter(BTreeSet::from_iter(present)).join(", ");
     findings.otherwise(if names.is_empty() { "none is needed" } else { &names });
+}
+
+/// Only a variable needs the vendor's runtime to act on it.
+fn needs_no_runtime(survey: &Survey, family: &str) -> bool {
+    let devices = survey.plugins().flat_map(|(_, it)| &it.devices);
+    let mut ours = devices.filter(|it| it.known_vendor() == Vendor::of_resource(family)).peekable();
+    ours.peek().is_some() && ours.all(|it| it.allocation.as_deref() != Some("env"))
 }

@@ -5,16 +5,22 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use shardgate_webhook::mutation::Change;
 
-use super::input::Object;
 use crate::output::{BAD, GOOD, PLAIN, Page};
 
-pub(super) fn describe(object: &Object, after: &Value, changes: &[Change], page: &mut Page) {
+/// `place` is the pointer to the pod in the object.
+pub(super) fn describe(
+    before: &Value,
+    after: &Value,
+    place: &str,
+    changes: &[Change],
+    page: &mut Page,
+) {
     let mut seen = BTreeSet::new();
     for path in changes.iter().map(|it| &it.path).filter(|path| seen.insert(*path)) {
-        let pointer = format!("{}{path}", object.pod_pointer());
-        page.line([(PLAIN, "  "), (PLAIN, &*dotted(&object.value, &pointer))]);
-        let [old, new] = [&object.value, after]
-            .map(|it| lines("", it.pointer(&pointer).unwrap_or(&Value::Null)));
+        let pointer = format!("{place}{path}");
+        page.line([(PLAIN, "  "), (PLAIN, &*dotted(before, &pointer))]);
+        let [old, new] =
+            [before, after].map(|it| lines("", it.pointer(&pointer).unwrap_or(&Value::Null)));
         for (style, sign, these, those) in
             [(BAD, "    - ", &old, &new), (GOOD, "    + ", &new, &old)]
         {

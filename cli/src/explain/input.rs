@@ -1,44 +1,43 @@
 //! Manifests in, and the pods that they hold out.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context as _, anyhow, ensure};
+use json_patch::jsonptr::Token;
 use serde_json::Value;
 use shardgate_core::text::{self, FileError};
 use shardgate_core::yaml;
 use shardgate_webhook::pod::Pod;
 
-use super::spelling::{self, Fault};
+use super::place::{Fault, Outline};
+use super::spelling;
 use crate::output;
 
 const MAX_BYTES: u64 = 8 << 20;
 const MAX_DOUBTS: usize = 100;
-/// Where kinds keep a pod: CronJob; the other workloads, and many custom ones; PodTemplate.
-const TEMPLATES: [&str; 3] = ["/spec/jobTemplate/spec/template", "/spec/template", "/template"];
-const WORKLOADS: [&str; 8] = [
-    "CronJob",
-    "DaemonSet",
-    "Deployment",
-    "Job",
-    "PodTemplate",
-    "ReplicaSet",
-    "ReplicationController",
-    "StatefulSet",
+/// The kinds of Kubernetes itself that must hold a pod, and where.
+const WORKLOADS: [(&str, &str); 9] = [
+    ("CronJob", "/spec/jobTemplate/spec/template"),
+    ("DaemonSet", "/spec/template"),
+    ("Deployment", "/spec/template"),
+    ("Job", "/spec/template"),
+    ("Pod", ""),
+    ("PodTemplate", "/template"),
+    ("ReplicaSet", "/spec/template"),
+    ("ReplicationController", "/spec/template"),
+    ("StatefulSet", "/spec/template"),
 ];
 
 pub(super) struct Object {
     pub(super) value: Value,
-    /// With the pointer to it.
-    pub(super) pod: Option<(&'static str, Pod)>,
+    /// Each with the pointer to it.
+    pub(super) pods: Vec<(String, Pod)>,
 }
 
 impl Object {
-    pub(super) fn pod_pointer(&self) -> &'static str {
-        self.pod.as_ref().map_or("", |it| it.0)
-    }
-
     pub(super) fn namespace(&self) -> Option<&str> {
         self.value["metadata"]["namespace"].as_str().filter(|it| !it.is_empty())
     }
@@ -72,12 +71,12 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
 /// Also returns what looks wrong, and does not change the result.
 fn parse(bytes: &[u8]) -> Result<(Vec<Object>, Vec<FileError>), FileError> {
     let text = text::decode(bytes)?;
-    let lines = Vec::from_iter(text.lines());
+    let outline = LazyCell::new(|| yaml::manifests::<Outline>(&text).unwrap_or_default());
     let (mut objects, mut doubts) = (Vec::new(), Vec::new());
-    for document in yaml::documents::<Value>(&text)? {
-        let locate = |fault: Fault| fault.locate(&lines, document.referenced.line());
+    for (index, document) in yaml::manifests::<Value>(&text)?.into_iter().enumerate() {
+        let locate = |fault: Fault| fault.locate(&outline, index);
         let mut unknown = Vec::new();
-        collect(document.value.clone(), &mut objects, &mut unknown).map_err(locate)?;
+        collect(document.value, &mut objects, &mut unknown).map_err(locate)?;
         doubts.extend(unknown.into_iter().take(MAX_DOUBTS - doubts.len()).map(locate));
     }
     if objects.is_empty() {
@@ -96,30 +95,59 @@ fn collect(
     if let Some(item_kind) = kind.strip_suffix("List")
         && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take)
     {
-        for mut item in items {
+        for (index, mut item) in items.into_iter().enumerate() {
             // The API server's own lists leave the kind of their items out.
             if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
                 fields.entry("kind").or_insert(item_kind.into());
             }
-            collect(item, objects, unknown)?;
+            let (place, mut doubts) = (format!("/items/{index}"), Vec::new());
+            collect(item, objects, &mut doubts).map_err(|it| it.under(&place))?;
+            unknown.extend(doubts.into_iter().map(|it| it.under(&place)));
         }
         return Ok(());
     }
-    let is_workload = WORKLOADS.contains(&kind.as_str());
-    let holds_pod = |at: &&str| {
-        value.pointer(at).is_some_and(|it| is_workload || it["spec"]["containers"].is_array())
-    };
-    let pointer = if kind == "Pod" { Some("") } else { TEMPLATES.into_iter().find(holds_pod) };
-    let pod = match pointer.and_then(|at| Some((at, value.pointer(at)?))) {
-        Some((at, pod)) => Some((at, spelling::read(pod, unknown)?)),
-        None if is_workload => {
+    let mut pods = Vec::new();
+    for place in places(&kind, &value)? {
+        let Some(pod) = value.pointer(&place) else {
             return Err(Fault::new(format!("this {kind} has no `template`; add it")));
-        }
-        None if value["spec"]["containers"].is_array() && kind.eq_ignore_ascii_case("pod") => {
-            return Err(Fault::new("write the kind as `Pod`"));
-        }
-        None => None,
-    };
-    objects.push(Object { value, pod });
+        };
+        let mut doubts = Vec::new();
+        let pod = spelling::read(pod, &mut doubts).map_err(|it| it.under(&place))?;
+        unknown.extend(doubts.into_iter().map(|it| it.under(&place)));
+        pods.push((place, pod));
+    }
+    objects.push(Object { value, pods });
     Ok(())
+}
+
+/// Pointers to the pods of an object.
+fn places(kind: &str, object: &Value) -> Result<Vec<String>, Fault> {
+    // Every custom group has a dot in its name. Volcano's has a Job of its own.
+    let is_built_in = object["apiVersion"].as_str().is_none_or(|it| !it.contains('.'));
+    match WORKLOADS.iter().find(|it| is_built_in && it.0 == kind) {
+        Some((_, place)) => Ok(vec![(*place).to_owned()]),
+        None if is_built_in && has_containers(object) => {
+            Err(Fault::new("write the kind as `Pod`").under("/kind"))
+        }
+        None => Ok(templates(&object["spec"], "/spec")),
+    }
+}
+
+/// Custom kinds keep any number of pod templates, anywhere.
+fn templates(value: &Value, place: &str) -> Vec<String> {
+    let below = |token: Token<'_>, value| templates(value, &format!("{place}/{}", token.encoded()));
+    match value {
+        _ if has_containers(value) => vec![place.to_owned()],
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, it)| below(key.into(), it)).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(index, it)| below(index.into(), it)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn has_containers(value: &Value) -> bool {
+    value["spec"]["containers"].is_array()
 }

@@ -2,6 +2,7 @@
 
 mod diff;
 mod input;
+mod place;
 mod setting;
 mod spelling;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use shardgate_webhook::mutation::{Mutation, Subject, mutate};
+use shardgate_webhook::pod::Pod;
 
 use self::input::Object;
 use self::setting::Setting;
@@ -39,7 +41,8 @@ enum Fate {
     /// Why the webhook never sees it.
     Unseen(String),
     Refused(String),
-    Admitted(Mutation),
+    /// For each of its pods.
+    Admitted(Vec<Mutation>),
 }
 
 struct Case {
@@ -75,18 +78,22 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> 
 fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
     let mut after = object.value.clone();
     let namespace = object.namespace().unwrap_or(&setting.namespace);
-    let fate = match (&object.pod, setting.why_unseen(namespace)) {
-        (None, _) => Fate::Unseen("it holds no pod".to_owned()),
-        (_, Some(why)) => Fate::Unseen(why),
-        (Some((_, pod)), None) => {
-            mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
-                .map_or_else(|denial| Fate::Refused(denial.to_string()), Fate::Admitted)
-        }
+    let review = |(_, pod): &(String, Pod)| {
+        mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
     };
-    if let Fate::Admitted(mutation) = &fate
-        && let Some(pod) = after.pointer_mut(object.pod_pointer())
-    {
-        json_patch::patch(pod, &mutation.patch)?;
+    let fate = match setting.why_unseen(namespace) {
+        _ if object.pods.is_empty() => Fate::Unseen("it holds no pod template".to_owned()),
+        Some(why) => Fate::Unseen(why),
+        None => match object.pods.iter().map(review).collect() {
+            Ok(mutations) => Fate::Admitted(mutations),
+            Err(denial) => Fate::Refused(denial.to_string()),
+        },
+    };
+    if let Fate::Admitted(mutations) = &fate {
+        for ((place, _), mutation) in object.pods.iter().zip(mutations) {
+            let pod = after.pointer_mut(place);
+            pod.map(|pod| json_patch::patch(pod, &mutation.patch)).transpose()?;
+        }
     }
     Ok(Case { object, fate, after })
 }
@@ -95,18 +102,20 @@ fn describe(case: &Case, page: &mut Page) {
     let (style, verdict) = match &case.fate {
         Fate::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
         Fate::Refused(why) => (BAD, format!("refused: {why}")),
-        Fate::Admitted(mutation) if mutation.patch.is_empty() => (PLAIN, "unchanged".to_owned()),
+        Fate::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
         Fate::Admitted(_) => (PLAIN, "changed".to_owned()),
     };
     page.line([(BOLD, &*case.object.title()), (PLAIN, " would be "), (style, &verdict)]);
-    let Fate::Admitted(mutation) = &case.fate else { return };
-    if !mutation.patch.is_empty() {
-        diff::describe(&case.object, &case.after, &mutation.changes, page);
-    }
-    // A warning that only announces a change has been shown as its reason.
-    let is_shown = |warning: &str| mutation.changes.iter().any(|it| it.reason == warning);
-    for warning in warnings(mutation).filter(|it| !is_shown(it)) {
-        page.line([(ODD, "  warning: "), (PLAIN, warning)]);
+    let Fate::Admitted(mutations) = &case.fate else { return };
+    for ((place, _), mutation) in case.object.pods.iter().zip(mutations) {
+        if !mutation.patch.is_empty() {
+            diff::describe(&case.object.value, &case.after, place, &mutation.changes, page);
+        }
+        // A warning that only announces a change has been shown as its reason.
+        let is_shown = |warning: &str| mutation.changes.iter().any(|it| it.reason == warning);
+        for warning in warnings(mutation).filter(|it| !is_shown(it)) {
+            page.line([(ODD, "  warning: "), (PLAIN, warning)]);
+        }
     }
 }
 
@@ -116,7 +125,9 @@ fn remark(Case { object, fate, .. }: &Case) {
     match fate {
         Fate::Unseen(_) => {}
         Fate::Refused(why) => output::complain("refused", &about(why)),
-        Fate::Admitted(it) => warnings(it).for_each(|it| output::complain("warning", &about(it))),
+        Fate::Admitted(all) => {
+            all.iter().flat_map(warnings).for_each(|it| output::complain("warning", &about(it)))
+        }
     }
 }
 

@@ -184,7 +184,7 @@ impl Layer {
         let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
         let sizes = [
             ("rewrite", self.rewrite.len()),
-            ("runtimeClass.map", self.runtime_class.mappings()),
+            ("runtimeClass.map", self.runtime_class.families().count()),
             ("privilege.capabilities", capabilities.as_ref().map_or(0, Vec::len)),
         ];
         if let Some((key, _)) = sizes.iter().find(|(_, size)| *size > MAX_ENTRIES) {

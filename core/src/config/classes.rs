@@ -31,14 +31,14 @@ impl RuntimeClasses {
         Self { map, fallback: self.fallback.clone().or(below.fallback.clone()) }
     }
 
-    pub(super) fn mappings(&self) -> usize {
-        self.map.len()
+    /// The base names that `map` lists.
+    pub fn families(&self) -> impl Iterator<Item = &str> {
+        self.map.keys().map(|base| base.0.as_str())
     }
 
     /// The base of the family that `name` belongs to, if it is an accelerator at all.
     pub fn family_of(&self, name: &str) -> Option<&str> {
-        let configured = self.map.keys().map(|base| base.0.as_str());
-        configured
+        self.families()
             .filter(|base| resource::in_family(base, name))
             .chain(Vendor::of_resource(name).map(|vendor| vendor.profile().base))
             .max_by_key(|base| base.len())

@@ -23,6 +23,7 @@ pub(super) struct Metrics {
     pub(super) allocations: Family<Labels, Counter>,
     config: ConfigMetrics,
     healthy: Gauges,
+    offered: Gauges,
     retiring: Gauges,
     shards: Gauges,
     held: Gauges,
@@ -41,7 +42,8 @@ impl Metrics {
         let config = ConfigMetrics::register(&mut registry);
         let mut gauges = |name, help| metric(&mut registry, name, help);
         Self {
-            healthy: gauges("device_healthy", "Whether new pods can have a device"),
+            healthy: gauges("device_healthy", "Whether a device is free of faults"),
+            offered: gauges("device_offered", "Whether new pods can have a device"),
             retiring: gauges("retiring_ids", "IDs of an earlier layout that are still listed"),
             shards: gauges("shards", "IDs that a device lists"),
             held: gauges("shards_held", "IDs of a device that live pods hold"),
@@ -56,8 +58,10 @@ impl Metrics {
 
     pub(super) fn refresh(&self, overview: &Overview, meters: &[Arc<Meter>]) {
         self.config.refresh(overview.rejected.is_none(), overview.reloads);
-        let Self { healthy, retiring, shards, held, holders, registered, .. } = self;
-        [healthy, retiring, shards, held, holders, registered].into_iter().for_each(Family::clear);
+        let Self { healthy, offered, retiring, shards, held, holders, registered, .. } = self;
+        [healthy, offered, retiring, shards, held, holders, registered]
+            .into_iter()
+            .for_each(Family::clear);
         for card in &overview.cards {
             self.show_card(card, overview.usage.holders_of(&card.layout.device));
         }
@@ -79,6 +83,8 @@ impl Metrics {
         self.retiring.get_or_create(&labels).set(card.retiring() as i64);
         let reason = with("reason", fault.as_deref().unwrap_or_default());
         self.healthy.get_or_create(&reason).set(fault.is_none().into());
+        let is_offered = fault.is_none() && !card.resources().is_empty();
+        self.offered.get_or_create(&labels).set(is_offered.into());
 
         let mut listed = BTreeMap::<&str, i64>::new();
         card.shares.iter().for_each(|it| *listed.entry(&it.share.terms.resource).or_default() += 1);

@@ -107,8 +107,10 @@ fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
         await_true(finding, || {
             let report = cluster.try_run("kubectl shardgate doctor", "").err().unwrap_or_default();
             println!("{report}\n");
+            // Classes are not checked against a configuration that cannot be read.
+            let standing = (before + 1).min(3);
             report.contains(finding)
-                && ["FAIL", "   -> "].iter().all(|it| report.matches(it).count() == before + 1)
+                && ["FAIL", "   -> "].iter().all(|it| report.matches(it).count() == standing)
         });
     }
     let status = cluster.try_run("kubectl shardgate status", "").unwrap_err();

@@ -68,6 +68,11 @@ fn holders_health_and_labels_follow_the_node() {
     cluster.run("kubectl shardgate cordon node-1 nvidia/0");
     cluster.await_allocatable(SHARED, 10);
     await_words(&cluster, "status", &["cordoned", "default/same"]);
+    let card = r#"{vendor="nvidia",index="0",device="GPU-sim-0""#;
+    assert_says(
+        &metrics(&cluster),
+        &[&format!("_offered{card}}} 0"), &format!(r#"_healthy{card},reason=""}} 1"#)],
+    );
     cluster.run("kubectl shardgate uncordon node-1 gpu-sim-0");
     cluster.await_allocatable(SHARED, 20);
 
@@ -127,6 +132,10 @@ fn doctor_finds_rivals_stuck_pods_a_missing_enforcer_and_distrust() {
         &["selector leaves out"],
     );
     await_words(&cluster, "status --context other", &["error: cannot find a cluster", "other"]);
+
+    let edit = r#"{"data": {"config.yaml": "admission: {rewrite: {example.com/card: amd.com/gpu.shared}}"}}"#;
+    cluster.run(&format!("{OURS} patch configmap shardgate -p '{edit}'"));
+    await_words(&cluster, "doctor", &["it names example.com/card, but such pods are not sent"]);
 
     let _rivals = ["nvidia.com/gpu", SHARED].map(|it| Rival::register(&cluster.plugin_dir(), it));
     await_words(
