@@ -7,11 +7,12 @@ MINUTES ?= 30
 SEED ?= 1
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
+BINS := --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
 CLUSTER := tests/cluster/cluster
 BLACKBOX := cargo test --locked --workspace --test blackbox --
 SCRIPTS := .ci/run manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
-.PHONY: demo test soak fuzz lint tools image push manifests dist version
+.PHONY: demo test bench soak fuzz lint tools image push manifests dist version
 .NOTPARALLEL:
 
 # Runs the example pods on a throwaway cluster with simulated cards.
@@ -25,6 +26,11 @@ test: lint
 	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped::
 	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
 	$(CLUSTER) with helm tests/release
+
+# Measures release builds beside their yardsticks. BENCH picks a part: see `shardgate-bench --help`.
+bench: tools
+	cargo build --locked --workspace --release $(BINS) --bin shardgate-bench
+	SHARDGATE_BINARIES=$(abspath $(TARGET))/release SHARDGATE_MUTATING_POLICIES=true $(TARGET)/release/shardgate-bench $(BENCH)
 
 # Pod churn under random faults. SEED picks another order of them.
 soak: tools
@@ -63,7 +69,7 @@ manifests: tools
 
 # The files of a release, in dist/. REPOSITORY is where their manifests look for the image.
 dist:
-	cargo build --locked --workspace --profile $(PROFILE) --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
+	cargo build --locked --workspace --profile $(PROFILE) $(BINS)
 	$(CLUSTER) needing helm manifests/package $(TARGET)/$(PROFILE:dev=debug) $(DIST) $(VERSION) $(REPOSITORY)
 
 version:

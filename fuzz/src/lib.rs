@@ -8,7 +8,7 @@ mod tests;
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::ByteString;
-use serde_json::{Value, json};
+use serde_json::Value;
 use shardgate_core::config::Config;
 use shardgate_core::resource::{self, Kind};
 use shardgate_core::vendor::Vendor;
@@ -102,8 +102,8 @@ pub fn vnpu(input: &[u8]) -> bool {
 
 fn patch_for(config: &Config, body: &[u8]) -> Option<json_patch::Patch> {
     let reply = shardgate_webhook::review::answer(config, &CLUSTER, body);
-    let mut response =
-        json!(reply.inspect_err(|cause| assert_text(cause)).ok()?)["response"].take();
+    let reply = reply.inspect_err(|cause| assert_text(cause)).ok()?;
+    let mut response = serde_json::from_slice::<Value>(&reply.json).unwrap()["response"].take();
     let warnings = response["warnings"].as_array().into_iter().flatten();
     warnings
         .chain([&response["status"]["message"]])

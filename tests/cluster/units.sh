@@ -17,7 +17,10 @@ start_units() {
 }
 
 run_unit() {
-  local admin=--kubeconfig=$state/admin.conf
+  local admin=--kubeconfig=$state/admin.conf policies=()
+  # For the benchmark. They are a beta of Kubernetes 1.34.
+  [[ -z ${SHARDGATE_MUTATING_POLICIES:-} ]] ||
+    policies=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
   # Whatever proxy the caller uses cannot be reached from here.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   case $1 in
@@ -28,6 +31,7 @@ run_unit() {
         --tls-cert-file="$state/api.crt" --tls-private-key-file="$state/api.key" \
         --token-auth-file="$state/tokens.csv" --authorization-mode=Node,RBAC \
         --enable-admission-plugins=NodeRestriction --kubelet-preferred-address-types=InternalIP \
+        "${policies[@]}" \
         --service-account-issuer=https://kubernetes.default.svc \
         --service-account-key-file="$state/sa.key" --service-account-signing-key-file="$state/sa.key"
       ;;

@@ -55,8 +55,13 @@ impl Authority {
 
     /// A certificate and its key, in PEM.
     pub fn issue(&self, host: &str) -> (String, String) {
+        self.issue_for(&[host])
+    }
+
+    pub fn issue_for(&self, hosts: &[&str]) -> (String, String) {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new([host.to_owned()]).unwrap();
+        let params = CertificateParams::new(Vec::from_iter(hosts.iter().map(|it| it.to_string())));
+        let params = params.unwrap();
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 

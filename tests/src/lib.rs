@@ -28,12 +28,12 @@ pub use self::http::{Authority, Reply, get};
 pub use self::kubelet::{Kubelet, Registered};
 pub use self::machine::{Machine, Plugin};
 pub use self::manual::Example;
-pub use self::process::{Process, command, piped};
+pub use self::process::{BINARIES, Process, command, piped};
 pub use self::rival::Rival;
 pub use self::usage::{Usage, capped};
 pub use self::webhook::{Webhook, review};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Generous, because it is only ever used up by a test that fails.
 const PATIENCE: Duration = Duration::from_secs(60);

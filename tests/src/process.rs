@@ -12,7 +12,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::{Usage, await_some, repository};
 
 /// Cargo does not build one package's binaries for another's tests, so we ask it to.
-pub(crate) static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(built) = std::env::var_os("SHARDGATE_BINARIES") {
+        return built.into();
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--workspace", "--all-targets"]).current_dir(repository(""));
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));

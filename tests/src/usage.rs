@@ -7,10 +7,14 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub resident_kib: u64,
+    /// The part of that which is its own, and not a cache of files.
+    pub anonymous_kib: u64,
     pub peak_kib: u64,
     pub open_files: usize,
     /// Of the threads that it has now. Unlike the clock, it does not grow when the machine is busy.
     pub cpu: Duration,
+    /// How often those threads have been given a core.
+    pub wakeups: u64,
 }
 
 impl Usage {
@@ -21,14 +25,18 @@ impl Usage {
     /// `directory` is the process's, in some procfs.
     pub fn at(directory: &str) -> Self {
         let status = fs::read_to_string(format!("{directory}/status")).unwrap();
-        let kib = |key: &str| first_number(status.split_once(key).unwrap().1);
+        let kib = |key: &str| number(status.split_once(key).unwrap().1, 0);
         let threads = fs::read_dir(format!("{directory}/task")).unwrap().flatten();
         let stats = threads.filter_map(|it| fs::read_to_string(it.path().join("schedstat")).ok());
+        let stats = Vec::from_iter(stats);
+        let sum = |column| stats.iter().map(|it| number(it, column)).sum();
         Self {
             resident_kib: kib("VmRSS:"),
+            anonymous_kib: kib("RssAnon:"),
             peak_kib: kib("VmHWM:"),
             open_files: fs::read_dir(format!("{directory}/fd")).unwrap().count(),
-            cpu: Duration::from_nanos(stats.map(|it| first_number(&it)).sum()),
+            cpu: Duration::from_nanos(sum(0)),
+            wakeups: sum(2),
         }
     }
 }
@@ -40,11 +48,9 @@ pub fn capped(command: &Command, mib: u64, seconds: u64) -> Command {
         format!("ulimit -d {}; ulimit -t {seconds}; ulimit -n 1024; exec \"$@\"", mib << 10);
     shell.args(["-ec", &script, "sh"]).arg(command.get_program()).args(command.get_args());
     shell.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    // Each thread's stack counts, so there must not be one for every core.
-    shell.env("TOKIO_WORKER_THREADS", "2");
     shell
 }
 
-fn first_number(text: &str) -> u64 {
-    text.split_whitespace().next().unwrap().parse().unwrap()
+fn number(text: &str, column: usize) -> u64 {
+    text.split_whitespace().nth(column).unwrap().parse().unwrap()
 }

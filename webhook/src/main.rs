@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process::{self, LogArgs};
-use shardgate_webhook::{ServeArgs, serve};
+use shardgate_webhook::{ServeArgs, review, serve};
 
 /// Gives accelerator pods their runtime class and grace period, and drops their privilege
 #[derive(Debug, Parser)]
@@ -20,9 +20,8 @@ enum Command {
     Serve(ServeArgs),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let Cli { command: Command::Serve(args), log } = Cli::parse();
     log.init();
-    process::exit(serve(args).await)
+    process::exit(serve(args, review::answer))
 }

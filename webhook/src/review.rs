@@ -18,16 +18,19 @@ use crate::pod::Pod;
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+/// The signature of [`answer`]. The benchmark serves a yardstick in its place.
+pub type Answer = fn(&Config, &Cluster, &[u8]) -> Result<Reply, String>;
+
+#[derive(Debug)]
 pub struct Reply {
-    api_version: &'static str,
-    kind: &'static str,
-    response: Response,
+    pub json: Vec<u8>,
+    pub outcome: Outcome,
+    /// What its patch does.
+    pub changes: Vec<ChangeKind>,
 }
 
 keywords! {
-    pub(crate) enum Outcome {
+    pub enum Outcome {
         Unchanged = "unchanged",
         Patched = "patched",
         Refused = "refused",
@@ -52,24 +55,10 @@ pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, 
             }
         }
     });
-    let response = Response { uid: request.uid, ..response };
-    Ok(Reply { api_version: API_VERSION, kind: KIND, response })
-}
-
-impl Reply {
-    /// What its patch does.
-    pub(crate) fn changes(&self) -> &[ChangeKind] {
-        &self.response.changes
-    }
-
-    pub(crate) fn outcome(&self) -> Outcome {
-        match &self.response {
-            Response { status: Some(Status { code: 400, .. }), .. } => Outcome::Invalid,
-            Response { allowed: false, .. } => Outcome::Refused,
-            Response { patch: Some(_), .. } => Outcome::Patched,
-            Response { .. } => Outcome::Unchanged,
-        }
-    }
+    let mut response = Response { uid: request.uid, ..response };
+    let (outcome, changes) = (response.outcome(), std::mem::take(&mut response.changes));
+    let json = serde_json::to_vec(&Envelope { api_version: API_VERSION, kind: KIND, response });
+    Ok(Reply { json: json.map_err(|error| error.to_string())?, outcome, changes })
 }
 
 fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<Response, String> {
@@ -178,6 +167,14 @@ struct Kind {
     kind: String,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Response {
@@ -195,6 +192,17 @@ struct Response {
     audit_annotations: BTreeMap<&'static str, String>,
     #[serde(skip)]
     changes: Vec<ChangeKind>,
+}
+
+impl Response {
+    fn outcome(&self) -> Outcome {
+        match self {
+            Self { status: Some(Status { code: 400, .. }), .. } => Outcome::Invalid,
+            Self { allowed: false, .. } => Outcome::Refused,
+            Self { patch: Some(_), .. } => Outcome::Patched,
+            Self { .. } => Outcome::Unchanged,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]

@@ -3,15 +3,22 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use kube::Client;
 use shardgate_certs::{Lifetimes, Names, Serving};
 use shardgate_daemon::{cluster, config, ops, process};
+use tokio::runtime;
 
 use crate::cluster::Caches;
+use crate::review::Answer;
 use crate::server::Server;
 use crate::state::State;
+
+/// One outruns any API server, and the other answers beside a large review. Each costs memory.
+const MAX_WORKERS: usize = 2;
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
@@ -94,7 +101,13 @@ struct TlsArgs {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
+pub fn serve(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
+    let workers = thread::available_parallelism().map_or(1, |cores| MAX_WORKERS.min(cores.get()));
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    runtime.context("cannot start threads")?.block_on(run(args, answer))
+}
+
+async fn run(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
     let shutdown = process::shutdown_token()?;
     let client = cluster::connect()
         .await
@@ -105,7 +118,7 @@ pub async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     let caches = Caches::follow(client.clone());
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?, args.idle_timeout)?;
-    let state = Arc::new(State::new(config, caches, certificate, shutdown));
+    let state = Arc::new(State::new(answer, config, caches, certificate, shutdown));
     ops::spawn(args.ops_listen, state.clone())?;
     server.run(state, args.shutdown_delay.into()).await;
     Ok(())

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
+use axum::Router;
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -23,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::intake::{self, Rejection};
-use crate::review::{self, Outcome, Reply};
+use crate::review::{Outcome, Reply};
 use crate::state::State;
 
 /// With the other port's, this stays below the common limit of 1024 open files.
@@ -33,6 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 /// The first byte of every TLS connection.
 const HANDSHAKE: u8 = 0x16;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const USAGE: &str = "send an AdmissionReview to POST /mutate\n";
 
 pub(crate) struct Server {
@@ -118,10 +120,10 @@ async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Re
     let began = Instant::now();
     let reply = answer(&state, request).await;
     let (outcome, changes) =
-        reply.as_ref().map_or((Outcome::Invalid, &[][..]), |it| (it.outcome(), it.changes()));
+        reply.as_ref().map_or((Outcome::Invalid, &[][..]), |it| (it.outcome, &it.changes));
     state.metrics.count(outcome, changes, began.elapsed());
     let mut response = match reply {
-        Ok(reply) => Json(reply).into_response(),
+        Ok(reply) => ([(header::CONTENT_TYPE, JSON)], Body::from(reply.json)).into_response(),
         Err((status, cause)) => (status, cause + "\n").into_response(),
     };
     // The API server keeps a connection to one replica for as long as it is allowed to.
@@ -133,6 +135,6 @@ async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Re
 
 async fn answer(state: &State, request: Request) -> Result<Reply, Rejection> {
     let body = intake::receive(request).await?;
-    review::answer(&state.config(), &state.cluster(), &body.bytes)
+    (state.answer)(&state.config(), &state.cluster(), &body.bytes)
         .map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }

@@ -15,8 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Caches, Cluster};
 use crate::metrics::Metrics;
+use crate::review::Answer;
 
 pub(crate) struct State {
+    pub(crate) answer: Answer,
     config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
     caches: Caches,
@@ -26,12 +28,13 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn new(
+        answer: Answer,
         config: watch::Receiver<Loaded>,
         caches: Caches,
         certificate: Arc<Serving>,
         shutdown: CancellationToken,
     ) -> Self {
-        Self { config, shutdown, caches, certificate, metrics: Metrics::new() }
+        Self { answer, config, shutdown, caches, certificate, metrics: Metrics::new() }
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {

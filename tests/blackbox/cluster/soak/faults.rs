@@ -218,10 +218,14 @@ impl<'a> Node<'a> {
         self.cluster.run(&format!("for d in {DIRECTORIES}; do ! cat /dev/zero >$d/filler; done"));
         self.change_layout();
         self.await_recovery_unless_sliced();
-        self.cluster.run("mv /run/cdi/shardgate.dev-nvidia.json /run/cdi/gone");
-        await_true("the cards to be withdrawn", || self.allocatable(STAYING) == "0");
-        self.cluster
-            .run(&format!("rm /run/cdi/gone; for d in {DIRECTORIES}; do rm $d/filler; done"));
+        // The spec of the earlier layout's slices leaves room when it goes.
+        await_true("the cards to be withdrawn", || {
+            self.cluster.run(
+                "cd /run/cdi; ! cat /dev/zero >>filler; mv shardgate.dev-nvidia.json filler.$$ || true",
+            );
+            self.allocatable(STAYING) == "0"
+        });
+        self.cluster.run(&format!("for d in {DIRECTORIES}; do rm $d/filler*; done"));
     }
 
     /// Slices need a spec of their own, which a full directory has no room for.

@@ -1,0 +1,64 @@
+//! The binaries on disk, and in memory as the chart runs them.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::json;
+use shardgate_tests::{BINARIES, Cluster, await_true};
+
+use crate::report::{Target, heading, mib, resident, row};
+use crate::{nodes, plugin};
+
+const OURS: &str = "kubectl -n shardgate-system";
+const SETTLE: Duration = Duration::from_secs(5);
+
+pub(crate) fn of_binaries() {
+    heading("Stripped binaries");
+    for name in ["shardgate-webhook", "shardgate-plugin", "kubectl-shardgate"] {
+        let bytes = BINARIES.join(name).metadata().unwrap().len();
+        row(name, bytes as f64 / 1e6, "MB", Target::AtMost(10.0));
+    }
+}
+
+pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
+    heading("Resident memory as the chart installs them");
+    cluster.run("kubectl delete mutatingwebhookconfigurations,mutatingadmissionpolicies --all");
+    cluster.add_nodes(&plugin::device_nodes());
+    let only_here = json!({"kubernetes.io/hostname": "node-1"});
+    let plugin = json!({"inventory": plugin::inventory(), "nodeSelector": only_here});
+    cluster.install(&json!({"plugin": plugin, "webhook": {"replicas": 1}}).to_string());
+    sleep(SETTLE);
+    let webhook = || cluster.usage("shardgate-webhook serve");
+    resident(
+        "The plugin, watching its Node and pods",
+        cluster.usage("shardgate-plugin serve"),
+        Target::None,
+    );
+    resident("The webhook, with its own certificates", webhook(), Target::AtMost(12.0));
+
+    // Otherwise the controllers would spend both cores on Nodes that never report.
+    cluster.run("pkill -STOP --full '^kube-controller-manager'");
+    cluster.run(add_nodes);
+    let peak = |label: &str| {
+        sleep(SETTLE);
+        row(label, mib(webhook().peak_kib), "MiB", Target::AtMost(40.0));
+    };
+    peak(&format!("The webhook's peak, as {} Nodes join", nodes::COUNT));
+
+    cluster.run("pkill --full '^shardgate-webhook serve'");
+    let state = "{.items[0].status.containerStatuses[0]['restartCount','ready']}";
+    let state =
+        format!("{OURS} get pods -l app.kubernetes.io/component=webhook -o jsonpath=\"{state}\"");
+    await_true("the webhook to list them", || cluster.run(&state) == "1 true");
+    peak("  as it starts, and lists them");
+
+    // A resource that only a new list can show.
+    cluster.restart("apiserver");
+    let offer = r#"kubectl patch node node-1 --subresource status -p '{"status": {"capacity": {"amd.com/gpu.shared": "1"}}}'"#;
+    await_true("the API server", || cluster.try_run(offer, "").is_ok());
+    let create = "kubectl create --dry-run=server -f manifests/examples/pods/amd.yaml";
+    await_true("the new list", || {
+        cluster.try_run(create, "").is_ok_and(|it| !it.contains("no node offers"))
+    });
+    peak("  as it lists them again, after an outage");
+}
