@@ -276,8 +276,8 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 10m
-              memory: 32Mi
+              cpu: 5m
+              memory: 16Mi
           securityContext:
             # The kubelet's directory belongs to root.
             runAsUser: 0
@@ -372,8 +372,8 @@ spec:
             limits:
               memory: 128Mi
             requests:
-              cpu: 20m
-              memory: 32Mi
+              cpu: 10m
+              memory: 24Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

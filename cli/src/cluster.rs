@@ -8,7 +8,7 @@ use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use shardgate_daemon::cluster::{self, call};
+use shardgate_daemon::cluster::call;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Target {
@@ -43,7 +43,7 @@ impl Target {
         };
         // kube's messages already hold their causes.
         let config = config.await.map_err(|error| anyhow::anyhow!("{error}"));
-        cluster::client(config.context("cannot find a cluster; see --kubeconfig and --context")?)
+        crate::client::new(config.context("cannot find a cluster; see --kubeconfig and --context")?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `kubectl shardgate`. Each command gathers what it needs, decides in plain functions, and prints.
 
+mod client;
 mod cluster;
 mod completion;
 mod cordon;

@@ -7,6 +7,9 @@ pub fn parse(text: &str) -> Option<f64> {
     let end = text.find(|c| !matches!(c, '0'..='9' | '.' | '+' | '-')).unwrap_or(text.len());
     let (number, suffix) = text.split_at(end);
     let number: f64 = number.parse().ok()?;
+    if suffix.is_empty() {
+        return Some(number);
+    }
     let power = |suffixes: [&str; 6]| (1..).zip(suffixes).find(|it| it.1 == suffix).map(|it| it.0);
     if let Some(power) = power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
         return Some(number * 1024f64.powi(power));
@@ -15,7 +18,6 @@ pub fn parse(text: &str) -> Option<f64> {
         return Some(number * 1000f64.powi(power));
     }
     match suffix {
-        "" => Some(number),
         "m" => Some(number / 1e3),
         "u" => Some(number / 1e6),
         "n" => Some(number / 1e9),

@@ -1,4 +1,4 @@
-//! Finding the cluster, and following objects in it.
+//! Calling the API server, and following objects in it.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -10,23 +10,13 @@ use std::time::Duration;
 use anyhow::Context as _;
 use futures_util::StreamExt as _;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource, ResourceExt as _};
+use kube::{Api, Resource, ResourceExt as _};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
-const CALL_DEADLINE: Duration = Duration::from_secs(5);
-
-/// A client for the cluster that `KUBECONFIG` names or that we run in. Sends no request.
-pub async fn connect() -> anyhow::Result<Client> {
-    client(kube::Config::infer().await?)
-}
-
-pub fn client(mut config: kube::Config) -> anyhow::Result<Client> {
-    config.connect_timeout = Some(CALL_DEADLINE);
-    crate::pinned::client(&config)?.map_or_else(|| Ok(Client::try_from(config)?), Ok)
-}
+pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Gives an API call a deadline, so that a silent API server stalls nobody.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {

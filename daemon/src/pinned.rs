@@ -5,47 +5,26 @@
 
 use std::sync::Arc;
 
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::client::legacy;
-use hyper_util::rt::TokioExecutor;
-use kube::client::ConfigExt as _;
-use kube::{Client, Config};
+use kube::Config;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tower::{BoxError, ServiceBuilder};
 
-/// A client for such a cluster. Absent for any other, which kube's own client serves.
-pub(crate) fn client(config: &Config) -> anyhow::Result<Option<Client>> {
+/// Whether this may be such a cluster.
+pub fn is_needed(config: &Config) -> bool {
+    server_name(config).is_ok_and(|host| roots(config).iter().any(|it| names(it, &host).is_ok()))
+}
+
+pub fn server_name(config: &Config) -> anyhow::Result<ServerName<'static>> {
     let host = config.tls_server_name.as_deref().or(config.cluster_url.host()).unwrap_or_default();
-    let Ok(host) = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()) else {
-        return Ok(None);
-    };
-    let roots =
-        Vec::from_iter(config.root_cert.iter().flatten().cloned().map(CertificateDer::from));
-    if !roots.iter().any(|root| names(root, &host).is_ok()) {
-        return Ok(None);
-    }
-    // kube takes the process's provider, and it is no fault if one is installed already.
-    drop(aws_lc_rs::default_provider().install_default());
-    let mut tls = config.rustls_client_config()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(Pinned::new(roots)?));
-    let connector = HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .with_server_name_resolver(FixedServerNameResolver::new(host))
-        .enable_http1()
-        .build();
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
-    Ok(Some(Client::new(service, &config.default_namespace)))
+    Ok(host.trim_matches(['[', ']']).to_owned().try_into()?)
+}
+
+pub fn roots(config: &Config) -> Vec<CertificateDer<'static>> {
+    config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect()
 }
 
 fn names(cert: &CertificateDer<'_>, host: &ServerName<'_>) -> Result<(), Error> {
@@ -54,13 +33,13 @@ fn names(cert: &CertificateDer<'_>, host: &ServerName<'_>) -> Result<(), Error> 
 
 /// The usual checks, except that a certificate which is itself a trusted root may be a CA.
 #[derive(Debug)]
-struct Pinned {
+pub struct Pinned {
     roots: Vec<CertificateDer<'static>>,
     usual: Arc<WebPkiServerVerifier>,
 }
 
 impl Pinned {
-    fn new(roots: Vec<CertificateDer<'static>>) -> anyhow::Result<Self> {
+    pub fn new(roots: Vec<CertificateDer<'static>>) -> anyhow::Result<Self> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
         let provider = aws_lc_rs::default_provider().into();

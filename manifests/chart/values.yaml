@@ -32,8 +32,9 @@ webhook:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+  # Enough for 5,000 Nodes; see docs/performance.md.
   resources:
-    requests: {cpu: 20m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 24Mi}
     limits: {memory: 128Mi}
 
 plugin:
@@ -57,8 +58,9 @@ plugin:
   # Host files that a vendor's library opens by their usual path, to mount there read-only.
   hostPaths: []
   extraArgs: []
+  # The limit leaves room for the vendors' libraries.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 256Mi}
 
 monitoring:

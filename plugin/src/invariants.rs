@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use shardgate_core::config::{Config, Slicing};
 use shardgate_core::vendor::Vendor;
+use shardgate_daemon::objects::Pod;
 
 use crate::device::Device;
 use crate::host::Host;

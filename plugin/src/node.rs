@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use shardgate_core::node::{CORDON, cordoned};
 use shardgate_daemon::cluster::{self, View};
+use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

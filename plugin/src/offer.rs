@@ -1,8 +1,10 @@
 //! One resource as the kubelet sees it. An offer never changes; a new one replaces it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher as _;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use shardgate_core::config::SameDevice;
 use shardgate_core::text::quoted;
 
@@ -14,7 +16,8 @@ use crate::layout::Cut;
 pub(crate) struct Offer {
     /// In the order of their indexes.
     pub(crate) members: Vec<Member>,
-    places: HashMap<String, Place>,
+    /// By a hash of the ID. Keys on the heap would cost a cache miss for each of thousands.
+    places: HashMap<u64, Place, FixedState>,
 }
 
 /// A card, and those of its shares that are in this resource.
@@ -76,8 +79,14 @@ pub(crate) fn offers(cards: &[Arc<Card>]) -> BTreeMap<String, Offer> {
 }
 
 impl Offer {
+    /// Good enough for advice: an unknown ID could share the hash of ours.
+    pub(crate) fn likely_place(&self, id: &str) -> Option<Place> {
+        self.places.get(&hash(id)).copied()
+    }
+
     pub(crate) fn place(&self, id: &str) -> Option<Place> {
-        self.places.get(id).copied()
+        self.likely_place(id)
+            .filter(|it| self.members[it.member].shares[it.position].share.id == id)
     }
 
     pub(crate) fn healthy(&self) -> usize {
@@ -126,7 +135,11 @@ impl Offer {
         let member = self.members.len();
         let places = new.shares.iter().enumerate();
         self.places
-            .extend(places.map(|(position, it)| (it.share.id.clone(), Place { member, position })));
+            .extend(places.map(|(position, it)| (hash(&it.share.id), Place { member, position })));
         self.members.push(new);
     }
+}
+
+fn hash(id: &str) -> u64 {
+    FixedState::default().hash_one(id)
 }

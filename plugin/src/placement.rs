@@ -17,7 +17,7 @@ pub(crate) fn prefer(
     size: usize,
 ) -> Vec<String> {
     let mut pools: Vec<Pool> = offer.members.iter().map(|it| Pool::new(it.shares.len())).collect();
-    for place in available.iter().filter_map(|id| offer.place(id)) {
+    for place in available.iter().filter_map(|id| offer.likely_place(id)) {
         pools[place.member].free[place.position] = true;
     }
     let mut order: Vec<usize> = (0..pools.len()).collect();

@@ -1,4 +1,4 @@
-# The three basic mutations, inside the API server. The benchmark adds the chart's matchConditions.
+# The three basic mutations, inside the API server. It is as cheap as one can be that picks its pods.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -7,7 +7,10 @@ spec:
   matchConstraints:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: policy}}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
-  reinvocationPolicy: IfNeeded
+  matchConditions:
+    - name: accelerator-pod
+      expression: object.spec.containers.exists(c, 'nvidia.com/gpu.shared' in c.resources.?limits.orValue({}))
+  reinvocationPolicy: Never
   mutations:
     - patchType: JSONPatch
       jsonPatch:

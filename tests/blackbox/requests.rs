@@ -258,7 +258,7 @@ fn time_and_memory_grow_no_faster_than_the_pod() {
 
 #[test]
 fn a_pods_text_stays_text() {
-    let webhook = Webhook::start("", None, &[]);
+    let webhook = Webhook::start("", None, &["--log-level=debug"]);
     let text = format!("a\nERROR forged \x1b[2J\u{9b}\u{202e}\"{}", "x".repeat(100_000));
     let mut pod = pod();
     pod["metadata"] = json!({"name": text, "namespace": text});

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::{Api, Client, ResourceExt as _};
 use shardgate_core::resource;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::{View, follow};
+use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
 #[derive(Clone, Debug)]

@@ -5,12 +5,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use json_patch::jsonptr::PointerBuf;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use shardgate_core::quantity;
 use shardgate_core::yaml::or_default;
+
+use crate::mutation::pointer;
 
 /// Three bytes of JSON can make a container, so the size of a review does not bound our memory.
 const MAX_VALUES: usize = 50_000;
@@ -95,14 +96,6 @@ pub(crate) struct Place {
 }
 
 impl Pod {
-    pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
-        if json.len() > 2 * MAX_VALUES && commas(json) >= MAX_VALUES {
-            let cause = format!("it has over {MAX_VALUES} values; move some into a ConfigMap");
-            return Err(serde::de::Error::custom(cause));
-        }
-        serde_json::from_str(json)
-    }
-
     /// For the log. A pod that a controller creates has only a prefix so far.
     pub fn name(&self) -> Option<&str> {
         let metadata = self.metadata.as_ref()?;
@@ -125,17 +118,16 @@ impl Pod {
 }
 
 impl Container {
-    /// Limits and requests as one. The API server copies the first into the second.
+    /// The extended ones, from limits and requests as one. The API server copies the first into
+    /// the second.
     pub(crate) fn resources(&self) -> BTreeMap<String, Value> {
         let Some(Resources { limits, requests }) = &self.resources else { return BTreeMap::new() };
-        let limits = limits
-            .iter()
-            .filter(|(name, it)| amount(it) != Some(0.0) || !requests.contains_key(*name));
-        requests
-            .iter()
-            .chain(limits)
-            .map(|(name, quantity)| (name.clone(), quantity.clone()))
-            .collect()
+        let is_extended = |(name, _): &(&String, &Value)| name.contains('/');
+        let limits = limits.iter().filter(is_extended);
+        let limits =
+            limits.filter(|(name, it)| amount(it) != Some(0.0) || !requests.contains_key(*name));
+        let both = requests.iter().filter(is_extended).chain(limits);
+        both.map(|(name, quantity)| (name.clone(), quantity.clone())).collect()
     }
 
     pub(crate) fn resource_maps(&self) -> Option<[(&'static str, &BTreeMap<String, Value>); 2]> {
@@ -182,9 +174,9 @@ impl Place {
     }
 
     /// The pointer to a field of this container.
-    pub(crate) fn field(self, path: &[&str]) -> PointerBuf {
+    pub(crate) fn field(self, path: &[&str]) -> String {
         let index = self.index.to_string();
-        PointerBuf::from_tokens(["spec", self.list, &index].iter().chain(path).copied())
+        pointer(["spec", self.list, &index].iter().chain(path).copied())
     }
 }
 
@@ -229,6 +221,13 @@ struct Hook {
 struct Sleep {
     #[serde(default)]
     seconds: i64,
+}
+
+pub(crate) fn check_size(json: &str) -> Result<(), String> {
+    match json.len() > 2 * MAX_VALUES && commas(json) >= MAX_VALUES {
+        true => Err(format!("it has over {MAX_VALUES} values; move some into a ConfigMap")),
+        false => Ok(()),
+    }
 }
 
 /// Those outside strings. There is one between any two values.

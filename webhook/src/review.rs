@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::ByteString;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use shardgate_core::config::{Config, Enforcement};
@@ -13,7 +14,7 @@ use shardgate_core::text::{clipped, printable, quoted};
 
 use crate::cluster::Cluster;
 use crate::mutation::{Change, ChangeKind, Mutation, Subject, mutate};
-use crate::pod::Pod;
+use crate::pod::{Pod, check_size};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -40,48 +41,61 @@ keywords! {
 
 /// Answers a review. The error is for a body that is no review, and so has no UID to answer.
 pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
-    let Review { api_version, kind, request } = serde_json::from_slice(body)
-        .map_err(|error| format!("the body is not an {KIND}: {}", cause(&error)))?;
+    let body =
+        str::from_utf8(body).map_err(|_| format!("the body is not an {KIND}: it is not UTF-8"))?;
+    match check_size(body).and_then(|()| Review::<Pod>::parse(body)) {
+        Ok(review) => reply(config, review, |request| decide(config, cluster, request)),
+        // We may still find whom to answer, and it may be about no pod at all.
+        Err(cause) => {
+            let review = Review::<IgnoredAny>::parse(body);
+            let review = review.map_err(|cause| format!("the body is not an {KIND}: {cause}"))?;
+            reply(config, review, |request| match request.is_ours() {
+                true => Err(format!("the object is not a pod that we can read: {cause}")),
+                false => Ok(Response::allowed()),
+            })
+        }
+    }
+}
+
+fn reply<T>(
+    config: &Config,
+    Review { api_version, kind, request }: Review<T>,
+    decide: impl FnOnce(&Request<T>) -> Result<Response, String>,
+) -> Result<Reply, String> {
     if api_version != API_VERSION || kind != KIND {
         let (api_version, kind) = (quoted(&api_version), quoted(&kind));
         return Err(format!("send an {KIND} of {API_VERSION}, not a {kind} of {api_version}"));
     }
-    let response = decide(config, cluster, &request).unwrap_or_else(|cause| {
+    let response = decide(&request).unwrap_or_else(|cause| {
         match config.admission.rules_for(request.namespace()).map(|rules| rules.mode) {
             Some(Enforcement::Enforce) => refusal(400, cause),
             Some(Enforcement::Audit) | None => {
                 let warnings = vec![format!("shardgate: not checked: {cause}")];
-                Response { allowed: true, warnings, ..Response::default() }
+                Response { warnings, ..Response::allowed() }
             }
         }
     });
     let mut response = Response { uid: request.uid, ..response };
     let (outcome, changes) = (response.outcome(), std::mem::take(&mut response.changes));
-    let json = serde_json::to_vec(&Envelope { api_version: API_VERSION, kind: KIND, response });
-    Ok(Reply { json: json.map_err(|error| error.to_string())?, outcome, changes })
+    let envelope = Envelope { api_version: API_VERSION, kind: KIND, response };
+    let mut json = Vec::with_capacity(4 << 10);
+    serde_json::to_writer(&mut json, &envelope).map_err(|error| error.to_string())?;
+    Ok(Reply { json, outcome, changes })
 }
 
-fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<Response, String> {
-    let parse = |object: Option<&RawValue>, field: &str| {
-        let object = object.ok_or_else(|| format!("the review has no `{field}`"))?;
-        Pod::parse(object.get()).map_err(|error| {
-            format!("the {field} is not a pod that we can read: {}", cause(&error))
-        })
+fn decide(config: &Config, cluster: &Cluster, request: &Request<Pod>) -> Result<Response, String> {
+    if !request.is_ours() {
+        return Ok(Response::allowed());
+    }
+    let subject = match (&*request.operation, &request.old_object) {
+        ("CREATE", _) => Subject::NewPod,
+        (_, Some(before)) => Subject::NewEphemeralContainers(before),
+        (_, None) => return Err("the review has no `oldObject`".to_owned()),
     };
-    let is_pod = request.kind.group.is_empty() && request.kind.kind == "Pod";
-    let before = match (&*request.operation, request.sub_resource.as_deref().unwrap_or_default()) {
-        ("CREATE", "") if is_pod => None,
-        ("UPDATE", "ephemeralcontainers") if is_pod => {
-            Some(parse(request.old_object, "oldObject")?)
-        }
-        // What we set is immutable, so a patch at any other time would fail the request.
-        _ => return Ok(Response { allowed: true, ..Response::default() }),
-    };
-    let subject = before.as_ref().map_or(Subject::NewPod, Subject::NewEphemeralContainers);
-    let pod = parse(request.object, "object")?;
+    let pod = request.object.as_ref().ok_or("the review has no `object`")?;
     let (namespace, name) =
         (clipped(request.namespace(), 253), pod.name().map(|it| clipped(it, 253)));
-    let mutation = match mutate(config, cluster, request.namespace(), &pod, subject) {
+    let mutation = match mutate(config, cluster, request.namespace(), pod, subject) {
         Ok(mutation) => mutation,
         Err(denial) => {
             tracing::info!(namespace, pod = name, reason = %denial, "refused");
@@ -90,7 +104,7 @@ fn decide(config: &Config, cluster: &Cluster, request: &Request<'_>) -> Result<R
     };
     let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
     if !mutation.patch.is_empty() {
-        tracing::info!(namespace, pod = name, paths = %paths(), "patched");
+        tracing::debug!(namespace, pod = name, paths = %paths(), "patched");
     } else if !mutation.changes.is_empty() || mutation.would_refuse.is_some() {
         tracing::info!(namespace, pod = name, paths = %paths(), refusal = mutation.would_refuse, "audited");
     }
@@ -108,8 +122,7 @@ fn admission(mutation: Mutation) -> serde_json::Result<Response> {
     if !warnings.is_empty() {
         audit_annotations.insert("warnings", serde_json::to_string(&warnings)?);
     }
-    let patch =
-        (!patch.is_empty()).then(|| serde_json::to_vec(&patch).map(ByteString)).transpose()?;
+    let patch = (!patch.is_empty()).then(|| base64_string(patch.json())).transpose()?;
     let patch_type = patch.as_ref().map(|_| "JSONPatch");
     Ok(Response {
         allowed: true,
@@ -122,41 +135,53 @@ fn admission(mutation: Mutation) -> serde_json::Result<Response> {
     })
 }
 
+/// As a String it would be searched for what to escape, byte by byte.
+fn base64_string(bytes: &[u8]) -> serde_json::Result<Box<RawValue>> {
+    RawValue::from_string(["\"", &BASE64_STANDARD.encode(bytes), "\""].concat())
+}
+
 fn refusal(code: u16, message: String) -> Response {
     Response { allowed: false, status: Some(Status { code, message }), ..Response::default() }
 }
 
-/// serde quotes the offending value, however long it is.
-fn cause(error: &serde_json::Error) -> String {
-    printable(clipped(&error.to_string(), 200))
-}
-
+/// `T` is what its objects are read as.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review<'a> {
+struct Review<T> {
     api_version: String,
     kind: String,
-    #[serde(borrow)]
-    request: Request<'a>,
+    request: Request<T>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request<'a> {
+struct Request<T> {
     uid: String,
     kind: Kind,
     operation: String,
     sub_resource: Option<String>,
     namespace: Option<String>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
+    object: Option<T>,
+    old_object: Option<T>,
 }
 
-impl Request<'_> {
+impl<T: DeserializeOwned> Review<T> {
+    fn parse(json: &str) -> Result<Self, String> {
+        // serde quotes the offending value, however long it is.
+        serde_json::from_str(json).map_err(|error| printable(clipped(&error.to_string(), 200)))
+    }
+}
+
+impl<T> Request<T> {
     fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// What we set is immutable, so a patch at any other time would fail the request.
+    fn is_ours(&self) -> bool {
+        let action = (&*self.operation, self.sub_resource.as_deref().unwrap_or_default());
+        (&*self.kind.group, &*self.kind.kind) == ("", "Pod")
+            && matches!(action, ("CREATE", "") | ("UPDATE", "ephemeralcontainers"))
     }
 }
 
@@ -183,7 +208,7 @@ struct Response {
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<ByteString>,
+    patch: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -195,6 +220,10 @@ struct Response {
 }
 
 impl Response {
+    fn allowed() -> Self {
+        Self { allowed: true, ..Self::default() }
+    }
+
     fn outcome(&self) -> Outcome {
         match self {
             Self { status: Some(Status { code: 400, .. }), .. } => Outcome::Invalid,

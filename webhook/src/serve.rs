@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use kube::Client;
 use shardgate_certs::{Lifetimes, Names, Serving};
-use shardgate_daemon::{cluster, config, ops, process};
+use shardgate_daemon::{client, config, ops, process};
 use tokio::runtime;
 
 use crate::cluster::Caches;
@@ -109,7 +109,7 @@ pub fn serve(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
 
 async fn run(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
     let shutdown = process::shutdown_token()?;
-    let client = cluster::connect()
+    let client = client::connect()
         .await
         .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
         .ok();

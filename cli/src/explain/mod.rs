@@ -92,7 +92,7 @@ fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
     if let Fate::Admitted(mutations) = &fate {
         for ((place, _), mutation) in object.pods.iter().zip(mutations) {
             let pod = after.pointer_mut(place);
-            pod.map(|pod| json_patch::patch(pod, &mutation.patch)).transpose()?;
+            pod.map(|pod| mutation.patch.apply(pod)).transpose()?;
         }
     }
     Ok(Case { object, fate, after })

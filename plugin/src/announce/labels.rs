@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
 use crate::device::Device;

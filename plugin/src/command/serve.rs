@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use kube::Client;
-use shardgate_daemon::{cluster, config, file, ops, process};
+use shardgate_daemon::{client, config, file, ops, process};
 
 use super::NodeArgs;
 use crate::announce::{events, labels};
@@ -49,7 +49,7 @@ pub struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut client = None;
     if args.node_name.is_some() || args.config_map.is_some() {
-        let connected = cluster::connect().await;
+        let connected = client::connect().await;
         client = connected.inspect_err(|error| tracing::warn!(%error, "there is no cluster")).ok();
     }
     let access =

@@ -8,9 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
+use hyper::Uri;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use shardgate_daemon::complaint::Complaint;
 use shardgate_proto::registration_client::RegistrationClient;
 use shardgate_proto::{RegisterRequest, VERSION};
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -110,10 +114,10 @@ impl Endpoint {
     async fn lifetime(&mut self) -> anyhow::Result<&'static str> {
         let path = self.directory.kubelet_socket();
         let kubelet = Identity::of(&path);
-        let client = RegistrationClient::connect(format!("unix://{}", path.display())).await;
+        let stream = UnixStream::connect(&path).await;
         // The kubelet clears the directory before it listens, so only now is our socket safe.
         self.listen().await?;
-        let mut client = client.map_err(|_| anyhow!("no kubelet listens on {}", path.display()))?;
+        let stream = stream.map_err(|_| anyhow!("no kubelet listens on {}", path.display()))?;
 
         let earlier = self.streams.borrow().ever;
         let request = RegisterRequest {
@@ -124,10 +128,8 @@ impl Endpoint {
         };
         let (meter, mut streams) = (self.meter.clone(), self.streams.subscribe());
         let registration = async {
-            let reply = timeout(PATIENCE, client.register(request)).await;
-            let reply = reply.context("the kubelet did not answer the registration")?;
-            reply.map_err(|status| Refused(status.message().to_owned()))?;
-            drop(client);
+            let reply = timeout(PATIENCE, register(stream, request)).await;
+            reply.context("the kubelet did not answer the registration")??;
             let listed =
                 timeout(PATIENCE, streams.wait_for(|it| it.ever > earlier)).await.map(drop);
             listed.context("the kubelet did not ask for the device list")?;
@@ -178,4 +180,13 @@ impl Endpoint {
             self.directory.changed().await;
         }
     }
+}
+
+async fn register(stream: UnixStream, request: RegisterRequest) -> anyhow::Result<()> {
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let channel = tower::service_fn(move |request| sender.clone().send_request(request));
+    let mut client = RegistrationClient::with_origin(channel, Uri::from_static("http://localhost"));
+    let reply = client.register(request).await;
+    reply.map(drop).map_err(|status| Refused(status.message().to_owned()).into())
 }

@@ -6,10 +6,13 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
 use shardgate_proto::device_plugin_server::DevicePluginServer;
-use tokio::net::UnixSocket;
+use tokio::net::{UnixListener, UnixSocket};
 use tokio::task::JoinHandle;
-use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
 
 use super::directory::Identity;
@@ -22,7 +25,7 @@ pub(super) struct Server {
     path: PathBuf,
     identity: Option<Identity>,
     stop: CancellationToken,
-    task: JoinHandle<Result<(), tonic::transport::Error>>,
+    task: JoinHandle<()>,
 }
 
 impl Server {
@@ -32,13 +35,8 @@ impl Server {
         socket.bind(path)?;
         // Nobody can connect before `listen`, so the socket is never open to others.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        let connections = UnixListenerStream::new(socket.listen(64)?);
         let stop = service.stop.clone();
-        let task = tokio::spawn(tonic::transport::Server::builder().serve_with_incoming_shutdown(
-            DevicePluginServer::new(service),
-            connections,
-            stop.clone().cancelled_owned(),
-        ));
+        let task = tokio::spawn(serve(socket.listen(64)?, service));
         Ok(Self { path: path.to_owned(), identity: Identity::of(path), stop, task })
     }
 
@@ -58,4 +56,17 @@ impl Server {
             self.task.abort();
         }
     }
+}
+
+/// A failure to accept ends it too, and the endpoint then binds anew.
+async fn serve(listener: UnixListener, service: Service) {
+    let (stop, open) = (service.stop.clone(), GracefulShutdown::new());
+    let service = TowerToHyperService::new(DevicePluginServer::new(service));
+    while let Some(Ok((stream, _))) = stop.run_until_cancelled(listener.accept()).await {
+        let http = http2::Builder::new(TokioExecutor::new());
+        tokio::spawn(open.watch(http.serve_connection(TokioIo::new(stream), service.clone())));
+    }
+    drop(listener);
+    stop.cancel();
+    open.shutdown().await;
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -15,6 +15,7 @@ use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};

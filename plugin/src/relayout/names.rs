@@ -2,11 +2,11 @@
 //!
 //! No decision rests on them: a watch can lag, and so cannot show that a pod is gone.
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::core::PartialObjectMeta;
 use shardgate_core::status::Holder;
 use shardgate_daemon::cluster::{self, View};
+use shardgate_daemon::objects::Pod;
 use tokio::sync::watch;
 
 use super::pods::MIRROR;

@@ -1,11 +1,11 @@
 //! This node's pods. They are listed when needed and not watched, since only a fresh list can
 //! show that a pod is gone.
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::ListParams;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::call;
+use shardgate_daemon::objects::Pod;
 
 use crate::node::Access;
 

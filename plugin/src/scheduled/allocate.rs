@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::resource::is_name_part;
 use shardgate_core::text::quoted;
+use shardgate_daemon::objects::Pod;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::assignment::{self, Assignment, TO_ALLOCATE};

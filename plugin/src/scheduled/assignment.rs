@@ -4,12 +4,12 @@
 //! Nothing here does I/O.
 
 use anyhow::{Context as _, bail, ensure};
-use k8s_openapi::api::core::v1::{Container, Pod};
 use shardgate_core::config::{Scheduling, Slicing};
 use shardgate_core::quantity;
 use shardgate_core::resource::{VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::templates;
+use shardgate_daemon::objects::{Container, Pod};
 
 use super::{Vnpu, annotation};
 use crate::device::Device;

@@ -2,13 +2,13 @@
 //! bind phase.
 
 use anyhow::Context as _;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::call;
+use shardgate_daemon::objects::{Node, Pod};
 
 use super::nodes;
 use crate::node::Access;

@@ -11,10 +11,10 @@ mod upkeep;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Slicing;
+use shardgate_daemon::objects::{Node, Pod};
 use tokio::sync::Mutex;
 
 pub(crate) use self::upkeep::keep_up;

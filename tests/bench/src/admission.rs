@@ -29,7 +29,7 @@ const CONTENDERS: [(&str, &str); 6] = [
 
 pub(crate) fn measure() {
     let _servers = set_up();
-    let client = RUNTIME.block_on(shardgate_daemon::cluster::connect()).unwrap();
+    let client = RUNTIME.block_on(Client::try_default()).unwrap();
     let mut pod = pod();
     pod["metadata"].as_object_mut().unwrap().remove("managedFields");
     let create = |namespace: &str, times: &mut Samples| {
@@ -115,7 +115,6 @@ fn set_up() -> [Server; 4] {
         create(&registration);
     }
     let mut policy = yaml(include_str!("../policy.yaml"));
-    policy["spec"]["matchConditions"] = shipped["webhooks"][0]["matchConditions"].clone();
     create(&policy);
     policy["kind"] = json!("MutatingAdmissionPolicyBinding");
     policy["spec"] = json!({"policyName": "policy"});

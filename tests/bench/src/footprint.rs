@@ -39,26 +39,32 @@ pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
     // Otherwise the controllers would spend both cores on Nodes that never report.
     cluster.run("pkill -STOP --full '^kube-controller-manager'");
     cluster.run(add_nodes);
-    let peak = |label: &str| {
-        sleep(SETTLE);
+    let peak = |label: &str, news: &str| {
+        await_news(cluster, news);
         row(label, mib(webhook().peak_kib), "MiB", Target::AtMost(40.0));
     };
-    peak(&format!("The webhook's peak, as {} Nodes join", nodes::COUNT));
+    peak(&format!("The webhook's peak, as {} Nodes join", nodes::COUNT), "amd.com/gpu1");
 
     cluster.run("pkill --full '^shardgate-webhook serve'");
-    let state = "{.items[0].status.containerStatuses[0]['restartCount','ready']}";
-    let state =
-        format!("{OURS} get pods -l app.kubernetes.io/component=webhook -o jsonpath=\"{state}\"");
-    await_true("the webhook to list them", || cluster.run(&state) == "1 true");
-    peak("  as it starts, and lists them");
+    let restarts = "{.items[0].status.containerStatuses[0].restartCount}";
+    let restarts =
+        format!("{OURS} get pods -l app.kubernetes.io/component=webhook -o jsonpath={restarts}");
+    await_true("the webhook to start again", || cluster.run(&restarts) == "1");
+    peak("  as it starts, and lists them", "amd.com/gpu2");
 
-    // A resource that only a new list can show.
     cluster.restart("apiserver");
-    let offer = r#"kubectl patch node node-1 --subresource status -p '{"status": {"capacity": {"amd.com/gpu.shared": "1"}}}'"#;
-    await_true("the API server", || cluster.try_run(offer, "").is_ok());
-    let create = "kubectl create --dry-run=server -f manifests/examples/pods/amd.yaml";
-    await_true("the new list", || {
-        cluster.try_run(create, "").is_ok_and(|it| !it.contains("no node offers"))
+    peak("  as it lists them again, after an outage", "amd.com/gpu3");
+}
+
+/// Once the webhook knows of a resource that is new, it has read every Node.
+fn await_news(cluster: &Cluster, resource: &str) {
+    let offer = json!({"status": {"capacity": {resource: "1"}}});
+    let offer = format!("kubectl patch node node-1 --subresource status -p '{offer}'");
+    await_true("the API server", || cluster.try_run(&offer, "").is_ok());
+    let container = json!({"name": "c", "image": "none", "resources": {"limits": {resource: "1"}}});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": [container]}});
+    await_true(resource, || {
+        let said = cluster.try_run("kubectl create --dry-run=server -f -", &pod.to_string());
+        said.is_ok_and(|it| !it.contains("no node offers"))
     });
-    peak("  as it lists them again, after an outage");
 }

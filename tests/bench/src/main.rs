@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process;
-use shardgate_tests::{BINARIES, Cluster, Kubelet};
+use shardgate_tests::{BINARIES, Cluster};
 
 /// Measures Shardgate's release builds; without a command, in every way
 #[derive(Parser)]
@@ -38,8 +38,6 @@ enum Part {
     Cluster,
     /// Another device plugin beside ours; it is sent Allocate, so use one that serves no pods
     Peer { socket: PathBuf },
-    /// Plays the kubelet in an empty directory, for a peer that will not serve without one
-    Kubelet { directory: PathBuf },
     #[command(hide = true)]
     Yardstick(Box<yardstick::Args>),
     /// These two run on the cluster's node.
@@ -56,7 +54,6 @@ fn main() -> ExitCode {
         Some(Part::Plugin) => plugin::measure(),
         Some(Part::Cluster) => cluster(),
         Some(Part::Peer { socket }) => return process::exit(plugin::beside(&socket)),
-        Some(Part::Kubelet { directory }) => return process::exit(kubelet(directory)),
         Some(Part::Yardstick(args)) => return process::exit(yardstick::serve(*args)),
         Some(Part::Admission) => admission::measure(),
         Some(Part::AddNodes) => nodes::add(),
@@ -78,14 +75,4 @@ fn cluster() {
     let again = format!("SHARDGATE_BINARIES={} shardgate-bench", BINARIES.display());
     println!("\n{}", cluster.run(&format!("{again} admission")));
     footprint::as_installed(&cluster, &format!("{again} add-nodes"));
-}
-
-fn kubelet(directory: PathBuf) -> anyhow::Result<()> {
-    // Like the real one, it would remove the sockets that it finds.
-    let is_used = directory.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    anyhow::ensure!(!is_used, "{} is not empty; a real kubelet may use it", directory.display());
-    let _kubelet = Kubelet::start(&directory);
-    loop {
-        std::thread::park();
-    }
 }

@@ -1,6 +1,7 @@
 //! Fills the cluster with Nodes of the size that real ones have. This runs on the cluster's node.
 
 use futures_util::{StreamExt as _, stream};
+use kube::Client;
 use serde_json::{Map, Value, json};
 use shardgate_tests::RUNTIME;
 
@@ -8,7 +9,7 @@ pub(crate) const COUNT: usize = 5000;
 
 pub(crate) fn add() {
     RUNTIME.block_on(async {
-        let client = shardgate_daemon::cluster::connect().await.unwrap();
+        let client = Client::try_default().await.unwrap();
         let create = async |number| {
             let request =
                 http::Request::post("/api/v1/nodes").header("content-type", "application/json");

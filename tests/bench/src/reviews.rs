@@ -41,23 +41,31 @@ fn throughput(setting: &Setting<'_>, runtime: &Runtime) {
     let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|it| allowed.is_set(*it)));
     pin(cores[0]);
     let ours = setting.ours(CONFIG);
-    let yardstick = setting.yardstick(&response(&setting.checked_reply(&ours)));
+    let response = response(&setting.checked_reply(&ours));
+    let servers = [ours, setting.skimming_yardstick(&response), setting.yardstick(&response)];
     pin(cores[cores.len() - 1]);
-    let mut both = [ours, yardstick].map(|it| Contender::new(it, setting, runtime));
-    let mut ratio = Samples::default();
+    let mut all = servers.map(|it| Contender::new(it, setting, runtime));
+    let (mut ratio, mut ceiling) = (Samples::default(), Samples::default());
     for _ in 0..ROUNDS {
-        let [ours, yardstick] = both.each_mut().map(|it| it.round(runtime));
+        let [ours, skimming, yardstick] = all.each_mut().map(|it| it.round(runtime));
         ratio.add(ours / yardstick);
+        ceiling.add(skimming / yardstick);
     }
     sched_setaffinity(None, &allowed).unwrap();
 
     heading("Reviews of a 4 KiB pod on one core, over 64 TLS connections");
-    for (name, it) in ["Shardgate", "The same server, without parsing"].iter().zip(&both) {
+    let names = [
+        "Shardgate",
+        "The same server, only skimming the JSON",
+        "The same server, without parsing",
+    ];
+    for (name, it) in names.iter().zip(&all) {
         figure(name, it.rate.median(), "/s");
         figure("  its core is busy", it.busy[0].median(), "%");
         figure("  the generator's core is busy", it.busy[1].median(), "%");
     }
-    row("Ratio", ratio.median(), "", Target::AtLeast(0.7));
+    row("Ratio of Shardgate to the last", ratio.median(), "", Target::AtLeast(0.7));
+    figure("Ratio of skimming to the last", ceiling.median(), "");
 }
 
 fn memory(setting: &Setting<'_>, runtime: &Runtime) {

@@ -4,9 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use shardgate_core::config::Config;
 use shardgate_daemon::process::LogArgs;
 use shardgate_webhook::ServeArgs;
+use shardgate_webhook::cluster::Cluster;
 use shardgate_webhook::review::{Outcome, Reply};
 
 const UID: &[u8] = br#""uid":""#;
@@ -19,6 +22,9 @@ static STORED: OnceLock<(Vec<u8>, usize)> = OnceLock::new();
 pub(crate) struct Args {
     /// A file with the `response` to give.
     response: PathBuf,
+    /// Walk over the JSON first, keeping nothing.
+    #[arg(long)]
+    skim: bool,
     #[command(flatten)]
     serve: ServeArgs,
     #[command(flatten)]
@@ -32,12 +38,19 @@ pub(crate) fn serve(args: Args) -> anyhow::Result<()> {
     let reply = reply.to_string().into_bytes();
     STORED.get_or_init(|| (reply.clone(), uid_in(&reply).unwrap()));
     args.log.init();
-    shardgate_webhook::serve(args.serve, |_, _, body| {
-        let (mut json, at) = STORED.wait().clone();
-        let uid = uid_in(body).and_then(|it| body.get(it..it + UID_LEN)).ok_or("no UID")?;
-        json[at..at + UID_LEN].copy_from_slice(uid);
-        Ok(Reply { json, outcome: Outcome::Patched, changes: Vec::new() })
-    })
+    shardgate_webhook::serve(args.serve, if args.skim { skim } else { answer })
+}
+
+fn skim(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
+    serde_json::from_slice::<IgnoredAny>(body).map_err(|error| error.to_string())?;
+    answer(config, cluster, body)
+}
+
+fn answer(_: &Config, _: &Cluster, body: &[u8]) -> Result<Reply, String> {
+    let (mut json, at) = STORED.wait().clone();
+    let uid = uid_in(body).and_then(|it| body.get(it..it + UID_LEN)).ok_or("no UID")?;
+    json[at..at + UID_LEN].copy_from_slice(uid);
+    Ok(Reply { json, outcome: Outcome::Patched, changes: Vec::new() })
 }
 
 /// The API server puts the request's own near the start.

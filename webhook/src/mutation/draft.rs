@@ -3,15 +3,17 @@
 //! Steps edit requests and variables here, so that each sees the work of those before it.
 //! Operations on those lists are emitted once, at the end.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use json_patch::jsonptr::PointerBuf;
+use serde::Serialize;
 use serde_json::{Value, json};
 use shardgate_core::config::Rules;
 use shardgate_core::vendor::Vendor;
 
 use super::selection::Cards;
-use super::{Change, Mutation};
+use super::{Change, Mutation, pointer};
 use crate::pod::{Container, Place, Pod, Variable, amount};
 
 const CHANGES: &str = "shardgate.dev/changes";
@@ -27,10 +29,10 @@ pub(super) struct Draft<'a> {
 pub(super) struct ContainerDraft<'a> {
     pub(super) place: Place,
     pub(super) original: &'a Container,
-    /// Limits and requests as one.
+    /// Limits and requests of extended resources, as one.
     pub(super) resources: BTreeMap<String, Value>,
     /// The variables that we decide.
-    variables: BTreeMap<String, Decision>,
+    variables: BTreeMap<&'a str, Decision>,
     pub(super) privileged: bool,
     /// Cards that it is given by variable alone, with the annotation that picked them.
     pub(super) selected: BTreeMap<Vendor, (&'static str, Cards)>,
@@ -38,8 +40,16 @@ pub(super) struct ContainerDraft<'a> {
 
 struct Decision {
     /// Absent for a variable that is to be absent.
-    value: Option<String>,
+    value: Option<Text>,
     is_change: bool,
+}
+
+type Text = Cow<'static, str>;
+
+#[derive(Serialize)]
+struct EnvVar<'a> {
+    name: &'a str,
+    value: &'a str,
 }
 
 impl<'a> Draft<'a> {
@@ -86,12 +96,10 @@ impl<'a> Draft<'a> {
                 .annotation(CHANGES)
                 .filter(|it| it.len() < MAX_ANNOTATION_BYTES / 8)
                 .and_then(|it| serde_json::from_str(it).ok());
-            let mut changes: Vec<Change> = earlier.unwrap_or_default();
-            let new = Vec::from_iter(
-                self.mutation.changes.iter().filter(|it| !changes.contains(it)).cloned(),
-            );
-            changes.extend(new);
-            self.annotations.insert(CHANGES, json!(changes).to_string());
+            let earlier: Vec<Change> = earlier.unwrap_or_default();
+            let new = self.mutation.changes.iter().filter(|it| !earlier.contains(it));
+            let all = serde_json::to_string(&Vec::from_iter(earlier.iter().chain(new)));
+            self.annotations.extend(all.map(|it| (CHANGES, it)));
             self.emit_annotations(pod);
         }
         self.mutation
@@ -114,16 +122,16 @@ impl<'a> Draft<'a> {
         });
         let all = BTreeMap::from_iter(by_size);
         match existing {
-            None => self.mutation.add(pointer(&["metadata"]), json!({"annotations": all})),
-            Some(None) => self.mutation.add(pointer(&["metadata", "annotations"]), json!(all)),
+            None => self.mutation.patch.add(&pointer(["metadata"]), json!({"annotations": all})),
+            Some(None) => self.mutation.patch.add(&pointer(["metadata", "annotations"]), all),
             Some(Some(_)) => all.into_iter().for_each(|(key, it)| {
-                self.mutation.add(pointer(&["metadata", "annotations", key]), it)
+                self.mutation.patch.add(&pointer(["metadata", "annotations", key]), it)
             }),
         }
     }
 }
 
-impl ContainerDraft<'_> {
+impl<'a> ContainerDraft<'a> {
     /// Each resource that is asked for. Validation comes after us, so an amount that cannot
     /// be read counts as a request.
     pub(super) fn requests(&self) -> impl Iterator<Item = (&str, Option<f64>)> + Clone {
@@ -143,20 +151,21 @@ impl ContainerDraft<'_> {
     }
 
     /// Says whether that is a change. The first decision about a variable stands.
-    pub(super) fn decide_variable(&mut self, name: &str, value: Option<&str>) -> bool {
-        !self.variables.contains_key(name)
-            && self.decide(name, value, !self.original.has_only(name, value))
+    pub(super) fn decide_variable(&mut self, name: &'a str, value: Option<Text>) -> bool {
+        let is_change = !self.original.has_only(name, value.as_deref());
+        self.decide(name, Decision { value, is_change })
     }
 
     /// Likewise, for one of the container's own. It has no need to search `env`, which may be long.
-    pub(super) fn remove_variable(&mut self, variable: &Variable) -> bool {
-        !self.variables.contains_key(&variable.name) && self.decide(&variable.name, None, true)
+    pub(super) fn remove_variable(&mut self, variable: &'a Variable) -> bool {
+        self.decide(&variable.name, Decision { value: None, is_change: true })
     }
 
-    fn decide(&mut self, name: &str, value: Option<&str>, is_change: bool) -> bool {
-        self.variables
-            .insert(name.to_owned(), Decision { value: value.map(str::to_owned), is_change });
-        is_change
+    fn decide(&mut self, name: &'a str, decision: Decision) -> bool {
+        match self.variables.entry(name) {
+            Entry::Vacant(open) => open.insert(decision).is_change,
+            Entry::Occupied(_) => false,
+        }
     }
 
     /// Whether the container's own `env` will give this variable a value.
@@ -172,47 +181,47 @@ impl ContainerDraft<'_> {
         );
         let Some(maps) = self.original.resource_maps() else {
             if !new.is_empty() {
-                mutation
-                    .add(self.place.field(&["resources"]), json!({"limits": new, "requests": new}));
+                mutation.patch.add(
+                    &self.place.field(&["resources"]),
+                    json!({"limits": new, "requests": new}),
+                );
             }
             return;
         };
         for (map, amounts) in maps {
-            for name in amounts.keys().filter(|name| !self.resources.contains_key(*name)) {
-                mutation.remove(self.place.field(&["resources", map, name]));
+            for name in amounts
+                .keys()
+                .filter(|it| before.contains_key(*it) && !self.resources.contains_key(*it))
+            {
+                mutation.patch.remove(&self.place.field(&["resources", map, name]));
             }
             if amounts.is_empty() && !new.is_empty() {
-                mutation.add(self.place.field(&["resources", map]), json!(new));
+                mutation.patch.add(&self.place.field(&["resources", map]), &new);
             } else {
                 new.iter().for_each(|(name, it)| {
-                    mutation.add(self.place.field(&["resources", map, name]), (*it).clone())
+                    mutation.patch.add(&self.place.field(&["resources", map, name]), it)
                 });
             }
         }
     }
 
     fn emit_variables(&self, mutation: &mut Mutation) {
-        let changed = BTreeMap::from_iter(self.variables.iter().filter(|(_, it)| it.is_change));
+        let is_changed = |name: &str| self.variables.get(name).is_some_and(|it| it.is_change);
         // From the back, so that no removal moves a later one's target.
         for (index, _) in
-            self.original.env.iter().enumerate().rev().filter(|it| changed.contains_key(&it.1.name))
+            self.original.env.iter().enumerate().rev().filter(|it| is_changed(&it.1.name))
         {
-            mutation.remove(self.place.field(&["env", &index.to_string()]));
+            mutation.patch.remove(&self.place.field(&["env", &index.to_string()]));
         }
+        let changed = self.variables.iter().filter(|(_, it)| it.is_change);
         let new = Vec::from_iter(
-            changed
-                .iter()
-                .filter_map(|(name, it)| Some(json!({"name": name, "value": it.value.as_ref()?}))),
+            changed.filter_map(|(name, it)| Some(EnvVar { name, value: it.value.as_ref()? })),
         );
         if self.original.env.is_empty() && !new.is_empty() {
-            mutation.add(self.place.field(&["env"]), new);
+            mutation.patch.add(&self.place.field(&["env"]), new);
         } else {
-            new.into_iter()
-                .for_each(|variable| mutation.add(self.place.field(&["env", "-"]), variable));
+            let end = self.place.field(&["env", "-"]);
+            new.iter().for_each(|variable| mutation.patch.add(&end, variable));
         }
     }
-}
-
-pub(super) fn pointer(path: &[&str]) -> PointerBuf {
-    PointerBuf::from_tokens(path.iter().copied())
 }

@@ -2,8 +2,7 @@
 
 use shardgate_core::config::GracePeriod;
 
-use super::draft::pointer;
-use super::{Denial, Draft};
+use super::{Denial, Draft, pointer};
 use crate::pod::Pod;
 
 pub(super) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
@@ -22,7 +21,7 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Res
     let default = bound(policy.default.into());
     let seconds = asked.map_or(default, bound);
 
-    let path = pointer(&["spec", "terminationGracePeriodSeconds"]);
+    let path = pointer(["spec", "terminationGracePeriodSeconds"]);
     if seconds != current {
         let why = match asked {
             Some(asked) if asked == seconds => "as its annotation asks",
@@ -32,7 +31,7 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Res
             None => "the default for accelerator pods",
         };
         let reason = format!("changed the grace period from {current} s to {seconds} s, {why}");
-        draft.mutation.add(path.clone(), seconds);
+        draft.mutation.patch.add(&path, seconds);
         if asked.is_some_and(|asked| asked != seconds) {
             draft.mutation.announce(path, reason);
         } else {

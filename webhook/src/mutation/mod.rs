@@ -8,6 +8,7 @@ mod denial;
 mod draft;
 mod grace_period;
 mod outcome;
+mod patch;
 mod privilege;
 mod rewrite;
 mod runtime_class;
@@ -25,6 +26,8 @@ use shardgate_core::config::{Config, Enforcement, Guard, Rules};
 pub use self::denial::Denial;
 use self::draft::Draft;
 pub use self::outcome::{Change, ChangeKind, Mutation};
+pub use self::patch::Patch;
+pub(crate) use self::patch::pointer;
 use crate::cluster::Cluster;
 use crate::pod::Pod;
 

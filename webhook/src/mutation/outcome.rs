@@ -1,19 +1,16 @@
 //! What admission makes of a pod: a patch, and the reason for each part of it.
 
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use shardgate_core::keywords;
 
-use super::Denial;
+use super::{Denial, Patch};
 
 /// The API server passes on only the first 4096 characters of them.
 const MAX_WARNINGS: usize = 64;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Mutation {
-    pub patch: Vec<PatchOperation>,
+    pub patch: Patch,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
     /// In audit mode, why the pod would have been refused.
@@ -56,7 +53,7 @@ impl Mutation {
     /// What audit mode makes of an outcome: it changes and refuses nothing.
     pub(super) fn report(outcome: Result<Self, Denial>) -> Self {
         let would_refuse = outcome.as_ref().err().map(Denial::to_string);
-        let mut report = Self { patch: Vec::new(), ..outcome.unwrap_or_default() };
+        let mut report = Self { patch: Patch::default(), ..outcome.unwrap_or_default() };
         report
             .warnings
             .retain(|warning| !report.changes.iter().any(|it| warning.ends_with(&it.reason)));
@@ -69,21 +66,12 @@ impl Mutation {
         Self { would_refuse, ..report }
     }
 
-    /// Sets a field, whether or not it exists. Its parent must.
-    pub(super) fn add(&mut self, path: PointerBuf, value: impl Into<Value>) {
-        self.patch.push(PatchOperation::Add(AddOperation { path, value: value.into() }));
-    }
-
-    pub(super) fn remove(&mut self, path: PointerBuf) {
-        self.patch.push(PatchOperation::Remove(RemoveOperation { path }));
-    }
-
-    pub(super) fn record(&mut self, path: PointerBuf, reason: impl Into<String>) {
-        self.changes.push(Change { path: path.to_string(), reason: reason.into() });
+    pub(super) fn record(&mut self, path: String, reason: impl Into<String>) {
+        self.changes.push(Change { path, reason: reason.into() });
     }
 
     /// Records a change that the pod's author would not expect.
-    pub(super) fn announce(&mut self, path: PointerBuf, reason: String) {
+    pub(super) fn announce(&mut self, path: String, reason: String) {
         self.warn(reason.clone());
         self.record(path, reason);
     }

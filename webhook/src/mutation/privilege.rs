@@ -46,7 +46,7 @@ fn drop(
     container.privileged = false;
     // Removed, since a Windows pod may not have the field even as false.
     let path = place.field(&["securityContext", "privileged"]);
-    mutation.remove(path.clone());
+    mutation.patch.remove(&path);
     let name = quoted(&original.name);
     mutation.announce(path, format!("removed `privileged` from container {name}: it would see every device of the node, not only its own"));
 
@@ -58,8 +58,8 @@ fn drop(
         mutation.record(path.clone(), format!("granted {} in place of privilege", new.join(", ")));
         all.extend(new);
         match existing {
-            Some(_) => mutation.add(path.with_trailing_token("add"), all),
-            None => mutation.add(path, json!({"add": all})),
+            Some(_) => mutation.patch.add(&format!("{path}/add"), all),
+            None => mutation.patch.add(&path, json!({"add": all})),
         }
     }
     Ok(())

@@ -5,8 +5,7 @@ use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::View;
 
-use super::draft::pointer;
-use super::{Context, Draft};
+use super::{Context, Draft, pointer};
 use crate::cluster::Class;
 use crate::pod::{Spec, amount};
 
@@ -48,8 +47,8 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
         return mutation
             .warn(format!("RuntimeClass {} for {family} was not set: {cause}", quoted(class)));
     }
-    let path = pointer(&["spec", "runtimeClassName"]);
-    mutation.add(path.clone(), class);
+    let path = pointer(["spec", "runtimeClassName"]);
+    mutation.patch.add(&path, class);
     mutation.record(path, format!("{family} needs the RuntimeClass {class}"));
 }
 

@@ -4,8 +4,7 @@ use shardgate_core::config::Mode;
 use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 
-use super::draft::pointer;
-use super::{Context, Denial, Draft, slices};
+use super::{Context, Denial, Draft, pointer, slices};
 
 pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), Denial> {
     let scheduler = context.config.devices.iter().find_map(|rule| match &rule.mode {
@@ -26,8 +25,8 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(),
     // The API server fills this name in before we see the pod.
     let current = context.pod.spec.scheduler_name.as_deref().unwrap_or_default();
     if asked && ["", "default-scheduler"].contains(&current) && current != scheduler {
-        let path = pointer(&["spec", "schedulerName"]);
-        draft.mutation.add(path.clone(), scheduler.as_str());
+        let path = pointer(["spec", "schedulerName"]);
+        draft.mutation.patch.add(&path, scheduler.as_str());
         draft.mutation.record(path, format!("vNPUs are assigned by {scheduler}"));
     }
     Ok(())

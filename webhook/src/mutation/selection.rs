@@ -100,7 +100,9 @@ pub(super) fn hand_over_by_variable(
                 .index_order
                 .filter(|(name, _)| sees_several && container.original.has_only(name, None));
             variables.extend(order.map(|(name, value)| (name, value.to_owned())));
-            variables.retain(|(name, value)| container.decide_variable(name, Some(value)));
+            variables.retain(|(name, value)| {
+                container.decide_variable(name, Some(value.clone().into()))
+            });
             if !variables.is_empty() {
                 let names = Vec::from_iter(variables.iter().map(|it| it.0)).join(", ");
                 draft.mutation.record(

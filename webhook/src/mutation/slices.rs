@@ -25,11 +25,12 @@ pub(super) fn resolve(
 ) -> Result<(), Denial> {
     let mut needs = Map::new();
     for holder in &mut draft.containers {
-        let (asked, name) = (holder.resources.clone(), &holder.original.name);
+        let name = &holder.original.name;
         let vendors =
             BTreeSet::from_iter(holder.requests().filter_map(|it| Vendor::of_resource(it.0)));
         // Where we cut nothing, another plugin may serve these names.
         for menu in vendors.into_iter().filter_map(|it| Menu::of(config, it)) {
+            let asked = holder.resources.clone();
             let stated = Order::read(config, &asked, &menu)
                 .settle(holder, &mut draft.mutation)
                 .map_err(|problem| Denial::Request {

@@ -3,6 +3,7 @@
 //! A container's own value beats the plugin's, and an image's counts where there is no other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use shardgate_core::config::{Allocation, Handover};
 use shardgate_core::resource;
@@ -12,11 +13,16 @@ use shardgate_core::vendor::Vendor;
 use super::draft::ContainerDraft;
 use super::{Context, Draft, Mutation, selection};
 
+/// Each runtime's variable, and its value for no cards. Those that applications read have none.
+static OFF: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
+    let profiles = Vendor::ALL.iter().map(|it| it.profile());
+    profiles.filter_map(|it| Some((it.runtime_env, it.runtime_env_off?))).collect()
+});
+
 pub(super) fn apply(context: &Context<'_>, guard: bool, draft: &mut Draft<'_>) {
     for container in &mut draft.containers {
-        let holds =
-            |vendor: &Vendor| container.requests_of(*vendor).any(|it| is_served(context, it.0));
-        let held = Vec::from_iter(Vendor::ALL.iter().copied().filter(holds));
+        let served = container.requests().filter(|it| is_served(context, it.0));
+        let held = BTreeSet::from_iter(served.filter_map(|it| Vendor::of_resource(it.0)));
         for vendor in &held {
             join_cards(context, container, *vendor, &mut draft.mutation);
         }
@@ -67,24 +73,20 @@ fn join_cards(
         let name = quoted(&container.original.name);
         return mutation.warn(format!("container {name} mixes per-device and other {vendor} requests; by {variable} it would see only one of them"));
     };
-    if container.decide_variable(variable, Some(&selection::join(&indexes))) {
+    if container.decide_variable(variable, Some(selection::join(&indexes).into())) {
         let reason =
             format!("set {variable} to all requested cards, since the kubelet would keep only one");
         mutation.record(container.place.field(&["env"]), reason);
     }
 }
 
-fn protect(container: &mut ContainerDraft<'_>, held: &[Vendor], mutation: &mut Mutation) {
-    // Variables that applications read have no such value, and are left alone.
-    let off = Vendor::ALL
-        .iter()
-        .filter_map(|it| Some((it.profile().runtime_env, it.profile().runtime_env_off?)));
+fn protect(container: &mut ContainerDraft<'_>, held: &BTreeSet<Vendor>, mutation: &mut Mutation) {
     let (path, name) = (container.place.field(&["env"]), quoted(&container.original.name));
     let mut hidden = false;
-    for (variable, off) in BTreeMap::from_iter(off) {
+    for (&variable, &off) in &*OFF {
         let is_held = held.iter().any(|vendor| vendor.profile().runtime_env == variable);
         let was_set = !container.original.has_only(variable, None);
-        let changed = container.decide_variable(variable, (!is_held).then_some(off));
+        let changed = container.decide_variable(variable, (!is_held).then_some(off.into()));
         if changed && was_set {
             let why = if is_held { "the device plugin sets it" } else { "it holds no such device" };
             mutation

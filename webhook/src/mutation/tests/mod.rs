@@ -53,8 +53,8 @@ fn admit_in(cluster: &Cluster, config: &str, mut pod: Value) -> Result<Admitted,
         )
     };
     let first = pass(&pod).map_err(|denial| denial.to_string())?;
-    json_patch::patch(&mut pod, &first.patch).unwrap();
-    assert_eq!(pass(&pod).unwrap().patch, [], "second pass over {pod}");
+    first.patch.apply(&mut pod).unwrap();
+    assert_eq!(pass(&pod).unwrap().patch, Patch::default(), "second pass over {pod}");
     Ok(Admitted { pod, warnings: first.warnings.join("\n") })
 }
 

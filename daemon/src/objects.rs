@@ -1,0 +1,98 @@
+//! The few fields of Pods and Nodes that the servers read.
+//!
+//! With k8s-openapi's own types, a list would hold every image of every Node, and the code to
+//! read them would be a tenth of a binary. These are only ever patched, never written back.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{self as full, ResourceRequirements, Taint};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::{Metadata, Resource};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    pub spec: Option<PodSpec>,
+    pub status: Option<PodStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Option<String>,
+    pub containers: Vec<Container>,
+    pub init_containers: Option<Vec<Container>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    pub name: String,
+    pub resources: Option<ResourceRequirements>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: Option<String>,
+    pub reason: Option<String>,
+    pub start_time: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: ObjectMeta,
+    pub spec: Option<NodeSpec>,
+    pub status: Option<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeSpec {
+    pub taints: Option<Vec<Taint>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub capacity: Option<BTreeMap<String, Quantity>>,
+    pub allocatable: Option<BTreeMap<String, Quantity>>,
+    pub node_info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub container_runtime_version: String,
+}
+
+macro_rules! stands_for {
+    ($part:ty, $whole:ty) => {
+        impl Resource for $part {
+            const API_VERSION: &str = <$whole>::API_VERSION;
+            const GROUP: &str = <$whole>::GROUP;
+            const KIND: &str = <$whole>::KIND;
+            const VERSION: &str = <$whole>::VERSION;
+            const URL_PATH_SEGMENT: &str = <$whole>::URL_PATH_SEGMENT;
+            type Scope = <$whole as Resource>::Scope;
+        }
+
+        impl Metadata for $part {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+stands_for!(Pod, full::Pod);
+stands_for!(Node, full::Node);
