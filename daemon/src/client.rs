@@ -7,7 +7,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{anyhow, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{AUTHORIZATION, HOST};
@@ -15,6 +15,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use kube::client::retry::RetryPolicy;
 use kube::client::{Body, ConfigExt as _};
 use kube::config::AuthInfo;
 use kube::{Client, Config};
@@ -26,7 +27,7 @@ use secrecy::ExposeSecret as _;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tower::ServiceBuilder;
+use tower::{BoxError, ServiceBuilder};
 
 use crate::cluster::CALL_DEADLINE;
 use crate::pinned::{self, Pinned};
@@ -46,9 +47,16 @@ fn client(config: Config) -> anyhow::Result<Client> {
         config.cluster_url.scheme_str() == Some("https") && config.root_cert.is_some(),
         "the kubeconfig's cluster must have an https address and a certificate-authority"
     );
+    if config.proxy_url.is_some() {
+        tracing::warn!("not using the proxy; the API server is called directly");
+    }
     let (namespace, base) = (config.default_namespace.clone(), config.base_uri_layer());
     let config = Arc::new(config);
-    let service = ServiceBuilder::new().layer(base).service_fn(move |it| send(config.clone(), it));
+    let service = ServiceBuilder::new()
+        .layer(base)
+        .retry(RetryPolicy::server_retry())
+        .map_err(BoxError::from)
+        .service_fn(move |request| send(config.clone(), request));
     Ok(Client::new(service, namespace))
 }
 
@@ -64,7 +72,8 @@ async fn send(
         let tls = TlsConnector::from(Arc::new(tls(&config)?));
         anyhow::Ok(tls.connect(pinned::server_name(&config)?, stream).await?)
     };
-    let stream = timeout(CALL_DEADLINE, dial).await.context("the API server did not answer")??;
+    let stream = timeout(CALL_DEADLINE, dial).await;
+    let stream = stream.map_err(|_| anyhow!("the API server did not answer"))??;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
 
@@ -116,11 +125,14 @@ fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 
 /// The path is part of the one message, since only an error's root cause is shown.
 fn read(path: &str) -> anyhow::Result<Vec<u8>> {
-    fs::read(path).map_err(|error| anyhow::anyhow!("cannot read {path}: {error}"))
+    fs::read(path).map_err(|error| anyhow!("cannot read {path}: {error}"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
     use hyper::server::conn::http1::Builder;
     use hyper::service::service_fn;
     use rustls::server::WebPkiClientVerifier;
@@ -130,7 +142,7 @@ mod tests {
 
     use super::*;
 
-    /// Serves those who show its own certificate, and answers with their token.
+    /// Serves those who show its own certificate, and answers with their token. It is busy at first.
     async fn serve(listener: TcpListener, pair: rcgen::CertifiedKey<rcgen::KeyPair>) {
         let (mut roots, provider) =
             (RootCertStore::empty(), Arc::new(aws_lc_rs::default_provider()));
@@ -143,7 +155,13 @@ mod tests {
         let tls = tls.with_single_cert(vec![pair.cert.der().clone()], pair.signing_key.into());
         let tls = TlsAcceptor::from(Arc::new(tls.unwrap()));
         let echo = service_fn(async |it: Request<Incoming>| {
-            Response::builder().body(format!("{} {:?}", it.uri(), it.headers()[AUTHORIZATION]))
+            static IS_BUSY: AtomicBool = AtomicBool::new(true);
+            let status = if IS_BUSY.swap(false, Relaxed) { 429 } else { 200 };
+            Response::builder().status(status).body(format!(
+                "{} {:?}",
+                it.uri(),
+                it.headers()[AUTHORIZATION]
+            ))
         });
         loop {
             if let Ok(stream) = tls.accept(listener.accept().await.unwrap().0).await {
@@ -153,7 +171,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn shows_its_certificate_and_follows_a_new_token_and_ca() {
+    async fn shows_its_certificate_retries_and_follows_a_new_token_and_ca() {
         let pair = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let (ours, directory) = (pair(), tempfile::tempdir().unwrap());
         let write = |name: &str, text: &str| {

@@ -58,15 +58,18 @@ impl Server {
     }
 }
 
-/// A failure to accept ends it too, and the endpoint then binds anew.
 async fn serve(listener: UnixListener, service: Service) {
     let (stop, open) = (service.stop.clone(), GracefulShutdown::new());
     let service = TowerToHyperService::new(DevicePluginServer::new(service));
-    while let Some(Ok((stream, _))) = stop.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        // Most likely we are out of file descriptors, which does not harm an open stream.
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(FAREWELL).await;
+            continue;
+        };
         let http = http2::Builder::new(TokioExecutor::new());
         tokio::spawn(open.watch(http.serve_connection(TokioIo::new(stream), service.clone())));
     }
     drop(listener);
-    stop.cancel();
     open.shutdown().await;
 }

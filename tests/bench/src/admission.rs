@@ -56,6 +56,10 @@ pub(crate) fn measure() {
         figure(CONTENDERS[0].1, took[0], "ms");
         let added = took.map(|it| it - took[0]);
         CONTENDERS.iter().zip(added).skip(1).for_each(|(it, added)| figure(it.1, added, "ms more"));
+        if added[1..].iter().any(|it| *it <= 0.0) {
+            println!("  No ratios: the noise is larger than the time added");
+            continue;
+        }
         let [_, policy, _, unguarded, fixed, ours] = added;
         row("Ratio to the same patch, fixed", ours / fixed, "", Target::AtMost(1.1));
         row(

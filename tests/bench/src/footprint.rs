@@ -61,10 +61,14 @@ fn await_news(cluster: &Cluster, resource: &str) {
     let offer = json!({"status": {"capacity": {resource: "1"}}});
     let offer = format!("kubectl patch node node-1 --subresource status -p '{offer}'");
     await_true("the API server", || cluster.try_run(&offer, "").is_ok());
+    // Before its first list, it warns of nothing.
+    await_true("a list", || warns_of(cluster, "amd.com/gpu99") == Some(true));
+    await_true(resource, || warns_of(cluster, resource) == Some(false));
+}
+
+fn warns_of(cluster: &Cluster, resource: &str) -> Option<bool> {
     let container = json!({"name": "c", "image": "none", "resources": {"limits": {resource: "1"}}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": [container]}});
-    await_true(resource, || {
-        let said = cluster.try_run("kubectl create --dry-run=server -f -", &pod.to_string());
-        said.is_ok_and(|it| !it.contains("no node offers"))
-    });
+    let said = cluster.try_run("kubectl create --dry-run=server -f -", &pod.to_string());
+    said.ok().map(|it| it.contains("no node offers"))
 }

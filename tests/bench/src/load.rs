@@ -7,8 +7,11 @@ use futures_util::future::join_all;
 use shardgate_tests::Authority;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Load {
     connections: Vec<TlsStream<TcpStream>>,
@@ -59,7 +62,8 @@ impl Load {
             }
             answered
         };
-        join_all(self.connections.iter_mut().map(converse)).await.into_iter().sum()
+        let all = timeout(duration + PATIENCE, join_all(self.connections.iter_mut().map(converse)));
+        all.await.expect("a reply is missing, or too short").into_iter().sum()
     }
 }
 
