@@ -3,6 +3,7 @@
 //! A restarted kubelet admits its pods again within half a second, and fails for good those
 //! whose resource is not back by then. So we never wait long between attempts.
 
+use std::error::Error as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -188,5 +189,9 @@ async fn register(stream: UnixStream, request: RegisterRequest) -> anyhow::Resul
     let channel = tower::service_fn(move |request| sender.clone().send_request(request));
     let mut client = RegistrationClient::with_origin(channel, Uri::from_static("http://localhost"));
     let reply = client.register(request).await;
-    reply.map(drop).map_err(|status| Refused(status.message().to_owned()).into())
+    // A status with a source is of our own making: the kubelet died, and did not refuse.
+    reply.map(drop).map_err(|status| match status.source() {
+        Some(cause) => anyhow!("the kubelet hung up: {cause}"),
+        None => Refused(status.message().to_owned()).into(),
+    })
 }

@@ -1,6 +1,6 @@
 //! Keeps short pods coming, and checks by their own word that none had what another held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl Churn {
 
     /// Calls fail while things are broken, which is no fault of ours.
     pub(super) fn feed(&self, cluster: &Cluster) {
-        let columns = "kubectl get pods -l churn --no-headers -o custom-columns=A:metadata.name,B:status.phase,C:metadata.labels.churn,D:metadata.deletionTimestamp";
+        let columns = "kubectl get pods -l churn --no-headers -o custom-columns=A:metadata.name,B:status.phase,C:metadata.labels.churn,U:metadata.uid,R:status.reason,T:status.containerStatuses[0].state.terminated.reason,D:metadata.deletionTimestamp";
         while !self.done.load(Relaxed) {
             thread::sleep(Duration::from_secs(1));
             let (resource, Ok(listed)) = (self.resource(), cluster.try_run(columns, "")) else {
@@ -42,6 +42,7 @@ impl Churn {
                 it.contains("Running") || it.contains("Pending") && it.contains(kind(resource))
             };
             let (wanted, over): (Vec<&str>, Vec<&str>) = pods.into_iter().partition(is_wanted);
+            over.iter().filter(|it| it.contains("Failed")).for_each(|it| println!("{it}"));
             if !over.is_empty() {
                 let names =
                     Vec::from_iter(over.iter().filter_map(|it| it.split(' ').next())).join(" ");
@@ -57,6 +58,7 @@ impl Churn {
     /// Replays the tenants' log against every claim that the kubelet's checkpoint has ever had.
     pub(super) fn audit(&self, cluster: &Cluster) {
         let (mut claims, mut running, mut seen) = (BTreeMap::new(), BTreeMap::new(), 0);
+        let mut displaced = BTreeMap::new();
         while !self.done.load(Relaxed) {
             thread::sleep(Duration::from_millis(100));
             let log =
@@ -74,18 +76,27 @@ impl Churn {
                 seen += line.len();
                 match Vec::from_iter(line.split_whitespace())[..] {
                     ["start", uid, kind, "/dev/nvidia4"] => {
-                        running.insert(uid.to_owned(), (claims[uid].clone(), kind.to_owned()));
-                        let (ids, kinds): (BTreeSet<_>, BTreeSet<_>) =
-                            running.values().cloned().unzip();
-                        assert_eq!(ids.len(), running.len(), "an ID has two holders: {running:?}");
+                        let held = (claims[uid].clone(), kind.to_owned());
+                        let clashes = |_: &String, it: &mut (String, String)| {
+                            it.0 == held.0 || it.1 != held.1
+                        };
+                        // Only its next word can show that it was not killed unheard.
+                        for (earlier, theirs) in running.extract_if(.., clashes) {
+                            println!("{earlier} has not said that it ended");
+                            displaced.insert(
+                                earlier,
+                                format!("it has {theirs:?}, and {uid} got {held:?}"),
+                            );
+                        }
+                        running.insert(uid.to_owned(), held);
                         let room = if kind == "half" { 2 } else { 3 };
-                        assert!(
-                            kinds.len() == 1 && ids.len() <= room,
-                            "over-committed: {running:?}"
-                        );
+                        assert!(running.len() <= room, "over-committed: {running:?}");
                         self.started.fetch_add(1, Relaxed);
                     }
-                    ["end", uid] => drop(running.remove(uid)),
+                    [word @ ("alive" | "end"), uid] => {
+                        assert_eq!(displaced.get(uid), None, "{uid} still runs");
+                        running.retain(|it, _| word == "alive" || it != uid);
+                    }
                     ["reboot"] => running.clear(),
                     _ => panic!("a tenant saw another card: {line}"),
                 }
@@ -102,7 +113,8 @@ fn kind(resource: &str) -> &str {
 fn tenant(resource: &str) -> Value {
     let (mut pod, kind) = (pod("", json!({resource: 1})), kind(resource));
     let script = format!(
-        "trap : TERM; echo start $POD {kind} /dev/nvidia? >>/t/log; sleep 3; echo end $POD >>/t/log"
+        "trap : TERM; echo start $POD {kind} /dev/nvidia? >>/t/log
+         for i in $(seq 15); do sleep 0.2; echo alive $POD >>/t/log; done; echo end $POD >>/t/log"
     );
     let container = json!({
         "command": ["sh", "-c", script],
