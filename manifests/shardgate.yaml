@@ -373,7 +373,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 24Mi
+              memory: 32Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -34,7 +34,7 @@ webhook:
   tolerations: []
   # Enough for 5,000 Nodes; see docs/performance.md.
   resources:
-    requests: {cpu: 10m, memory: 24Mi}
+    requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 128Mi}
 
 plugin:
