@@ -197,7 +197,7 @@ impl Holders {
                 pods::live(&access)
                     .await?
                     .iter()
-                    .flat_map(pods::uids)
+                    .flat_map(|it| pods::uids(&it.metadata))
                     .for_each(|uid| _ = pods.remove(uid));
                 Ok(pods)
             }));

@@ -9,7 +9,7 @@ use shardgate_daemon::cluster::{self, View};
 use shardgate_daemon::objects::Pod;
 use tokio::sync::watch;
 
-use super::pods::MIRROR;
+use super::pods::uids;
 use crate::node::Access;
 
 pub(super) struct Names(Option<watch::Receiver<View<(String, String)>>>);
@@ -33,8 +33,7 @@ impl Names {
 }
 
 fn kubelet_uid(pod: &PartialObjectMeta<Pod>) -> String {
-    let mirrored = pod.metadata.annotations.as_ref().and_then(|it| it.get(MIRROR));
-    mirrored.or(pod.metadata.uid.as_ref()).cloned().unwrap_or_default()
+    uids(&pod.metadata).last().cloned().unwrap_or_default()
 }
 
 fn name(pod: PartialObjectMeta<Pod>) -> (String, String) {

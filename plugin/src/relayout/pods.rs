@@ -2,14 +2,14 @@
 //! show that a pod is gone.
 
 use kube::Api;
-use kube::api::ListParams;
+use kube::api::{ListParams, ObjectMeta};
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::objects::Pod;
 
 use crate::node::Access;
 
-pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
+const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// Those that have not ended.
 pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
@@ -19,10 +19,11 @@ pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec
     Ok(pods)
 }
 
-/// What the kubelet may know the pod by. A static pod's own UID is in its mirror's annotation.
-pub(super) fn uids(pod: &Pod) -> impl Iterator<Item = &String> {
-    let annotations = pod.metadata.annotations.as_ref();
-    pod.metadata.uid.iter().chain(annotations.and_then(|it| it.get(MIRROR)))
+/// What the kubelet may know the pod by. A static pod's own UID is in its mirror's annotation,
+/// and comes last.
+pub(super) fn uids(pod: &ObjectMeta) -> impl Iterator<Item = &String> {
+    let annotations = pod.annotations.as_ref();
+    pod.uid.iter().chain(annotations.and_then(|it| it.get(MIRROR)))
 }
 
 /// Whether the kubelet has yet to give this pod its accelerators.

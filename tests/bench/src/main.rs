@@ -20,6 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process;
 use shardgate_tests::{BINARIES, Cluster};
+use tokio::runtime::{Builder, Runtime};
 
 /// Measures Shardgate's release builds; without a command, in every way
 #[derive(Parser)]
@@ -59,6 +60,11 @@ fn main() -> ExitCode {
         Some(Part::AddNodes) => nodes::add(),
     }
     ExitCode::SUCCESS
+}
+
+/// A client on the calling thread adds no hand-over to what it times.
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 fn webhook() {

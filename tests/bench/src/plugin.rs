@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use serde_json::{Value, json};
 use shardgate_tests::{Kubelet, Machine, Usage};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 
 use crate::report::{Samples, Target, figure, heading, mib, resident, row};
+use crate::runtime;
 use crate::socket::Socket;
 
 const CARDS: usize = 8;
@@ -80,10 +81,6 @@ pub(crate) fn inventory() -> Value {
 
 pub(crate) fn device_nodes() -> String {
     (0..CARDS).fold("/dev/nvidiactl".to_owned(), |all, it| format!("{all} /dev/nvidia{it}"))
-}
-
-fn runtime() -> Runtime {
-    Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 async fn take_turns(sockets: &mut [Socket]) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::json;
 use shardgate_tests::{ApiServer, Authority, Usage};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 
 use crate::load::Load;
 use crate::report::{Samples, Target, figure, heading, mib, resident, row};
@@ -30,7 +30,7 @@ pub(crate) fn measure() {
     api.patch_node(json!({"status": {"capacity": {"nvidia.com/gpu.shared": "80"}}}));
     let kubeconfig = &api.kubeconfig();
     let setting = Setting { authority: Authority::generate(), host: "127.0.0.1", kubeconfig };
-    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = crate::runtime();
     throughput(&setting, &runtime);
     memory(&setting, &runtime);
 }
