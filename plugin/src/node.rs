@@ -1,6 +1,6 @@
 //! What the API server knows of this node. The plugin also works without it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kube::{Api, Client};
@@ -18,6 +18,9 @@ pub(crate) struct NodeFacts {
     pub(crate) labels: BTreeMap<String, String>,
     /// UUIDs or indexes of the devices that are not to be offered.
     pub(crate) cordon: Vec<String>,
+    /// The resources that the Node lists at zero.
+    #[serde(skip)]
+    pub(crate) none_allocatable: BTreeSet<String>,
 }
 
 /// A way to the API server, and our node's name there.
@@ -52,11 +55,14 @@ impl OwnNode {
 }
 
 fn facts(node: Node) -> NodeFacts {
-    let runtime = node.status.and_then(|it| it.node_info).map(|it| it.container_runtime_version);
+    let status = node.status.unwrap_or_default();
+    let runtime = status.node_info.map(|it| it.container_runtime_version);
+    let at_zero = status.allocatable.into_iter().flatten().filter(|(_, count)| count.0 == "0");
     let cordon = node.metadata.annotations.and_then(|mut it| it.remove(CORDON)).unwrap_or_default();
     NodeFacts {
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
         cordon: cordoned(&cordon),
+        none_allocatable: at_zero.map(|(resource, _)| resource).collect(),
     }
 }

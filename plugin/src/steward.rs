@@ -130,6 +130,7 @@ impl Steward {
         };
         self.save(overview.cards != self.board.overview().cards);
         self.publish(overview).await;
+        self.endpoints.revive(&node.none_allocatable).await;
         Ok(())
     }
 
@@ -202,7 +203,7 @@ impl Steward {
         let offers = offer::offers(&overview.cards);
         let healthy: BTreeMap<_, _> =
             offers.iter().map(|(name, offer)| (name.clone(), offer.healthy())).collect();
-        self.endpoints.publish(offers).await;
+        self.endpoints.publish(offers, &overview.usage.contested).await;
         let close = overview
             .cards
             .iter()

@@ -10,6 +10,7 @@ mod install;
 mod manual;
 mod operator;
 mod relayout;
+mod rivals;
 mod scheduled;
 mod sharing;
 mod slices;

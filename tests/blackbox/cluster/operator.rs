@@ -137,12 +137,8 @@ fn doctor_finds_rivals_stuck_pods_a_missing_enforcer_and_distrust() {
     cluster.run(&format!("{OURS} patch configmap shardgate -p '{edit}'"));
     await_words(&cluster, "doctor", &["it names example.com/card, but such pods are not sent"]);
 
-    let _rivals = ["nvidia.com/gpu", SHARED].map(|it| Rival::register(&cluster.plugin_dir(), it));
-    await_words(
-        &cluster,
-        "doctor",
-        &["serves nvidia.com/gpu\n", "serves nvidia.com/gpu.shared too"],
-    );
+    let _rival = Rival::register(&cluster.plugin_dir(), "nvidia.com/gpu");
+    await_words(&cluster, "doctor", &["another plugin serves nvidia.com/gpu\n"]);
 
     let (cert, key) = Authority::generate().issue("shardgate-webhook.shardgate-system.svc");
     let metadata = json!({"name": "own", "namespace": "shardgate-system"});
