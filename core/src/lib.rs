@@ -5,6 +5,7 @@
 pub mod config;
 pub mod keyword;
 pub mod node;
+pub mod outline;
 pub mod quantity;
 pub mod resource;
 pub mod shard;

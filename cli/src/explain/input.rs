@@ -8,11 +8,12 @@ use std::path::Path;
 use anyhow::{Context as _, anyhow, ensure};
 use json_patch::jsonptr::Token;
 use serde_json::Value;
+use shardgate_core::outline::Outline;
 use shardgate_core::text::{self, FileError};
 use shardgate_core::yaml;
 use shardgate_webhook::pod::Pod;
 
-use super::place::{Fault, Outline};
+use super::place::Fault;
 use super::spelling;
 use crate::output;
 

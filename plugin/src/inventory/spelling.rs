@@ -1,12 +1,9 @@
 //! Finds keys that were meant to be ours. A misspelt `memory_status` would pass for health.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use shardgate_core::keyword::misspelt;
+use shardgate_core::outline::Outline;
 use shardgate_core::text::{FileError, quoted};
-use shardgate_core::yaml::{self, Spanned, error_at};
+use shardgate_core::yaml;
 
 const ENTRY: &[&str] =
     &["manufacturer", "index", "uuid", "name", "memory", "cores", "memory_status", "appendix"];
@@ -22,31 +19,22 @@ const APPENDIX: &[&str] = &[
     "peers",
 ];
 
-type Keys = BTreeMap<String, Spanned<IgnoredAny>>;
-
-#[derive(Deserialize)]
-struct Nested {
-    appendix: Option<Keys>,
-}
-
 pub(super) fn check_spelling(text: &str) -> Result<(), FileError> {
-    for keys in yaml::parse::<Vec<Keys>>(text)?.unwrap_or_default() {
-        if let Some((key, place)) = keys.iter().find(|(key, _)| APPENDIX.contains(&key.as_str())) {
-            return Err(error_at(place, format!("`{key}` belongs under `appendix`")));
+    for entry in yaml::parse::<Vec<Outline>>(text)?.unwrap_or_default() {
+        if let Some((key, line)) = entry.keys().find(|(key, _)| APPENDIX.contains(key)) {
+            return Err(FileError::at(line, format!("`{key}` belongs under `appendix`")));
         }
-        check(&keys, ENTRY)?;
+        check(&entry, ENTRY)?;
+        entry.get("appendix").map_or(Ok(()), |(_, appendix)| check(appendix, APPENDIX))?;
     }
-    let entries = yaml::parse::<Vec<Nested>>(text)?.unwrap_or_default();
-    entries.iter().flat_map(|it| &it.appendix).try_for_each(|keys| check(keys, APPENDIX))
+    Ok(())
 }
 
-fn check(keys: &Keys, known: &[&str]) -> Result<(), FileError> {
-    for (key, place) in keys.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
+fn check(outline: &Outline, known: &[&str]) -> Result<(), FileError> {
+    for (key, line) in outline.keys().filter(|(key, _)| !known.contains(key)) {
         if let Some(meant) = misspelt(key, known.iter().copied()) {
-            return Err(error_at(
-                place,
-                format!("unknown key {}; did you mean `{meant}`?", quoted(key)),
-            ));
+            let cause = format!("unknown key {}; did you mean `{meant}`?", quoted(key));
+            return Err(FileError::at(line, cause));
         }
     }
     Ok(())
