@@ -1,22 +1,18 @@
 //! `cordon` and `uncordon`: edits of the Node annotation that the plugin follows.
 
-use anyhow::{Context as _, bail, ensure};
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt as _};
+use anyhow::{bail, ensure};
+use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::node::{CORDON, cordoned};
 use shardgate_core::resource::{is_dns_subdomain, is_name_part};
 use shardgate_core::status::{Device, Plugin};
 use shardgate_core::text::{printable, quoted};
-use shardgate_daemon::cluster::call;
+use shardgate_daemon::node;
+use shardgate_daemon::objects::Node;
 
-use crate::cluster::{Target, get};
+use crate::cluster::Target;
 use crate::install::Install;
 use crate::{Verdict, output};
-
-/// The kubelet writes to the Node too.
-const ATTEMPTS: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,27 +27,13 @@ pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Re
     let install = Install::require(&target.connect().await?, target).await?;
     let replica = install.replicas::<Plugin>("plugin", Some(node)).await?.pop();
     let devices = replica.and_then(|it| it.status.ok()).map(|it| it.devices);
-    let nodes: Api<Node> = Api::all(install.client);
-    let mut attempt = 1;
-    let changed = loop {
-        let found = get(nodes.clone(), node).await?;
-        let found =
-            found.with_context(|| format!("there is no node {node}; see `kubectl get nodes`"))?;
+    let decide = |found: Node| {
         let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
         let after = edit(&before, devices.as_deref(), typed, cordon)?;
-        if after == before {
-            break false;
-        }
         let value = Some(after.join(",")).filter(|it| !it.is_empty());
-        let metadata =
-            json!({"resourceVersion": found.resource_version(), "annotations": {CORDON: value}});
-        let patch = Patch::Merge(json!({"metadata": metadata}));
-        match call(nodes.patch(node, &PatchParams::default(), &patch)).await {
-            Ok(_) => break true,
-            Err(error) if attempt == ATTEMPTS => return Err(error.context("cannot edit the Node")),
-            Err(_) => attempt += 1,
-        }
+        Ok((after != before).then(|| json!({"metadata": {"annotations": {CORDON: value}}})))
     };
+    let changed = node::edit(&install.client, node, decide).await?;
     if devices.is_none() {
         output::complain(
             "warning",

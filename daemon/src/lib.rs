@@ -6,6 +6,7 @@ pub mod complaint;
 pub mod config;
 pub mod connections;
 pub mod file;
+pub mod node;
 pub mod objects;
 pub mod ops;
 pub mod pinned;

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::Taint;
 use kube::Api;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -83,7 +83,10 @@ impl Gate {
 /// Removes the taint at once. Whatever makes the plugin exit, this comes last.
 pub(crate) async fn reopen(access: &Access) {
     if let Ok(Err(error)) = timeout(RETRY, set_taint(access, false)).await {
-        tracing::warn!(%error, "cannot make sure that the taint {TAINT} is gone");
+        tracing::warn!(
+            error = format!("{error:#}"),
+            "cannot make sure that the taint {TAINT} is gone"
+        );
     }
 }
 
@@ -173,12 +176,9 @@ fn shows(node: &Node, wish: &Wish) -> bool {
 }
 
 async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
-    const ATTEMPTS: usize = 5;
-    let mut outcome = Ok(());
-    for _ in 0..ATTEMPTS {
-        let node = call(nodes(access).get(&access.node)).await?;
+    let decide = |node: Node| {
         if is_tainted(&node) == wanted {
-            return Ok(());
+            return Ok(None);
         }
         let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
         taints.retain(|taint| taint.key != TAINT);
@@ -187,20 +187,12 @@ async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
             effect: "NoSchedule".into(),
             ..Taint::default()
         }));
-        // The list is replaced whole, so the version keeps us from undoing someone else's edit.
-        let version = node.metadata.resource_version;
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}}),
-        );
-        outcome = call(nodes(access).patch(&access.node, &PatchParams::default(), &patch))
-            .await
-            .map(drop);
-        if outcome.is_ok() {
-            tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
-            break;
-        }
+        Ok(Some(json!({"spec": {"taints": taints}})))
+    };
+    if node::edit(&access.client, &access.node, decide).await? {
+        tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
     }
-    outcome
+    Ok(())
 }
 
 fn is_tainted(node: &Node) -> bool {

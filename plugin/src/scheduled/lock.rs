@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::call;
+use shardgate_daemon::node;
 use shardgate_daemon::objects::{Node, Pod};
 
 use super::nodes;
@@ -15,7 +16,6 @@ use crate::node::Access;
 
 const LOCK: &str = "vnpu/mutex.lock";
 pub(super) const PHASE: &str = "huawei.com/bind-phase";
-const ATTEMPTS: usize = 5;
 
 pub(super) struct Lock<'a> {
     access: &'a Access,
@@ -61,21 +61,10 @@ impl<'a> Lock<'a> {
 
     /// Leaves the lock alone if it has been taken again since.
     pub(super) async fn release(&self) -> anyhow::Result<()> {
-        let (nodes, name, mut outcome) = (nodes(self.access), &self.access.node, Ok(()));
-        for _ in 0..ATTEMPTS {
-            let node = call(nodes.get(name)).await?;
-            if holder(&node) != Some(&self.text) {
-                return Ok(());
-            }
-            let patch = json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": {LOCK: null}}});
-            outcome = call(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
-                .await
-                .map(drop);
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome.context("cannot release the node lock")
+        let patch = json!({"metadata": {"annotations": {LOCK: null}}});
+        let decide = |node| Ok((holder(&node) == Some(&self.text)).then(|| patch.clone()));
+        let edited = node::edit(&self.access.client, &self.access.node, decide).await;
+        edited.map(drop).context("cannot release the node lock")
     }
 }
 
