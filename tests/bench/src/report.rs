@@ -61,8 +61,9 @@ pub(crate) fn figure(label: &str, value: f64, unit: &str) {
     row(label, value, unit, Target::None);
 }
 
+/// The peak so far, since a host that reclaims idle pages would flatter the present figure.
 pub(crate) fn resident(label: &str, usage: Usage, target: Target) {
-    row(label, mib(usage.resident_kib), "MiB", target);
+    row(label, mib(usage.peak_kib), "MiB", target);
     figure("  its own, and no cache of files", mib(usage.anonymous_kib), "MiB");
 }
 

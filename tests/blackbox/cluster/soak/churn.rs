@@ -1,6 +1,5 @@
 //! Keeps short pods coming, and checks by their own word that none had what another held.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 use shardgate_tests::Cluster;
 
+use super::witness::Witness;
 use crate::cluster::{SHARED, pod};
 
 pub(super) const HALF: &str = "nvidia.com/gpu.sliced.half";
@@ -57,8 +57,7 @@ impl Churn {
 
     /// Replays the tenants' log against every claim that the kubelet's checkpoint has ever had.
     pub(super) fn audit(&self, cluster: &Cluster) {
-        let (mut claims, mut running, mut seen) = (BTreeMap::new(), BTreeMap::new(), 0);
-        let mut displaced = BTreeMap::new();
+        let (mut witness, mut seen) = (Witness::default(), 0);
         while !self.done.load(Relaxed) {
             thread::sleep(Duration::from_millis(100));
             let log =
@@ -67,39 +66,15 @@ impl Churn {
                 fs::read(cluster.plugin_dir().join("kubelet_internal_checkpoint")).unwrap();
             let checkpoint: Value = serde_json::from_slice(&checkpoint).unwrap();
             for entry in checkpoint["Data"]["PodDeviceEntries"].as_array().into_iter().flatten() {
-                claims.insert(
+                witness.claims.insert(
                     entry["PodUID"].as_str().unwrap().to_owned(),
                     entry["DeviceIDs"].to_string(),
                 );
             }
             for line in log[seen..].split_inclusive('\n').filter(|it| it.ends_with('\n')) {
                 seen += line.len();
-                match Vec::from_iter(line.split_whitespace())[..] {
-                    ["start", uid, kind, "/dev/nvidia4"] => {
-                        let held = (claims[uid].clone(), kind.to_owned());
-                        let clashes = |_: &String, it: &mut (String, String)| {
-                            it.0 == held.0 || it.1 != held.1
-                        };
-                        // Only its next word can show that it was not killed unheard.
-                        for (earlier, theirs) in running.extract_if(.., clashes) {
-                            println!("{earlier} has not said that it ended");
-                            displaced.insert(
-                                earlier,
-                                format!("it has {theirs:?}, and {uid} got {held:?}"),
-                            );
-                        }
-                        running.insert(uid.to_owned(), held);
-                        let room = if kind == "half" { 2 } else { 3 };
-                        assert!(running.len() <= room, "over-committed: {running:?}");
-                        self.started.fetch_add(1, Relaxed);
-                    }
-                    [word @ ("alive" | "end"), uid] => {
-                        assert_eq!(displaced.get(uid), None, "{uid} still runs");
-                        running.retain(|it, _| word == "alive" || it != uid);
-                    }
-                    ["reboot"] => running.clear(),
-                    _ => panic!("a tenant saw another card: {line}"),
-                }
+                witness.hear(line).unwrap();
+                self.started.fetch_add(line.starts_with("start").into(), Relaxed);
             }
         }
         println!("{} containers were checked", self.started.load(Relaxed));

@@ -3,6 +3,7 @@
 
 mod churn;
 mod faults;
+mod witness;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -38,7 +39,8 @@ fn capacity_returns_and_pods_survive_whatever_breaks() {
                         fault(&mut node);
                         node.await_recovery();
                         usage.push(SERVERS.map(|it| cluster.usage(it)));
-                        let now = usage[usage.len() - 1].map(|it| (it.resident_kib, it.open_files));
+                        let now =
+                            usage[usage.len() - 1].map(|it| (it.anonymous_kib, it.open_files));
                         println!(
                             "{:5.0?} {name}: {:.0?}; KiB and files {now:?}",
                             began.elapsed(),
@@ -63,6 +65,6 @@ fn capacity_returns_and_pods_survive_whatever_breaks() {
 fn assert_flat(samples: &[Usage]) {
     let (first, last) = (samples[0], samples[samples.len() - 1]);
     assert!(samples.is_sorted_by_key(|it| it.cpu), "it was restarted: {samples:?}");
-    assert!(last.resident_kib < first.resident_kib + 3 * 1024, "{samples:?}");
+    assert!(last.anonymous_kib < first.anonymous_kib + 2 * 1024, "{samples:?}");
     assert!(last.open_files < first.open_files + 8, "{samples:?}");
 }

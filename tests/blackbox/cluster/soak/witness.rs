@@ -1,0 +1,69 @@
+//! Judges what the tenants say of themselves by what the kubelet gave them.
+
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub(super) struct Witness {
+    /// Each pod's IDs.
+    pub(super) claims: BTreeMap<String, String>,
+    /// The IDs and the kind of each pod that has started, and not said that it ended.
+    running: BTreeMap<String, (String, String)>,
+    /// Pods whose place has gone to another, and how.
+    displaced: BTreeMap<String, String>,
+}
+
+impl Witness {
+    pub(super) fn hear(&mut self, line: &str) -> Result<(), String> {
+        match Vec::from_iter(line.split_whitespace())[..] {
+            ["start", uid, kind, "/dev/nvidia4"] => return self.start(uid, kind),
+            ["alive" | "end", uid] if self.displaced.contains_key(uid) => {
+                return Err(format!("{uid} still runs: {}", self.displaced[uid]));
+            }
+            ["alive", _] => {}
+            ["end", uid] => drop(self.running.remove(uid)),
+            ["reboot"] => self.running.clear(),
+            _ => return Err(format!("a tenant saw another card: {line}")),
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, uid: &str, kind: &str) -> Result<(), String> {
+        let held = (self.claims[uid].clone(), kind.to_owned());
+        // Only its next word can show that it was not killed unheard.
+        for (earlier, theirs) in
+            self.running.extract_if(.., |_, it| it.0 == held.0 || it.1 != held.1)
+        {
+            println!("{earlier} has not said that it ended");
+            self.displaced.insert(earlier, format!("it has {theirs:?}, and {uid} got {held:?}"));
+        }
+        self.running.insert(uid.to_owned(), held);
+        let room = if kind == "half" { 2 } else { 3 };
+        if self.running.len() > room {
+            return Err(format!("over-committed: {:?}", self.running));
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn the_witness_objects_to_each_planted_fault() {
+    let cases = [
+        ("start a shared; start twin shared; alive a", "a still runs"),
+        ("start a shared; start b half; end a", "a still runs"),
+        ("start a half; start b half; start c half", "over-committed"),
+        ("start a half /dev/nvidia3", "another card"),
+        ("start a shared; start b shared; end a; start twin shared; alive b", "fine"),
+        ("start a shared; start twin shared; end twin", "fine"),
+    ];
+    for (log, verdict) in cases {
+        let claims = [("a", "1"), ("twin", "1"), ("b", "2"), ("c", "3")];
+        let claims = claims.map(|(pod, id)| (pod.to_owned(), id.to_owned())).into();
+        let mut witness = Witness { claims, ..Witness::default() };
+        let heard = log.split("; ").try_for_each(|line| {
+            let card = if line.starts_with("start") { "/dev/nvidia4" } else { "" };
+            witness.hear(&format!("{line} {card}"))
+        });
+        let said = heard.err().unwrap_or("fine".to_owned());
+        assert!(said.contains(verdict), "{log}: {said}");
+    }
+}
