@@ -165,7 +165,8 @@ impl Entry {
         }
         let numa = appendix.numa.as_deref().unwrap_or_default();
         let unreadable = format!("has the `appendix.numa` {}; write 0, 0-1 or 0,2", quoted(numa));
-        let status = self.memory_status.as_ref().filter(|it| !it.eq_ignore_ascii_case("healthy"));
+        let status = self.memory_status.as_deref().map(str::trim);
+        let status = status.filter(|it| !it.eq_ignore_ascii_case("healthy"));
         let instances = appendix.mig_devices.iter().flatten();
         Ok(Device {
             model: printable(clipped(self.name.as_deref().unwrap_or_default(), 256)),
@@ -205,7 +206,7 @@ mod tests {
             b"\x1b[2J\x1b[H[
             {\"manufacturer\": \"ascend\", \"index\": 0, \"uuid\": \"A 1 B\", \"memory_status\": \"unhealthy\",
              \"appendix\": {\"physical_id\": 5, \"card_id\": 9, \"numa\": \"0-1,4\"}},
-            {\"manufacturer\": \"amd\", \"index\": 0, \"uuid\": \"GPU-a\", \"power\": null,
+            {\"manufacturer\": \"amd\", \"index\": 0, \"uuid\": \"GPU-a\", \"power\": null, \"memory_status\": \" Healthy \",
              \"appendix\": {\"card_id\": 1, \"renderd_id\": \"128\", \"numa\": -1}}]",
         );
         let [amd, ascend] = &devices.unwrap()[..] else { panic!() };
