@@ -10,6 +10,12 @@ pub(crate) fn run(values: &str) {
     cluster.simulate_cards();
     println!("Installing manifests/chart with manifests/examples/simulated.yaml.");
     cluster.install(values);
+    // Until the kubelet has reported them, the webhook would warn that no node offers these.
+    for (resource, ids) in
+        [("nvidia.com/gpu.shared", 20), ("nvidia.com/gpu", 1), ("amd.com/gpu.shared", 10)]
+    {
+        cluster.await_allocatable(resource, ids);
+    }
     println!("Applying manifests/examples/pods.\n");
     println!("{}", cluster.run("kubectl apply -f manifests/examples/pods"));
     for name in EXAMPLES {
