@@ -30,17 +30,21 @@ pub(crate) struct Access {
     pub(crate) node: String,
 }
 
+impl Access {
+    pub(crate) fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+}
+
 pub(crate) struct OwnNode {
     name: String,
     view: watch::Receiver<View<NodeFacts>>,
 }
 
 impl OwnNode {
-    pub(crate) fn follow(Access { client, node }: &Access) -> Self {
-        Self {
-            name: node.clone(),
-            view: cluster::follow_named(Api::all(client.clone()), node, facts),
-        }
+    pub(crate) fn follow(access: &Access) -> Self {
+        let view = cluster::follow_named(access.nodes(), &access.node, facts);
+        Self { name: access.node.clone(), view }
     }
 
     pub(crate) fn facts(&self) -> Option<NodeFacts> {

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
-use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
 use crate::device::Device;
@@ -43,7 +41,7 @@ pub(crate) fn edit(devices: &[&Device], current: &BTreeMap<String, String>) -> E
 }
 
 pub(crate) async fn apply(access: Access, mut overviews: watch::Receiver<Arc<Overview>>) {
-    let nodes: Api<Node> = Api::all(access.client);
+    let nodes = access.nodes();
     let mut complaint = Complaint::default();
     loop {
         let due = overviews.wait_for(|overview| !overview.relabel.is_empty()).await;

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::Taint;
-use kube::Api;
 use serde_json::json;
 use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
@@ -143,7 +142,7 @@ async fn close(access: Option<&Access>) -> anyhow::Result<()> {
 
 async fn caught_up(access: &Access, wishes: &watch::Receiver<Wish>) {
     loop {
-        match call(nodes(access).get(&access.node)).await {
+        match call(access.nodes().get(&access.node)).await {
             Ok(node) if !is_tainted(&node) || shows(&node, &wishes.borrow()) => return,
             Ok(_) => sleep(POLL).await,
             Err(_) => sleep(RETRY).await,
@@ -197,8 +196,4 @@ async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
 
 fn is_tainted(node: &Node) -> bool {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
-}
-
-fn nodes(access: &Access) -> Api<Node> {
-    Api::all(access.client.clone())
 }

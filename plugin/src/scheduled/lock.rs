@@ -11,7 +11,6 @@ use shardgate_daemon::cluster::call;
 use shardgate_daemon::node;
 use shardgate_daemon::objects::{Node, Pod};
 
-use super::nodes;
 use crate::node::Access;
 
 const LOCK: &str = "vnpu/mutex.lock";
@@ -27,7 +26,7 @@ pub(super) struct Lock<'a> {
 
 impl<'a> Lock<'a> {
     pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
-        let Some(text) = holder(&call(nodes(access).get(&access.node)).await?).cloned() else {
+        let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
             return Ok(None);
         };
         let named = match Vec::from_iter(text.split(','))[..] {

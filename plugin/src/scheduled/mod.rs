@@ -11,10 +11,9 @@ mod upkeep;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
-use kube::Api;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Slicing;
-use shardgate_daemon::objects::{Node, Pod};
+use shardgate_daemon::objects::Pod;
 use tokio::sync::Mutex;
 
 pub(crate) use self::upkeep::keep_up;
@@ -52,10 +51,6 @@ fn ticket(card: &Card) -> Option<(&Served, &Vnpu)> {
         Cut::Scheduled(terms) => Some((served, terms)),
         _ => None,
     })
-}
-
-fn nodes(access: &Access) -> Api<Node> {
-    Api::all(access.client.clone())
 }
 
 fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {

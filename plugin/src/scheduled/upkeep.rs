@@ -13,7 +13,7 @@ use shardgate_daemon::cluster::call;
 use shardgate_daemon::complaint::Complaint;
 
 use super::lock::{Lock, PHASE};
-use super::{Volcano, annotation, nodes, ticket};
+use super::{Volcano, annotation, ticket};
 use crate::card::Card;
 use crate::layout::Cut;
 use crate::node::Access;
@@ -93,7 +93,7 @@ async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
         "huawei.com/node-vnpu-handshake": value(&handshake),
         "huawei.com/node-npu-topology": value(""),
     }}}));
-    call(nodes(access).patch(&access.node, &PatchParams::default(), &patch)).await.map(drop)
+    call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await.map(drop)
 }
 
 /// Allocate leaves the lock behind if it is killed, or never called because the kubelet
