@@ -1,5 +1,6 @@
 //! Printing. Colour reaches only a terminal, and text from a cluster or a file stays text.
 
+use std::borrow::Borrow;
 use std::io::{ErrorKind, Write as _};
 
 use anstyle::{AnsiColor, Style};
@@ -75,4 +76,13 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
 
 pub(crate) fn complain(level: &str, text: &str) {
     drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
+}
+
+/// The first few names of nodes or pods, and a count of the rest.
+pub(crate) fn some_of(names: &[impl Borrow<str>]) -> String {
+    const MAX_NAMED: usize = 5;
+    match names.split_at_checked(MAX_NAMED).filter(|(_, rest)| !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+        None => names.join(", "),
+    }
 }

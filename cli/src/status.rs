@@ -1,6 +1,6 @@
 //! `status`: who holds which card.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::Style;
 use anyhow::ensure;
@@ -10,7 +10,7 @@ use shardgate_core::status::{Device, Holder, Plugin};
 use crate::Verdict;
 use crate::cluster::Target;
 use crate::install::{Install, Replica};
-use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page};
+use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page, some_of};
 
 const BAR: usize = 10;
 
@@ -87,6 +87,7 @@ fn describe(nodes: &[Node], page: &mut Page) {
             rows.extend(with_holders(plain([node, "any", "", "scheduled", "", "", ""]), unplaced));
         }
     }
+    notes.extend(injections(nodes).into_iter().map(|line| (PLAIN, line)));
     if rows.len() > 1 {
         page.table(&rows);
     } else {
@@ -96,6 +97,20 @@ fn describe(nodes: &[Node], page: &mut Page) {
         page.line([]);
     }
     notes.iter().for_each(|(style, note)| page.line([(*style, note.as_str())]));
+}
+
+/// One line for each way in which devices are injected, with the nodes that use it.
+fn injections(nodes: &[Node]) -> Vec<String> {
+    let mut users: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
+    for Node { node, devices, .. } in nodes {
+        for injection in devices.iter().filter_map(|card| card.device.injection()) {
+            users.entry(injection).or_default().insert(node);
+        }
+    }
+    let line = |(injection, nodes): (String, BTreeSet<&str>)| {
+        format!("{}: {injection}", some_of(&Vec::from_iter(nodes)))
+    };
+    users.into_iter().map(line).collect()
 }
 
 /// One pod to a row.

@@ -1,9 +1,45 @@
 //! The marks that Shardgate reads on a Node, or leaves there.
 
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::keywords;
+
 /// The annotation that lists the devices which are not to be offered.
 pub const CORDON: &str = "shardgate.dev/cordon";
 /// The taint that stands while the plugin withdraws IDs.
 pub const TAINT: &str = "shardgate.dev/relayout";
+/// The annotation that holds a node's [`InjectionReport`], as JSON.
+pub const INJECTION: &str = "shardgate.dev/injection";
+/// Before a device's name, this makes NVIDIA's runtime describe the device itself, whatever CDI
+/// kind it takes plain names to be of.
+pub const QUALIFIER: &str = "runtime.nvidia.com/gpu=";
+
+/// What the plugin tells the webhook of how its node injects devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InjectionReport {
+    /// The resources that need the vendor's container runtime.
+    pub by_runtime: BTreeSet<String>,
+    /// Those of them whose devices only a variable names. The kubelet keeps one value of a
+    /// variable, so a container with two such resources of a vendor gets the devices of one.
+    pub by_variable: BTreeSet<String>,
+    /// Absent on a node without NVIDIA's devices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvidia_names: Option<Names>,
+}
+
+keywords! {
+    /// Which names NVIDIA's runtime takes in its variable: plain ones, or those with [`QUALIFIER`].
+    pub enum Names {
+        Plain = "plain",
+        Qualified = "qualified",
+        Either = "either",
+        /// It does not read the variable.
+        None = "none",
+    }
+}
 
 /// The UUIDs and indexes in the value of [`CORDON`].
 pub fn cordoned(annotation: &str) -> Vec<String> {

@@ -90,6 +90,12 @@ impl Device {
         self.healthy && !self.resources.is_empty()
     }
 
+    /// How its vendor's devices are injected, and why. Absent if it is hidden, or cannot be injected.
+    pub fn injection(&self) -> Option<String> {
+        let (allocation, reason) = self.allocation.as_ref().zip(self.allocation_reason.as_ref())?;
+        Some(format!("{} is injected by {allocation}: {reason}", self.vendor))
+    }
+
     /// How many IDs it lists.
     pub fn shards(&self) -> usize {
         self.resources.values().fold(self.retiring, |sum, count| sum.saturating_add(*count))

@@ -1,10 +1,13 @@
 //! Bounds what clients can hold on to, so that the slow and the idle cannot keep others out.
 
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -28,15 +31,21 @@ pub struct Activity {
 }
 
 impl Connections {
-    pub fn bind(addr: std::net::SocketAddr, most: usize, idle: Duration) -> std::io::Result<Self> {
-        let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(addr)?;
-        let listener = socket.listen(BACKLOG)?;
+    /// `[::]` stands for every address of both families, also on a host without IPv6.
+    pub fn bind(addr: SocketAddr, most: usize, idle: Duration) -> io::Result<Self> {
+        let listener = match listen(addr) {
+            Err(error)
+                if addr.ip() == Ipv6Addr::UNSPECIFIED
+                    && error.kind() != io::ErrorKind::AddrInUse =>
+            {
+                listen((Ipv4Addr::UNSPECIFIED, addr.port()).into())
+            }
+            listener => listener,
+        }?;
         Ok(Self { listener, most, idle, epoch: Instant::now(), open: Vec::new() })
     }
 
-    pub fn local_addr(&self) -> std::io::Result<std::net::SocketAddr> {
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
     }
 
@@ -81,6 +90,17 @@ impl Connections {
             drop(task.await);
         }
     }
+}
+
+fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if addr.is_ipv6() {
+        // The default follows the host's `net.ipv6.bindv6only`.
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(addr)?;
+    socket.listen(BACKLOG)
 }
 
 impl Activity {

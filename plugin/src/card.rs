@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::handover::{Choice, Delivery, Route};
+use crate::inject::{Choice, Injection, Method};
 use crate::layout::{Cut, Layout, Obstacle, Share};
 use crate::relayout::Stage;
 
@@ -22,7 +22,7 @@ pub(crate) struct Served {
     pub(crate) share: Share,
     pub(crate) stage: Stage,
     /// The error says why it cannot be handed over at present.
-    pub(crate) delivery: Arc<Result<Delivery, String>>,
+    pub(crate) delivery: Arc<Result<Injection, String>>,
 }
 
 impl Card {
@@ -68,16 +68,18 @@ impl Card {
     pub(crate) fn advice(&self) -> BTreeSet<String> {
         let Layout { device, kit, .. } = &self.layout;
         let mut advice = BTreeSet::new();
-        match (self.choice.route, kit) {
+        match (self.choice.method, kit) {
             _ if self.shares.is_empty() => {}
-            (Route::OwnSpec | Route::Opaque, Ok(kit)) => advice.extend(kit.advice(device.vendor)),
-            (Route::Borrowed, _) => advice.extend([format!(
+            (Method::OwnSpec | Method::Opaque, Ok(kit)) => advice.extend(kit.advice(device.vendor)),
+            (Method::Borrowed, _) => advice.extend([format!(
                 "{}: `opaque` cannot run the spec's hooks, so images must search the host's library \
                  directory or run ldconfig; `allocation: cdi` needs neither",
                 device.vendor
             )]),
             _ => {}
         }
+        let warnings = self.choice.warnings.iter().filter(|_| !self.shares.is_empty());
+        advice.extend(warnings.map(|warning| format!("{}: {warning}", device.vendor)));
         let shares_chip = |it: &&Served| {
             matches!(it.share.terms.cut, Cut::Ticket | Cut::Slice(_) | Cut::Scheduled(_))
         };

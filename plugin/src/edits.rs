@@ -9,6 +9,12 @@ use crate::device::{Device, MigInstance};
 use crate::host::Host;
 use crate::inventory;
 
+/// Where GKE installs NVIDIA's driver.
+pub(crate) const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
+/// Where containers on GKE expect its parts. NVIDIA's images search `/usr/local/nvidia/lib64`.
+const GKE_MOUNTS: [(&str, &str); 2] =
+    [("/usr/local/nvidia", ""), ("/etc/vulkan/icd.d", "/vulkan/icd.d")];
+
 /// Keyed by what the container sees, so nothing can be named twice.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Edits {
@@ -58,15 +64,23 @@ pub(crate) fn equip(host: &Host, devices: Vec<Device>) -> Vec<Equipped> {
         let kit = own(host, &device).and_then(|own| {
             let model = by_model.entry((device.vendor, device.model.clone()));
             let mut kit = model.or_insert_with(|| common(host, &device)).clone()?;
-            // T-Head's runtime reads NVIDIA's variable, which must not lose its value to ours.
-            if has_nvidia && device.vendor != Vendor::Nvidia {
-                kit.common.env.remove(Vendor::Nvidia.profile().runtime_env);
-            }
+            kit.common.env.extend(runtime_off(device.vendor, has_nvidia));
             Ok(Kit { instances: instances(host, &device, &own), own, ..kit })
         });
         (device, kit)
     };
     devices.into_iter().map(equip).collect()
+}
+
+/// The variable that keeps a vendor's runtime from adding whatever the image asks for.
+pub(crate) fn runtime_off(vendor: Vendor, has_nvidia: bool) -> Option<(String, String)> {
+    let profile = vendor.profile();
+    // T-Head's runtime reads NVIDIA's variable, which must not lose its value to ours.
+    let is_nvidias = profile.runtime_env == Vendor::Nvidia.profile().runtime_env;
+    let off = profile
+        .runtime_env_off
+        .filter(|_| vendor == Vendor::Nvidia || !has_nvidia || !is_nvidias)?;
+    Some((profile.runtime_env.to_owned(), off.to_owned()))
 }
 
 impl Edits {
@@ -98,7 +112,8 @@ impl Kit {
     pub(crate) fn advice(&self, vendor: Vendor) -> Vec<String> {
         let unmatched =
             self.unmatched.iter().map(|it| format!("{vendor}: nothing on the host matches {it}"));
-        let toolkit = vendor.profile().needs_toolkit.then(|| {
+        let lacks_libraries = vendor.profile().needs_toolkit && self.common.mounts.is_empty();
+        let toolkit = lacks_libraries.then(|| {
             format!(
                 "{vendor}: containers get device nodes only, so their image must bring the \
                  driver's libraries; `nvidia-ctk cdi generate` writes a spec that has them"
@@ -119,9 +134,11 @@ fn common(host: &Host, device: &Device) -> Result<Kit, Lack> {
     if let Some(main) = profile.control_nodes.first().filter(|_| kit.common.nodes.is_empty()) {
         return Err(Lack::Node(main.path.to_owned()));
     }
-    // Otherwise the vendor's runtime would add whatever the image asks for.
-    if let Some(off) = profile.runtime_env_off {
-        kit.common.env.insert(profile.runtime_env.to_owned(), off.to_owned());
+    if device.vendor == Vendor::Nvidia {
+        for (target, part) in GKE_MOUNTS {
+            let source = host.glob(&format!("{GKE_DRIVER}{part}")).pop();
+            kit.common.mounts.extend(source.map(|it| (target.to_owned(), Mount::read_only(it))));
+        }
     }
     let applies =
         |it: &&Mounts| it.models.iter().any(|glob| WildMatch::new(glob).matches(&device.model));
@@ -152,7 +169,10 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Lack> {
     }
     // Where the library's order is not the kernel's, the node would be another card's.
     if let Some(minor) = device.minor.filter(|_| profile.verify_minor) {
-        let wrong = edits.nodes.values().find(|it| host.minor(it).is_some_and(|it| it != minor));
+        let wrong = edits
+            .nodes
+            .values()
+            .find(|it| host.device_numbers(it).is_some_and(|(_, it)| it != minor));
         absent = absent.or(wrong.map(|path| format!("{path} with the minor number {minor}")));
     }
     match absent {

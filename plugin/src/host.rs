@@ -118,10 +118,15 @@ impl Host {
         paths
     }
 
-    pub(crate) fn minor(&self, node: &str) -> Option<u32> {
+    /// The major and minor of a character device.
+    pub(crate) fn device_numbers(&self, node: &str) -> Option<(u32, u32)> {
         let node =
             fs::metadata(self.locate(node)).ok().filter(|it| it.file_type().is_char_device())?;
-        Some(rustix::fs::minor(node.rdev()))
+        Some((rustix::fs::major(node.rdev()), rustix::fs::minor(node.rdev())))
+    }
+
+    pub(crate) fn has_selinux(&self) -> bool {
+        self.locate("/sys/fs/selinux/enforce").exists()
     }
 }
 

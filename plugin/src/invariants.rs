@@ -28,10 +28,10 @@ impl Sample {
         let (config, host) = (Config::parse(config)?, Host::new(root, root)?);
         let (devices, node) =
             (edits::equip(&host, inventory::parse(inventory)?), Default::default());
-        let mut planner = Planner::new(host, root.into(), root);
+        let planner = Planner::new(host, root.into(), root);
         let layouts = planner.lay_out(&config, &node, &devices, &Ledger::default());
         let ledger = Ledger::fresh(&layouts);
-        let cards = planner.cards(&config, &node, layouts, &ledger).0;
+        let cards = planner.cards(&config, layouts, &ledger).0;
         let first = offer::offers(&Vec::from_iter(cards.into_iter().map(Arc::new))).pop_first();
         Ok(Self(first.unwrap_or_default().1))
     }

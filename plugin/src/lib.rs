@@ -15,9 +15,9 @@ mod device;
 mod driver;
 mod edits;
 mod enforcer;
-mod handover;
 mod health;
 mod host;
+mod inject;
 #[doc(hidden)]
 pub mod invariants;
 mod inventory;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
-use shardgate_core::node::{CORDON, cordoned};
+use shardgate_core::node::{CORDON, INJECTION, cordoned};
 use shardgate_daemon::cluster::{self, View};
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
@@ -21,6 +21,9 @@ pub(crate) struct NodeFacts {
     /// The resources that the Node lists at zero.
     #[serde(skip)]
     pub(crate) none_allocatable: BTreeSet<String>,
+    /// The value of the annotation [`INJECTION`].
+    #[serde(skip)]
+    pub(crate) injection: Option<String>,
 }
 
 /// A way to the API server, and our node's name there.
@@ -62,11 +65,12 @@ fn facts(node: Node) -> NodeFacts {
     let status = node.status.unwrap_or_default();
     let runtime = status.node_info.map(|it| it.container_runtime_version);
     let at_zero = status.allocatable.into_iter().flatten().filter(|(_, count)| count.0 == "0");
-    let cordon = node.metadata.annotations.and_then(|mut it| it.remove(CORDON)).unwrap_or_default();
+    let mut annotations = node.metadata.annotations.unwrap_or_default();
     NodeFacts {
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
-        cordon: cordoned(&cordon),
+        cordon: cordoned(&annotations.remove(CORDON).unwrap_or_default()),
+        injection: annotations.remove(INJECTION),
         none_allocatable: at_zero.map(|(resource, _)| resource).collect(),
     }
 }

@@ -9,7 +9,7 @@ use shardgate_core::config::SameDevice;
 use shardgate_core::text::quoted;
 
 use crate::card::{Card, Served};
-use crate::handover::Delivery;
+use crate::inject::Injection;
 use crate::layout::Cut;
 
 #[derive(Debug, Default, PartialEq)]
@@ -38,7 +38,7 @@ pub(crate) struct Place {
 /// The answer for one container.
 #[derive(Debug, Default)]
 pub(crate) struct Grant {
-    pub(crate) delivery: Delivery,
+    pub(crate) delivery: Injection,
     /// How many different devices its IDs name.
     pub(crate) devices: usize,
 }

@@ -33,6 +33,8 @@ pub(crate) struct Memory {
     /// Vendors whose generated spec an answer has named. The kubelet replays old answers.
     pub(crate) cdi_vendors: BTreeSet<Vendor>,
     pub(crate) cdi_slice_vendors: BTreeSet<Vendor>,
+    /// Likewise for the spec that we derive from the GPU Operator's.
+    pub(crate) derived_spec: bool,
 }
 
 impl Stored for Memory {

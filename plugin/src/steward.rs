@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use shardgate_core::node::CORDON;
+use shardgate_core::node::{CORDON, InjectionReport};
 use shardgate_core::text::quoted;
 use shardgate_daemon::complaint::Complaint;
 use shardgate_daemon::config::Loaded;
 use tokio::sync::watch;
 
 use crate::announce::labels;
+use crate::announce::metadata::NodeEdits;
 use crate::artefacts::Artefacts;
 use crate::card::Card;
 use crate::device::Device;
@@ -40,6 +41,7 @@ pub(crate) struct Steward {
     pub(crate) board: Arc<Board>,
     pub(crate) state: StateDir,
     pub(crate) kept: Kept,
+    pub(crate) gfd_labels: bool,
 }
 
 /// What is written to the state directory.
@@ -78,6 +80,7 @@ impl Steward {
             self.kept.memory.node = Some(facts);
         }
         let node = self.kept.memory.node.clone().unwrap_or_default();
+        self.planner.observe(&node);
         let mut devices = edits::equip(&self.planner.host, self.source.devices());
         for (device, kit) in &mut devices {
             self.kept.health.judge(
@@ -110,7 +113,7 @@ impl Steward {
         let is_absent = |device: &&Device| !devices.iter().any(|(it, _)| it.key() == device.key());
         let gone = self.kept.ledger.devices().filter(|_| complete).filter(is_absent);
         layouts.extend(gone.cloned().map(Layout::gone));
-        let (mut cards, needs) = self.planner.cards(&config, &node, layouts, &self.kept.ledger);
+        let (mut cards, needs) = self.planner.cards(&config, layouts, &self.kept.ledger);
         for card in &mut cards {
             card.foreign = self.holders.foreign(&card.layout.device).map(str::to_owned);
         }
@@ -125,7 +128,7 @@ impl Steward {
             reloads: self.edits.borrow().reloads,
             inventory_error: self.source.rejected(),
             usage: self.holders.usage(&self.kept.ledger),
-            relabel: self.relabel(&devices).unwrap_or_default(),
+            node_edits: self.node_edits(&devices, &needs.report).unwrap_or_default(),
             settled: complete,
         };
         self.save(overview.cards != self.board.overview().cards);
@@ -171,10 +174,14 @@ impl Steward {
     }
 
     /// Absent until both the Node and its devices are known.
-    fn relabel(&self, devices: &[Equipped]) -> Option<labels::Edit> {
+    fn node_edits(&self, devices: &[Equipped], report: &InjectionReport) -> Option<NodeEdits> {
         let node = self.node.as_ref()?.facts().filter(|_| self.source.is_settled())?;
-        let devices = devices.iter().map(|it| &it.0).filter(|_| self.config.config.node.labels);
-        Some(labels::edit(&Vec::from_iter(devices), &node.labels))
+        let devices = Vec::from_iter(devices.iter().map(|it| &it.0));
+        let mut wanted = labels::ours(if self.config.config.node.labels { &devices } else { &[] });
+        if self.gfd_labels {
+            wanted.extend(labels::of_feature_discovery(&devices, &node.labels));
+        }
+        Some(NodeEdits::new(&node, wanted, (!devices.is_empty()).then_some(report)))
     }
 
     /// The ledger can be large, and changes only when a card does.

@@ -91,6 +91,10 @@ impl Machine {
         self.add_nodes(&format!("{control_nodes} {}", card_nodes.join(" ")));
         self.plug_in(vendor, cards);
         self.set_cards(vendor, cards);
+        if vendor == "nvidia" {
+            // It stands for the container toolkit with its default settings.
+            self.write("/usr/bin/nvidia-container-runtime", "");
+        }
         if !path.is_empty() {
             self.compile(path, &format!("{source} {flags}"));
         }

@@ -15,10 +15,7 @@ use serde::Serialize;
 use self::survey::Survey;
 use crate::Verdict;
 use crate::cluster::Target;
-use crate::output::{BAD, BOLD, Format, GOOD, ODD, PLAIN, Page};
-
-/// How many nodes or pods a line names, before it only counts them.
-const MAX_NAMED: usize = 5;
+use crate::output::{BAD, BOLD, Format, GOOD, ODD, PLAIN, Page, some_of};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -74,13 +71,14 @@ impl Findings {
 
 type Check = fn(&Survey, &mut Findings);
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("configuration", configuration),
     ("webhook", webhook::answers),
     ("certificate", webhook::certificate),
     ("runtime classes", webhook::classes),
     ("plugin", plugin::registered),
     ("other plugins", plugin::alone),
+    ("injection", plugin::injection),
     ("devices", plugin::devices),
     ("pending pods", pending::check),
 ];
@@ -140,10 +138,7 @@ fn describe(findings: &[Finding], page: &mut Page) {
             Level::Note => (ODD, "note  "),
             Level::Ok => (GOOD, "ok    "),
         };
-        let mut about = subjects[..subjects.len().min(MAX_NAMED)].join(", ");
-        if subjects.len() > MAX_NAMED {
-            about += &format!(" and {} more", subjects.len() - MAX_NAMED);
-        }
+        let about = some_of(subjects);
         let about = if about.is_empty() { ": ".to_owned() } else { format!(" ({about}): ") };
         page.line([mark, (BOLD, *check), (PLAIN, &about), (PLAIN, message)]);
         remedy.iter().for_each(|remedy| page.line([(PLAIN, "      -> "), (PLAIN, remedy)]));

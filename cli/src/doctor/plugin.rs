@@ -60,7 +60,7 @@ pub(super) fn registered(survey: &Survey, findings: &mut Findings) {
         match replica.status.as_ref().map(|it| it.waiting_for.as_ref()) {
             Err(_) if survey.is_down(&replica.node) => findings.note(&replica.node, "the node is not ready, so its plugin cannot be asked", "read the conditions in `kubectl describe node NODE`"),
             Err(silence) => findings.problem(&replica.node, format!("it {silence}"), silence.remedy(&kubectl)),
-            Ok(Some(cause)) => findings.problem(&replica.node, cause, "if this lasts, check that the kubelet runs, and has its socket in /var/lib/kubelet/device-plugins"),
+            Ok(Some(cause)) => findings.problem(&replica.node, cause, "if this lasts, check that the kubelet runs, and has its socket below plugin.kubeletDir"),
             Ok(None) => {}
         }
     }
@@ -99,6 +99,23 @@ pub(super) fn alone(survey: &Survey, findings: &mut Findings) {
     }
 }
 
+pub(super) fn injection(survey: &Survey, findings: &mut Findings) {
+    for (node, plugin) in survey.plugins() {
+        for device in &plugin.devices {
+            if let Some(injection) = device.injection() {
+                findings.add(Level::Ok, node, injection, None);
+            } else if let Some(why) = &device.allocation_reason {
+                let (cause, remedy) = why.rsplit_once("; ").unwrap_or((why, "change its rule"));
+                findings.problem(
+                    node,
+                    format!("{} cannot be injected: {cause}", device.vendor),
+                    remedy,
+                );
+            }
+        }
+    }
+}
+
 pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
     let mut healthy = 0;
     for (node, plugin) in survey.plugins() {
@@ -132,6 +149,8 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
 fn examine(node: &str, device: &Device, findings: &mut Findings) {
     let Device { vendor, index, .. } = device;
     match &device.fault {
+        // The check of the injection has said so.
+        fault if *fault == device.allocation_reason => {}
         Some(fault) if fault.ends_with("from another plugin") => findings.note(
             node,
             format!("{vendor} {index} is not offered yet: {fault}"),

@@ -62,7 +62,7 @@ pub(super) fn answers(survey: &Survey, findings: &mut Findings) {
             Ok(None) => {}
         }
     }
-    let path = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach their port 8443";
+    let path = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach their port, which is webhook.port; webhook.hostNetwork helps where it cannot reach pods at all";
     match probe {
         Probe::Answered => {
             let replicas = count(survey.webhook.len(), "replica");

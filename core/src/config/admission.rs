@@ -22,6 +22,8 @@ pub struct Admission {
     base: Rules,
     /// Globs for namespaces, each with the base already merged in.
     overrides: Vec<(Vec<String>, Rules)>,
+    device_names: DeviceNames,
+    skips_tolerations: bool,
 }
 
 /// What holds in one namespace.
@@ -77,6 +79,12 @@ keywords! {
     pub enum Selection { #[default] Plugin = "plugin", Env = "env", Auto = "auto", }
 }
 
+keywords! {
+    /// How NVIDIA's devices are spelt in the variables that the webhook writes.
+    #[derive(Default)]
+    pub enum DeviceNames { #[default] Auto = "auto", Plain = "plain", Qualified = "qualified", }
+}
+
 impl Admission {
     /// Absent for a namespace that is exempt.
     pub fn rules_for(&self, namespace: &str) -> Option<&Rules> {
@@ -89,6 +97,15 @@ impl Admission {
     /// What holds in any namespace.
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
         [&self.base].into_iter().chain(self.overrides.iter().map(|it| &it.1))
+    }
+
+    pub fn device_names(&self) -> DeviceNames {
+        self.device_names
+    }
+
+    /// Whether accelerator pods get a toleration of the taint named after their vendor's resource.
+    pub fn tolerates_vendor_taints(&self) -> bool {
+        !self.skips_tolerations
     }
 
     pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
@@ -112,6 +129,12 @@ impl Admission {
                     "an override needs `namespaces`, and takes no `exemptNamespaces` or `overrides`",
                 ));
             }
+            if layer.value.device_names.is_some() || layer.value.tolerate_vendor_taints.is_some() {
+                return Err(error_at(
+                    layer,
+                    "`deviceNames` and `tolerateVendorTaints` hold in every namespace; move them out of `overrides`",
+                ));
+            }
             let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
             Ok((
                 names(namespaces, "names, with `*` and `?` as wildcards", is_glob)?,
@@ -122,6 +145,8 @@ impl Admission {
             exempt,
             overrides: written.overrides.iter().map(layer).collect::<Result<_, _>>()?,
             base,
+            device_names: written.device_names.unwrap_or_default(),
+            skips_tolerations: written.tolerate_vendor_taints == Some(false),
         })
     }
 }
@@ -155,6 +180,8 @@ pub(super) struct Layer {
     grace_period: Option<Spanned<GraceLayer>>,
     visibility_guard: Option<Guard>,
     device_selection: Option<Selection>,
+    device_names: Option<DeviceNames>,
+    tolerate_vendor_taints: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     rewrite: BTreeMap<ResourceName, Spanned<ResourceName>>,
 }

@@ -20,6 +20,8 @@ pub struct Matcher {
     index: Option<AnyOf<Index>>,
     uuid: Option<AnyOf<String>>,
     model: Option<AnyOf<String>>,
+    /// Whether MIG is on.
+    mig: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     pub node_labels: BTreeMap<String, String>,
 }
@@ -35,8 +37,14 @@ pub struct Candidate<'a> {
 }
 
 impl Matcher {
+    /// For a device whose MIG is off.
     pub fn matches(&self, device: &Candidate<'_>) -> bool {
+        self.matches_with(device, false)
+    }
+
+    pub(super) fn matches_with(&self, device: &Candidate<'_>, has_mig: bool) -> bool {
         self.vendor.is_none_or(|vendor| vendor == device.vendor)
+            && self.mig.is_none_or(|mig| mig == has_mig)
             && allows(&self.index, |index| index.0 == device.index)
             && allows(&self.uuid, |uuid| uuid.eq_ignore_ascii_case(device.uuid))
             && allows(&self.model, |glob| {

@@ -19,7 +19,8 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 pub use self::admission::{
-    Action, Admission, Enforcement, GracePeriod, Guard, Privilege, Rules, Scope, Selection,
+    Action, Admission, DeviceNames, Enforcement, GracePeriod, Guard, Privilege, Rules, Scope,
+    Selection,
 };
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
@@ -76,9 +77,14 @@ impl Config {
         self.devices.iter().any(|rule| !rule.matcher.node_labels.is_empty())
     }
 
-    /// The first rule that matches, if any.
+    /// The first rule that matches a device whose MIG is off, if any.
     pub fn rule_for(&self, device: &Candidate<'_>) -> Option<&Rule> {
         self.devices.iter().find(|rule| rule.matcher.matches(device))
+    }
+
+    /// Likewise for a device whose MIG is on.
+    pub fn rule_for_mig(&self, device: &Candidate<'_>) -> Option<&Rule> {
+        self.devices.iter().find(|rule| rule.matcher.matches_with(device, true))
     }
 }
 

@@ -1,28 +1,18 @@
-//! Labels on the Node that say which cards it has, under `node.labels`.
+//! Labels on the Node that say which devices it has.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
-use serde_json::json;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::complaint::Complaint;
-use tokio::sync::watch;
 
+use super::metadata::Edit;
 use crate::device::Device;
-use crate::node::Access;
-use crate::report::Overview;
 
 const VENDOR: &str = "shardgate.dev/vendor";
-const RETRY: Duration = Duration::from_secs(5);
+/// GPU feature discovery writes this label too, and we do not.
+const FAMILY: &str = "nvidia.com/gpu.family";
 
-/// The labels to set, and with `None` those to remove.
-pub(crate) type Edit = BTreeMap<String, Option<String>>;
-
-/// What it takes to make `current` describe these devices.
-pub(crate) fn edit(devices: &[&Device], current: &BTreeMap<String, String>) -> Edit {
+/// Our own labels, under `node.labels`.
+pub(crate) fn ours(devices: &[&Device]) -> Edit {
     let vendors = devices.iter().map(|it| it.vendor.to_string());
     let mut wanted = Edit::from([(VENDOR.to_owned(), common(vendors))]);
     for vendor in Vendor::ALL {
@@ -36,24 +26,35 @@ pub(crate) fn edit(devices: &[&Device], current: &BTreeMap<String, String>) -> E
         ];
         wanted.extend(facts.map(|(key, value)| (format!("shardgate.dev/{vendor}.{key}"), value)));
     }
-    wanted.retain(|key, value| current.get(key) != value.as_ref());
     wanted
 }
 
-pub(crate) async fn apply(access: Access, mut overviews: watch::Receiver<Arc<Overview>>) {
-    let nodes = access.nodes();
-    let mut complaint = Complaint::default();
-    loop {
-        let due = overviews.wait_for(|overview| !overview.relabel.is_empty()).await;
-        let Ok(labels) = due.map(|overview| overview.relabel.clone()) else { return };
-        let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
-        let outcome = call(nodes.patch(&access.node, &PatchParams::default(), &patch)).await;
-        if let Some(error) = complaint.news(&outcome) {
-            tracing::warn!(%error, "cannot label the Node; trying again");
-        }
-        // The edit stands in the overview until the watch on the Node has caught up.
-        drop(tokio::time::timeout(RETRY, overviews.wait_for(|it| it.relabel != labels)).await);
+/// The three labels of NVIDIA's GPU feature discovery that manifests most often select on.
+/// Where that program runs, they are its business.
+pub(crate) fn of_feature_discovery(
+    devices: &[&Device],
+    current: &BTreeMap<String, String>,
+) -> Edit {
+    if current.contains_key(FAMILY) {
+        return Edit::new();
     }
+    let gpus = devices.iter().filter(|device| device.vendor == Vendor::Nvidia);
+    let count = Some(gpus.clone().count()).filter(|count| *count > 0);
+    let memory = gpus.clone().map(|gpu| gpu.memory_mib).min().flatten();
+    let facts = [
+        ("product", common(gpus.map(|gpu| product(&gpu.model))).filter(|name| !name.is_empty())),
+        ("memory", memory.map(|mib| mib.to_string())),
+        ("count", count.map(|count| count.to_string())),
+    ];
+    facts.map(|(key, value)| (format!("nvidia.com/gpu.{key}"), value)).into()
+}
+
+/// Spelt as feature discovery does, which drops other characters without splitting the word.
+fn product(model: &str) -> String {
+    let kept = model.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_. ".contains(c), "");
+    let mut value = Vec::from_iter(kept.split_whitespace()).join("-");
+    value.truncate(63);
+    value.trim_matches(['-', '_', '.']).to_owned()
 }
 
 fn common(values: impl Iterator<Item = String>) -> Option<String> {
@@ -77,8 +78,16 @@ mod tests {
     proptest! {
         #[test]
         fn any_model_makes_a_valid_value(model in ".{0,90}") {
-            let value = label_value(&model);
-            prop_assert!(value.is_empty() || shardgate_core::resource::is_name_part(&value));
+            for value in [label_value(&model), product(&model)] {
+                prop_assert!(value.is_empty() || shardgate_core::resource::is_name_part(&value));
+            }
         }
+    }
+
+    #[test]
+    fn products_are_spelt_as_manifests_select_them() {
+        assert_eq!(product("Tesla T4"), "Tesla-T4");
+        assert_eq!(product("NVIDIA TITAN X (Pascal)"), "NVIDIA-TITAN-X-Pascal");
+        assert_eq!(product("Quadro RTX 4000/Max_Q"), "Quadro-RTX-4000Max_Q");
     }
 }

@@ -2,3 +2,4 @@
 
 pub(crate) mod events;
 pub(crate) mod labels;
+pub(crate) mod metadata;

@@ -10,22 +10,28 @@ use shardgate_core::shard::is_device_name;
 use shardgate_core::text::short_hash;
 use shardgate_core::vendor::Vendor;
 
+use super::Specs;
+use super::format::{BindMount, ContainerEdits, DeviceNode, Document, Entry};
 use crate::device::Device;
 use crate::edits::{Edits, Kit, Lack, Mount};
 use crate::layout::Share;
 
 /// The lowest that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";
+/// It has a kind of its own, so that a name that the kubelet replays keeps its meaning.
+const DERIVED_KIND: &str = "shardgate.dev/nvidia-toolkit";
+pub(crate) const DERIVED_FILE: &str = "shardgate.dev-nvidia-toolkit.json";
 
 #[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {
     #[serde(skip)]
     file: String,
-    cdi_version: &'static str,
-    kind: String,
-    container_edits: ContainerEdits,
-    devices: Vec<Entry>,
+    #[serde(flatten)]
+    document: Document,
+}
+
+pub(crate) fn derived_name(name: &str) -> String {
+    format!("{DERIVED_KIND}={name}")
 }
 
 pub(crate) fn qualified(vendor: Vendor, name: &str) -> String {
@@ -78,30 +84,45 @@ impl Spec {
             add(device.compact_uuid(), &kit.own);
         }
         add("all".to_owned(), &all);
-        Self {
-            file: format!("shardgate.dev-{vendor}.json"),
-            cdi_version: VERSION,
-            kind: kind(vendor),
-            container_edits: (&common).into(),
-            devices,
+        Self::of(format!("shardgate.dev-{vendor}.json"), kind(vendor), (&common).into(), devices)
+    }
+
+    /// The libraries and hooks of the GPU Operator's management spec, with one entry for each
+    /// device and MIG instance. Absent unless that spec is fresh.
+    pub(crate) fn derived<'a>(
+        specs: &Specs,
+        devices: impl Iterator<Item = (&'a Device, &'a Result<Kit, Lack>)>,
+    ) -> Option<Self> {
+        let management = specs.management_edits()?;
+        let (mut common, mut entries) = (Edits::default(), BTreeMap::new());
+        for (device, kit) in devices.filter(|(device, _)| device.vendor == Vendor::Nvidia) {
+            let Ok(kit) = kit else { continue };
+            common.merge(&kit.common);
+            entries.insert(device.name(), kit.own.clone());
+            entries
+                .extend(kit.instances.iter().map(|(uuid, it)| (instance_name(uuid), it.clone())));
         }
+        let ContainerEdits { mut env, device_nodes, .. } = (&common).into();
+        env.retain(|ours| !management.env.contains(ours));
+        env.splice(..0, management.env.clone());
+        let common = ContainerEdits { env, device_nodes, ..management.clone() };
+        (!entries.is_empty())
+            .then(|| Self::of(DERIVED_FILE.into(), DERIVED_KIND.into(), common, listed(&entries)))
     }
 
     pub(crate) fn of_slices(vendor: Vendor, slices: &BTreeMap<String, Edits>) -> Self {
-        let entry = |(name, edits): (&String, &Edits)| Entry {
-            name: name.clone(),
-            container_edits: edits.into(),
-        };
-        Self {
-            file: slices_file(vendor),
-            devices: slices.iter().map(entry).collect(),
-            ..Self::new(vendor, &[])
-        }
+        Self::of(slices_file(vendor), kind(vendor), ContainerEdits::default(), listed(slices))
+    }
+
+    fn of(file: String, kind: String, common: ContainerEdits, devices: Vec<Entry>) -> Self {
+        let cdi_version = VERSION.to_owned();
+        Self { file, document: Document { cdi_version, kind, container_edits: common, devices } }
     }
 
     pub(crate) fn defines(&self, qualified: &str) -> bool {
-        let name = qualified.strip_prefix(&self.kind).and_then(|it| it.strip_prefix('='));
-        self.devices.iter().any(|entry| Some(&*entry.name) == name)
+        let Document { kind, devices, .. } = &self.document;
+        let name = qualified.strip_prefix(kind).and_then(|it| it.strip_prefix('='));
+        devices.iter().any(|entry| Some(&*entry.name) == name)
     }
 
     pub(crate) fn path_in(&self, directory: &Path) -> PathBuf {
@@ -113,40 +134,12 @@ fn kind(vendor: Vendor) -> String {
     format!("shardgate.dev/{vendor}")
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Entry {
-    name: String,
-    container_edits: ContainerEdits,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ContainerEdits {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    env: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    device_nodes: Vec<DeviceNode>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    mounts: Vec<BindMount>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct BindMount {
-    host_path: String,
-    container_path: String,
-    options: [&'static str; 5],
-}
-
-/// Without numbers, which the runtime looks up: some majors change when a driver reloads.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct DeviceNode {
-    path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host_path: Option<String>,
-    permissions: &'static str,
+fn listed(devices: &BTreeMap<String, Edits>) -> Vec<Entry> {
+    let entry = |(name, edits): (&String, &Edits)| Entry {
+        name: name.clone(),
+        container_edits: edits.into(),
+    };
+    devices.iter().map(entry).collect()
 }
 
 impl From<&Edits> for ContainerEdits {
@@ -154,17 +147,23 @@ impl From<&Edits> for ContainerEdits {
         let node = |(path, host): (&String, &String)| DeviceNode {
             path: path.clone(),
             host_path: (host != path).then(|| host.clone()),
-            permissions: "rw",
+            major: None,
+            minor: None,
+            permissions: Some("rw".to_owned()),
         };
         let mount = |(path, Mount { host_path, read_only }): (&String, &Mount)| BindMount {
             host_path: host_path.clone(),
             container_path: path.clone(),
-            options: [if *read_only { "ro" } else { "rw" }, "nosuid", "nodev", "rbind", "rprivate"],
+            file_system: None,
+            options: [if *read_only { "ro" } else { "rw" }, "nosuid", "nodev", "rbind", "rprivate"]
+                .map(str::to_owned)
+                .into(),
         };
         Self {
             mounts: edits.mounts.iter().map(mount).collect(),
             env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             device_nodes: edits.nodes.iter().map(node).collect(),
+            hooks: Vec::new(),
         }
     }
 }

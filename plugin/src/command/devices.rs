@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
-use shardgate_core::config::Mode;
+use shardgate_core::config::{Handover, Mode};
 use shardgate_daemon::config;
 
 use super::{NodeArgs, print};
@@ -43,6 +43,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let (mut planner, node) =
         (args.node.planner()?, state.load::<Memory>().node.unwrap_or_default());
+    planner.observe(&node);
     let serving: Ledger = state.load();
     let layouts = planner.lay_out(config, &node, &devices, &serving);
     if let Some(mistake) = layouts.iter().find_map(Layout::mistake) {
@@ -57,7 +58,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     let ledger = Ledger::fresh(&layouts);
-    let (cards, _) = planner.cards(config, &node, layouts, &ledger);
+    let (cards, _) = planner.cards(config, layouts, &ledger);
     for advice in BTreeSet::from_iter(cards.iter().flat_map(Card::advice)) {
         eprintln!("warning: {advice}");
     }
@@ -66,7 +67,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             print(&serde_json::to_string_pretty(&Vec::from_iter(cards.iter().map(entry)))?)
         }
         Format::Table if cards.is_empty() => print("No devices found."),
-        Format::Table => print(&table(&cards)),
+        Format::Table => print(&(table(&cards) + &reasons(&cards))),
     }
 }
 
@@ -84,7 +85,8 @@ fn table(cards: &[Card]) -> String {
         let (Layout { device, rule, .. }, choice) = (&card.layout, &card.choice);
         let resources =
             card.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
-        let policy = format!("{}, {}", choice.route.handover(), rule.policy.placement);
+        let allocation = choice.allocation().map_or("none", Handover::as_str);
+        let policy = format!("{allocation}, {}", rule.policy.placement);
         let cells = [
             format!("{} {}", device.vendor, device.index),
             device.name(),
@@ -103,4 +105,12 @@ fn table(cards: &[Card]) -> String {
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     table.trim_fmt()
+}
+
+/// One line for each way in which a vendor's devices are injected, after an empty one.
+fn reasons(cards: &[Card]) -> String {
+    let described = cards.iter().map(|card| report::describe(card, &[]));
+    let lines = BTreeSet::from_iter(described.filter_map(|device| device.injection()));
+    let text = String::from_iter(lines.iter().map(|line| format!("\n{line}")));
+    if text.is_empty() { text } else { format!("\n{text}") }
 }

@@ -11,7 +11,8 @@ use kube::Client;
 use shardgate_daemon::{client, config, file, ops, process};
 
 use super::NodeArgs;
-use crate::announce::{events, labels};
+use crate::announce::events;
+use crate::announce::metadata::{self, Part};
 use crate::artefacts::Artefacts;
 use crate::kubelet::{Directory, Endpoints};
 use crate::node::{Access, OwnNode};
@@ -37,13 +38,17 @@ pub struct Args {
     node_name: Option<String>,
 
     /// Where to serve /healthz, /readyz, /metrics and /v1/status, over plain HTTP
-    #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "0.0.0.0:8081", value_name = "ADDR")]
+    #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "[::]:8081", value_name = "ADDR")]
     ops_listen: SocketAddr,
 
     /// The directory of the kubelet's socket
     #[arg(long, env = "SHARDGATE_PLUGIN_DIR", value_name = "DIR")]
     #[arg(default_value = "/var/lib/kubelet/device-plugins")]
     plugin_dir: PathBuf,
+
+    /// Write GPU feature discovery's labels nvidia.com/gpu.product, .memory and .count
+    #[arg(long, env = "SHARDGATE_GFD_LABELS")]
+    gfd_labels: bool,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
@@ -72,7 +77,7 @@ async fn serve(
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
     let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map)).await?;
-    let (mut planner, state) = (args.node.planner()?, args.node.state());
+    let (planner, state) = (args.node.planner()?, args.node.state());
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let board = Arc::new(Board::new());
@@ -97,13 +102,19 @@ async fn serve(
     tokio::spawn(scheduled::keep_up(volcano.clone(), board.clone()));
     if let Some(access) = &access {
         tokio::spawn(events::record(access.clone(), board.subscribe()));
-        tokio::spawn(labels::apply(access.clone(), board.subscribe()));
+        tokio::spawn(metadata::apply(access.clone(), board.subscribe(), Part::Labels));
+        tokio::spawn(metadata::apply(access.clone(), board.subscribe(), Part::Annotations));
     }
     let mut steward = Steward {
         endpoints: Endpoints::new(directory, board.clone(), volcano),
         holders: Holders::new(args.plugin_dir, access.clone(), state.load()),
-        artefacts: Artefacts { cdi_dir: args.node.cdi_dir, files_dir: state.files() },
+        artefacts: Artefacts {
+            host: planner.host.clone(),
+            cdi_dir: args.node.cdi_dir,
+            files_dir: state.files(),
+        },
         gate: Gate::start(access),
+        gfd_labels: args.gfd_labels,
         edits,
         config,
         source,

@@ -88,7 +88,7 @@ impl Library {
         // Our own system's libraries say nothing about another root, unless someone points at them.
         let may_use_own_loader =
             host.is_ours() || std::env::var_os("LD_LIBRARY_PATH").is_some_and(|it| !it.is_empty());
-        let handle = match names.iter().find_map(|name| search::find(host, vendor, name)) {
+        let handle = match names.iter().find_map(|name| search::find_library(host, vendor, name)) {
             Some(path) => load(host, vendor, path.as_os_str(), 0)?,
             None => names
                 .iter()
@@ -166,7 +166,7 @@ fn load(
             Err(error) => anyhow::Error::new(error).root_cause().to_string(),
         };
         let needed = error.split_once(": cannot open shared object file").map(|it| it.0);
-        match needed.and_then(|name| search::find(host, vendor, name)) {
+        match needed.and_then(|name| search::find_library(host, vendor, name)) {
             Some(path) if depth < MAX_DEPTH && !supplied.contains(&path) => {
                 load(host, vendor, path.as_os_str(), depth + 1)?;
                 supplied.push(path);

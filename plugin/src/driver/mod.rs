@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use shardgate_core::vendor::Vendor;
 
-pub(crate) use self::search::loader_path;
+pub(crate) use self::search::{find_library, loader_path};
 use crate::device::Device;
 use crate::host::Host;
 use crate::sysfs;
@@ -68,9 +68,11 @@ pub(crate) fn is_installed(host: &Host, vendor: Vendor) -> bool {
         Vendor::Amd => !sysfs::drm_devices(host, vendor).is_empty(),
         Vendor::Hygon if !rsmi::is_hygon(host) => false,
         Vendor::Nvidia if !nvidia_procfs::addresses(host).is_empty() => true,
-        _ => {
-            vendor.profile().libraries.iter().any(|name| search::find(host, vendor, name).is_some())
-        }
+        _ => vendor
+            .profile()
+            .libraries
+            .iter()
+            .any(|name| search::find_library(host, vendor, name).is_some()),
     }
 }
 

@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status};
 
 use crate::device::Device;
 use crate::edits::Mount;
-use crate::handover::Delivery;
+use crate::inject::Injection;
 use crate::layout::Cut;
 use crate::offer::{Member, Offer, Refusal};
 use crate::placement;
@@ -171,9 +171,9 @@ fn entry(id: &str, device: &Device, is_healthy: bool) -> proto::Device {
     }
 }
 
-fn response(delivery: Delivery) -> proto::ContainerAllocateResponse {
-    let Delivery { visible, cdi_devices, mut edits } = delivery;
-    edits.env.extend(visible.map(|(name, devices)| (name.to_owned(), devices)));
+fn response(delivery: Injection) -> proto::ContainerAllocateResponse {
+    let Injection { visible, cdi_devices, mut edits } = delivery;
+    edits.env.extend(visible.map(|(name, devices)| (name.to_owned(), devices.join(","))));
     let node = |(container_path, host_path)| proto::DeviceSpec {
         container_path,
         host_path,

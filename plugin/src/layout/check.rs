@@ -7,12 +7,17 @@ use shardgate_core::vendor::Vendor;
 
 use super::{Cut, Layout, Obstacle, Share};
 use crate::edits::Lack;
-use crate::handover::{Route, Router};
+use crate::inject::{Injector, Method};
 use crate::kubelet;
 use crate::relayout::Ledger;
 
 /// Marks each layout that no waiting can make work.
-pub(crate) fn check(config: &Config, router: &Router<'_>, ledger: &Ledger, layouts: &mut [Layout]) {
+pub(crate) fn check(
+    config: &Config,
+    injector: &Injector<'_>,
+    ledger: &Ledger,
+    layouts: &mut [Layout],
+) {
     // Of two devices that disagree, the one that is served already stays.
     let mut layouts = Vec::from_iter(layouts);
     layouts.sort_by_key(|layout| {
@@ -22,8 +27,8 @@ pub(crate) fn check(config: &Config, router: &Router<'_>, ledger: &Ledger, layou
     let mut resources = BTreeMap::new();
     for layout in layouts {
         let Ok(shares) = &layout.shares else { continue };
-        let verdict = deliverable(config, router, layout, shares).and_then(|()| {
-            shares.iter().try_for_each(|share| join(&mut resources, router, layout, share))
+        let verdict = deliverable(config, injector, layout, shares).and_then(|()| {
+            shares.iter().try_for_each(|share| join(&mut resources, injector, layout, share))
         });
         if let Err(cause) = verdict {
             layout.shares = Err(Obstacle::Mistake(cause));
@@ -33,7 +38,7 @@ pub(crate) fn check(config: &Config, router: &Router<'_>, ledger: &Ledger, layou
 
 fn deliverable(
     config: &Config,
-    router: &Router<'_>,
+    injector: &Injector<'_>,
     layout: &Layout,
     shares: &[Share],
 ) -> Result<(), String> {
@@ -47,19 +52,19 @@ fn deliverable(
             "{device} cannot be offered as {name}; add a `vendor` to the rule's `match`"
         ));
     }
-    let route = router.choose(first.terms.policy.allocation, vendor).route;
+    let method = injector.choose(first.terms.policy.allocation, vendor).method;
     let nothing =
-        format!("`allocation: {}` would give a container nothing of {device}", route.handover());
-    match (route, kit) {
-        (Route::OwnSpec | Route::Opaque, Err(lack @ Lack::Knowledge(_))) => {
+        format!("`allocation: {}` would give a container nothing of {device}", method.handover());
+    match (method, kit) {
+        (Method::OwnSpec | Method::Opaque, Err(lack @ Lack::Knowledge(_))) => {
             Err(format!("{nothing}: {lack}; use `allocation: env`"))
         }
-        (Route::OwnSpec | Route::Opaque, Err(lack @ Lack::Number { .. }))
+        (Method::OwnSpec | Method::Opaque, Err(lack @ Lack::Number { .. }))
             if device.fault.is_none() =>
         {
             Err(format!("{nothing}: {lack}; add it to the inventory, or use `allocation: env`"))
         }
-        (Route::OwnSpec, _) if !config.node.generate_cdi => Err(format!(
+        (Method::OwnSpec, _) if !config.node.generate_cdi => Err(format!(
             "{nothing}: no CDI spec of kind {} names the devices, and `node.generateCdi` is false; \
              write such a spec, or allow ours",
             vendor.profile().base
@@ -81,14 +86,14 @@ struct Resource {
 /// The kubelet picks any IDs of a resource, so they must all be the same kind of thing.
 fn join(
     resources: &mut BTreeMap<String, Resource>,
-    router: &Router<'_>,
+    injector: &Injector<'_>,
     layout: &Layout,
     share: &Share,
 ) -> Result<(), String> {
     let (Layout { device, rule, .. }, name) = (layout, &share.terms.resource);
     let terms = || {
         let allocation =
-            router.choose(share.terms.policy.allocation, device.vendor).route.handover();
+            injector.choose(share.terms.policy.allocation, device.vendor).method.handover();
         [
             ("mode", rule.mode.name()),
             (

@@ -79,7 +79,8 @@ pub(crate) fn lay_out(
     let Device { vendor, index, uuid, model, .. } = &device;
     let candidate =
         Candidate { vendor: *vendor, index: *index, uuid, model, node_labels: &node.labels };
-    let mut rule = config.rule_for(&candidate).cloned().unwrap_or_default();
+    let rule_for = if device.mig.is_some() { Config::rule_for_mig } else { Config::rule_for };
+    let mut rule = rule_for(config, &candidate).cloned().unwrap_or_default();
     if device.mig.is_some() && !rule.names_mode {
         rule.mode = Mode::Partitioned { templates: Vec::new(), naming: Naming::Pooled };
     }

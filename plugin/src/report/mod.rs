@@ -152,7 +152,7 @@ pub(crate) fn describe(card: &Card, holders: &[Holder]) -> status::Device {
         retiring: card.retiring(),
         cordoned: *cordoned,
         withheld: card.obstacle().map(str::to_owned),
-        allocation: if_offered(choice.route.handover().as_str()),
+        allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
         allocation_reason: if_offered(&choice.why),
         placement: if_offered(rule.policy.placement.as_str()),
         healthy: card.fault().is_none(),

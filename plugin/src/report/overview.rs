@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shardgate_core::config::Handover;
 use shardgate_daemon::config::Reloads;
 
-use crate::announce::labels;
+use crate::announce::metadata::NodeEdits;
 use crate::card::Card;
 use crate::relayout::Usage;
 
@@ -20,8 +21,7 @@ pub(crate) struct Overview {
     /// Why the latest inventory is not in use.
     pub(crate) inventory_error: Option<String>,
     pub(crate) usage: Usage,
-    /// What the Node's labels lack.
-    pub(crate) relabel: labels::Edit,
+    pub(crate) node_edits: NodeEdits,
     /// Whether the first look at the node is complete.
     pub(crate) settled: bool,
 }
@@ -55,8 +55,8 @@ impl Overview {
 fn log_card(card: &Card, before: Option<&Card>) {
     let (device, resources) = (&card.layout.device, card.resources());
     if before.is_none_or(|before| before.resources() != resources || before.choice != card.choice) {
-        let (mode, allocation, why) =
-            (card.layout.rule.mode.name(), card.choice.route.handover(), &card.choice.why);
+        let (mode, why) = (card.layout.rule.mode.name(), &card.choice.why);
+        let allocation = card.choice.allocation().map_or("none", Handover::as_str);
         if resources.is_empty() {
             tracing::info!(%device, %mode, "not offering a device");
         } else {

@@ -15,7 +15,7 @@ use super::assignment::{self, Assignment, TO_ALLOCATE};
 use super::lock::{Lock, PHASE};
 use super::{Volcano, annotation, ticket};
 use crate::enforcer::{self, Files};
-use crate::handover::Delivery;
+use crate::inject::Injection;
 use crate::node::Access;
 use crate::offer::Offer;
 use crate::{artefacts, relayout};
@@ -30,7 +30,7 @@ const NOT_SCHEDULED: &str = "this pod did not come through the vNPU scheduler; s
 
 impl Volcano {
     /// The kubelet's IDs only say how many chips it expects.
-    pub(crate) async fn allocate(&self, offer: &Offer, count: usize) -> anyhow::Result<Delivery> {
+    pub(crate) async fn allocate(&self, offer: &Offer, count: usize) -> anyhow::Result<Injection> {
         let access = self.access.as_ref().context("there is no API access; see --node-name")?;
         let (deadline, slow) = (Instant::now() + DEADLINE, "the API server is too slow");
         let mut served = self.served.lock().await;
@@ -63,7 +63,7 @@ impl Volcano {
         pod: &Pod,
         offer: &Offer,
         count: usize,
-    ) -> anyhow::Result<(Delivery, bool)> {
+    ) -> anyhow::Result<(Injection, bool)> {
         let assignment = assignment::next(pod)?;
         let assigned = assignment.entries.len();
         ensure!(
@@ -76,7 +76,9 @@ impl Volcano {
         let directory = self.directory.join(uid);
         let (delivery, files) =
             self.deliver(&assignment, offer, &self.host.host_path(&directory))?;
-        tokio::task::spawn_blocking(move || artefacts::write_files(&directory, &files)).await??;
+        let host = self.host.clone();
+        tokio::task::spawn_blocking(move || artefacts::write_files(&host, &directory, &files))
+            .await??;
 
         let phase = if assignment.is_last { "success" } else { "allocating" };
         lock.annotate(pod, json!({TO_ALLOCATE: assignment.rest, PHASE: phase})).await?;
@@ -88,8 +90,8 @@ impl Volcano {
         assignment: &Assignment<'_>,
         offer: &Offer,
         directory: &str,
-    ) -> anyhow::Result<(Delivery, Files)> {
-        let (mut delivery, mut files, mut seen) = (Delivery::default(), Files::new(), Vec::new());
+    ) -> anyhow::Result<(Injection, Files)> {
+        let (mut delivery, mut files, mut seen) = (Injection::default(), Files::new(), Vec::new());
         for entry in &assignment.entries {
             let id = entry.physical_id;
             let card =

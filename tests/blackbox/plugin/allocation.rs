@@ -4,11 +4,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt as _;
 
 use serde_json::json;
-use shardgate_tests::{ApiServer, Machine, Process, await_true};
+use shardgate_tests::{Machine, Process, await_true};
 
 use super::{SHARED, machine, summary};
 use crate::assert_says;
 
+const A_BY_ENV: &str = "NVIDIA_VISIBLE_DEVICES=GPU-a /dev/nvidia-uvm /dev/nvidia3 /dev/nvidiactl";
+const BOTH_BY_ENV: &str =
+    "NVIDIA_VISIBLE_DEVICES=GPU-a,GPU-b /dev/nvidia-uvm /dev/nvidia2 /dev/nvidia3 /dev/nvidiactl";
 const OUR_SPEC: &str = "/run/cdi/shardgate.dev-nvidia.json";
 /// Two shards of one card and one of another, in no order.
 const THREE: &[&str] = &["GPU-b::7", "GPU-a::1", "GPU-b::2"];
@@ -29,8 +32,11 @@ fn allocate_once(machine: &Machine, resource: &str, ids: &[&str]) -> String {
 #[test]
 fn each_way_names_a_device_once() {
     let cases = [
-        ("env", "NVIDIA_VISIBLE_DEVICES=GPU-a,GPU-b"),
-        ("cdi", "cdi:shardgate.dev/nvidia=GPU-a cdi:shardgate.dev/nvidia=GPU-b"),
+        ("env", BOTH_BY_ENV),
+        (
+            "cdi",
+            "NVIDIA_VISIBLE_DEVICES=GPU-a,GPU-b cdi:shardgate.dev/nvidia=GPU-a cdi:shardgate.dev/nvidia=GPU-b",
+        ),
         (
             "opaque",
             "NVIDIA_VISIBLE_DEVICES=void /dev/nvidia-uvm /dev/nvidia2 /dev/nvidia3 /dev/nvidiactl",
@@ -50,7 +56,7 @@ fn each_way_names_a_device_once() {
 #[test]
 fn auto_falls_back_per_vendor() {
     let machine = machine("");
-    assert_eq!(allocate_once(&machine, SHARED, &["GPU-a::3"]), "NVIDIA_VISIBLE_DEVICES=GPU-a");
+    assert_eq!(allocate_once(&machine, SHARED, &["GPU-a::3"]), A_BY_ENV);
     assert_eq!(
         allocate_once(&machine, "amd.com/gpu.shared", &["GPU-c::3"]),
         "AMD_VISIBLE_DEVICES=void /dev/dri/card1 /dev/dri/renderD129 /dev/kfd"
@@ -78,7 +84,7 @@ fn ascend_goes_by_physical_id_and_mthreads_is_spelt_right() {
 
 #[test]
 fn auto_takes_a_vendors_spec_only_if_a_runtime_would_find_every_device() {
-    const ENV: &str = "NVIDIA_VISIBLE_DEVICES=GPU-b";
+    const ENV: &str = "/dev/nvidia-uvm /dev/nvidia2 /dev/nvidiactl";
     let cases: [(&[&str], &[&str], &str); 6] = [
         (&["/etc/cdi/n.yaml"], &["0", "1", "GPU-a", "GPU-b"], "cdi:nvidia.com/gpu=GPU-b"),
         (&["/run/cdi/n.yaml"], &["0", "1"], "cdi:nvidia.com/gpu=1"),
@@ -91,22 +97,10 @@ fn auto_takes_a_vendors_spec_only_if_a_runtime_would_find_every_device() {
         let machine = machine("");
         machine.write("/etc/cdi/broken.json", "{");
         files.iter().for_each(|file| machine.write(file, vendor_spec(names)));
+        let expected = format!("NVIDIA_VISIBLE_DEVICES=GPU-b {expected}");
         assert_eq!(allocate_once(&machine, SHARED, &["GPU-b::1"]), expected, "{files:?} {names:?}");
         assert!(!machine.path(OUR_SPEC).exists());
         assert_eq!(fs::read_to_string(machine.path(files[0])).unwrap(), vendor_spec(names));
-    }
-}
-
-#[test]
-fn auto_avoids_cdi_on_a_runtime_that_ignores_it() {
-    let cases =
-        [("containerd://1.7.24", "env"), ("containerd://2.0.0", "cdi"), ("cri-o://1.31.2", "cdi")];
-    for (runtime, allocation) in cases {
-        let (api, machine) = (ApiServer::start(), machine(""));
-        api.patch_node(json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}));
-        machine.write("/etc/cdi/n.yaml", vendor_spec(&["0", "1"]));
-        let line = machine.serve_in(&api.kubeconfig()).process.await_log("nvidia device 0");
-        assert_says(&line, &[&format!("allocation={allocation}")]);
     }
 }
 
@@ -141,7 +135,7 @@ fn our_spec_is_there_before_registration_and_for_as_long_as_an_answer_may_name_i
     machine.write("/config.yaml", "");
     fs::remove_dir_all(machine.path("/run/cdi")).unwrap();
     for _ in 0..2 {
-        assert_eq!(start().0, "NVIDIA_VISIBLE_DEVICES=GPU-a");
+        assert_eq!(start().0, A_BY_ENV);
         assert_eq!(machine.json(OUR_SPEC), spec);
     }
 }
@@ -199,7 +193,7 @@ fn refuses_ids_that_it_does_not_offer() {
     }
     assert_says(&shared.allocate(&[""; 0]).unwrap_err(), &["no ID"]);
     assert_says(&shared.allocate(THREE).unwrap_err(), &["nvidia device 1", "`sameDevice: refuse`"]);
-    assert_eq!(summary(shared.allocate(&THREE[..2])), "NVIDIA_VISIBLE_DEVICES=GPU-a,GPU-b");
+    assert_eq!(summary(shared.allocate(&THREE[..2])), BOTH_BY_ENV);
     assert_says(&plugin.get("/metrics"), &["outcome=\"refused\"} 7", "outcome=\"granted\"} 1"]);
 }
 

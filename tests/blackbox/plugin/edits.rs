@@ -127,6 +127,7 @@ fn nvidia_needs_its_toolkits_spec_for_the_libraries() {
         },
     });
     machine.write("/etc/cdi/nvidia.json", spec.to_string());
+    machine.add_nodes("/drv/libcuda.so.580");
     assert_eq!(
         answer(&machine, SHARED).0,
         "NVIDIA_VISIBLE_DEVICES=void /dev/nvidia3 ro:/usr/lib/libcuda.so<-/drv/libcuda.so.580 \

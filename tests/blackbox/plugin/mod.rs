@@ -5,6 +5,7 @@ mod detection;
 mod edits;
 mod faults;
 mod health;
+mod injection;
 mod layout;
 mod lifecycle;
 mod limits;

@@ -21,7 +21,8 @@ fn mig(config: &str) -> Machine {
 #[test]
 fn a_mig_card_offers_its_instances_by_profile() {
     let cases = [
-        ("", "nvidia.com/gpu.partitioned.mig-3g.40gb", format!("NVIDIA_VISIBLE_DEVICES={INSTANCE}")),
+        ("", "nvidia.com/gpu.partitioned.mig-3g.40gb", format!("NVIDIA_VISIBLE_DEVICES={INSTANCE} /dev/nvidia-caps/nvidia-cap48 /dev/nvidia-caps/nvidia-cap49 \
+             /dev/nvidia-uvm /dev/nvidia5 /dev/nvidiactl")),
         (
             "devices: [{mode: partitioned, naming: vendor, allocation: opaque}]",
             "nvidia.com/mig-3g.40gb",
@@ -29,7 +30,7 @@ fn a_mig_card_offers_its_instances_by_profile() {
              /dev/nvidia-uvm /dev/nvidia5 /dev/nvidiactl"
                 .to_owned(),
         ),
-        ("devices: [{allocation: cdi}]", "nvidia.com/gpu.partitioned.mig-3g.40gb", format!("cdi:shardgate.dev/nvidia={INSTANCE}")),
+        ("devices: [{allocation: cdi}]", "nvidia.com/gpu.partitioned.mig-3g.40gb", format!("NVIDIA_VISIBLE_DEVICES={INSTANCE} cdi:shardgate.dev/nvidia={INSTANCE}")),
     ];
     for (config, resource, expected) in cases {
         let machine = mig(config);

@@ -27,7 +27,8 @@ fn machine(vendor: &str, rule: &str) -> Machine {
     machine.set_inventory(&json!([
         {"manufacturer": vendor, "index": 0, "uuid": uuid, "memory": 32768, "cores": 60, "appendix": appendix},
     ]));
-    machine.add_nodes("/dev/nvidiactl /dev/nvidia0 /dev/kfd /dev/dri/card0 /dev/dri/renderD128");
+    machine.add_nodes("/dev/nvidiactl /dev/nvidia-uvm /dev/nvidia0");
+    machine.add_nodes("/dev/kfd /dev/dri/card0 /dev/dri/renderD128");
     machine
 }
 
@@ -55,7 +56,8 @@ fn hami_core_gets_its_variables_and_is_preloaded() {
         format!(
             "CUDA_DEVICE_MEMORY_LIMIT=4096m CUDA_DEVICE_MEMORY_LIMIT_0=4096m \
              CUDA_DEVICE_MEMORY_SHARED_CACHE=/tmp/cudevshr.cache CUDA_DEVICE_SM_LIMIT=9 CUDA_DEVICE_SM_LIMIT_0=9 \
-             GPU_CORE_UTILIZATION_POLICY=force NVIDIA_VISIBLE_DEVICES=GPU-a ro:/etc/ld.so.preload<-{preload} \
+             GPU_CORE_UTILIZATION_POLICY=force NVIDIA_VISIBLE_DEVICES=GPU-a \
+             /dev/nvidia-uvm /dev/nvidia0 /dev/nvidiactl ro:/etc/ld.so.preload<-{preload} \
              rw:/tmp/vgpulock<-/state/slices/vgpulock ro:{HAMI}<-/opt/libvgpu.so"
         )
     );
@@ -71,7 +73,12 @@ fn under_cdi_the_quota_is_in_a_spec() {
 
     let answer = half.allocate(&half.ids()[..1]).unwrap();
     let [device, slice] = &answer.cdi_devices[..] else { panic!("{answer:?}") };
-    assert!(answer.envs.is_empty() && device.name == "shardgate.dev/nvidia=GPU-a");
+    assert_eq!(device.name, "shardgate.dev/nvidia=GPU-a");
+    // For a runtime that drops the names.
+    assert_says(
+        &summary(Ok(answer.clone())),
+        &["LIMIT_0=16384m", "=GPU-a", "ro:/etc/ld.so.preload"],
+    );
     let spec = machine.json("/run/cdi/shardgate.dev-nvidia-slices.json");
     let mut entries = spec["devices"].as_array().unwrap().iter();
     let entry = entries.find(|it| slice.name.ends_with(it["name"].as_str().unwrap())).unwrap();

@@ -36,6 +36,23 @@ fn served(machine: &Machine) -> Value {
     json!({"ids": ids, "faulty": Value::from_iter(faults.map(|it| it["device"].clone()))})
 }
 
+/// Drops what an answer has gained since it was recorded, so that the rest must be the same.
+/// Only NVIDIA's have gained anything: its nodes beside the variable, and the variable and the
+/// quota beside CDI names. `injection.rs` and `slices.rs` pin those.
+fn as_recorded(mut served: Value, recorded: &Value) -> Value {
+    let entries = served["ids"].as_array_mut().unwrap().iter_mut();
+    for (now, then) in entries.zip(recorded["ids"].as_array().unwrap()) {
+        if now[0].as_str().unwrap().starts_with("nvidia.com/") {
+            let old = Vec::from_iter(then[2].as_str().unwrap().split(' '));
+            let is_cdi = |word: &str| word.starts_with("cdi:");
+            let kept =
+                now[2].as_str().unwrap().split(' ').filter(|it| old.contains(it) || is_cdi(it));
+            now[2] = json!(Vec::from_iter(kept).join(" "));
+        }
+    }
+    served
+}
+
 fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-rT").args([from, to]).status().unwrap().success());
 }
@@ -58,12 +75,13 @@ fn what_a_release_stored_means_the_same_today() {
             claims.map(|it| ("pod", it[0].as_str().unwrap(), it[1].as_str().unwrap())),
         );
         assert!(Webhook::start(&config, None, &[]).is_ready());
-        assert_eq!(served(&machine(&config, "sick")), expected, "by the configuration alone");
+        let today = as_recorded(served(&machine(&config, "sick")), &expected);
+        assert_eq!(today, expected, "by the configuration alone");
 
         // Now only the state knows of the fault, and of what the held IDs stand for.
         let machine = machine("{node: {quietPeriod: 1h}, devices: [{mode: hidden}]}", "ok");
         copy(&release.join("state"), &machine.path("/state"));
         machine.set_claims(&claims);
-        assert_eq!(served(&machine), expected, "by the state alone");
+        assert_eq!(as_recorded(served(&machine), &expected), expected, "by the state alone");
     }
 }

@@ -1,0 +1,86 @@
+//! What injection must know of the host, read once for each pass.
+
+use std::path::PathBuf;
+
+use shardgate_core::text::printable;
+use shardgate_core::vendor::Vendor;
+
+use super::containerd::{self, Version};
+use super::toolkit::Toolkit;
+use crate::cdi::{Specs, Survey};
+use crate::driver;
+use crate::edits::GKE_DRIVER;
+use crate::host::Host;
+
+/// The first containerd that takes CDI names from the kubelet.
+const FIRST_WITH_CDI: Version = Version(1, 7, 2);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HostFacts {
+    /// The CDI specs that other tools wrote.
+    pub(crate) specs: Specs,
+    /// Why the container runtime would drop a CDI request.
+    pub(super) cdi_off: Option<String>,
+    pub(super) toolkit: Toolkit,
+    pub(super) platform: Platform,
+    /// Whether NVIDIA's driver is installed. Without it, an inventory may describe any host.
+    pub(super) has_nvidia_driver: bool,
+    /// A file that could not be read, so that a choice may rest on defaults.
+    pub(super) unread: Option<String>,
+}
+
+/// The hosts on which NVIDIA's devices are not the usual ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Platform {
+    #[default]
+    Usual,
+    Wsl,
+    Tegra,
+    Gke,
+}
+
+pub(crate) struct Observer {
+    host: Host,
+    survey: Survey,
+}
+
+impl Observer {
+    pub(crate) fn new(host: Host, cdi_dir: PathBuf) -> Self {
+        Self { survey: Survey::new(host.clone(), cdi_dir), host }
+    }
+
+    /// `runtime` is the Node's `containerRuntimeVersion`, where that is known.
+    pub(crate) fn observe(&mut self, runtime: Option<&str>) -> HostFacts {
+        let host = &self.host;
+        let containerd = containerd::Config::read(host, runtime);
+        let unread = containerd.as_ref().err().cloned();
+        let containerd = containerd.unwrap_or_default();
+        let marks = [
+            ("/dev/dxg", Platform::Wsl),
+            ("/etc/nv_tegra_release", Platform::Tegra),
+            (GKE_DRIVER, Platform::Gke),
+        ];
+        let platform = marks.into_iter().find(|(path, _)| host.locate(path).exists());
+        let is_installed = |name: &&str| driver::find_library(host, Vendor::Nvidia, name).is_some();
+        HostFacts {
+            specs: self.survey.current(),
+            cdi_off: cdi_off(runtime, &containerd),
+            toolkit: Toolkit::find(host, &containerd),
+            platform: platform.map(|(_, platform)| platform).unwrap_or_default(),
+            has_nvidia_driver: Vendor::Nvidia.profile().libraries.iter().any(is_installed),
+            unread,
+        }
+    }
+}
+
+/// An unknown runtime counts as one with CDI, since every current one has it.
+fn cdi_off(runtime: Option<&str>, config: &containerd::Config) -> Option<String> {
+    let name = printable(runtime.unwrap_or_default());
+    match (Version::of(&name), &config.enable_cdi) {
+        (None, _) if name.starts_with("docker://") => Some(format!("{name} drops CDI requests")),
+        (Some(version), _) if version < FIRST_WITH_CDI => Some(format!("{name} has no CDI")),
+        (_, Some((false, file))) => Some(format!("{file} turns CDI off")),
+        (Some(Version(1, ..)), None) => Some(format!("{name} has CDI off without `enable_cdi`")),
+        _ => None,
+    }
+}

@@ -1,0 +1,200 @@
+//! Turns a choice of method into what the container of one device gets.
+
+use std::collections::BTreeMap;
+
+use shardgate_core::config::{Allocation, Handover, Mode};
+use shardgate_core::node::{Names, QUALIFIER};
+use shardgate_core::vendor::Vendor;
+
+use super::choice::{self, Choice, Method, Subject};
+use super::facts::{HostFacts, Platform};
+use super::injection::Injection;
+use super::toolkit::{Dialect, Toolkit};
+use crate::cdi::{self, Coverage};
+use crate::device::Device;
+use crate::edits::{self, Edits, Lack, Mount};
+use crate::layout::{Cut, Layout};
+
+/// NVIDIA's runtime reads a mount below this directory as a request for the device of that name.
+const MOUNT_REQUESTS: &str = "/var/run/nvidia-container-devices";
+const UVM_NODE: &str = "/dev/nvidia-uvm";
+
+/// It decides for all devices of a vendor together, so that no container mixes two methods.
+pub(crate) struct Injector<'a> {
+    host: &'a HostFacts,
+    subjects: BTreeMap<Vendor, Subject>,
+}
+
+impl<'a> Injector<'a> {
+    pub(crate) fn new(host: &'a HostFacts, layouts: &[Layout], may_write_specs: bool) -> Self {
+        let mut by_vendor: BTreeMap<Vendor, Vec<&Layout>> = BTreeMap::new();
+        for layout in layouts {
+            by_vendor.entry(layout.device.vendor).or_default().push(layout);
+        }
+        let subject = |(vendor, mut layouts): (Vendor, Vec<&Layout>)| {
+            layouts.retain(|layout| layout.rule.mode != Mode::Hidden);
+            // A device that has lost its node must not change how the others are injected.
+            if layouts.iter().any(|layout| layout.device.fault.is_none()) {
+                layouts.retain(|layout| layout.device.fault.is_none());
+            }
+            let lacks_number = |layout: &&Layout| matches!(layout.kit, Err(Lack::Number { .. }));
+            let knows_nodes = !layouts.iter().any(lacks_number);
+            let vendor_spec = host.specs.coverage(layouts.into_iter().flat_map(parts));
+            (vendor, Subject { vendor, vendor_spec, knows_nodes, may_write_specs })
+        };
+        Self { host, subjects: by_vendor.into_iter().map(subject).collect() }
+    }
+
+    pub(crate) fn choose(&self, allocation: Allocation, vendor: Vendor) -> Choice {
+        let without_devices = Subject {
+            vendor,
+            vendor_spec: Coverage::Absent,
+            knows_nodes: false,
+            may_write_specs: false,
+        };
+        choice::choose(
+            self.host,
+            self.subjects.get(&vendor).unwrap_or(&without_devices),
+            allocation,
+        )
+    }
+
+    /// Injects a device, or the MIG instance that `cut` is. The error says what is missing.
+    pub(crate) fn inject(
+        &self,
+        choice: &Choice,
+        layout: &Layout,
+        cut: &Cut,
+    ) -> Result<Injection, String> {
+        let (device, vendor) = (&layout.device, layout.device.vendor);
+        let instance = if let Cut::Mig(uuid) = cut { Some(uuid.as_str()) } else { None };
+        let files = layout.kit.as_ref().map_err(Lack::clone).and_then(|kit| kit.merged(instance));
+        let our_name = || instance.map_or_else(|| device.name(), cdi::instance_name);
+        let vendors_entry = || {
+            let entry = self.host.specs.entry_for(device, instance);
+            let (name, entry) = entry.ok_or("the host has no CDI spec for it")?;
+            entry.stale.clone().map_or(Ok((name, entry)), Err)
+        };
+        let cdi_name = match choice.method {
+            Method::Unavailable(_) => return Err(choice.why.clone()),
+            Method::Runtime(dialect) => {
+                return self.by_runtime(dialect, device, instance, files.ok());
+            }
+            Method::Opaque => {
+                return Ok(Injection { edits: complete(vendor, files)?, ..Injection::default() });
+            }
+            Method::Borrowed => {
+                let mut injection = self.nothing_more(vendor);
+                injection.edits.merge(&vendors_entry()?.1.edits());
+                return Ok(injection);
+            }
+            Method::VendorSpec => vendors_entry()?.0.clone(),
+            Method::DerivedSpec => {
+                complete(vendor, files).map(|_| cdi::derived_name(&our_name()))?
+            }
+            Method::OwnSpec => {
+                complete(vendor, files).map(|_| cdi::qualified(vendor, &our_name()))?
+            }
+        };
+        let cdi_devices = [cdi_name].into();
+        Ok(Injection { cdi_devices, ..self.if_cdi_is_dropped(device, instance) })
+    }
+
+    fn by_runtime(
+        &self,
+        dialect: Dialect,
+        device: &Device,
+        instance: Option<&str>,
+        files: Option<Edits>,
+    ) -> Result<Injection, String> {
+        let mut injection = Injection::default();
+        let mut entry = self.runtime_name(dialect, device, instance);
+        if dialect.by_mounts {
+            let path = match entry.split_once('=') {
+                Some((kind, name)) => format!("{MOUNT_REQUESTS}/cdi/{kind}/{name}"),
+                None => format!("{MOUNT_REQUESTS}/{entry}"),
+            };
+            injection.edits.mounts.insert(path, Mount::read_only("/dev/null"));
+            entry = MOUNT_REQUESTS.to_owned();
+        }
+        injection.visible = Some((device.vendor.profile().runtime_env, vec![entry]));
+        // NVIDIA's legacy hook opens the device cgroup behind the container runtime's back, and
+        // the next `systemctl daemon-reload` closes it. Nodes that the kubelet knows of stay open.
+        if let Some(files) = files.filter(|_| device.vendor == Vendor::Nvidia) {
+            let loads_uvm = dialect.names != Names::Qualified;
+            injection.edits.nodes =
+                if loads_uvm { files } else { complete(device.vendor, Ok(files))? }.nodes;
+        }
+        Ok(injection)
+    }
+
+    /// A container runtime may drop CDI names without a word. The vendor's runtime would then
+    /// act on the image's variable, which is often `all`. A spec that is applied overrides this.
+    fn if_cdi_is_dropped(&self, device: &Device, instance: Option<&str>) -> Injection {
+        let profile = device.vendor.profile();
+        if profile.fallback != Handover::Env {
+            return self.nothing_more(device.vendor);
+        }
+        let name = self.runtime_name(self.dialect(device.vendor), device, instance);
+        Injection { visible: Some((profile.runtime_env, vec![name])), ..Injection::default() }
+    }
+
+    /// Tells the vendor's runtime to add no device.
+    fn nothing_more(&self, vendor: Vendor) -> Injection {
+        let mut injection = Injection::default();
+        let has_nvidia = self.subjects.contains_key(&Vendor::Nvidia);
+        injection.edits.env.extend(edits::runtime_off(vendor, has_nvidia));
+        injection
+    }
+
+    fn runtime_name(&self, dialect: Dialect, device: &Device, instance: Option<&str>) -> String {
+        let name = match (device.vendor, self.host.platform) {
+            (Vendor::Nvidia, Platform::Wsl) => "all".to_owned(),
+            (Vendor::Nvidia, Platform::Tegra) => device.driver_index().to_string(),
+            _ => instance.map_or_else(|| device.runtime_name(), str::to_owned),
+        };
+        if dialect.names == Names::Qualified { format!("{QUALIFIER}{name}") } else { name }
+    }
+
+    fn dialect(&self, vendor: Vendor) -> Dialect {
+        match (vendor, &self.host.toolkit) {
+            (Vendor::Nvidia, Toolkit::Usable(dialect, _)) => *dialect,
+            _ => Dialect::PLAIN,
+        }
+    }
+
+    /// The names that NVIDIA's runtime takes in its variable; absent if the node has no such GPU.
+    pub(crate) fn nvidia_names(&self) -> Option<Names> {
+        self.subjects.contains_key(&Vendor::Nvidia).then_some(match &self.host.toolkit {
+            Toolkit::Usable(Dialect { by_mounts: true, .. }, _) | Toolkit::Unusable(_) => {
+                Names::None
+            }
+            Toolkit::Usable(dialect, _) => dialect.names,
+            Toolkit::Absent => Names::Plain,
+        })
+    }
+}
+
+/// What a spec must name of a device. NVIDIA's has the instances of a MIG device, and not itself.
+fn parts(layout: &Layout) -> Vec<(&Device, Option<&str>)> {
+    let device = &layout.device;
+    match (&device.mig, &layout.rule.mode) {
+        (None, _) => vec![(device, None)],
+        (Some(instances), Mode::Partitioned { .. }) => {
+            instances.iter().map(|instance| (device, Some(instance.uuid.as_str()))).collect()
+        }
+        (Some(_), _) => Vec::new(),
+    }
+}
+
+/// CUDA needs the UVM node, which may appear late. A container that started without it never gets it.
+fn complete(vendor: Vendor, files: Result<Edits, Lack>) -> Result<Edits, String> {
+    let files = files.map_err(|lack| lack.to_string())?;
+    if vendor == Vendor::Nvidia && !files.nodes.contains_key(UVM_NODE) {
+        return Err(format!(
+            "the host has no {UVM_NODE}; make it with `nvidia-ctk system create-device-nodes \
+             --control-devices --load-kernel-modules`"
+        ));
+    }
+    Ok(files)
+}

@@ -1,0 +1,114 @@
+//! What NVIDIA's container runtime expects on this host, by its configuration.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use shardgate_core::node::Names;
+
+use super::{containerd, toml_file};
+use crate::host::Host;
+
+const PROGRAM: &str = "nvidia-container-runtime";
+const FILE: &str = "nvidia-container-runtime/config.toml";
+/// Where the GPU Operator installs the toolkit: by default, and on GKE.
+const OPERATOR_DIRS: [&str; 2] =
+    ["/usr/local/nvidia/toolkit", "/home/kubernetes/bin/nvidia/toolkit"];
+/// The second is Talos's.
+const CONFIG_DIRS: [&str; 2] = ["/etc", "/usr/local/etc"];
+const PROGRAM_DIRS: [&str; 2] = ["/usr/bin", "/usr/local/bin"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Toolkit {
+    #[default]
+    Absent,
+    /// It is installed, and will give a container nothing. The text says why, and what to do.
+    Unusable(String),
+    Usable(Dialect, String),
+}
+
+/// How to ask a vendor's runtime for devices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Dialect {
+    pub(super) names: Names,
+    /// Whether it reads the devices from a container's mounts, and ignores the variable.
+    pub(super) by_mounts: bool,
+}
+
+impl Dialect {
+    /// What every other vendor's runtime takes.
+    pub(super) const PLAIN: Self = Self { names: Names::Plain, by_mounts: false };
+
+    pub(crate) fn reads_variable(self) -> bool {
+        !self.by_mounts
+    }
+}
+
+impl Toolkit {
+    pub(super) fn find(host: &Host, containerd: &containerd::Config) -> Self {
+        let program = containerd.nvidia_program();
+        // The Operator's wrapper scripts point the runtime at a file beside them.
+        let installs = match program.and_then(|path| Path::new(path).parent()?.to_str()) {
+            Some(directory) => vec![directory],
+            None => OPERATOR_DIRS.to_vec(),
+        };
+        let beside = installs.iter().map(|directory| format!("{directory}/.config/{FILE}"));
+        let mut files = beside.chain(CONFIG_DIRS.map(|directory| format!("{directory}/{FILE}")));
+        let configured = files.find_map(|path| Some((toml_file::read(host, &path)?, path)));
+        let unconfigured = || {
+            let usual = PROGRAM_DIRS.map(|directory| format!("{directory}/{PROGRAM}"));
+            let found = usual.into_iter().find(|path| host.locate(path).is_file());
+            Some((Ok(File::default()), program.map(str::to_owned).or(found)?))
+        };
+        match configured.or_else(unconfigured) {
+            None => Self::Absent,
+            Some(_) if containerd.lacks_nvidia_handler() => Self::Unusable(
+                "containerd has no handler for NVIDIA's runtime; add one with \
+                 `nvidia-ctk runtime configure --runtime=containerd`"
+                    .to_owned(),
+            ),
+            Some((Err(error), _)) => Self::Unusable(format!(
+                "NVIDIA's runtime has a broken configuration ({error}); correct that file"
+            )),
+            Some((Ok(file), source)) => Self::configured(&file, program, &source),
+        }
+    }
+
+    fn configured(file: &File, program: Option<&str>, source: &str) -> Self {
+        // Programs such as `nvidia-container-runtime.cdi` override the file's mode.
+        let forced = program.and_then(|path| Path::new(path).extension()?.to_str());
+        let forced = forced.filter(|mode| ["cdi", "legacy"].contains(mode));
+        let (names, mode) = match forced.or(file.runtime.mode.as_deref()) {
+            Some("cdi") => (Names::Qualified, "cdi"),
+            Some("legacy") => (Names::Plain, "legacy"),
+            Some("csv") => (Names::Plain, "csv"),
+            Some("jit-cdi") => (Names::Either, "jit-cdi"),
+            _ => (Names::Either, "auto"),
+        };
+        let by_mounts = file.accepts_variable == Some(false);
+        if by_mounts && !file.accepts_mounts {
+            return Self::Unusable(format!(
+                "NVIDIA's runtime serves only privileged containers; set \
+                 `accept-nvidia-visible-devices-as-volume-mounts = true` in {source}"
+            ));
+        }
+        let reads = if by_mounts { "mounts" } else { "the variable" };
+        let why = format!("NVIDIA's runtime reads {reads}, in mode {mode} ({source})");
+        Self::Usable(Dialect { names, by_mounts }, why)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File {
+    #[serde(rename = "accept-nvidia-visible-devices-envvar-when-unprivileged")]
+    accepts_variable: Option<bool>,
+    #[serde(rename = "accept-nvidia-visible-devices-as-volume-mounts")]
+    accepts_mounts: bool,
+    #[serde(rename = "nvidia-container-runtime")]
+    runtime: Runtime,
+}
+
+#[derive(Default, Deserialize)]
+struct Runtime {
+    mode: Option<String>,
+}
