@@ -124,7 +124,7 @@ fn not_ours(mut pod: Value) -> Value {
     };
     keep(&mut pod["metadata"]["annotations"], &|key| !key.starts_with("shardgate.dev/"));
     keep(&mut pod["spec"], &|key| {
-        !["runtimeClassName", "terminationGracePeriodSeconds"].contains(&key)
+        !["runtimeClassName", "terminationGracePeriodSeconds", "tolerations"].contains(&key)
     });
     for list in ["containers", "initContainers"] {
         for container in pod["spec"][list].as_array_mut().into_iter().flatten() {

@@ -263,11 +263,14 @@ fn a_pods_text_stays_text() {
     let mut pod = pod();
     pod["metadata"] = json!({"name": text, "namespace": text});
     pod["spec"]["containers"][0]["name"] = json!(text);
-    pod["spec"]["containers"][0]["resources"]["limits"][format!("nvidia.com/gpu.{text}")] =
-        json!(2);
+    pod["spec"]["containers"][0]["resources"]["limits"] =
+        json!({format!("nvidia.com/gpu.{text}"): 2});
     let (stored, warnings) = webhook.admit(&pod);
     let logged = webhook.process.await_log("patched");
+    pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = json!(1);
+    let refusal = webhook.answer(&review(&pod))["status"]["message"].take();
     for written in warnings.lines().chain([
+        refusal.as_str().unwrap(),
         &*logged,
         stored["metadata"]["annotations"]["shardgate.dev/changes"].as_str().unwrap(),
     ]) {

@@ -32,6 +32,8 @@ fn patches_its_own_paths_and_no_others() {
 
     let mut expected = pod();
     expected["spec"]["runtimeClassName"] = json!("nvidia");
+    expected["spec"]["tolerations"] =
+        json!([{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]);
     expected["spec"]["terminationGracePeriodSeconds"] = json!(120);
     expected["spec"]["containers"][0]["securityContext"] = json!({});
     let mut stored = webhook.admit(&pod()).0;
@@ -83,7 +85,7 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
-    assert_eq!(api.requests(), 4, "one list and one watch, of classes and of nodes");
+    assert_eq!(api.requests(), 6, "one list and one watch, of classes, nodes and LimitRanges");
 
     api.add_class("nvidia");
     await_true("the class to be set", || class(&webhook) == "nvidia");

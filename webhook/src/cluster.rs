@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::LimitRange;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::{Api, Client, ResourceExt as _};
+use shardgate_core::node::{INJECTION, InjectionReport};
 use shardgate_core::resource;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::cluster::{View, follow};
+use shardgate_daemon::cluster::{View, follow, follow_by};
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
+
+use crate::limit_ranges::{self, Limit, LimitRanges};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -34,13 +38,31 @@ pub enum Nodes {
     Known(Arc<Offers>),
 }
 
-/// The extended resources of all nodes, summed up once and not for each review.
-#[derive(Debug)]
+/// The extended resources that pods can ask for, summed up once and not for each review.
+#[derive(Clone, Debug)]
 pub struct Offers {
-    pub(crate) by_node: Arc<BTreeMap<String, Vec<String>>>,
+    pub(crate) by_node: Arc<BTreeMap<String, NodeOffer>>,
     pub(crate) all: BTreeSet<String>,
     /// The different sets of per-device indexes that nodes have.
     pub(crate) indexes: BTreeMap<Vendor, BTreeSet<BTreeSet<u32>>>,
+    /// One for each different [`NodeOffer`]. Even a large cluster has few.
+    pub(crate) kinds: Vec<NodeKind>,
+    pub(crate) limit_ranges: LimitRanges,
+}
+
+/// What we keep of each Node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NodeOffer {
+    pub(crate) resources: Vec<String>,
+    /// The annotation [`INJECTION`], which is smaller as text.
+    pub(crate) injection: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct NodeKind {
+    pub(crate) resources: Vec<String>,
+    /// Absent unless our plugin has reported.
+    pub(crate) injection: Option<InjectionReport>,
 }
 
 /// Absent when there is no cluster to ask.
@@ -50,11 +72,19 @@ impl Cluster {
     /// For those who list once, and do not watch.
     pub fn of(classes: Vec<RuntimeClass>, nodes: Vec<Node>) -> Self {
         let classes = classes.into_iter().map(|it| (it.name_any(), class(it)));
-        let nodes = nodes.into_iter().map(|it| (it.name_any(), resources(it)));
+        let nodes = nodes.into_iter().map(|it| (it.name_any(), offer(it)));
         Self {
             runtime_classes: View::Known(Arc::new(classes.collect())),
-            nodes: Nodes::new(Arc::new(nodes.collect())),
+            nodes: Nodes::summary(Arc::new(nodes.collect()), LimitRanges::default()),
         }
+    }
+
+    /// Adds the LimitRanges, which bear on the requests that we rename.
+    pub fn with_limit_ranges(mut self, ranges: Vec<LimitRange>) -> Self {
+        if let Nodes::Known(offers) = &mut self.nodes {
+            Arc::make_mut(offers).limit_ranges = LimitRanges::of(ranges);
+        }
+        self
     }
 }
 
@@ -62,7 +92,9 @@ impl Caches {
     pub(crate) fn follow(client: Option<Client>) -> Self {
         Self(client.map(|client| {
             let (summary, nodes) = watch::channel(Nodes::Pending);
-            tokio::spawn(summarise(follow(Api::all(client.clone()), "", resources), summary));
+            let ranges = Api::all(client.clone());
+            let ranges = follow_by(ranges, "", limit_ranges::key, limit_ranges::limits);
+            tokio::spawn(summarise(follow(Api::all(client.clone()), "", offer), ranges, summary));
             (follow(Api::all(client), "", class), nodes)
         }))
     }
@@ -80,17 +112,33 @@ impl Caches {
         let kind = match self.current() {
             Cluster { nodes: Nodes::NoCluster, .. } => return Ok(()),
             Cluster { runtime_classes: View::Pending, .. } => "RuntimeClasses",
-            Cluster { nodes: Nodes::Pending, .. } => "Nodes",
+            Cluster { nodes: Nodes::Pending, .. } => "Nodes and LimitRanges",
             _ => return Ok(()),
         };
         Err(format!("the API server has not listed the {kind} yet"))
     }
 }
 
+impl Offers {
+    pub(crate) fn reports(&self) -> impl Iterator<Item = &InjectionReport> + Clone {
+        self.kinds.iter().filter_map(|kind| kind.injection.as_ref())
+    }
+}
+
 impl Nodes {
+    /// From the extended resources of each node, by its name.
     pub fn new(by_node: Arc<BTreeMap<String, Vec<String>>>) -> Self {
+        let offer = |(name, resources)| (name, NodeOffer { resources, injection: None });
+        let by_node = Arc::unwrap_or_clone(by_node).into_iter().map(offer);
+        Self::summary(Arc::new(by_node.collect()), LimitRanges::default())
+    }
+
+    fn summary(by_node: Arc<BTreeMap<String, NodeOffer>>, limit_ranges: LimitRanges) -> Self {
         let (mut all, mut indexes) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        for resources in BTreeSet::from_iter(by_node.values()) {
+        let mut kinds = Vec::new();
+        for NodeOffer { resources, injection } in BTreeSet::from_iter(by_node.values()) {
+            let injection = injection.as_ref().and_then(|text| serde_json::from_str(text).ok());
+            kinds.push(NodeKind { resources: resources.clone(), injection });
             all.extend(resources.iter().cloned());
             for vendor in Vendor::ALL {
                 let index = |name: &String| {
@@ -102,7 +150,7 @@ impl Nodes {
                 }
             }
         }
-        Self::Known(Arc::new(Offers { by_node, all, indexes }))
+        Self::Known(Arc::new(Offers { by_node, all, indexes, kinds, limit_ranges }))
     }
 
     pub(crate) fn offers(&self) -> Option<&Offers> {
@@ -110,13 +158,28 @@ impl Nodes {
     }
 }
 
-async fn summarise(mut nodes: watch::Receiver<View<Vec<String>>>, summary: watch::Sender<Nodes>) {
-    while nodes.changed().await.is_ok() {
-        let view = nodes.borrow_and_update().clone();
-        summary.send_replace(match view {
-            View::Pending => Nodes::Pending,
-            View::Forbidden => Nodes::Forbidden,
-            View::Known(by_node) => Nodes::new(by_node),
+async fn summarise(
+    mut nodes: watch::Receiver<View<NodeOffer>>,
+    mut ranges: watch::Receiver<View<Vec<Limit>>>,
+    summary: watch::Sender<Nodes>,
+) {
+    loop {
+        tokio::select! {
+            Ok(()) = nodes.changed() => {}
+            Ok(()) = ranges.changed() => {}
+            else => return,
+        }
+        let views = (nodes.borrow_and_update().clone(), ranges.borrow_and_update().clone());
+        summary.send_replace(match views {
+            (View::Forbidden, _) => Nodes::Forbidden,
+            (View::Pending, _) | (_, View::Pending) => Nodes::Pending,
+            (View::Known(by_node), View::Known(ranges)) => {
+                Nodes::summary(by_node, LimitRanges(ranges))
+            }
+            // The roles of an earlier chart do not grant them.
+            (View::Known(by_node), View::Forbidden) => {
+                Nodes::summary(by_node, LimitRanges::default())
+            }
         });
         // Nodes join in crowds.
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -124,11 +187,14 @@ async fn summarise(mut nodes: watch::Receiver<View<Vec<String>>>, summary: watch
 }
 
 /// Capacity counts unhealthy devices too, and falls to zero once a plugin has left.
-fn resources(node: Node) -> Vec<String> {
+fn offer(node: Node) -> NodeOffer {
     let status = node.status.unwrap_or_default();
     let amounts = status.capacity.into_iter().chain(status.allocatable).flatten();
     let offered = amounts.filter(|(name, amount)| name.contains('/') && amount.0 != "0");
-    BTreeSet::from_iter(offered.map(|(name, _)| name)).into_iter().collect()
+    NodeOffer {
+        resources: BTreeSet::from_iter(offered.map(|(name, _)| name)).into_iter().collect(),
+        injection: node.metadata.annotations.and_then(|mut all| all.remove(INJECTION)),
+    }
 }
 
 fn class(class: RuntimeClass) -> Class {

@@ -5,6 +5,7 @@
 
 pub mod cluster;
 mod intake;
+mod limit_ranges;
 mod metrics;
 pub mod mutation;
 pub mod pod;

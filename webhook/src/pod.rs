@@ -43,6 +43,8 @@ pub(crate) struct Spec {
     pub(crate) node_selector: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) overhead: BTreeMap<String, Value>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) tolerations: Vec<Toleration>,
     pub(crate) scheduler_name: Option<String>,
     pub(crate) node_name: Option<String>,
     pub(crate) runtime_class_name: Option<String>,
@@ -53,6 +55,7 @@ pub(crate) struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Container {
     pub(crate) name: String,
+    restart_policy: Option<String>,
     resources: Option<Resources>,
     #[serde(deserialize_with = "or_default")]
     security_context: SecurityContext,
@@ -86,6 +89,13 @@ impl fmt::Debug for Variable {
 pub(crate) struct VolumeMount {
     pub(crate) name: String,
     pub(crate) mount_propagation: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Toleration {
+    key: Option<String>,
+    operator: Option<String>,
+    effect: Option<String>,
 }
 
 /// Where a container stands in its pod.
@@ -155,6 +165,11 @@ impl Container {
         self.security_context.capabilities.as_ref().map(|it| it.add.as_deref().unwrap_or_default())
     }
 
+    /// For an init container: whether it keeps running beside the others.
+    pub(crate) fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+
     pub(crate) fn is_privileged(&self) -> bool {
         self.security_context.privileged == Some(true)
     }
@@ -165,6 +180,18 @@ impl Container {
         [("preStop", pre_stop), ("postStart", post_start)]
             .into_iter()
             .filter_map(|(name, hook)| Some((name, hook.as_ref()?.sleep.as_ref()?.seconds)))
+    }
+}
+
+impl Toleration {
+    /// Whether it tolerates a taint with this key and effect, whatever the taint's value.
+    pub(crate) fn covers(&self, key: &str, effect: &str) -> bool {
+        let allows = |field: &Option<String>, value| {
+            field.as_ref().is_none_or(|it| it.is_empty() || it == value)
+        };
+        self.operator.as_deref() == Some("Exists")
+            && allows(&self.key, key)
+            && allows(&self.effect, effect)
     }
 }
 

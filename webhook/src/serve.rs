@@ -31,11 +31,11 @@ pub struct ServeArgs {
     config_map: Option<String>,
 
     /// Where to answer admission reviews, over HTTPS
-    #[arg(long, env = "SHARDGATE_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
+    #[arg(long, env = "SHARDGATE_LISTEN", default_value = "[::]:8443", value_name = "ADDR")]
     listen: SocketAddr,
 
     /// Where to serve /healthz, /readyz, /metrics and /v1/status, over plain HTTP
-    #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "[::]:8080", value_name = "ADDR")]
     ops_listen: SocketAddr,
 
     /// How long to keep answering after SIGTERM, while the Service stops sending reviews

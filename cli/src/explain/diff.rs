@@ -49,7 +49,7 @@ fn dotted(mut value: &Value, pointer: &str) -> String {
     path.trim_start_matches('.').to_owned()
 }
 
-/// One line for each leaf, and for each variable.
+/// One line for each leaf, variable and toleration.
 fn lines(prefix: &str, value: &Value) -> Vec<String> {
     match (value, value["name"].as_str()) {
         (Value::Null, _) => Vec::new(),
@@ -59,7 +59,10 @@ fn lines(prefix: &str, value: &Value) -> Vec<String> {
         (_, Some(name)) => vec![format!("{name}={}", value["value"].as_str().unwrap_or_default())],
         (Value::Array(items), _) => items.iter().flat_map(|item| lines(prefix, item)).collect(),
         (Value::Object(fields), _) => {
-            fields.iter().flat_map(|(key, it)| lines(&format!("{prefix}{key}: "), it)).collect()
+            let leaves = fields.iter().flat_map(|(key, it)| lines(&format!("{prefix}{key}: "), it));
+            let leaves = Vec::from_iter(leaves);
+            let is_toleration = fields.contains_key("operator") || fields.contains_key("key");
+            if is_toleration { vec![leaves.join(", ")] } else { leaves }
         }
         (Value::String(text), _) => vec![format!("{prefix}{text}")],
         (other, _) => vec![format!("{prefix}{other}")],

@@ -64,7 +64,10 @@ impl Setting {
                     (config.map_err(|error| anyhow!(error))?.into(), reach)
                 }
             };
-            let cluster = Cluster::of(all(&client).await?, all(&client).await?);
+            // Few users may list every LimitRange, and few pods depend on one.
+            let ranges = all(&client).await.unwrap_or_default();
+            let cluster =
+                Cluster::of(all(&client).await?, all(&client).await?).with_limit_ranges(ranges);
             let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
             anyhow::Ok(Self { config, cluster, namespace: namespace.to_owned(), reach })
         };

@@ -44,6 +44,15 @@ pub enum Denial {
     )]
     VnpuInInitContainer(String),
 
+    #[error(
+        "container {} asks for both {} and {}, but {problem}",
+        quoted(.container), quoted(&.resources[0]), quoted(&.resources[1])
+    )]
+    SeveralResources { container: String, resources: [String; 2], problem: String },
+
+    #[error("the LimitRange {} {problem}", quoted(.name))]
+    LimitRange { name: String, problem: String },
+
     #[error("a pod may have up to {} containers; split it", super::MAX_CONTAINERS)]
     Crowded,
 

@@ -5,8 +5,10 @@
 
 mod advice;
 mod denial;
+mod device_names;
 mod draft;
 mod grace_period;
+mod limit_range;
 mod outcome;
 mod patch;
 mod privilege;
@@ -14,9 +16,11 @@ mod rewrite;
 mod runtime_class;
 mod scheduler;
 mod selection;
+mod several_resources;
 mod slices;
 #[cfg(test)]
 mod tests;
+mod toleration;
 mod visibility;
 
 use std::collections::BTreeSet;
@@ -47,7 +51,22 @@ struct Context<'a> {
     config: &'a Config,
     rules: &'a Rules,
     cluster: &'a Cluster,
+    namespace: &'a str,
     pod: &'a Pod,
+}
+
+impl Context<'_> {
+    /// A pod that names its node skips the scheduler, and the kubelet ignores a resource that the
+    /// node lacks. Such a request holds nothing.
+    fn is_served(&self, resource: &str) -> bool {
+        let named = self.pod.spec.node_name.as_ref().zip(self.cluster.nodes.offers());
+        named.is_none_or(|(node, offers)| {
+            offers
+                .by_node
+                .get(node)
+                .is_some_and(|it| it.resources.iter().any(|name| name == resource))
+        })
+    }
 }
 
 pub fn mutate(
@@ -62,7 +81,7 @@ pub fn mutate(
     let Some(rules) = config.admission.rules_for(namespace).filter(|_| !is_mirror) else {
         return Ok(Mutation::default());
     };
-    let context = Context { config, rules, cluster, pod };
+    let context = Context { config, rules, cluster, namespace, pod };
     let outcome = match subject {
         _ if pod.containers().chain(pod.ephemeral_containers()).count() > MAX_CONTAINERS => {
             Err(Denial::Crowded)
@@ -79,18 +98,22 @@ pub fn mutate(
 /// Steps that change requests come first, so that the others see what will be scheduled.
 fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
     let mut draft = Draft::new(context.pod.containers());
+    limit_range::drop_needless_defaults(context, &mut draft);
     rewrite::apply(context, &mut draft);
     selection::apply(context, &mut draft)?;
     let is_accelerator_pod = !draft.families(context.rules).is_empty();
     if is_accelerator_pod {
         slices::resolve(context, &mut draft)?;
         scheduler::choose(context, &mut draft)?;
+        several_resources::join_or_refuse(context, &mut draft)?;
         runtime_class::choose(context, &mut draft);
+        toleration::add(context, &mut draft);
         privilege::apply(context.rules, &mut draft)?;
         selection::hand_over_by_variable(context, &mut draft)?;
         grace_period::set(&context.rules.grace_period, context.pod, &mut draft)?;
         advice::give(context, &mut draft);
     }
+    limit_range::account_for_renames(context, &mut draft)?;
     visibility::apply(context, is_guarded(context.rules, is_accelerator_pod), &mut draft);
     Ok(draft.finish(Some(context.pod)))
 }

@@ -11,7 +11,7 @@ use crate::pod::{Spec, amount};
 
 pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
     let (classes, spec) = (&context.rules.runtime_class, &context.pod.spec);
-    let (families, mutation) = (draft.families(context.rules), &mut draft.mutation);
+    let families = draft.families(context.rules);
     let Some((family, class)) =
         wanted(classes, &families).filter(|_| spec.runtime_class_name.is_none())
     else {
@@ -24,7 +24,7 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
             ClassChoice::Mapped(own) => format!(", which needs {}", quoted(own)),
             ClassChoice::Fallback(_) | ClassChoice::None => String::new(),
         };
-        mutation.warn(format!(
+        draft.mutation.warn(format!(
             "a pod has one RuntimeClass; chose {} for {family} over {other}{needs}",
             quoted(class)
         ));
@@ -34,6 +34,7 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
     let obstacle = match &context.cluster.runtime_classes {
         View::Known(existing) => match existing.get(class) {
             Some(existing) => clash(existing, spec),
+            None if !needs_runtime(context, draft) => return,
             None => Some("it does not exist; create it, or map the resource to \"\"".to_owned()),
         },
         View::Forbidden => {
@@ -44,12 +45,30 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
         }
     };
     if let Some(cause) = obstacle {
-        return mutation
+        return draft
+            .mutation
             .warn(format!("RuntimeClass {} for {family} was not set: {cause}", quoted(class)));
     }
     let path = pointer(["spec", "runtimeClassName"]);
-    mutation.patch.add(&path, class);
-    mutation.record(path, format!("{family} needs the RuntimeClass {class}"));
+    draft.mutation.patch.add(&path, class);
+    draft.mutation.record(path, format!("{family} needs the RuntimeClass {class}"));
+}
+
+/// False if every node that offers one of the pod's resources injects it without the vendor's runtime.
+fn needs_runtime(context: &Context<'_>, draft: &Draft<'_>) -> bool {
+    let Some(offers) = context.cluster.nodes.offers() else { return true };
+    let does_without = |name: &str| {
+        let kinds = offers.kinds.iter().filter(|kind| kind.resources.iter().any(|it| it == name));
+        let mut reports = kinds.map(|kind| kind.injection.as_ref()).peekable();
+        reports.peek().is_some()
+            && reports.all(|it| it.is_some_and(|it| !it.by_runtime.contains(name)))
+    };
+    draft.containers.iter().any(|container| {
+        let mut names = container.requests().map(|(name, _)| name);
+        let is_accelerator = |name| context.rules.runtime_class.family_of(name).is_some();
+        !container.selected.is_empty()
+            || names.any(|name| is_accelerator(name) && !does_without(name))
+    })
 }
 
 fn clash(class: &Class, pod: &Spec) -> Option<String> {

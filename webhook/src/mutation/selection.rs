@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 use shardgate_core::config::{Mode, Naming, Rule, Selection};
+use shardgate_core::node::Names;
 use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
 use super::draft::ContainerDraft;
-use super::{Context, Denial, Draft, Mutation};
-use crate::cluster::Nodes;
+use super::{Context, Denial, Draft, Mutation, device_names};
+use crate::cluster::{Nodes, Offers};
 use crate::pod::Pod;
 
 const ANY_VENDOR: &str = "gpustack.ai/devices";
@@ -82,18 +83,18 @@ pub(super) fn hand_over_by_variable(
                 all => all.map(|it| join(&it)),
             };
             let mut variables = Vec::new();
-            match &cards {
-                Cards::All => variables.push((
-                    profile.runtime_env,
-                    all.map_err(|problem| Denial::Selection { annotation, problem })?,
-                )),
+            let list = match &cards {
+                Cards::All => all,
                 // It sees every card whatever the runtime does, so the application must choose.
                 Cards::These(these) if container.privileged => {
                     variables.extend(profile.backend_env.iter().map(|name| (*name, join(these))));
-                    variables.push((profile.runtime_env, all.unwrap_or(join(these))));
+                    Ok(all.unwrap_or(join(these)))
                 }
-                Cards::These(these) => variables.push((profile.runtime_env, join(these))),
-            }
+                Cards::These(these) => Ok(join(these)),
+            };
+            let value = list.and_then(|list| for_runtime(context, vendor, container, &list));
+            let value = value.map_err(|problem| Denial::Selection { annotation, problem })?;
+            variables.push((profile.runtime_env, value));
             let sees_several =
                 container.privileged || !matches!(&cards, Cards::These(these) if these.len() == 1);
             let order = profile
@@ -113,6 +114,24 @@ pub(super) fn hand_over_by_variable(
         }
     }
     Ok(())
+}
+
+/// The pod has no request that ties it to some nodes, so the value must suit all that read it.
+fn for_runtime(
+    context: &Context<'_>,
+    vendor: Vendor,
+    container: &ContainerDraft<'_>,
+    list: &str,
+) -> Result<String, String> {
+    let reports = context.cluster.nodes.offers().into_iter().flat_map(Offers::reports);
+    let taken = BTreeSet::from_iter(reports.clone().filter_map(|report| report.nvidia_names));
+    if vendor == Vendor::Nvidia && !container.privileged && taken == [Names::None].into() {
+        return Err(format!(
+            "no node's runtime reads {}; ask for a resource instead",
+            vendor.profile().runtime_env
+        ));
+    }
+    device_names::spell(context, vendor, reports, list)
 }
 
 pub(super) fn join(indexes: &BTreeSet<u32>) -> String {

@@ -153,7 +153,10 @@ impl<'a> Order<'a> {
         };
         let several =
             self.items.iter().any(|(_, kind, amount)| is_count(kind) && *amount != Some(1.0));
-        if several || named.len() + usize::from(has_need) > 1 {
+        // Manifests that use NVIDIA's own names for MIG may ask for any number, as they always could.
+        let base = self.menu.vendor.profile().base;
+        let is_vendor_named = self.items.iter().all(|(name, ..)| !name.starts_with(base));
+        if !is_vendor_named && (several || named.len() + usize::from(has_need) > 1) {
             return Err("must ask for exactly one slice or partition".to_owned());
         }
 

@@ -1,5 +1,7 @@
 mod guards;
+mod injection;
 mod namespaces;
+mod renames;
 mod selection;
 mod slices;
 
@@ -81,6 +83,17 @@ fn container(resource: &str, amount: impl Into<Value>) -> Value {
 fn pod(resources: &[&str]) -> Value {
     let containers: Vec<_> = resources.iter().map(|resource| container(resource, "1")).collect();
     json!({"metadata": {"name": "p"}, "spec": {"containers": containers}})
+}
+
+/// Names that start with a dot are NVIDIA's.
+fn asking(limits: &str) -> Value {
+    let entry = |it: &str| {
+        let (name, amount) = it.split_once('=').unwrap();
+        let base = if name.starts_with('.') { "nvidia.com/gpu" } else { "" };
+        (format!("{base}{name}"), json!(amount))
+    };
+    let limits = Value::from_iter(limits.split(' ').map(entry));
+    json!({"spec": {"containers": [{"name": "main", "resources": {"limits": limits, "requests": limits}}]}})
 }
 
 fn gpu_pod() -> Value {

@@ -77,8 +77,8 @@ fn every_change_stands_in_the_annotation_with_its_reason() {
         assert!(changes.iter().all(|change| !change.reason.is_empty()));
         Vec::from_iter(changes.iter().map(|change| change.path.replace("/spec/", ""))).join(" ")
     };
-    let first = "containers/0/resources runtimeClassName containers/0/securityContext/privileged \
-                 terminationGracePeriodSeconds containers/0/env";
+    let first = "containers/0/resources runtimeClassName tolerations \
+                 containers/0/securityContext/privileged terminationGracePeriodSeconds containers/0/env";
     let mut pod = pod_in("other");
     pod["metadata"]["annotations"] = json!({CHANGES: "forged"});
     let mut pod = admit(CONFIG, pod).pod;

@@ -190,7 +190,4 @@ fn under_scope_pod_only_the_picker_keeps_its_privilege() {
 fn indexes_are_joined_only_where_the_plugin_would_use_the_variable() {
     let config = "devices: [{naming: both}]";
     assert_eq!(admit(config, picking(json!({"metax-tech.com/devices": "2,3"}))).env(0, "CUDA"), "");
-    let mut mixed = gpu_pod();
-    mixed["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu0"] = json!("1");
-    admit(config, mixed).warns(&["would see only one"]);
 }

@@ -15,17 +15,6 @@ devices:
   - {match: {vendor: ascend}, mode: partitioned, partitions: [vir02]}
 ";
 
-/// Names that start with a dot are NVIDIA's.
-fn asking(limits: &str) -> Value {
-    let entry = |it: &str| {
-        let (name, amount) = it.split_once('=').unwrap();
-        let base = if name.starts_with('.') { "nvidia.com/gpu" } else { "" };
-        (format!("{base}{name}"), json!(amount))
-    };
-    let limits = Value::from_iter(limits.split(' ').map(entry));
-    json!({"spec": {"containers": [{"name": "main", "resources": {"limits": limits, "requests": limits}}]}})
-}
-
 #[test]
 fn a_need_becomes_the_smallest_size_that_covers_it() {
     let cases = [
@@ -70,13 +59,14 @@ fn only_what_no_node_offers_is_dropped() {
             "huawei.com/npu.partitioned.vir02=1",
         ),
         (".sliced.half=1 amd.com/gpu=1", ".sliced.half=1 amd.com/gpu=1"),
-        (".shared=1 nvidia.com/gpu0=1", ".shared=1 nvidia.com/gpu0=1"),
+        ("nvidia.com/gpu0=1 nvidia.com/gpu1=1", "nvidia.com/gpu0=1 nvidia.com/gpu1=1"),
+        ("nvidia.com/mig-1g.5gb=2", "nvidia.com/mig-1g.5gb=2"),
         ("amd.com/gpu=1 amd.com/gpu.sliced=7", "amd.com/gpu=1 amd.com/gpu.sliced=7"),
     ];
     for (asked, kept) in cases {
         assert_eq!(
-            admit(CONFIG, asking(asked)).pod["spec"]["containers"],
-            asking(kept)["spec"]["containers"]
+            admit(CONFIG, asking(asked)).container(0)["resources"],
+            asking(kept)["spec"]["containers"][0]["resources"]
         );
     }
 }
@@ -97,7 +87,7 @@ fn refuses_with_what_is_on_offer() {
         (".sliced.half=2", "exactly one"),
         (".sliced.half=1 .sliced.quarter=1", "exactly one"),
         (".sliced.half=1 .sliced.memory-mib=1", "exactly one"),
-        ("nvidia.com/mig-1g.5gb=2", "exactly one"),
+        (".partitioned.mig-1g.5gb=2", "exactly one"),
         (".sliced.unused=1", "no rule offers"),
         (".partitioned=1", "names no profile"),
         (".sliced.half=1 .shared=1", "mixes shared and sliced"),
