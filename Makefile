@@ -23,7 +23,7 @@ demo: tools
 test: lint
 	cargo test --locked --workspace
 	$(CLUSTER) with gpustack-runtime $(BLACKBOX) --ignored reader::
-	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped::
+	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped:: chart::
 	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
 	$(CLUSTER) with helm tests/release
 

@@ -7,6 +7,21 @@ metadata:
     # The plugin mounts host paths.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits a pod of a critical class only where a quota names that class. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: shardgate-critical-pods
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.1.0
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -14,7 +29,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -30,7 +45,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -39,7 +54,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -48,7 +63,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 data:
   config.yaml: |
     version: 1
@@ -59,9 +74,9 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
-  # To read its own Node, and to taint and label it. A ValidatingAdmissionPolicy allows no other change.
+  # To read its own Node, and to taint, label and annotate it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -76,7 +91,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -84,6 +99,10 @@ rules:
   # For the resources that they offer.
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [list, watch]
+  # For their defaults and bounds on the requests that it renames.
+  - apiGroups: [""]
+    resources: [limitranges]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -96,7 +115,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -107,7 +126,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -120,12 +139,27 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [shardgate]
     verbs: [list, watch]
+---
+# OpenShift's default constraints forbid host paths and the host's network. Elsewhere this grants nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shardgate-plugin-scc
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
 ---
 # The Events of a Node are kept in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -135,7 +169,7 @@ metadata:
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [events]
@@ -148,7 +182,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -166,7 +200,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -175,11 +209,23 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: shardgate-plugin-scc
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-scc}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: shardgate-plugin-events
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -191,7 +237,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -203,7 +249,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: shardgate
@@ -218,7 +264,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     matchLabels:
@@ -231,21 +277,23 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: shardgate
         app.kubernetes.io/component: plugin
+        app.kubernetes.io/name: shardgate
     spec:
       serviceAccountName: shardgate-plugin
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       enableServiceLinks: false
-      # A way to send the plugin off a node, so that its driver can be unloaded.
+      nodeSelector:
+        kubernetes.io/os: linux
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: shardgate.dev/plugin, operator: NotIn, values: [paused]}
-      nodeSelector:
-        kubernetes.io/os: linux
+            - matchExpressions:
+              - key: shardgate.dev/plugin
+                operator: NotIn
+                values:
+                - paused
       tolerations:
         - {key: shardgate.dev/relayout, operator: Exists}
         - operator: Exists
@@ -260,6 +308,7 @@ spec:
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: "info"}
             - {name: SHARDGATE_LOG_FORMAT, value: text}
+            - {name: SHARDGATE_OPS_LISTEN, value: "[::]:8081"}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           # The usual path would put a file into the host's /dev.
           terminationMessagePath: /run/termination-log
@@ -294,7 +343,7 @@ spec:
       volumes:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
-        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
@@ -306,7 +355,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   strategy:
@@ -318,12 +367,14 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: shardgate
         app.kubernetes.io/component: webhook
+        app.kubernetes.io/name: shardgate
     spec:
       serviceAccountName: shardgate-webhook
-      priorityClassName: system-cluster-critical
+      priorityClassName: "system-cluster-critical"
       enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -341,13 +392,11 @@ spec:
             matchLabels:
               app.kubernetes.io/name: shardgate
               app.kubernetes.io/component: webhook
-      nodeSelector:
-        kubernetes.io/os: linux
+      # The user is the image's, or one that the platform assigns.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: webhook
           image: "shardgate:0.1.0"
@@ -359,6 +408,9 @@ spec:
             - --log-level=info
             - --log-format=text
             - --shutdown-delay=5s
+          env:
+            - {name: SHARDGATE_LISTEN, value: "[::]:8443"}
+            - {name: SHARDGATE_OPS_LISTEN, value: "[::]:8080"}
           ports:
             - {name: https, containerPort: 8443}
             - {name: ops, containerPort: 8080}
@@ -389,7 +441,9 @@ metadata:
   name: shardgate
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: pods.shardgate.dev
     admissionReviewVersions: [v1]
@@ -422,14 +476,14 @@ webhooks:
             'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
             'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 ---
-# RBAC would let the plugin change anything on any Node. This leaves it one taint and its labels, on its own.
+# RBAC would let the plugin change anything on any Node. This leaves it one taint, its labels and its annotations, on its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -447,7 +501,7 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/injection","huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
         ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"].all(key,
           !variables.new.metadata.?annotations[?key].hasValue() ||
@@ -469,7 +523,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: shardgate-plugin
   validationActions: [Deny]

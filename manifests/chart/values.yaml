@@ -1,8 +1,28 @@
+# False renders nothing. A parent chart can use it as its `condition`.
+enabled: true
+
+# Offers devices under the vendors' plain names, such as nvidia.com/gpu; see docs/install.md.
+#   whole:  that name is one device
+#   shared: that name is one of ten replicas of a device
+# Without a preset, only `config.devices` counts, and the default is nvidia.com/gpu.shared.
+preset: ""
+
+global:
+  # Replaces the registry in image.repository.
+  imageRegistry: ""
+  # Added to image.pullSecrets: names, or objects with a name.
+  imagePullSecrets: []
+
+# For every object and pod.
+commonLabels: {}
+
 image:
   # Where you pushed the result of `make image`.
   repository: shardgate
   # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:..., which then wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -14,6 +34,18 @@ config:
 logLevel: info
 # text or json.
 logFormat: text
+
+# A ResourceQuota that allows the critical priority classes in this namespace, as GKE demands.
+priorityQuota: true
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may send reviews. None means anyone, since API servers have no label.
+  webhookFrom: []
+  # Likewise for metrics and status. `kubectl shardgate` reads them through the API server.
+  opsFrom: []
+  # The only ports that the pods may call.
+  apiServerPorts: [443, 6443]
 
 webhook:
   enabled: true
@@ -28,7 +60,25 @@ webhook:
     # Or name a Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
     secretName: ""
     caBundle: ""
+  # For the MutatingWebhookConfiguration. It always has admissions.enforcer/disabled, for AKS.
+  configurationAnnotations: {}
+  # A private GKE control plane reaches 10250 without a firewall rule.
+  port: 8443
+  opsPort: 8080
+  # For an API server that cannot reach pods. Each replica then needs a node of its own.
+  hostNetwork: false
+  # Merged over runAsNonRoot and the default seccomp profile.
+  podSecurityContext: {}
   extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  serviceAccount:
+    annotations: {}
+  priorityClassName: system-cluster-critical
+  affinity: {}
+  # None means to prefer different nodes and zones.
+  topologySpreadConstraints: []
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
@@ -57,7 +107,19 @@ plugin:
   timeZone: ""
   # Host files that a vendor's library opens by their usual path, to mount there read-only.
   hostPaths: []
+  # The host directory that holds the kubelet's device-plugins directory.
+  kubeletDir: /var/lib/kubelet
+  # Writes nvidia.com/gpu.product, .memory and .count where GPU feature discovery does not.
+  gfdLabels: false
+  opsPort: 8081
   extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  serviceAccount:
+    annotations: {}
+  priorityClassName: system-node-critical
+  affinity: {}
   # The limit leaves room for the vendors' libraries.
   resources:
     requests: {cpu: 5m, memory: 16Mi}

@@ -1,6 +1,7 @@
 //! Tests of the built binaries, from outside. Those in `cluster` need a real one.
 #![allow(clippy::unwrap_used)]
 
+mod chart;
 mod cli;
 mod cluster;
 mod files;

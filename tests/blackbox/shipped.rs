@@ -15,7 +15,7 @@ fn read(path: &str) -> String {
     fs::read_to_string(repository(path)).unwrap()
 }
 
-fn render(values: &str) -> Result<String, String> {
+pub(crate) fn render(values: &str) -> Result<String, String> {
     let mut helm = Command::new("helm");
     helm.args(["template", "-f-"]).arg(repository("manifests/chart"));
     let (code, rendered, complaints) = piped(&mut helm, values);
@@ -101,7 +101,14 @@ fn the_schema_has_the_parsers_keys_and_words() {
             // One type reads the section and its overrides, and refuses these where they do not belong.
             let placed = |it: &String| {
                 !keys.contains_key("visibilityGuard")
-                    || !["namespaces", "exemptNamespaces", "overrides"].contains(&&**it)
+                    || ![
+                        "namespaces",
+                        "exemptNamespaces",
+                        "overrides",
+                        "deviceNames",
+                        "tolerateVendorTaints",
+                    ]
+                    .contains(&&**it)
             };
             let parsed = Vec::from_iter(accepted(json!({"zzz": 1})).into_iter().filter(placed));
             assert_eq!(parsed, Vec::from_iter(keys.keys().filter(|it| placed(it)).cloned()));

@@ -16,6 +16,9 @@ build_images() {
   private_buildah copy --quiet "$container" "$work/root" /
   private_buildah config --env PATH=/bin --cmd 'sh -c "trap exit TERM INT; sleep 999999 & wait"' "$container"
   private_buildah commit --quiet "$container" base >/dev/null
+  # As CUDA's images do.
+  private_buildah config --env NVIDIA_VISIBLE_DEVICES=all "$container"
+  private_buildah commit --quiet "$container" greedy >/dev/null
   private_buildah build --quiet --pull-never --isolation chroot --tag shardgate \
     --build-arg BASE_IMAGE=base --build-arg BUILD_IMAGE=base --build-context "binaries=$work/binaries" \
     --file "$here/../../Dockerfile" "$work/binaries" >/dev/null
@@ -23,6 +26,7 @@ build_images() {
   # Under the names that the manifests use. The base also serves as the pods' sandbox.
   rm -f "$out"/*.tar
   private_buildah push --quiet base "docker-archive:$out/busybox.tar:busybox:1.37"
+  private_buildah push --quiet greedy "docker-archive:$out/greedy.tar:greedy:1"
   private_buildah push --quiet shardgate \
     "docker-archive:$out/shardgate.tar:shardgate:$(sed -n 's/^appVersion: //p' "$here/../../manifests/chart/Chart.yaml")"
 }

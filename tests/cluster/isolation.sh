@@ -102,7 +102,7 @@ isolate_files() {
     mount -t overlay -o "lowerdir=$directory,upperdir=$layer/upper,workdir=$layer/work" overlay "$directory"
   done
   # These start empty, even on a machine that is a node of another cluster.
-  for directory in /etc/cdi /var/lib/{cni,kubelet,shardgate} /var/log; do
+  for directory in /etc/{cdi,containerd,nvidia-container-runtime} /usr/local/nvidia /var/lib/{cni,kubelet,shardgate} /var/log; do
     mkdir -p "$directory" "$state/root$directory"
     mount --bind "$state/root$directory" "$directory"
   done

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The programs that make up the cluster, and their configuration.
 
-: "${state:=}"
+: "${state:=}" "${here:?}"
 node_ip=10.200.0.1
 pod_network=10.244.0.0/22
 
@@ -17,10 +17,13 @@ start_units() {
 }
 
 run_unit() {
-  local admin=--kubeconfig=$state/admin.conf policies=()
+  local admin=--kubeconfig=$state/admin.conf policies=() admission=(--enable-admission-plugins=NodeRestriction)
   # For the benchmark. They are a beta of Kubernetes 1.34.
   [[ -z ${SHARDGATE_MUTATING_POLICIES:-} ]] ||
     policies=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
+  # What GKE's API server does: it tolerates taints named after requests, and rations the critical classes.
+  [[ -z ${SHARDGATE_CLOUD_ADMISSION:-} ]] ||
+    admission+=(--enable-admission-plugins=ExtendedResourceToleration --admission-control-config-file="$here/cloud-admission.yaml")
   # Whatever proxy the caller uses cannot be reached from here.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   case $1 in
@@ -30,8 +33,7 @@ run_unit() {
         --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
         --tls-cert-file="$state/api.crt" --tls-private-key-file="$state/api.key" \
         --token-auth-file="$state/tokens.csv" --authorization-mode=Node,RBAC \
-        --enable-admission-plugins=NodeRestriction --kubelet-preferred-address-types=InternalIP \
-        "${policies[@]}" \
+        --kubelet-preferred-address-types=InternalIP "${admission[@]}" "${policies[@]}" \
         --service-account-issuer=https://kubernetes.default.svc \
         --service-account-key-file="$state/sa.key" --service-account-signing-key-file="$state/sa.key"
       ;;
@@ -40,7 +42,7 @@ run_unit() {
         --root-ca-file="$state/ca.crt" --service-account-private-key-file="$state/sa.key"
       ;;
     scheduler) exec kube-scheduler "$admin" --leader-elect=false --secure-port=0 ;;
-    containerd) exec containerd --config "$state/containerd.toml" ;;
+    containerd) exec containerd ;;
     kubelet)
       exec kubelet --kubeconfig="$state/kubelet.conf" --config="$state/kubelet.yaml" \
         --hostname-override=node-1 --node-ip=$node_ip
@@ -91,12 +93,13 @@ END
 
 write_runtime_configuration() {
   local cri='plugins."io.containerd.grpc.v1.cri"' handler
-  mkdir "$state/cni"
+  local config=$state/root/etc/containerd/config.toml
+  mkdir -p "$state/cni" "${config%/*}"
   cat >"$state/cni/pods.conflist" <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
   "ipam": {"type": "host-local", "subnet": "$pod_network", "dataDir": "/run/ipam", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
-  cat >"$state/containerd.toml" <<END
+  cat >"$config" <<END
 version = 2
 root = "$state/containerd"
 [$cri]
@@ -111,5 +114,5 @@ END
   # The vendors' handlers are plain runc, which is enough for a RuntimeClass to work.
   for handler in runc nvidia amd; do
     printf '[%s.containerd.runtimes.%s]\nruntime_type = "io.containerd.runc.v2"\n' "$cri" "$handler"
-  done >>"$state/containerd.toml"
+  done >>"$config"
 }

@@ -1,7 +1,7 @@
 //! A real one-node cluster, through the script in `tests/cluster`.
 
 use std::io::{BufRead as _, BufReader, Write as _};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
@@ -32,11 +32,17 @@ impl Cluster {
     }
 
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// `options` are variables that `tests/cluster/units.sh` reads.
+    pub fn start_with(options: &[(&str, &str)]) -> Self {
         Self::possible().unwrap();
         let images = &*IMAGES;
         let state = tempfile::Builder::new().prefix("cluster-").tempdir().unwrap().keep();
         let mut run = script("run");
-        run.arg(&state).arg(images).stdin(Stdio::piped()).stdout(Stdio::piped());
+        run.arg(&state).arg(images).envs(options.iter().copied());
+        run.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut runner = run.spawn().unwrap();
         let mut lines = BufReader::new(runner.stdout.take().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap() == "ready"), "the cluster did not start");
@@ -81,6 +87,22 @@ impl Cluster {
 
     pub fn restart(&self, unit: &str) {
         assert!(script("restart").arg(&self.state).arg(unit).status().unwrap().success());
+    }
+
+    /// Applies a `sed` script to containerd's configuration, and waits until it is in force.
+    pub fn edit_containerd(&self, script: &str) {
+        self.try_run("sed -i -f - /etc/containerd/config.toml", script).unwrap();
+        let process = || self.run("cat /run/containerd.unit");
+        let before = process();
+        self.restart("containerd");
+        await_true("containerd", || process() != before && self.try_run("ctr version", "").is_ok());
+    }
+
+    /// Replaces the node's image of Shardgate with one of the binaries in this directory.
+    pub fn import_binaries(&self, binaries: &Path) {
+        let images = self.state.join("imported");
+        assert!(script("images").arg(binaries).arg(&images).status().unwrap().success());
+        self.run(&format!("ctr -n k8s.io images import {}/shardgate.tar", images.display()));
     }
 
     /// Makes stand-ins for device nodes, which behave like `/dev/null`.

@@ -1,8 +1,13 @@
-{{/* Names are fixed: two installations would offer each device twice. */}}
+{{/*
+Names are fixed: two installations would offer each device twice.
+
+`helm upgrade --reuse-values` keeps the defaults of the chart that was installed. So a template
+must give each value that 0.1.0 lacked its default again.
+*/}}
 
 {{- define "shardgate.labels" -}}
-app.kubernetes.io/name: shardgate
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $ours := dict "app.kubernetes.io/name" "shardgate" "app.kubernetes.io/version" .Chart.AppVersion }}
+{{- merge $ours (omit (.Values.commonLabels | default dict) "app.kubernetes.io/component") | toYaml }}
 {{- end }}
 
 {{- define "shardgate.selector" -}}
@@ -13,24 +18,16 @@ app.kubernetes.io/component: {{ . }}
 {{/* A JSON list of the halves that are switched on. */}}
 {{- define "shardgate.halves" -}}
 {{- $halves := list }}
+{{- if dig "enabled" true .Values.AsMap }}
 {{- range list "plugin" "webhook" }}{{ if (get $.Values .).enabled }}{{ $halves = append $halves . }}{{ end }}{{ end }}
 {{- if not $halves }}{{ fail "webhook.enabled and plugin.enabled are both false; switch one on" }}{{ end }}
+{{- end }}
 {{- toJson $halves }}
 {{- end }}
 
-{{- define "shardgate.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{- end }}
-
-{{- define "shardgate.probes" -}}
-readinessProbe:
-  httpGet: {path: /readyz, port: ops}
-  periodSeconds: 2
-livenessProbe:
-  httpGet: {path: /healthz, port: ops}
-  timeoutSeconds: 5
-{{- end }}
+{{/* Each is not empty if that half is switched on. */}}
+{{- define "shardgate.plugin" }}{{ if include "shardgate.halves" . | fromJsonArray | has "plugin" }}true{{ end }}{{ end }}
+{{- define "shardgate.webhook" }}{{ if include "shardgate.halves" . | fromJsonArray | has "webhook" }}true{{ end }}{{ end }}
 
 {{/* The Secret of a certificate that someone else renews; empty if the webhook issues its own. */}}
 {{- define "shardgate.tlsSecret" -}}

@@ -2,7 +2,8 @@
 
 {{/* A regular expression for every resource name that makes an accelerator pod. */}}
 {{- define "shardgate.resources" -}}
-{{- $bases := list "nvidia.com/gpu" "amd.com/gpu" "huawei.com/npu" "cambricon.com/mlu" "hygon.com/dcu" "iluvatar.com/gpu" "metax-tech.com/gpu" "mthreads.com/gpu" "alibabacloud.com/ppu" }}
+{{- $bases := list }}
+{{- range include "shardgate.vendors" . | fromYamlArray }}{{ $bases = append $bases .resource }}{{ end }}
 {{- $others := list "(nvidia.com/mig|huawei.com/vnpu)-[^/]*" }}
 {{- range prepend (.overrides | default list) . }}
 {{- $bases = concat $bases (keys ((.runtimeClass).map | default dict) | sortAlpha) }}

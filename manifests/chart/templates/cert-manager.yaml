@@ -1,4 +1,4 @@
-{{- if and .Values.webhook.enabled .Values.webhook.tls.certManager }}
+{{- if and (include "shardgate.webhook" .) .Values.webhook.tls.certManager }}
 {{- $chain := list
   (dict "name" "shardgate-ca" "issuer" "shardgate-root" "by" (dict "selfSigned" dict))
   (dict "name" "shardgate-webhook" "issuer" "shardgate-ca" "by" (dict "ca" (dict "secretName" "shardgate-ca-issued"))) }}

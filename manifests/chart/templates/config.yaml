@@ -1,3 +1,4 @@
+{{- if include "shardgate.halves" . | fromJsonArray }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -7,7 +8,7 @@ metadata:
     {{- include "shardgate.labels" . | nindent 4 }}
 data:
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- include "shardgate.config" . | nindent 4 }}
   {{- with .Values.plugin.inventory }}
   inventory.json: |
     {{- toPrettyJson . | nindent 4 }}
@@ -39,3 +40,4 @@ subjects:
   {{- range include "shardgate.halves" . | fromJsonArray }}
   - {kind: ServiceAccount, name: shardgate-{{ . }}, namespace: {{ $.Release.Namespace | quote }}}
   {{- end }}
+{{- end }}

@@ -1,12 +1,10 @@
 {{- define "shardgate.monitoringLabels" -}}
-{{ include "shardgate.labels" . }}
-{{- with .Values.monitoring.labels }}
-{{ toYaml . }}
-{{- end }}
+{{- merge (deepCopy (.Values.monitoring.labels | default dict)) (include "shardgate.labels" . | fromYaml) | toYaml }}
 {{- end }}
 
-{{- if .Values.monitoring.serviceMonitor }}
-{{- range include "shardgate.halves" . | fromJsonArray }}
+{{- $halves := include "shardgate.halves" . | fromJsonArray }}
+{{- if and $halves .Values.monitoring.serviceMonitor }}
+{{- range $halves }}
 ---
 apiVersion: v1
 kind: Service
@@ -46,7 +44,7 @@ spec:
         - {sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], replacement: shardgate-$1, targetLabel: job}
 {{- end }}
 
-{{- if .Values.monitoring.alerts }}
+{{- if and $halves .Values.monitoring.alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -58,13 +56,13 @@ metadata:
 spec:
   groups:
     {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-    {{- if (get $.Values (trimPrefix "shardgate-" .name)).enabled }}
+    {{- if has (trimPrefix "shardgate-" .name) $halves }}
     {{- list . | toYaml | nindent 4 }}
     {{- end }}
     {{- end }}
 {{- end }}
 
-{{- if .Values.monitoring.dashboard }}
+{{- if and $halves .Values.monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -1,5 +1,5 @@
-{{- if .Values.plugin.enabled }}
-# RBAC would let the plugin change anything on any Node. This leaves it one taint and its labels, on its own.
+{{- if include "shardgate.plugin" . }}
+# RBAC would let the plugin change anything on any Node. This leaves it one taint, its labels and its annotations, on its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -23,7 +23,7 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
-        {{- include "shardgate.sameMetadata" $vnpu | nindent 8 }} &&
+        {{- include "shardgate.sameMetadata" (prepend $vnpu "shardgate.dev/injection") | nindent 8 }} &&
         {{- if not (include "shardgate.scheduled" .) }}
         {{- /* It must still be able to clean up after that mode. */}}
         {{ toJson $vnpu }}.all(key,
@@ -38,6 +38,9 @@ spec:
     - expression: |-
         [variables.new, variables.old].all(it, it.metadata.?labels.orValue({}).all(key,
           key.matches('^shardgate[.]dev/(vendor|[a-z]+[.](model|memory-mib|count))$') ||
+          {{- if .Values.plugin.gfdLabels }}
+          key in ['nvidia.com/gpu.product', 'nvidia.com/gpu.memory', 'nvidia.com/gpu.count'] ||
+          {{- end }}
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
       message: the Shardgate plugin may change only the labels that describe its cards
 ---

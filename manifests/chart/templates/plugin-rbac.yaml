@@ -1,11 +1,5 @@
-{{- if .Values.plugin.enabled }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: shardgate-plugin
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
+{{- if include "shardgate.plugin" . }}
+{{ include "shardgate.serviceAccount" (list . "plugin") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -14,7 +8,7 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
-  # To read its own Node, and to taint and label it. A ValidatingAdmissionPolicy allows no other change.
+  # To read its own Node, and to taint, label and annotate it. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]

@@ -1,5 +1,15 @@
-{{- if .Values.plugin.enabled }}
+{{- if include "shardgate.plugin" . }}
 {{- $privileged := and .Values.plugin.privileged (not .Values.plugin.inventory) }}
+{{- $opsPort := .Values.plugin.opsPort | default 8081 | int }}
+
+{{- /* A way to send the plugin off a node, so that its driver can be unloaded. A node need match
+only one term, so each of the user's gets this expression. */}}
+{{- $notPaused := dict "key" "shardgate.dev/plugin" "operator" "NotIn" "values" (list "paused") }}
+{{- $affinity := .Values.plugin.affinity | default dict | deepCopy }}
+{{- $terms := (($affinity.nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (append (.matchExpressions | default list) $notPaused) }}{{ end }}
+{{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- $affinity = mergeOverwrite $affinity (dict "nodeAffinity" $required) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -19,30 +29,16 @@ spec:
     {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "shardgate.selector" "plugin" | nindent 8 }}
+      {{- include "shardgate.podMetadata" (list . "plugin") | nindent 6 }}
     spec:
-      serviceAccountName: shardgate-plugin
-      priorityClassName: system-node-critical
-      enableServiceLinks: false
-      # A way to send the plugin off a node, so that its driver can be unloaded.
+      {{- include "shardgate.podSpec" (list . "plugin") | nindent 6 }}
       affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: shardgate.dev/plugin, operator: NotIn, values: [paused]}
-      nodeSelector:
-        {{- toYaml .Values.plugin.nodeSelector | nindent 8 }}
+        {{- toYaml $affinity | nindent 8 }}
       tolerations:
         - {key: shardgate.dev/relayout, operator: Exists}
         {{- with .Values.plugin.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
       containers:
         - name: plugin
           {{- include "shardgate.image" . | nindent 10 }}
@@ -57,6 +53,7 @@ spec:
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: SHARDGATE_LOG_FORMAT, value: {{ .Values.logFormat }}}
+            - {name: SHARDGATE_OPS_LISTEN, value: "[::]:{{ $opsPort }}"}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             {{- with .Values.plugin.timeZone }}
             - {name: TZ, value: {{ quote . }}}
@@ -67,11 +64,17 @@ spec:
             {{- if .Values.plugin.inventory }}
             - {name: SHARDGATE_INVENTORY, value: /etc/shardgate/inventory.json}
             {{- end }}
+            {{- if .Values.plugin.gfdLabels }}
+            - {name: SHARDGATE_GFD_LABELS, value: "true"}
+            {{- end }}
+            {{- with .Values.plugin.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           # The usual path would put a file into the host's /dev.
           terminationMessagePath: /run/termination-log
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
-            - {name: ops, containerPort: 8081}
+            - {name: ops, containerPort: {{ $opsPort }}}
           {{- include "shardgate.probes" . | nindent 10 }}
           resources:
             {{- toYaml .Values.plugin.resources | nindent 12 }}
@@ -83,6 +86,8 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+            # SELinux keeps the usual type away from the kubelet's socket.
+            seLinuxOptions: {type: spc_t}
             {{- else }}
             # Nothing less lets a container open device nodes that no plugin has given it.
             privileged: true
@@ -102,7 +107,7 @@ spec:
       volumes:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
-        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: plugins, hostPath: {path: {{ printf "%s/device-plugins" (.Values.plugin.kubeletDir | default "/var/lib/kubelet") | clean | quote }}, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
         {{- if $privileged }}

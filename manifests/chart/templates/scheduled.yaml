@@ -1,4 +1,4 @@
-{{- if and .Values.plugin.enabled (include "shardgate.scheduled" .) }}
+{{- if and (include "shardgate.plugin" .) (include "shardgate.scheduled" .) }}
 # Only `mode: scheduled` reads assignments from pods and strikes them out.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "shardgate.webhook" . }}
 {{- if ne (empty .Values.webhook.tls.secretName) (empty .Values.webhook.tls.caBundle) }}
 {{- fail "webhook.tls.secretName and webhook.tls.caBundle go together; set both or neither" }}
 {{- end }}
@@ -30,10 +30,13 @@ metadata:
   name: shardgate
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
+  {{- /* Without this, AKS edits the namespace selector, and the next server-side apply conflicts. */}}
+  {{- $annotations := dict "admissions.enforcer/disabled" "true" }}
   {{- if .Values.webhook.tls.certManager }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/shardgate-webhook
+  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/shardgate-webhook" .Release.Namespace) }}
   {{- end }}
+  annotations:
+    {{- mergeOverwrite $annotations (.Values.webhook.configurationAnnotations | default dict) | toYaml | nindent 4 }}
 webhooks:
   {{- range $entries }}
   - name: {{ .name }}.shardgate.dev

@@ -1,12 +1,6 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "shardgate.webhook" . }}
 {{- $ownCertificate := not (include "shardgate.tlsSecret" .) }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: shardgate-webhook
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
+{{ include "shardgate.serviceAccount" (list . "webhook") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,6 +15,10 @@ rules:
   # For the resources that they offer.
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [list, watch]
+  # For their defaults and bounds on the requests that it renames.
+  - apiGroups: [""]
+    resources: [limitranges]
     verbs: [list, watch]
   {{- if $ownCertificate }}
   - apiGroups: [admissionregistration.k8s.io]

@@ -1,4 +1,10 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "shardgate.webhook" . }}
+{{- $port := .Values.webhook.port | default 8443 | int }}
+{{- $opsPort := .Values.webhook.opsPort | default 8080 | int }}
+{{- if eq $port $opsPort }}{{ fail "webhook.port and webhook.opsPort are the same; change one" }}{{ end }}
+{{- if and .Values.webhook.hostNetwork (has 10250 (list $port $opsPort)) }}
+{{- fail "with webhook.hostNetwork, the port 10250 is the kubelet's; choose another" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -36,19 +42,31 @@ metadata:
 spec:
   replicas: {{ .Values.webhook.replicas }}
   strategy:
+    {{- if .Values.webhook.hostNetwork }}
+    # A new replica may find no node on which its ports are free until an old one has left.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "shardgate.selector" "webhook" | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "shardgate.selector" "webhook" | nindent 8 }}
+      {{- include "shardgate.podMetadata" (list . "webhook") | nindent 6 }}
     spec:
-      serviceAccountName: shardgate-webhook
-      priorityClassName: system-cluster-critical
-      enableServiceLinks: false
+      {{- include "shardgate.podSpec" (list . "webhook") | nindent 6 }}
+      {{- if .Values.webhook.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- with .Values.webhook.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       topologySpreadConstraints:
+        {{- with .Values.webhook.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
           maxSkew: 1
@@ -58,21 +76,15 @@ spec:
             matchLabels:
               {{- include "shardgate.selector" "webhook" | nindent 14 }}
         {{- end }}
-      nodeSelector:
-        {{- toYaml .Values.webhook.nodeSelector | nindent 8 }}
+        {{- end }}
       {{- with .Values.webhook.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      # The user is the image's, or one that the platform assigns.
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        {{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+        {{- mergeOverwrite $confined (.Values.webhook.podSecurityContext | default dict) | toYaml | nindent 8 }}
       containers:
         - name: webhook
           {{- include "shardgate.image" . | nindent 10 }}
@@ -90,9 +102,15 @@ spec:
             {{- range .Values.webhook.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - {name: SHARDGATE_LISTEN, value: "[::]:{{ $port }}"}
+            - {name: SHARDGATE_OPS_LISTEN, value: "[::]:{{ $opsPort }}"}
+            {{- with .Values.webhook.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
-            - {name: https, containerPort: 8443}
-            - {name: ops, containerPort: 8080}
+            - {name: https, containerPort: {{ $port }}}
+            - {name: ops, containerPort: {{ $opsPort }}}
           {{- include "shardgate.probes" . | nindent 10 }}
           resources:
             {{- toYaml .Values.webhook.resources | nindent 12 }}

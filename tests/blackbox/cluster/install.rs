@@ -4,29 +4,43 @@ use serde_json::json;
 use shardgate_tests::{CARDS, Cluster, Machine, await_true};
 
 use super::operator::await_words;
-use super::{OURS, SHARED, dry_run, installed, pod, simulated};
+use super::{OURS, SHARED, dry_run, pod};
 
 const UNINSTALL: &str = "helm -n shardgate-system uninstall shardgate --wait";
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_pod_outlives_an_upgrade_and_an_uninstall_which_leaves_nothing() {
-    let mut values = simulated();
-    let cluster = installed(&values);
+fn a_pod_outlives_an_upgrade_from_the_released_chart_and_an_uninstall_which_leaves_nothing() {
+    let cluster = Cluster::start();
+    cluster.simulate_cards();
+    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep library/shardgate: | sed 'p;s/:.*/:next/')");
+    // Without this variable, the released chart runs today's binaries.
+    let released = std::env::var_os("SHARDGATE_RELEASED_BINARIES");
+    if let Some(binaries) = &released {
+        cluster.import_binaries(binaries.as_ref());
+    }
+    let helm = "helm upgrade --install shardgate -n shardgate-system --create-namespace";
+    cluster.run(&format!(
+        "{helm} tests/released/shardgate-0.1.0.tgz -f manifests/examples/simulated.yaml"
+    ));
+    cluster.await_shardgate();
     cluster.create(&pod("old", json!({SHARED: 1}))).unwrap();
     let container =
         || cluster.await_running("old")["status"]["containerStatuses"][0]["containerID"].take();
+    let program =
+        cluster.run(&format!("{OURS} exec ds/shardgate-plugin -- shardgate-plugin serve -h"));
+    assert_eq!(program.contains("--gfd-labels"), released.is_none(), "the wrong binaries run");
     let before = (container(), cluster.devices_inside("old"));
 
-    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep library/shardgate: | sed 'p;s/:.*/:next/')");
-    values["image"] = json!({"tag": "next"});
-    cluster.install(&values.to_string());
+    cluster.run(&format!("{helm} manifests/chart --reuse-values --set image.tag=next"));
+    cluster.await_shardgate();
     let images = format!("{OURS} get pods -o jsonpath='{{..spec.containers[*].image}}'");
     await_true("the new image", || cluster.run(&images) == ["shardgate:next"; 3].join(" "));
     cluster.await_allocatable(SHARED, 20);
     cluster.create(&pod("new", json!({SHARED: 1}))).unwrap();
     assert_eq!(cluster.await_running("new")["spec"]["runtimeClassName"], "nvidia");
     assert_ne!(cluster.devices_inside("new"), before.1, "the old pod still counts");
+    await_words(&cluster, "status", &["default/old", "default/new"]);
 
     // At the worst moment, and as the manual says.
     let taints = || cluster.run("kubectl get node node-1 -o jsonpath={.spec.taints}");
@@ -36,7 +50,7 @@ fn a_pod_outlives_an_upgrade_and_an_uninstall_which_leaves_nothing() {
         "{OURS} delete daemonset shardgate-plugin --cascade=foreground; {UNINSTALL}"
     ));
     let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
-        pdb,mutatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
+        pdb,resourcequotas,mutatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
     await_true("everything to go", || {
         !cluster.run(&format!("kubectl get {kinds} -A -o name")).contains("shardgate")
     });

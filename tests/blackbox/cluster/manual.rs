@@ -53,6 +53,13 @@ fn follow(cluster: &Cluster, page: &str) {
                     });
                 }
             }
+            "yaml config" => drop(cluster.try_run("cat >/run/user/config.yaml", &text).unwrap()),
+            // A pod is meant for the configuration above it, and not for the one that is installed.
+            "yaml object" if text.contains("kind: Pod\n") => {
+                let explain = "kubectl shardgate explain --config /run/user/config.yaml -f -";
+                cluster.try_run(explain, &text).unwrap();
+                cluster.try_run(&format!("{OURS} create --dry-run=server -f -"), &text).unwrap();
+            }
             "yaml object" => {
                 drop(cluster.try_run("kubectl create --dry-run=server -f -", &text).unwrap())
             }
@@ -72,6 +79,7 @@ fn every_command_of_the_manual_works() {
         "docs/troubleshooting.md",
         "docs/reliability.md",
         "docs/health.md",
+        "docs/platforms.md",
         "docs/install.md",
     ];
     let mut pages = Example::pages().split_off(1);
@@ -114,7 +122,7 @@ fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
         });
     }
     let status = cluster.try_run("kubectl shardgate status", "").unwrap_err();
-    assert_says(&status, &["1/10   default/shared", "unhealthy   ░", "node-1, nvidia 1: Xid 79"]);
+    assert_says(&status, &["1/10   default/plain", "unhealthy   ░", "node-1, nvidia 1: Xid 79"]);
     assert_says(
         &cluster.run("kubectl describe node node-1"),
         &["DeviceUnhealthy", "is unhealthy: Xid 79"],

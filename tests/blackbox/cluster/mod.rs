@@ -6,9 +6,12 @@ mod admission;
 mod availability;
 mod cases;
 mod guards;
+mod injection;
 mod install;
 mod manual;
+mod nvidia_toolkit;
 mod operator;
+mod platforms;
 mod relayout;
 mod rivals;
 mod scheduled;
@@ -48,6 +51,13 @@ fn pod(name: &str, limits: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{
         "name": "main", "image": "busybox:1.37", "resources": {"limits": limits},
     }]}})
+}
+
+/// Its image sets `NVIDIA_VISIBLE_DEVICES=all`.
+fn greedy_pod(name: &str, limits: Value) -> Value {
+    let mut pod = pod(name, limits);
+    pod["spec"]["containers"][0]["image"] = json!("greedy:1");
+    pod
 }
 
 /// Runs kubectl with a token like the one that the plugin on `node-1` has.

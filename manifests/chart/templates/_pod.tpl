@@ -1,0 +1,78 @@
+{{/* What the pods of both halves have in common. Each takes a list of the root and a half's name. */}}
+
+{{- define "shardgate.podMetadata" -}}
+{{- $root := first . }}
+{{- $half := get $root.Values (last .) }}
+{{- $selector := include "shardgate.selector" (last .) | fromYaml -}}
+labels:
+  {{- merge $selector ($half.podLabels | default dict) ($root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with $half.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "shardgate.podSpec" -}}
+{{- $root := first . -}}
+serviceAccountName: shardgate-{{ last . }}
+{{- with include "shardgate.priorityClass" . }}
+priorityClassName: {{ quote . }}
+{{- end }}
+enableServiceLinks: false
+nodeSelector:
+  {{- toYaml (get $root.Values (last .)).nodeSelector | nindent 2 }}
+{{- /* Charts differ in whether the global list holds names or objects. */}}
+{{- $secrets := list }}
+{{- range concat (($root.Values.global).imagePullSecrets | default list) ($root.Values.image.pullSecrets | default list) }}
+{{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- with uniq $secrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "shardgate.priorityClass" -}}
+{{- $default := get (dict "plugin" "system-node-critical" "webhook" "system-cluster-critical") (last .) }}
+{{- dig "priorityClassName" $default (get (first .).Values (last .)) }}
+{{- end }}
+
+{{- define "shardgate.serviceAccount" -}}
+{{- $root := first . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shardgate-{{ last . }}
+  namespace: {{ $root.Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" $root | nindent 4 }}
+  {{- with ((get $root.Values (last .)).serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* These two take the root alone. */}}
+
+{{- define "shardgate.image" -}}
+{{- $image := .Values.image }}
+{{- $repository := $image.repository }}
+{{- with (.Values.global).imageRegistry }}
+{{- /* As for a container runtime, a first part with a dot or a port is a registry. */}}
+{{- $path := regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "" }}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) $path }}
+{{- end }}
+{{- $reference := printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion | toString) }}
+{{- with $image.digest }}{{ $reference = printf "%s@%s" $reference . }}{{ end -}}
+image: {{ quote $reference }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{- define "shardgate.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: ops}
+  periodSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: ops}
+  timeoutSeconds: 5
+{{- end }}

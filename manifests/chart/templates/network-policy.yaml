@@ -1,0 +1,31 @@
+{{- $policy := .Values.networkPolicy | default dict }}
+{{- if $policy.enabled }}
+{{- range include "shardgate.halves" . | fromJsonArray }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: shardgate-{{ . }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "shardgate.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    {{- if eq . "webhook" }}
+    - ports: [{port: https}]
+      from: {{ $policy.webhookFrom | default list | toJson }}
+    {{- end }}
+    - ports: [{port: ops}]
+      from: {{ $policy.opsFrom | default list | toJson }}
+  # Both halves call only the API server, by its address.
+  egress:
+    - ports:
+        {{- range $policy.apiServerPorts | default (list 443 6443) }}
+        - {port: {{ int . }}}
+        {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,20 @@
+{{- $classes := list }}
+{{- range include "shardgate.halves" . | fromJsonArray }}
+{{- $class := include "shardgate.priorityClass" (list $ .) }}
+{{- if hasPrefix "system-" $class }}{{ $classes = append $classes $class }}{{ end }}
+{{- end }}
+{{- if and $classes (dig "priorityQuota" true .Values.AsMap) }}
+# GKE admits a pod of a critical class only where a quota names that class. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: shardgate-critical-pods
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: {{ uniq $classes | toJson }}}
+{{- end }}
