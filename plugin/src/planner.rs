@@ -80,7 +80,8 @@ impl Planner {
         ledger: &Ledger,
     ) -> (Vec<Card>, Needs) {
         let injector = Injector::new(&self.facts, &layouts, config.node.generate_cdi);
-        let devices = layouts.iter().map(|layout| (&layout.device, &layout.kit));
+        let listed = layouts.iter().filter(|layout| !ledger.listed(&layout.device).is_empty());
+        let devices = listed.map(|layout| (&layout.device, &layout.kit));
         let needs = Needs {
             derived_spec: Spec::derived(&self.facts.specs, devices),
             report: InjectionReport { nvidia_names: injector.nvidia_names(), ..Default::default() },

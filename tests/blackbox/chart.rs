@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use shardgate_tests::{Hardware, Machine, VENDORS, repository};
+use shardgate_tests::{Hardware, Machine, VENDORS, piped, repository};
 
 use crate::assert_says;
 use crate::shipped::render;
@@ -55,6 +55,18 @@ fn a_preset_offers_each_vendors_plain_name_after_the_users_own_rules() {
                 _ => assert_eq!(offered[1], offered[0]),
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_rule_that_undoes_the_preset_draws_a_warning() {
+    for (rule, warns) in [("allocation: cdi", true), ("allocation: cdi, mode: whole", false)] {
+        let mut helm = Command::new("helm");
+        helm.args(["install", "s", "--dry-run=client", "-f-"]).arg(repository("manifests/chart"));
+        let values = format!("{{preset: whole, config: {{devices: [{{{rule}}}]}}}}");
+        let (code, said, complaints) = piped(&mut helm, values);
+        assert_eq!((code, said.contains("WARNING: config.devices[0]")), (0, warns), "{complaints}");
     }
 }
 

@@ -1,4 +1,5 @@
 # One of ten tickets to an NVIDIA card. The webhook removes the privilege.
+# Under a preset, the name is nvidia.com/gpu instead.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -109,6 +109,14 @@ impl Definition {
         edits
     }
 
+    pub(crate) fn has_node(&self, path: &str) -> bool {
+        self.nodes().any(|node| node.path == path)
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &DeviceNode> {
+        self.document.container_edits.device_nodes.iter().chain(&self.own().device_nodes)
+    }
+
     fn own(&self) -> &ContainerEdits {
         &self.document.devices[self.position].container_edits
     }
@@ -119,11 +127,9 @@ impl Definition {
 
     /// A spec that was written before a card was lost or swapped has other cards' nodes.
     fn is_of_another(&self, device: &Device) -> bool {
-        let nodes =
-            self.document.container_edits.device_nodes.iter().chain(&self.own().device_nodes);
         device.vendor.profile().device_nodes.iter().any(|numbered| {
             let number = |node: &DeviceNode| node.path.strip_prefix(numbered.prefix)?.parse().ok();
-            let mut numbers = nodes.clone().filter_map(number);
+            let mut numbers = self.nodes().filter_map(number);
             device
                 .number(numbered.number)
                 .is_some_and(|ours| numbers.any(|theirs: u32| theirs != ours))

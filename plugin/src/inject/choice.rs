@@ -7,6 +7,10 @@ use super::facts::{HostFacts, Platform};
 use super::toolkit::{Dialect, Toolkit};
 use crate::cdi::Coverage;
 
+/// CUDA needs it, and it may appear late. A container that started without it never gets it.
+pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";
+pub(super) const NO_UVM: &str = "the host has no /dev/nvidia-uvm; make it with `nvidia-ctk system \
+     create-device-nodes --control-devices --load-kernel-modules`";
 const NO_TOOLKIT: &str = "the host has no NVIDIA Container Toolkit, so containers would get no \
      driver libraries; install it, or set `allocation: opaque` if the images bring their own";
 
@@ -20,6 +24,9 @@ pub(super) struct Subject {
     pub(super) knows_nodes: bool,
     /// The setting `node.generateCdi`.
     pub(super) may_write_specs: bool,
+    /// Whether NVIDIA's UVM node is missing from the host, and from the vendor's spec.
+    pub(super) host_lacks_uvm: bool,
+    pub(super) spec_lacks_uvm: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,10 +66,29 @@ pub(super) fn choose(host: &HostFacts, subject: &Subject, allocation: Allocation
     choice.warnings.extend(host.unread.iter().map(|error| {
         format!("containerd's defaults are assumed, since its configuration is broken ({error})")
     }));
-    if subject.vendor == Vendor::Nvidia && host.platform == Platform::Wsl {
-        choice.warnings.push("on WSL2 each container sees every GPU of the node".to_owned());
+    if subject.vendor == Vendor::Nvidia {
+        choice.warnings.extend(nvidia_warnings(host, subject, choice.method));
     }
     choice
+}
+
+fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if host.platform == Platform::Wsl {
+        warnings.push("on WSL2 each container sees every GPU of the node".to_owned());
+    }
+    match method {
+        Method::Runtime(_) => {
+            warnings.extend(host.handler_doubt.clone());
+            warnings.extend(subject.host_lacks_uvm.then(|| NO_UVM.to_owned()));
+        }
+        Method::VendorSpec | Method::Borrowed if subject.spec_lacks_uvm => {
+            let problem = format!("its CDI spec lacks {UVM_NODE}, which CUDA needs");
+            warnings.push(with_remedy(&problem, Vendor::Nvidia));
+        }
+        _ => {}
+    }
+    warnings
 }
 
 /// Takes CDI where a fresh spec and the container runtime allow it, or else the next best method.

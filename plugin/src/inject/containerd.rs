@@ -30,6 +30,8 @@ pub(super) struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
 /// The settings of all files together.
 #[derive(Debug, Default)]
 pub(super) struct Config {
+    /// The main file, if there is one.
+    pub(super) file: Option<&'static str>,
     /// The value of `enable_cdi`, and the file that sets it.
     pub(super) enable_cdi: Option<(bool, String)>,
     /// Each runtime handler, with its program where that is not the default.
@@ -79,7 +81,7 @@ impl Config {
                 config.merge(section, &path);
             }
         }
-        Ok(config)
+        Ok(Self { file: main, ..config })
     }
 
     /// The program that the RuntimeClass `nvidia` runs, if it is named.
@@ -95,6 +97,11 @@ impl Config {
             && self.handlers.iter().all(|(name, program)| {
                 !name.contains("nvidia") && program.as_ref().is_none_or(is_stock)
             })
+    }
+
+    /// Whether there is a file, and it lists no handler. It may not be the file that is in use.
+    pub(super) fn lists_no_handler(&self) -> bool {
+        self.file.is_some() && self.handlers.is_empty()
     }
 
     fn merge(&mut self, section: Cri, path: &str) {

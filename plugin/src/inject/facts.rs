@@ -6,7 +6,7 @@ use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
 use super::containerd::{self, Version};
-use super::toolkit::Toolkit;
+use super::toolkit::{self, Toolkit};
 use crate::cdi::{Specs, Survey};
 use crate::driver;
 use crate::edits::GKE_DRIVER;
@@ -27,6 +27,8 @@ pub(crate) struct HostFacts {
     pub(super) has_nvidia_driver: bool,
     /// A file that could not be read, so that a choice may rest on defaults.
     pub(super) unread: Option<String>,
+    /// Why containerd may never run NVIDIA's runtime, though we cannot be sure.
+    pub(super) handler_doubt: Option<String>,
 }
 
 /// The hosts on which NVIDIA's devices are not the usual ones.
@@ -69,6 +71,7 @@ impl Observer {
             platform: platform.map(|(_, platform)| platform).unwrap_or_default(),
             has_nvidia_driver: Vendor::Nvidia.profile().libraries.iter().any(is_installed),
             unread,
+            handler_doubt: containerd.lists_no_handler().then(|| toolkit::no_handler(&containerd)),
         }
     }
 }

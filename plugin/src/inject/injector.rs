@@ -6,18 +6,17 @@ use shardgate_core::config::{Allocation, Handover, Mode};
 use shardgate_core::node::{Names, QUALIFIER};
 use shardgate_core::vendor::Vendor;
 
-use super::choice::{self, Choice, Method, Subject};
+use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
 use super::facts::{HostFacts, Platform};
 use super::injection::Injection;
 use super::toolkit::{Dialect, Toolkit};
-use crate::cdi::{self, Coverage};
+use crate::cdi;
 use crate::device::Device;
 use crate::edits::{self, Edits, Lack, Mount};
 use crate::layout::{Cut, Layout};
 
 /// NVIDIA's runtime reads a mount below this directory as a request for the device of that name.
 const MOUNT_REQUESTS: &str = "/var/run/nvidia-container-devices";
-const UVM_NODE: &str = "/dev/nvidia-uvm";
 
 /// It decides for all devices of a vendor together, so that no container mixes two methods.
 pub(crate) struct Injector<'a> {
@@ -39,24 +38,27 @@ impl<'a> Injector<'a> {
             }
             let lacks_number = |layout: &&Layout| matches!(layout.kit, Err(Lack::Number { .. }));
             let knows_nodes = !layouts.iter().any(lacks_number);
-            let vendor_spec = host.specs.coverage(layouts.into_iter().flat_map(parts));
-            (vendor, Subject { vendor, vendor_spec, knows_nodes, may_write_specs })
+            let mut kits = layouts.iter().flat_map(|layout| &layout.kit);
+            let host_lacks_uvm = kits.any(|kit| !kit.common.nodes.contains_key(UVM_NODE));
+            let parts = Vec::from_iter(layouts.into_iter().flat_map(parts));
+            let entry =
+                parts.first().and_then(|(device, part)| host.specs.entry_for(device, *part));
+            let subject = Subject {
+                vendor,
+                spec_lacks_uvm: entry.is_some_and(|(_, it)| !it.has_node(UVM_NODE)),
+                vendor_spec: host.specs.coverage(parts.into_iter()),
+                knows_nodes,
+                may_write_specs,
+                host_lacks_uvm,
+            };
+            (vendor, subject)
         };
         Self { host, subjects: by_vendor.into_iter().map(subject).collect() }
     }
 
+    /// `vendor` must be that of one of the layouts.
     pub(crate) fn choose(&self, allocation: Allocation, vendor: Vendor) -> Choice {
-        let without_devices = Subject {
-            vendor,
-            vendor_spec: Coverage::Absent,
-            knows_nodes: false,
-            may_write_specs: false,
-        };
-        choice::choose(
-            self.host,
-            self.subjects.get(&vendor).unwrap_or(&without_devices),
-            allocation,
-        )
+        choice::choose(self.host, &self.subjects[&vendor], allocation)
     }
 
     /// Injects a device, or the MIG instance that `cut` is. The error says what is missing.
@@ -121,9 +123,9 @@ impl<'a> Injector<'a> {
         // NVIDIA's legacy hook opens the device cgroup behind the container runtime's back, and
         // the next `systemctl daemon-reload` closes it. Nodes that the kubelet knows of stay open.
         if let Some(files) = files.filter(|_| device.vendor == Vendor::Nvidia) {
-            let loads_uvm = dialect.names != Names::Qualified;
             injection.edits.nodes =
-                if loads_uvm { files } else { complete(device.vendor, Ok(files))? }.nodes;
+                if dialect.may_load_uvm { files } else { complete(device.vendor, Ok(files))? }
+                    .nodes;
         }
         Ok(injection)
     }
@@ -187,14 +189,10 @@ fn parts(layout: &Layout) -> Vec<(&Device, Option<&str>)> {
     }
 }
 
-/// CUDA needs the UVM node, which may appear late. A container that started without it never gets it.
 fn complete(vendor: Vendor, files: Result<Edits, Lack>) -> Result<Edits, String> {
     let files = files.map_err(|lack| lack.to_string())?;
     if vendor == Vendor::Nvidia && !files.nodes.contains_key(UVM_NODE) {
-        return Err(format!(
-            "the host has no {UVM_NODE}; make it with `nvidia-ctk system create-device-nodes \
-             --control-devices --load-kernel-modules`"
-        ));
+        return Err(NO_UVM.to_owned());
     }
     Ok(files)
 }

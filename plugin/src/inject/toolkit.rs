@@ -32,11 +32,14 @@ pub(crate) struct Dialect {
     pub(super) names: Names,
     /// Whether it reads the devices from a container's mounts, and ignores the variable.
     pub(super) by_mounts: bool,
+    /// Whether it may load NVIDIA's UVM module itself. Only its legacy hook does.
+    pub(super) may_load_uvm: bool,
 }
 
 impl Dialect {
     /// What every other vendor's runtime takes.
-    pub(super) const PLAIN: Self = Self { names: Names::Plain, by_mounts: false };
+    pub(super) const PLAIN: Self =
+        Self { names: Names::Plain, by_mounts: false, may_load_uvm: true };
 
     pub(crate) fn reads_variable(self) -> bool {
         !self.by_mounts
@@ -56,16 +59,12 @@ impl Toolkit {
         let configured = files.find_map(|path| Some((toml_file::read(host, &path)?, path)));
         let unconfigured = || {
             let usual = PROGRAM_DIRS.map(|directory| format!("{directory}/{PROGRAM}"));
-            let found = usual.into_iter().find(|path| host.locate(path).is_file());
-            Some((Ok(File::default()), program.map(str::to_owned).or(found)?))
+            let mut programs = program.map(str::to_owned).into_iter().chain(usual);
+            Some((Ok(File::default()), programs.find(|path| host.locate(path).is_file())?))
         };
         match configured.or_else(unconfigured) {
             None => Self::Absent,
-            Some(_) if containerd.lacks_nvidia_handler() => Self::Unusable(
-                "containerd has no handler for NVIDIA's runtime; add one with \
-                 `nvidia-ctk runtime configure --runtime=containerd`"
-                    .to_owned(),
-            ),
+            Some(_) if containerd.lacks_nvidia_handler() => Self::Unusable(no_handler(containerd)),
             Some((Err(error), _)) => Self::Unusable(format!(
                 "NVIDIA's runtime has a broken configuration ({error}); correct that file"
             )),
@@ -93,8 +92,16 @@ impl Toolkit {
         }
         let reads = if by_mounts { "mounts" } else { "the variable" };
         let why = format!("NVIDIA's runtime reads {reads}, in mode {mode} ({source})");
-        Self::Usable(Dialect { names, by_mounts }, why)
+        Self::Usable(Dialect { names, by_mounts, may_load_uvm: !mode.ends_with("cdi") }, why)
     }
+}
+
+pub(super) fn no_handler(containerd: &containerd::Config) -> String {
+    format!(
+        "{} has no handler for NVIDIA's runtime; add one with \
+         `nvidia-ctk runtime configure --runtime=containerd`",
+        containerd.file.unwrap_or_default()
+    )
 }
 
 #[derive(Default, Deserialize)]

@@ -97,19 +97,16 @@ fn containers_see_only_what_they_hold() {
         ));
     }
     let cases = [
-        ("picker -c main", "0,2"),
-        ("picker -c neighbour", "void"),
-        ("holder -c main", "GPU-sim-1"),
-        ("holder -c second", "void"),
+        ("picker -c main", "0,2 /dev/nvidia0 /dev/nvidia2"),
+        ("picker -c neighbour", "void /dev/nvidia?"),
+        ("holder -c main", "GPU-sim-1 /dev/nvidia1"),
+        ("holder -c second", "void /dev/nvidia?"),
     ];
-    for (target, variable) in cases {
+    for (target, seen) in cases {
         await_true(target, || {
             cluster.try_run(&format!("kubectl exec {target} -- true"), "").is_ok()
         });
-        assert_eq!(
-            cluster.inside(target, "echo $NVIDIA_VISIBLE_DEVICES /dev/nvidia?"),
-            format!("{variable} /dev/nvidia?")
-        );
+        assert_eq!(cluster.inside(target, "echo $NVIDIA_VISIBLE_DEVICES /dev/nvidia?"), seen);
     }
     let changes = &cluster.get("pod picker")["metadata"]["annotations"]["shardgate.dev/changes"];
     assert_says(

@@ -64,7 +64,7 @@ fn each_allocation_hands_over_the_right_device() {
     let cases = [
         ("nvidia.com/gpu0", "void", "/dev/nvidia-uvm /dev/nvidia0 /dev/nvidiactl"),
         ("nvidia.com/gpu1", "void", "/dev/nvidia-uvm /dev/nvidia1 /dev/nvidiactl"),
-        ("nvidia.com/gpu2", "GPU-sim-2", ""),
+        ("nvidia.com/gpu2", "GPU-sim-2", "/dev/nvidia-uvm /dev/nvidia2 /dev/nvidiactl"),
         ("amd.com/gpu0", "void", "/dev/dri/card1 /dev/dri/renderD128 /dev/kfd"),
     ];
     for (n, (resource, ..)) in cases.iter().enumerate() {

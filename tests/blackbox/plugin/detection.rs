@@ -224,6 +224,7 @@ fn picks_up_a_driver_that_loads_late_and_cards_that_come_and_go() {
     let machine = Machine::new("");
     machine.plug_in("nvidia", CARDS);
     machine.compile(Hardware::of("nvidia").library.0, "nvml.c");
+    machine.add_nodes("/usr/bin/nvidia-container-runtime");
     let (kubelet, plugin) = (machine.kubelet(), machine.serve());
     assert_says(
         &plugin.process.await_log("waiting for the driver"),

@@ -144,7 +144,7 @@ fn where_no_method_can_work_the_devices_wait_and_say_for_what() {
         (vec![file(TOOLKIT, "\nmode = cdi")], ["broken configuration", "config.toml:2: "]),
         (
             vec![file(OPERATORS, MODE_CDI), file(CONTAINERD, RUNC_ONLY)],
-            ["no handler for NVIDIA's runtime", "nvidia-ctk runtime configure"],
+            ["config.toml has no handler for NVIDIA's runtime", "nvidia-ctk runtime configure"],
         ),
     ];
     for (files, words) in rows {
@@ -277,6 +277,7 @@ fn devices_wait_for_the_uvm_node_unless_the_runtime_may_make_it() {
         (vec![management_spec()], 0),
         (vec![file("/home/kubernetes/bin/nvidia/lib64/x", "")], 0),
         (vec![file(TOOLKIT, MODE_CDI)], 0),
+        (vec![file(TOOLKIT, "nvidia-container-runtime.mode = 'jit-cdi'")], 0),
         (vec![file(TOOLKIT, "")], 20),
     ];
     for (files, healthy) in cases {
@@ -291,6 +292,23 @@ fn devices_wait_for_the_uvm_node_unless_the_runtime_may_make_it() {
         machine.add_nodes("/dev/nvidia-uvm");
         await_true("the node", || shared.healthy().len() == 20);
     }
+}
+
+#[test]
+fn what_may_leave_a_container_short_draws_a_warning() {
+    let cases = [
+        (vec![file(TOOLKIT, ""), file(CONTAINERD, "version = 2")], "has no handler for NVIDIA's"),
+        (vec![vendors_spec()], "its CDI spec lacks /dev/nvidia-uvm"),
+        (vec![file(TOOLKIT, ""), file(CONTAINERD, "[")], "containerd's defaults are assumed"),
+        (vec![file(TOOLKIT, ""), file("/dev/dxg", "")], "sees every GPU"),
+    ];
+    for (files, warning) in cases {
+        assert_says(&host("", &files).run("devices", &[]).1, &[warning]);
+    }
+    let machine = host("", &[file(TOOLKIT, "")]);
+    assert_eq!(machine.run("devices", &[]).1, "");
+    fs::remove_file(machine.path("/dev/nvidia-uvm")).unwrap();
+    assert_says(&machine.run("devices", &[]).1, &["the host has no /dev/nvidia-uvm"]);
 }
 
 #[test]

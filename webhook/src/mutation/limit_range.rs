@@ -23,8 +23,9 @@ pub(super) fn drop_needless_defaults(context: &Context<'_>, draft: &mut Draft<'_
     for container in &mut draft.containers {
         let defaulted = defaulted(context.pod, container);
         let replaces = |name: &str, default: &str| {
-            let is_kin = Vendor::of_resource(name)
-                .is_some_and(|it| Vendor::of_resource(default) == Some(it));
+            let is_kin = Vendor::of_resource(name) == Vendor::of_resource(default)
+                && context.names_devices(name)
+                && context.names_devices(default);
             let is_stated = !defaulted.contains(&name);
             rewrite.get(default).is_some_and(|to| to == name)
                 || is_stated && (is_kin || rewrite.get(name).is_some_and(|to| to == default))
@@ -57,7 +58,8 @@ pub(super) fn account_for_renames(
     for container in &mut draft.containers {
         let defaulted = defaulted(context.pod, container);
         for (name, quantity) in container.original.resources() {
-            if container.resources.contains_key(&name) {
+            let is_gone = container.resources.get(&name).is_none_or(|it| amount(it) == Some(0.0));
+            if !is_gone || amount(&quantity) == Some(0.0) {
                 continue;
             }
             let own = Vec::from_iter(limits.iter().filter(|limit| limit.resource == name));
@@ -79,8 +81,8 @@ fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Deni
     let problem = match limit.max.filter(|max| asked > *max) {
         Some(max) => format!("allows a {whole} {max} of {resource}, not {asked}; ask for less"),
         None if limit.refuses_zero => format!(
-            "has a minimum or a ratio for {resource}, which is renamed in this namespace; \
-             an administrator must move that to the new name"
+            "has a minimum or a ratio for {resource}, which this pod gets under another \
+             name; an administrator must move that to the new name"
         ),
         None => return Ok(()),
     };

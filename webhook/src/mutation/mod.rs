@@ -26,6 +26,8 @@ mod visibility;
 use std::collections::BTreeSet;
 
 use shardgate_core::config::{Config, Enforcement, Guard, Rules};
+use shardgate_core::resource::{Kind, VNPU_NUMBER};
+use shardgate_core::vendor::Vendor;
 
 pub use self::denial::Denial;
 use self::draft::Draft;
@@ -56,6 +58,19 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Whether a request for this resource is for devices. Other names of a vendor's only say how
+    /// much of a device is meant, or belong to another plugin.
+    fn names_devices(&self, resource: &str) -> bool {
+        let Some(vendor) = Vendor::of_resource(resource) else { return false };
+        match Kind::of(vendor.profile().base, resource) {
+            Some(kind) => !matches!(kind, Kind::Need(_) | Kind::AnyPartition(_)),
+            None if resource == VNPU_NUMBER => true,
+            None => {
+                self.config.devices.iter().any(|rule| rule.resource.as_deref() == Some(resource))
+            }
+        }
+    }
+
     /// A pod that names its node skips the scheduler, and the kubelet ignores a resource that the
     /// node lacks. Such a request holds nothing.
     fn is_served(&self, resource: &str) -> bool {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use shardgate_core::config::{Allocation, Handover, Mode, Rule};
 use shardgate_core::node::InjectionReport;
-use shardgate_core::resource::{self, Kind};
+use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
@@ -27,7 +27,7 @@ pub(super) fn join_or_refuse(context: &Context<'_>, draft: &mut Draft<'_>) -> Re
     for container in draft.containers.iter_mut().filter(|it| it.requests().nth(1).is_some()) {
         for &vendor in Vendor::ALL {
             let names = container.requests_of(vendor).map(|(name, _)| name);
-            let names = names.filter(|name| context.is_served(name) && is_of_devices(vendor, name));
+            let names = names.filter(|name| context.is_served(name) && context.names_devices(name));
             let names = Vec::from_iter(names.map(str::to_owned));
             if names.len() > 1 {
                 let settled = settle(context, container, vendor, &names, &mut draft.mutation);
@@ -93,13 +93,6 @@ fn settle(
         }
     }
     Ok(())
-}
-
-/// The other names only say how much of a device is meant.
-fn is_of_devices(vendor: Vendor, name: &str) -> bool {
-    let kind = Kind::of(vendor.profile().base, name);
-    !matches!(kind, Some(Kind::Need(_) | Kind::AnyPartition(_)))
-        && ![resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name)
 }
 
 /// Absent unless each name is that of one device, such as `nvidia.com/gpu1`.

@@ -50,8 +50,12 @@ fn two_resources_of_a_vendor_are_refused_where_only_one_would_arrive() {
     for asked in ["nvidia.com/gpu=1 .shared=1", ".shared=1 nvidia.com/gpu0=1"] {
         assert!(refusal("", asking(asked)).contains("asks for both"), "{asked}");
     }
-    // Another plugin's way to ask for one slice, and two vendors, each with a variable of its own.
-    for asked in [".sliced=1 .sliced.memory-mib=9", "nvidia.com/gpu=1 huawei.com/npu=1"] {
+    // Two ways of other plugins to ask for one device, and two vendors with a variable each.
+    for asked in [
+        ".sliced=1 .sliced.memory-mib=9",
+        "nvidia.com/gpu=1 .memory=1",
+        "nvidia.com/gpu=1 huawei.com/npu=1",
+    ] {
         assert!(!admit("", asking(asked)).warnings.contains("only one"), "{asked}");
     }
 }

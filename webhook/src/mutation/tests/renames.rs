@@ -72,9 +72,31 @@ fn a_pods_total_counts_sidecars_and_the_largest_init_container() {
 
 #[test]
 fn a_default_is_not_added_twice_even_if_the_limit_ranges_cannot_be_listed() {
-    let mut pod = asking("nvidia.com/gpu=1");
-    let set = "LimitRanger plugin set: cpu, nvidia.com/gpu request for container main";
-    pod["metadata"] = json!({"annotations": {"kubernetes.io/limit-ranger": set}});
+    let pod = with_default("nvidia.com/gpu=1", "nvidia.com/gpu");
     let limits = admit(REWRITE, pod).container(0)["resources"]["limits"].clone();
     assert_eq!(limits, json!({"nvidia.com/gpu": "0", "nvidia.com/gpu.shared": "1"}));
+}
+
+fn with_default(asked: &str, defaulted: &str) -> Value {
+    let set = format!("LimitRanger plugin set: cpu, {defaulted} request for container main");
+    let mut pod = asking(asked);
+    pod["metadata"] = json!({"annotations": {"kubernetes.io/limit-ranger": set}});
+    pod
+}
+
+#[test]
+fn a_default_for_the_size_of_a_slice_is_no_rival_request() {
+    let config = "{slices: {q: {memory: 25%}}, devices: [{mode: sliced, slices: [q]}]}";
+    let need = "nvidia.com/gpu.sliced.memory-percentage";
+    let admitted = admit(config, with_default(".sliced=1 .sliced.memory-percentage=25", need));
+    let limits = &admitted.container(0)["resources"]["limits"];
+    assert_eq!(*limits, json!({"nvidia.com/gpu.sliced.q": "1", need: "0"}));
+}
+
+#[test]
+fn a_minimum_that_a_dropped_default_would_break_is_explained() {
+    let cluster =
+        with_range("default", json!({"type": "Container", "min": {"nvidia.com/gpu": "1"}}));
+    let pod = with_default("nvidia.com/gpu=1 .shared=1", "nvidia.com/gpu");
+    assert!(admit_in(&cluster, "", pod).unwrap_err().contains("has a minimum"));
 }
