@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use shardgate_daemon::complaint::Complaint;
 use shardgate_daemon::file::read;
+use shardgate_daemon::last_error::LastError;
 
 use crate::serving::{Loaded, Serving};
 
@@ -25,10 +25,10 @@ pub fn from_files(cert: PathBuf, key: PathBuf) -> anyhow::Result<Arc<Serving>> {
 }
 
 async fn follow(serving: Arc<Serving>, load: impl Fn() -> anyhow::Result<Loaded>) {
-    let mut complaint = Complaint::default();
+    let mut last_error = LastError::default();
     loop {
         tokio::time::sleep(POLL).await;
-        if let Some(error) = complaint.news(&load().map(|pair| serving.present(pair))) {
+        if let Some(error) = last_error.news(&load().map(|pair| serving.present(pair))) {
             tracing::warn!(%error, "keeping the last good certificate");
         }
     }

@@ -14,7 +14,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource as _};
 use serde_json::json;
 use shardgate_daemon::cluster::{call, follow_named};
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use time::OffsetDateTime;
 
 use crate::rotation::{Keys, Lifetimes, SETTLE};
@@ -91,12 +91,12 @@ impl Keeper {
         let Names { secret, configuration, .. } = &self.names;
         let mut secret = follow_named(self.secrets.clone(), secret, version);
         let mut configuration = follow_named(self.configurations.clone(), configuration, version);
-        let mut complaint = Complaint::default();
+        let mut last_error = LastError::default();
         loop {
-            if let Some(error) = complaint.news(&self.reconcile().await) {
+            if let Some(error) = last_error.news(&self.reconcile().await) {
                 tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
             }
-            let fault = complaint.current();
+            let fault = last_error.current();
             // A replica that was trusted once stays ready through an outage of the API server.
             if self.serving.ready().is_err() {
                 self.serving.set_waiting(fault.map(str::to_owned));

@@ -2,12 +2,17 @@
 
 pub mod client;
 pub mod cluster;
-pub mod complaint;
 pub mod config;
 pub mod connections;
 pub mod file;
+pub mod last_error;
 pub mod node;
 pub mod objects;
 pub mod ops;
 pub mod pinned;
 pub mod process;
+
+/// The path that [`last_error`] had in 0.1.0.
+pub mod complaint {
+    pub use crate::last_error::LastError as Complaint;
+}

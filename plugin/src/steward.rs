@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use shardgate_core::node::{CORDON, InjectionReport};
 use shardgate_core::text::quoted;
-use shardgate_daemon::complaint::Complaint;
 use shardgate_daemon::config::Loaded;
+use shardgate_daemon::last_error::LastError;
 use tokio::sync::watch;
 
 use crate::announce::labels;
@@ -49,7 +49,7 @@ pub(crate) struct Kept {
     pub(crate) memory: Memory,
     health: Health,
     ledger: Ledger,
-    unsaved: Complaint,
+    unsaved: LastError,
 }
 
 impl Kept {
@@ -60,7 +60,7 @@ impl Kept {
 
     pub(crate) fn load(state: &StateDir) -> Self {
         let health = state.load::<Health>().after_restart();
-        Self { memory: state.load(), health, ledger: state.load(), unsaved: Complaint::default() }
+        Self { memory: state.load(), health, ledger: state.load(), unsaved: LastError::default() }
     }
 }
 

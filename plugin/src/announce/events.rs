@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use tokio::sync::watch;
 
 use crate::device::Device;
@@ -22,7 +22,7 @@ const NAMESPACE: &str = "default";
 /// An Event that cannot be written is dropped: the log and the metrics have the same news.
 pub(crate) async fn record(access: Access, mut overviews: watch::Receiver<Arc<Overview>>) {
     let events: Api<Event> = Api::namespaced(access.client, NAMESPACE);
-    let (mut faults, mut complaint) = (BTreeMap::new(), Complaint::default());
+    let (mut faults, mut last_error) = (BTreeMap::new(), LastError::default());
     while overviews.changed().await.is_ok() {
         let overview = overviews.borrow_and_update().clone();
         for card in &overview.cards {
@@ -32,7 +32,7 @@ pub(crate) async fn record(access: Access, mut overviews: watch::Receiver<Arc<Ov
             }
             let event = event(&access.node, device, fault);
             let outcome = call(events.create(&PostParams::default(), &event)).await;
-            if let Some(error) = complaint.news(&outcome) {
+            if let Some(error) = last_error.news(&outcome) {
                 tracing::warn!(%error, "cannot record an Event");
             }
         }

@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::node::{INJECTION, InjectionReport};
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use tokio::sync::watch;
 
 use crate::node::{Access, NodeFacts};
@@ -61,14 +61,14 @@ pub(crate) async fn apply(
     part: Part,
 ) {
     let nodes = access.nodes();
-    let mut complaint = Complaint::default();
+    let mut last_error = LastError::default();
     loop {
         let due = overviews.wait_for(|overview| !part.of(overview).1.is_empty()).await;
         let Ok(overview) = due.map(|overview| overview.clone()) else { return };
         let (field, edit) = part.of(&overview);
         let patch = Patch::Merge(json!({"metadata": {field: edit}}));
         let outcome = call(nodes.patch(&access.node, &PatchParams::default(), &patch)).await;
-        if let Some(error) = complaint.news(&outcome) {
+        if let Some(error) = last_error.news(&outcome) {
             tracing::warn!(%error, "cannot edit the Node's {field}; trying again");
         }
         // The edit stands in the overview until the watch on the Node has caught up.

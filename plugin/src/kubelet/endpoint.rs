@@ -12,7 +12,7 @@ use anyhow::{Context as _, anyhow};
 use hyper::Uri;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use shardgate_proto::registration_client::RegistrationClient;
 use shardgate_proto::{RegisterRequest, VERSION};
 use tokio::net::UnixStream;
@@ -86,15 +86,15 @@ impl Endpoint {
 
     async fn stay_registered(&mut self) {
         let resource = self.meter.resource.clone();
-        let mut complaint = Complaint::default();
+        let mut last_error = LastError::default();
         let mut pause = FIRST_PAUSE;
         loop {
             let began = Instant::now();
             let outcome = self.lifetime().await;
-            if let Some(reason) = complaint.news(&outcome) {
+            if let Some(reason) = last_error.news(&outcome) {
                 tracing::warn!(%resource, %reason, "not registered; trying again");
             }
-            self.meter.set_waiting(complaint.current().or(outcome.as_ref().ok().copied()));
+            self.meter.set_waiting(last_error.current().or(outcome.as_ref().ok().copied()));
             let longest = match outcome {
                 Err(error) if error.is::<Refused>() => LONGEST_PAUSE_IF_REFUSED,
                 Err(_) => LONGEST_PAUSE,

@@ -12,7 +12,7 @@ use serde_json::json;
 use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
@@ -151,10 +151,10 @@ async fn caught_up(access: &Access, wishes: &watch::Receiver<Wish>) {
 }
 
 async fn open(access: &Access, wishes: &watch::Receiver<Wish>) {
-    let mut complaint = Complaint::default();
+    let mut last_error = LastError::default();
     while !wishes.borrow().close {
         let outcome = set_taint(access, false).await;
-        if let Some(error) = complaint.news(&outcome) {
+        if let Some(error) = last_error.news(&outcome) {
             tracing::warn!(%error, "cannot make sure that the taint {TAINT} is gone; trying again");
         }
         if outcome.is_ok() {

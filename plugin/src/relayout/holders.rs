@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::status::Holder;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 use tokio::task::JoinHandle;
 
 use super::checkpoint::{self, Claim};
@@ -59,8 +59,8 @@ pub(crate) struct Holders {
     seen: BTreeMap<String, Instant>,
     inquiry: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
     asked: Option<Instant>,
-    unreadable: Complaint,
-    unlisted: Complaint,
+    unreadable: LastError,
+    unlisted: LastError,
 }
 
 impl Holders {
@@ -176,14 +176,14 @@ impl Holders {
     }
 
     pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
-        let causes = [&self.unreadable, &self.unlisted].into_iter().filter_map(Complaint::current);
+        let causes = [&self.unreadable, &self.unlisted].into_iter().filter_map(LastError::current);
         causes.map(|cause| format!("IDs count as held while their pods are unknown: {cause}"))
     }
 
     /// The pods were in the checkpoint before this list, so one that it lacks is not merely new.
     fn ask_about(&mut self, mut pods: BTreeSet<String>) {
         if pods.is_empty() {
-            self.unlisted = Complaint::default();
+            self.unlisted = LastError::default();
         } else if self.inquiry.is_none() && self.asked.is_none_or(|it| it.elapsed() > BETWEEN_LISTS)
         {
             let access = self.access.clone();

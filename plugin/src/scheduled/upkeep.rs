@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::templates;
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::complaint::Complaint;
+use shardgate_daemon::last_error::LastError;
 
 use super::lock::{Lock, PHASE};
 use super::{Volcano, annotation, ticket};
@@ -27,8 +27,8 @@ const HEARTBEAT: Duration = Duration::from_secs(20);
 /// A failure is tried again at the next tick, however often it comes.
 pub(crate) async fn keep_up(volcano: Arc<Volcano>, board: Arc<Board>) {
     let Some(access) = &volcano.access else { return };
-    let (mut reported, mut when, mut complaint) =
-        (String::new(), Instant::now(), Complaint::default());
+    let (mut reported, mut when, mut last_error) =
+        (String::new(), Instant::now(), LastError::default());
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -55,7 +55,7 @@ pub(crate) async fn keep_up(volcano: Arc<Volcano>, board: Arc<Board>) {
             }
             outcome = outcome.and(announced).and(volcano.sweep(access).await);
         }
-        if let Some(error) = complaint.news(&outcome) {
+        if let Some(error) = last_error.news(&outcome) {
             tracing::warn!(%error, "cannot keep up with the vNPU scheduler; trying again");
         }
     }

@@ -1,10 +1,10 @@
-//! Lets a loop that retries log a fault once, and not on every attempt.
+//! Lets a loop that retries log an error once, and not on every attempt.
 
 #[derive(Debug, Default)]
-pub struct Complaint(Option<String>);
+pub struct LastError(Option<String>);
 
-impl Complaint {
-    /// Records the latest outcome, and returns its error if that is news.
+impl LastError {
+    /// Records the latest outcome. Returns its error, unless the outcome before had the same one.
     pub fn news<T>(&mut self, outcome: &anyhow::Result<T>) -> Option<&str> {
         let earlier = self.0.take();
         self.0 = outcome.as_ref().err().map(|error| format!("{error:#}"));
