@@ -100,7 +100,7 @@ fn edit(
 }
 
 fn names(device: &Device, name: &str) -> bool {
-    device.uuid.eq_ignore_ascii_case(name) || device.index.to_string() == name
+    shardgate_core::node::names_device(name, device.index, &device.uuid)
 }
 
 #[cfg(test)]

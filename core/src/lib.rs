@@ -7,6 +7,7 @@ pub mod keyword;
 pub mod node;
 pub mod outline;
 pub mod quantity;
+pub mod reason;
 pub mod resource;
 pub mod shard;
 pub mod status;

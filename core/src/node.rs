@@ -45,3 +45,16 @@ keywords! {
 pub fn cordoned(annotation: &str) -> Vec<String> {
     annotation.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
 }
+
+/// Whether `name`, as an administrator typed it, is the device with this index and UUID.
+pub fn names_device(name: &str, index: u32, uuid: &str) -> bool {
+    name == index.to_string() || compact_uuid(name).eq_ignore_ascii_case(&compact_uuid(uuid))
+}
+
+/// A UUID without spaces. Ascend's has five words, so `E2 1C` becomes `000000E2-0000001C`.
+pub fn compact_uuid(uuid: &str) -> String {
+    if !uuid.contains(' ') {
+        return uuid.to_owned();
+    }
+    Vec::from_iter(uuid.split_whitespace().map(|word| format!("{word:0>8}"))).join("-")
+}

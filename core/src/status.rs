@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::reason::Code;
 use crate::vendor::Vendor;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Plugin {
     pub config_error: Option<String>,
     pub inventory_error: Option<String>,
     pub warnings: Vec<String>,
+    /// The [`Code`] of each warning, in the same order.
+    pub warning_codes: Vec<String>,
     pub devices: Vec<Device>,
     pub resources: BTreeMap<String, Resource>,
     /// Holders of vNPUs. Volcano picks their chips, and their IDs do not say which.
@@ -60,11 +63,14 @@ pub struct Device {
     pub cordoned: bool,
     /// Why it does not offer what its rule says.
     pub withheld: Option<String>,
+    pub withheld_code: Option<String>,
     pub allocation: Option<String>,
     pub allocation_reason: Option<String>,
     pub placement: Option<String>,
     pub healthy: bool,
     pub fault: Option<String>,
+    /// A word of [`Code`], or of a later release. So is `withheld_code`.
+    pub fault_code: Option<String>,
     pub holders: Vec<Holder>,
 }
 
@@ -78,6 +84,16 @@ pub struct Holder {
     pub pod: String,
     pub resource: String,
     pub ids: Vec<String>,
+}
+
+impl Plugin {
+    pub fn coded_warnings(&self) -> impl Iterator<Item = (Option<Code>, &str)> {
+        let code = |position| Code::known(self.warning_codes.get(position).map(String::as_str));
+        self.warnings
+            .iter()
+            .enumerate()
+            .map(move |(position, text): (usize, _)| (code(position), &**text))
+    }
 }
 
 impl Device {

@@ -1,38 +1,26 @@
-//! The kubelet device plugin.
+//! The node half of Shardgate: it finds a node's devices and serves them to the kubelet.
 //!
-//! Data flows one way, driven by the `steward`. Devices from a `source` and the rules give each
-//! a `layout`; `relayout` decides which shares may be listed now; the `planner` makes a `card`
-//! of each device; and the cards become one `offer` per resource, served on a socket of its own.
-//! A call from the kubelet reads the current offer and nothing else.
+//! The `reconciler` repeats one pass: observe the node, `plan` what to serve, store it, serve
+//! it, and report it. A call from the kubelet reads the latest plan and nothing else.
+//!
+//! A module may use only those that come after it in this order, which a test checks: `command`,
+//! `reconciler`, `device_plugin`, `status`, `plan`, `relayout`, `inject`, `layout`, `discovery`,
+//! `cluster`, `store`, `host`, `model`.
 
-mod announce;
-mod artefacts;
-mod card;
-mod cdi;
+mod cluster;
 mod command;
-mod detect;
-mod device;
-mod driver;
-mod edits;
-mod enforcer;
-mod health;
+mod device_plugin;
+mod discovery;
 mod host;
 mod inject;
-#[doc(hidden)]
-pub mod invariants;
-mod inventory;
-mod kubelet;
 mod layout;
-mod node;
-mod offer;
-mod placement;
-mod planner;
+mod model;
+mod plan;
+mod reconciler;
 mod relayout;
-mod report;
-mod scheduled;
-mod source;
-mod state;
-mod steward;
-mod sysfs;
+mod status;
+mod store;
 
 pub use self::command::Command;
+#[doc(hidden)]
+pub use self::device_plugin::invariants;

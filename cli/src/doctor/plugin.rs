@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt as _;
 use shardgate_core::node::TAINT;
+use shardgate_core::reason::Code;
 use shardgate_core::status::Device;
 use shardgate_core::vendor::Vendor;
 
@@ -123,19 +124,17 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
             healthy += usize::from(device.is_offered());
             examine(node, device, findings);
         }
-        let is_told = |warning: &&String| {
-            plugin.devices.iter().flat_map(|it| &it.withheld).any(|it| warning.ends_with(it))
-        };
-        // The plugin's own words hold their remedy, where there is one.
-        for warning in plugin.warnings.iter().filter(|it| !is_told(it)) {
-            if warning.contains("waiting for the driver") {
-                findings.problem(
+        for (code, warning) in plugin.coded_warnings() {
+            match code {
+                // `examine` has reported the device.
+                Some(Code::NotOffered) => {}
+                Some(Code::DriverMissing) => findings.problem(
                     node,
                     warning,
                     "install or load the vendor's driver; the cards then appear by themselves",
-                );
-            } else {
-                findings.add(Level::Note, node, warning.clone(), None);
+                ),
+                // The plugin's own text holds the remedy, where there is one.
+                _ => findings.add(Level::Note, node, warning.to_owned(), None),
             }
         }
     }
@@ -148,20 +147,19 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
 
 fn examine(node: &str, device: &Device, findings: &mut Findings) {
     let Device { vendor, index, .. } = device;
-    match &device.fault {
-        // The check of the injection has said so.
-        fault if *fault == device.allocation_reason => {}
-        Some(fault) if fault.ends_with("from another plugin") => findings.note(
+    match (&device.fault, Code::known(device.fault_code.as_deref())) {
+        // The check of the injection reports this one.
+        (None, _) | (_, Some(Code::InjectionUnavailable)) => {}
+        (Some(fault), Some(Code::HeldByOtherPlugin)) => findings.note(
             node,
             format!("{vendor} {index} is not offered yet: {fault}"),
             "wait for those pods to end, or delete them",
         ),
-        Some(fault) => findings.problem(
+        (Some(fault), _) => findings.problem(
             node,
             format!("{vendor} {index} is unhealthy: {fault}"),
             "mend the card or its driver; it returns by itself after node.quietPeriod",
         ),
-        None => {}
     }
     if device.cordoned {
         findings.note(
@@ -171,7 +169,9 @@ fn examine(node: &str, device: &Device, findings: &mut Findings) {
         );
     } else if let Some(why) = &device.withheld {
         let (cause, remedy) = why.split_once("; ").unwrap_or((why, "change its rule"));
-        let first = if why.contains("enforcer") { "install the enforcer, or " } else { "" };
+        let lacks_enforcer =
+            Code::known(device.withheld_code.as_deref()) == Some(Code::EnforcerMissing);
+        let first = if lacks_enforcer { "install the enforcer, or " } else { "" };
         findings.problem(
             node,
             format!("{vendor} {index} is not offered: {cause}"),

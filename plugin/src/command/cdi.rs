@@ -6,8 +6,8 @@ use anyhow::ensure;
 use shardgate_core::config::Config;
 use shardgate_daemon::file;
 
-use super::{NodeArgs, print};
-use crate::cdi::Spec;
+use super::args::{NodeArgs, print};
+use crate::inject::cdi::Spec;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,13 +21,13 @@ pub struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let devices = args.node.devices(&Config::default()).await?;
-    let warnings = devices.iter().flat_map(|(device, kit)| match kit {
-        Ok(kit) => kit.advice(device.vendor),
-        Err(lack) => vec![format!("{device} is left out: {lack}")],
+    let warnings = devices.iter().flat_map(|(device, files)| match files {
+        Ok(files) => files.advice(device.vendor),
+        Err(missing) => vec![format!("{device} is left out: {missing}")],
     });
     BTreeSet::from_iter(warnings).iter().for_each(|warning| eprintln!("warning: {warning}"));
 
-    let specs = Spec::per_vendor(devices.iter().map(|(device, kit)| (device, kit)));
+    let specs = Spec::per_vendor(devices.iter().map(|(device, files)| (device, files)));
     ensure!(!specs.is_empty(), "there is no device to describe; see `shardgate-plugin devices`");
     for spec in specs.values() {
         if args.write {

@@ -1,20 +1,19 @@
 //! `shardgate-plugin devices`: what `serve` would offer.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use shardgate_core::config::{Handover, Mode};
 use shardgate_daemon::config;
 
-use super::{NodeArgs, print};
-use crate::card::Card;
-use crate::health::Health;
-use crate::layout::Layout;
-use crate::relayout::{Ledger, Stage};
-use crate::state::Memory;
-use crate::{inventory, report};
+use super::args::{NodeArgs, print};
+use crate::discovery::{Health, inventory};
+use crate::model::{Layout, Stage};
+use crate::plan::{History, NodeState, PlannedDevice, plan};
+use crate::relayout::Ledger;
+use crate::status::describe;
+use crate::store::Memory;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -37,54 +36,51 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let (config, state) = (&loaded.config, args.node.state());
     let mut devices = args.node.devices(config).await?;
     // A serving instance may know of faults that no probe shows, such as an Xid.
-    let mut health: Health = state.load();
-    for (device, kit) in &mut devices {
-        health.judge(device, kit, config.node.quiet_period.0, Instant::now());
-    }
-    let (mut planner, node) =
-        (args.node.planner()?, state.load::<Memory>().node.unwrap_or_default());
-    planner.observe(&node);
+    state.load::<Health>().judge_all(&mut devices, config.node.quiet_period.0);
+    let node = state.load::<Memory>().node.unwrap_or_default();
+    let host = args.node.observer()?.observe(node.runtime.as_deref(), &[config]);
+    let node_state = NodeState::idle(config, &node, &host, &devices);
+
+    // Where two rules clash, the serving instance's ledger decides which of them is blamed.
     let serving: Ledger = state.load();
-    let layouts = planner.lay_out(config, &node, &devices, &serving);
-    if let Some(mistake) = layouts.iter().find_map(Layout::mistake) {
+    let history = History { ledger: serving.clone(), ..History::default() };
+    if let Some(mistake) = plan(&node_state, history).mistake() {
         anyhow::bail!(loaded.locate(&mistake));
     }
-
-    for Layout { device, .. } in &layouts {
+    for (device, _) in &devices {
         if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
             eprintln!(
                 "warning: {device} still lists IDs of an earlier layout, until their pods have ended"
             );
         }
     }
-    let ledger = Ledger::fresh(&layouts);
-    let (cards, _) = planner.cards(config, layouts, &ledger);
-    for advice in BTreeSet::from_iter(cards.iter().flat_map(Card::advice)) {
-        eprintln!("warning: {advice}");
+    let planned = plan(&node_state, History::default()).devices;
+    for warning in BTreeSet::from_iter(planned.iter().flat_map(PlannedDevice::warnings)) {
+        eprintln!("warning: {warning}");
     }
     match args.output {
         Format::Json => {
-            print(&serde_json::to_string_pretty(&Vec::from_iter(cards.iter().map(entry)))?)
+            print(&serde_json::to_string_pretty(&Vec::from_iter(planned.iter().map(entry)))?)
         }
-        Format::Table if cards.is_empty() => print("No devices found."),
-        Format::Table => print(&(table(&cards) + &reasons(&cards))),
+        Format::Table if planned.is_empty() => print("No devices found."),
+        Format::Table => print(&(table(&planned) + &reasons(&planned))),
     }
 }
 
-fn entry(card: &Card) -> Value {
-    let mut entry = inventory::entry(&card.layout.device);
-    entry["shardgate"] = json!(report::describe(card, &[]));
+fn entry(planned: &PlannedDevice) -> Value {
+    let mut entry = inventory::entry(&planned.layout.device);
+    entry["shardgate"] = json!(describe(planned));
     entry
 }
 
-fn table(cards: &[Card]) -> String {
+fn table(planned: &[PlannedDevice]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["DEVICE", "ID", "MODEL", "MEMORY", "MODE", "RESOURCE", "POLICY", "HEALTH"]);
-    for card in cards {
-        let (Layout { device, rule, .. }, choice) = (&card.layout, &card.choice);
+    for entry in planned {
+        let (Layout { device, rule, .. }, choice) = (&entry.layout, &entry.choice);
         let resources =
-            card.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
+            entry.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
         let allocation = choice.allocation().map_or("none", Handover::as_str);
         let policy = format!("{allocation}, {}", rule.policy.placement);
         let cells = [
@@ -95,7 +91,7 @@ fn table(cards: &[Card]) -> String {
             rule.mode.name().to_owned(),
             Vec::from_iter(resources).join("\n"),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
-            match (card.fault(), card.obstacle()) {
+            match (entry.fault(), entry.layout.withheld()) {
                 (Some(fault), _) => format!("unhealthy: {fault}"),
                 (None, Some(why)) => format!("not offered: {why}"),
                 (None, None) => "healthy".to_owned(),
@@ -108,8 +104,8 @@ fn table(cards: &[Card]) -> String {
 }
 
 /// One line for each way in which a vendor's devices are injected, after an empty one.
-fn reasons(cards: &[Card]) -> String {
-    let described = cards.iter().map(|card| report::describe(card, &[]));
+fn reasons(planned: &[PlannedDevice]) -> String {
+    let described = planned.iter().map(describe);
     let lines = BTreeSet::from_iter(described.filter_map(|device| device.injection()));
     let text = String::from_iter(lines.iter().map(|line| format!("\n{line}")));
     if text.is_empty() { text } else { format!("\n{text}") }

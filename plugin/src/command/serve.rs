@@ -4,25 +4,27 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt as _;
 use kube::Client;
 use shardgate_daemon::{client, config, file, ops, process};
 
-use super::NodeArgs;
-use crate::announce::events;
-use crate::announce::metadata::{self, Part};
-use crate::artefacts::Artefacts;
-use crate::kubelet::{Directory, Endpoints};
-use crate::node::{Access, OwnNode};
-use crate::relayout::{self, Gate, Holders};
-use crate::report::Board;
-use crate::scheduled::{self, Volcano};
-use crate::steward::{Kept, Steward};
+use super::args::NodeArgs;
+use crate::cluster::{Access, OwnNode, PodNames};
+use crate::device_plugin::volcano::{Volcano, run_heartbeat};
+use crate::device_plugin::{Directory, Endpoints};
+use crate::discovery::Health;
+use crate::inject::Writer;
+use crate::plan::History;
+use crate::reconciler::Reconciler;
+use crate::relayout::{Assignments, Ledger, StoredHolders, TaintTask, remove_taint};
+use crate::status::node_writer::{self, Part};
+use crate::status::{SharedStatus, events};
+use crate::store::Memory;
 
-/// For the API server's first word about the node, on a first start only.
-const NODE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a first start waits for the API server to send the Node.
+const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -65,7 +67,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(access) = access
         && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
     {
-        relayout::reopen(&access).await;
+        remove_taint(&access).await;
     }
     outcome
 }
@@ -77,63 +79,71 @@ async fn serve(
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
     let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map)).await?;
-    let (planner, state) = (args.node.planner()?, args.node.state());
+    let (host, store) = (args.node.host.host()?, args.node.state());
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
-    let board = Arc::new(Board::new());
-    ops::spawn(args.ops_listen, board.clone())?;
+    let status = Arc::new(SharedStatus::new());
+    ops::spawn(args.ops_listen, status.clone())?;
     let mut node = access.as_ref().map(OwnNode::follow);
 
-    *lock = shutdown.run_until_cancelled(state.lock()).await.transpose()?;
+    *lock = shutdown.run_until_cancelled(store.lock()).await.transpose()?;
     if lock.is_none() {
         return Ok(());
     }
     file::remove_drafts(&args.node.state_dir);
     file::remove_drafts(&args.node.cdi_dir);
-    let (config, kept) = (edits.borrow().clone(), Kept::load(&state));
-    let source = args.node.source(&config.config)?;
-    let node_matters = config.config.matches_node_labels() || planner.sees_specs();
+    let (memory, holders, ledger): (Memory, StoredHolders, Ledger) =
+        (store.load(), store.load(), store.load());
+    let has_served = ledger.all().next().is_some();
+    let config = edits.borrow().clone();
+    let (source, mut observer) = (args.node.source(&config.config)?, args.node.observer()?);
+    // The Node's labels pick rules, and its container runtime decides whether a spec can be used.
+    let node_matters =
+        config.config.matches_node_labels() || !observer.observe(None, &[]).specs.is_empty();
     if let Some(node) =
-        node.as_mut().filter(|_| (kept.memory.node.is_none() || !kept.has_served()) && node_matters)
+        node.as_mut().filter(|_| node_matters && (memory.node.is_none() || !has_served))
     {
-        node.settle(NODE_PATIENCE).await;
+        node.await_first_answer(FIRST_NODE_TIMEOUT).await;
     }
-    let volcano = Arc::new(Volcano::new(access.clone(), planner.host.clone(), state.pods()));
-    tokio::spawn(scheduled::keep_up(volcano.clone(), board.clone()));
+
+    let volcano = Arc::new(Volcano::new(access.clone(), host.clone(), store.pods()));
+    tokio::spawn(run_heartbeat(volcano.clone(), status.clone()));
     if let Some(access) = &access {
-        tokio::spawn(events::record(access.clone(), board.subscribe()));
-        tokio::spawn(metadata::apply(access.clone(), board.subscribe(), Part::Labels));
-        tokio::spawn(metadata::apply(access.clone(), board.subscribe(), Part::Annotations));
+        tokio::spawn(events::record(access.clone(), status.node.subscribe()));
+        for part in [Part::Labels, Part::Annotations] {
+            tokio::spawn(node_writer::apply(access.clone(), status.node.subscribe(), part));
+        }
     }
-    let mut steward = Steward {
-        endpoints: Endpoints::new(directory, board.clone(), volcano),
-        holders: Holders::new(args.plugin_dir, access.clone(), state.load()),
-        artefacts: Artefacts {
-            host: planner.host.clone(),
-            cdi_dir: args.node.cdi_dir,
-            files_dir: state.files(),
-        },
-        gate: Gate::start(access),
-        gfd_labels: args.gfd_labels,
+    let mut reconciler = Reconciler {
         edits,
         config,
+        gfd_labels: args.gfd_labels,
+        started: Instant::now(),
         source,
         node,
-        planner,
-        board,
-        state,
-        kept,
+        pod_names: PodNames::follow(access.as_ref()),
+        observer,
+        assignments: Assignments::new(args.plugin_dir, access.clone(), holders.dead),
+        last_node: memory.node,
+        health: store.load::<Health>().after_restart(),
+        history: History { ledger, foreign: holders.foreign, specs: memory.specs },
+        writer: Writer { host, cdi_dir: args.node.cdi_dir, slices_dir: store.slices() },
+        store,
+        store_error: Default::default(),
+        taint: TaintTask::start(access),
+        endpoints: Endpoints::new(directory, status.clone(), volcano),
+        status,
     };
-    // On a node that has pods, one mistake must not take every other card away.
-    let mut strict = !steward.kept.has_served();
+    // On a node that has pods, one mistake must not take every other device away.
+    let mut strict = !has_served;
     let outcome = loop {
-        let outcome = steward.pass(strict).await;
-        strict &= !steward.source.is_settled();
-        if outcome.is_err() || shutdown.run_until_cancelled(steward.tick()).await.is_none() {
+        let outcome = reconciler.pass(strict).await;
+        strict &= !reconciler.source.is_settled();
+        if outcome.is_err() || shutdown.run_until_cancelled(reconciler.tick()).await.is_none() {
             break outcome;
         }
     };
-    steward.gate.stop().await;
-    steward.endpoints.close().await;
+    reconciler.taint.stop().await;
+    reconciler.endpoints.close().await;
     outcome
 }

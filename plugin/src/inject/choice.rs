@@ -3,9 +3,9 @@
 use shardgate_core::config::{Allocation, Handover};
 use shardgate_core::vendor::Vendor;
 
+use super::cdi::Coverage;
 use super::facts::{HostFacts, Platform};
 use super::toolkit::{Dialect, Toolkit};
-use crate::cdi::Coverage;
 
 /// CUDA needs it, and it may appear late. A container that started without it never gets it.
 pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";

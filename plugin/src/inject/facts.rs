@@ -1,15 +1,18 @@
 //! What injection must know of the host, read once for each pass.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
+use shardgate_core::config::Config;
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
+use super::cdi::{Specs, Survey};
 use super::containerd::{self, Version};
+use super::device_files::GKE_DRIVER;
+use super::enforcer;
 use super::toolkit::{self, Toolkit};
-use crate::cdi::{Specs, Survey};
-use crate::driver;
-use crate::edits::GKE_DRIVER;
+use crate::discovery::find_library;
 use crate::host::Host;
 
 /// The first containerd that takes CDI names from the kubelet.
@@ -19,6 +22,10 @@ const FIRST_WITH_CDI: Version = Version(1, 7, 2);
 pub(crate) struct HostFacts {
     /// The CDI specs that other tools wrote.
     pub(crate) specs: Specs,
+    /// The enforcers' files that the host has.
+    pub(crate) enforcers: BTreeSet<String>,
+    /// The host path of the directory for the files that slices mount.
+    pub(crate) slices_dir: String,
     /// Why the container runtime would drop a CDI request.
     pub(super) cdi_off: Option<String>,
     pub(super) toolkit: Toolkit,
@@ -44,15 +51,20 @@ pub(super) enum Platform {
 pub(crate) struct Observer {
     host: Host,
     survey: Survey,
+    slices_dir: String,
 }
 
 impl Observer {
-    pub(crate) fn new(host: Host, cdi_dir: PathBuf) -> Self {
-        Self { survey: Survey::new(host.clone(), cdi_dir), host }
+    pub(crate) fn new(host: Host, cdi_dir: PathBuf, slices_dir: &Path) -> Self {
+        Self {
+            slices_dir: host.host_path(slices_dir),
+            survey: Survey::new(host.clone(), cdi_dir),
+            host,
+        }
     }
 
     /// `runtime` is the Node's `containerRuntimeVersion`, where that is known.
-    pub(crate) fn observe(&mut self, runtime: Option<&str>) -> HostFacts {
+    pub(crate) fn observe(&mut self, runtime: Option<&str>, configs: &[&Config]) -> HostFacts {
         let host = &self.host;
         let containerd = containerd::Config::read(host, runtime);
         let unread = containerd.as_ref().err().cloned();
@@ -63,9 +75,11 @@ impl Observer {
             (GKE_DRIVER, Platform::Gke),
         ];
         let platform = marks.into_iter().find(|(path, _)| host.locate(path).exists());
-        let is_installed = |name: &&str| driver::find_library(host, Vendor::Nvidia, name).is_some();
+        let is_installed = |name: &&str| find_library(host, Vendor::Nvidia, name).is_some();
         HostFacts {
             specs: self.survey.current(),
+            enforcers: enforcer::installed(host, configs),
+            slices_dir: self.slices_dir.clone(),
             cdi_off: cdi_off(runtime, &containerd),
             toolkit: Toolkit::find(host, &containerd),
             platform: platform.map(|(_, platform)| platform).unwrap_or_default(),

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use shardgate_core::config::{Allocation, Handover, Mode};
 use shardgate_core::node::{Names, QUALIFIER};
+use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 
+use super::cdi;
 use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
 use super::facts::{HostFacts, Platform};
 use super::injection::Injection;
 use super::toolkit::{Dialect, Toolkit};
-use crate::cdi;
-use crate::device::Device;
-use crate::edits::{self, Edits, Lack, Mount};
-use crate::layout::{Cut, Layout};
+use crate::model::Device;
+use crate::model::{Edits, Missing, Mount};
+use crate::model::{Layout, ShardKind};
 
 /// NVIDIA's runtime reads a mount below this directory as a request for the device of that name.
 const MOUNT_REQUESTS: &str = "/var/run/nvidia-container-devices";
@@ -36,10 +37,11 @@ impl<'a> Injector<'a> {
             if layouts.iter().any(|layout| layout.device.fault.is_none()) {
                 layouts.retain(|layout| layout.device.fault.is_none());
             }
-            let lacks_number = |layout: &&Layout| matches!(layout.kit, Err(Lack::Number { .. }));
+            let lacks_number =
+                |layout: &&Layout| matches!(layout.files, Err(Missing::Number { .. }));
             let knows_nodes = !layouts.iter().any(lacks_number);
-            let mut kits = layouts.iter().flat_map(|layout| &layout.kit);
-            let host_lacks_uvm = kits.any(|kit| !kit.common.nodes.contains_key(UVM_NODE));
+            let mut all_files = layouts.iter().flat_map(|layout| &layout.files);
+            let host_lacks_uvm = all_files.any(|files| !files.common.nodes.contains_key(UVM_NODE));
             let parts = Vec::from_iter(layouts.into_iter().flat_map(parts));
             let entry =
                 parts.first().and_then(|(device, part)| host.specs.entry_for(device, *part));
@@ -61,29 +63,34 @@ impl<'a> Injector<'a> {
         choice::choose(self.host, &self.subjects[&vendor], allocation)
     }
 
-    /// Injects a device, or the MIG instance that `cut` is. The error says what is missing.
+    /// Injects a device, or the MIG instance that `kind` names. The error says what is missing.
     pub(crate) fn inject(
         &self,
         choice: &Choice,
         layout: &Layout,
-        cut: &Cut,
-    ) -> Result<Injection, String> {
+        kind: &ShardKind,
+    ) -> Result<Injection, Reason> {
         let (device, vendor) = (&layout.device, layout.device.vendor);
-        let instance = if let Cut::Mig(uuid) = cut { Some(uuid.as_str()) } else { None };
-        let files = layout.kit.as_ref().map_err(Lack::clone).and_then(|kit| kit.merged(instance));
+        let instance = if let ShardKind::Mig(uuid) = kind { Some(uuid.as_str()) } else { None };
+        let files =
+            layout.files.as_ref().map_err(Missing::clone).and_then(|files| files.merged(instance));
         let our_name = || instance.map_or_else(|| device.name(), cdi::instance_name);
         let vendors_entry = || {
             let entry = self.host.specs.entry_for(device, instance);
-            let (name, entry) = entry.ok_or("the host has no CDI spec for it")?;
-            entry.stale.clone().map_or(Ok((name, entry)), Err)
+            let (name, entry) =
+                entry.ok_or(Code::SpecUnusable.with("the host has no CDI spec for it"))?;
+            entry
+                .stale
+                .as_ref()
+                .map_or(Ok((name, entry)), |stale| Err(Code::SpecUnusable.with(stale)))
         };
         let cdi_name = match choice.method {
-            Method::Unavailable(_) => return Err(choice.why.clone()),
+            Method::Unavailable(_) => return Err(Code::InjectionUnavailable.with(&choice.why)),
             Method::Runtime(dialect) => {
                 return self.by_runtime(dialect, device, instance, files.ok());
             }
             Method::Opaque => {
-                return Ok(Injection { edits: complete(vendor, files)?, ..Injection::default() });
+                return Ok(complete(vendor, files)?.into());
             }
             Method::Borrowed => {
                 let mut injection = self.nothing_more(vendor);
@@ -108,7 +115,7 @@ impl<'a> Injector<'a> {
         device: &Device,
         instance: Option<&str>,
         files: Option<Edits>,
-    ) -> Result<Injection, String> {
+    ) -> Result<Injection, Reason> {
         let mut injection = Injection::default();
         let mut entry = self.runtime_name(dialect, device, instance);
         if dialect.by_mounts {
@@ -145,7 +152,7 @@ impl<'a> Injector<'a> {
     fn nothing_more(&self, vendor: Vendor) -> Injection {
         let mut injection = Injection::default();
         let has_nvidia = self.subjects.contains_key(&Vendor::Nvidia);
-        injection.edits.env.extend(edits::runtime_off(vendor, has_nvidia));
+        injection.edits.env.extend(super::device_files::runtime_off(vendor, has_nvidia));
         injection
     }
 
@@ -189,10 +196,10 @@ fn parts(layout: &Layout) -> Vec<(&Device, Option<&str>)> {
     }
 }
 
-fn complete(vendor: Vendor, files: Result<Edits, Lack>) -> Result<Edits, String> {
-    let files = files.map_err(|lack| lack.to_string())?;
+fn complete(vendor: Vendor, files: Result<Edits, Missing>) -> Result<Edits, Reason> {
+    let files = files?;
     if vendor == Vendor::Nvidia && !files.nodes.contains_key(UVM_NODE) {
-        return Err(NO_UVM.to_owned());
+        return Err(Code::NodeMissing.with(NO_UVM));
     }
     Ok(files)
 }

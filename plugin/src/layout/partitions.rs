@@ -1,50 +1,52 @@
 //! Hard partitions: the MIG instances that exist, and the vNPUs that Ascend's runtime makes.
 
 use shardgate_core::config::{Allocation, Naming, Policy, Rule};
+use shardgate_core::reason::Code;
 use shardgate_core::vendor::{Partitions, templates};
 use shardgate_core::{resource, shard};
 
-use super::Obstacle::{Mistake, Withheld};
-use super::{Cut, Obstacle, Share};
-use crate::device::{Device, MigInstance};
+use crate::model::Obstacle::{Mistake, Withheld};
+use crate::model::{Device, MigInstance, Obstacle, Shard, ShardKind};
 
 pub(super) fn cut(
     device: &Device,
     rule: &Rule,
     names: &[String],
     naming: Naming,
-) -> Result<Vec<Share>, Obstacle> {
+) -> Result<Vec<Shard>, Obstacle> {
     match device.vendor.profile().partitions {
         Some(Partitions::Mig) if names.is_empty() => instances(device, rule, naming),
         Some(Partitions::Templates) if !names.is_empty() => vnpus(device, rule, names),
         _ if rule.names_mode => Err(Mistake(format!(
             "{device} cannot be partitioned like this; add a `vendor` to the rule's `match`"
         ))),
-        _ => Err(Withheld("it is in a MIG mode that we cannot hand over".into())),
+        _ => Err(Withheld(Code::MigOn.with("it is in a MIG mode that we cannot inject"))),
     }
 }
 
-fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Share>, Obstacle> {
+fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Shard>, Obstacle> {
     let base = device.vendor.profile().base;
-    let share = |MigInstance { uuid, profile, .. }: &MigInstance| {
+    let shard = |MigInstance { uuid, profile, .. }: &MigInstance| {
         let profile = format!("mig-{}", profile.replace('+', "."));
         let resource = match base.split_once('/').filter(|_| naming == Naming::Vendor) {
             Some((domain, _)) => format!("{domain}/{profile}"),
             None => resource::partitioned(base, &profile),
         };
-        resource::validate(&resource).map_err(Withheld)?;
+        resource::validate(&resource).map_err(|cause| Withheld(Code::Unreadable.with(cause)))?;
         // Drivers before 470 name an instance by a path, which is too long for an ID.
         let id = if shard::is_device_name(uuid) {
             shard::id(uuid, 1)
         } else {
             shard::cut_id(&device.name(), 1, uuid)
         };
-        Ok(Share::new(id, resource, Cut::Mig(uuid.clone()), rule.policy))
+        Ok(Shard::new(id, resource, ShardKind::Mig(uuid.clone()), rule.policy))
     };
     match device.mig.as_deref() {
-        None => Err(Withheld("MIG is off; turn it on with nvidia-smi".into())),
-        Some([]) => Err(Withheld("it has no MIG instances; create them with nvidia-smi".into())),
-        Some(instances) => instances.iter().map(share).collect(),
+        None => Err(Withheld(Code::MigOff.with("MIG is off; turn it on with nvidia-smi"))),
+        Some([]) => Err(Withheld(
+            Code::MigEmpty.with("it has no MIG instances; create them with nvidia-smi"),
+        )),
+        Some(instances) => instances.iter().map(shard).collect(),
     }
 }
 
@@ -58,21 +60,21 @@ pub(super) fn by_runtime(policy: Policy) -> Result<Policy, Obstacle> {
     }
 }
 
-fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Share>, Obstacle> {
+fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Shard>, Obstacle> {
     let policy = by_runtime(rule.policy)?;
     if names != [templates::FULL] {
         fit(device, names).map_err(Mistake)?;
     }
-    let share = |(number, name): (u16, &String)| {
+    let shard = |(number, name): (u16, &String)| {
         let resource = resource::partitioned(device.vendor.profile().base, name);
-        Share::new(
+        Shard::new(
             shard::cut_id(&device.name(), number, name),
             resource,
-            Cut::Template(name.clone()),
+            ShardKind::Template(name.clone()),
             policy,
         )
     };
-    Ok((1..).zip(names).map(share).collect())
+    Ok((1..).zip(names).map(shard).collect())
 }
 
 fn fit(device: &Device, names: &[String]) -> Result<(), String> {

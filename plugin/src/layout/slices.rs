@@ -1,33 +1,35 @@
 //! Cuts a device into soft slices.
 
+use shardgate_core::reason::Code;
+use std::collections::BTreeSet;
+
 use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
 use shardgate_core::vendor::{Slicer, Vendor};
 use shardgate_core::{resource, shard};
 
-use super::Obstacle::{Mistake, Withheld};
-use super::{Cut, Obstacle, Share, partitions};
-use crate::device::Device;
-use crate::enforcer::{Enforcement, HAMI_LIBRARY, Quota, VCANN_LIBRARY};
-use crate::host::Host;
-use crate::scheduled::Vnpu;
+use super::partitions;
+use crate::model::Obstacle::{Mistake, Withheld};
+use crate::model::{
+    Device, Enforcement, HAMI_LIBRARY, Obstacle, Quota, Shard, ShardKind, VCANN_LIBRARY, Vnpu,
+};
 
 pub(super) fn cut(
-    host: &Host,
+    libraries: &BTreeSet<String>,
     device: &Device,
     rule: &Rule,
     sizes: &[Size],
     enforcer: &Enforcer,
-) -> Result<Vec<Share>, Obstacle> {
-    let card_mib = device.memory_mib.ok_or(Withheld("its memory size is unknown".into()))?;
-    let total: u64 = sizes.iter().map(|size| size.memory.mib_of(card_mib)).sum();
-    if total > card_mib {
+) -> Result<Vec<Shard>, Obstacle> {
+    let device_mib = memory_mib(device)?;
+    let total: u64 = sizes.iter().map(|size| size.memory.mib_of(device_mib)).sum();
+    if total > device_mib {
         return Err(Mistake(format!(
-            "the slices take {total} MiB, and {device} has {card_mib}; remove or shrink one"
+            "the slices take {total} MiB, and {device} has {device_mib}; remove or shrink one"
         )));
     }
-    let mut knife = Knife { host, device, enforcer, next_unit: 0 };
-    let share = |(number, size): (u16, &Size)| {
-        let memory_mib = size.memory.mib_of(card_mib);
+    let mut enforcers = Enforcers { libraries, device, enforcer, next_unit: 0 };
+    let shard = |(number, size): (u16, &Size)| {
+        let memory_mib = size.memory.mib_of(device_mib);
         // To an enforcer, a limit of zero is no limit.
         if memory_mib == 0 {
             return Err(Mistake(format!(
@@ -35,56 +37,67 @@ pub(super) fn cut(
                 size.name
             )));
         }
-        let is_all = memory_mib == card_mib && size.cores == 100;
+        let is_all = memory_mib == device_mib && size.cores == 100;
         let quota = Quota {
             memory_mib,
             cores: size.cores,
-            enforcement: knife.enforcement(size, number, is_all)?,
+            enforcement: enforcers.enforcement(size, number, is_all)?,
         };
         let id = shard::cut_id(&device.name(), number, &quota.description());
         let resource = resource::sliced(device.vendor.profile().base, &size.name);
-        Ok(Share::new(id, resource, Cut::Slice(quota), rule.policy))
+        Ok(Shard::new(id, resource, ShardKind::Slice(quota), rule.policy))
     };
-    (1..).zip(sizes).map(share).collect()
+    (1..).zip(sizes).map(shard).collect()
 }
 
-/// Tickets, for slices that the scheduler will cut.
+/// Replicas that stand for the slices which Volcano will cut.
 pub(super) fn scheduled(
-    host: &Host,
+    libraries: &BTreeSet<String>,
     device: &Device,
     rule: &Rule,
     count: u16,
     slicing: Slicing,
     enforcer: &Enforcer,
-) -> Result<Vec<Share>, Obstacle> {
+) -> Result<Vec<Shard>, Obstacle> {
     if device.vendor != Vendor::Ascend {
         return Err(Mistake(format!(
             "{device} cannot be scheduled; add `vendor: ascend` to the rule's `match`"
         )));
     }
-    device.memory_mib.ok_or(Withheld("its memory size is unknown".into()))?;
+    memory_mib(device)?;
     let (library, policy) = match slicing {
-        Slicing::Soft => {
-            (Knife { host, device, enforcer, next_unit: 0 }.library(VCANN_LIBRARY)?, rule.policy)
-        }
+        Slicing::Soft => (
+            Enforcers { libraries, device, enforcer, next_unit: 0 }.library(VCANN_LIBRARY)?,
+            rule.policy,
+        ),
         Slicing::Hard => (None, partitions::by_runtime(rule.policy)?),
     };
-    let share = |number| {
-        let cut = Cut::Scheduled(Vnpu { slicing, library: library.clone() });
-        Share::new(shard::id(&device.name(), number), resource::VNPU_NUMBER.to_owned(), cut, policy)
+    let shard = |number| {
+        let kind = ShardKind::Scheduled(Vnpu { slicing, library: library.clone() });
+        Shard::new(
+            shard::id(&device.name(), number),
+            resource::VNPU_NUMBER.to_owned(),
+            kind,
+            policy,
+        )
     };
-    Ok((1..=count).map(share).collect())
+    Ok((1..=count).map(shard).collect())
 }
 
-struct Knife<'a> {
-    host: &'a Host,
+fn memory_mib(device: &Device) -> Result<u64, Obstacle> {
+    device.memory_mib.ok_or(Withheld(Code::MemoryUnknown.with("its memory size is unknown")))
+}
+
+/// Picks the enforcement of each slice of one device.
+struct Enforcers<'a> {
+    libraries: &'a BTreeSet<String>,
     device: &'a Device,
     enforcer: &'a Enforcer,
     /// The first compute unit that no slice has yet.
     next_unit: u32,
 }
 
-impl Knife<'_> {
+impl Enforcers<'_> {
     fn enforcement(
         &mut self,
         size: &Size,
@@ -115,7 +128,7 @@ impl Knife<'_> {
 
     fn library(&self, usual: &str) -> Result<Option<String>, Obstacle> {
         let path = self.enforcer.library.as_deref().unwrap_or(usual);
-        if self.host.locate(path).is_file() {
+        if self.libraries.contains(path) {
             return Ok(Some(path.to_owned()));
         }
         self.unenforced(&format!("the host has no {path} to enforce its slices")).map(|_| None)
@@ -123,14 +136,14 @@ impl Knife<'_> {
 
     fn unenforced(&self, why: &str) -> Result<Enforcement, Obstacle> {
         if self.enforcer.required {
-            return Err(Withheld(format!(
+            return Err(Withheld(Code::EnforcerMissing.with(format!(
                 "{why}; `enforcer: {{required: false}}` offers them as accounting only"
-            )));
+            ))));
         }
         Ok(Enforcement::None)
     }
 
-    /// ROCm takes an invalid mask for the whole card. So units come in the pairs that RDNA
+    /// ROCm takes an invalid mask for the whole device. So units come in the pairs that RDNA
     /// needs, and never so few that a die or shader engine would be left without one.
     fn mask(&mut self, size: &Size, units: u32) -> Result<Enforcement, Obstacle> {
         let fewest = if units > 128 { 8 } else { 6 };

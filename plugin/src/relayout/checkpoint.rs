@@ -12,19 +12,14 @@ use anyhow::Context as _;
 use serde::Deserialize;
 use shardgate_core::yaml::or_default;
 
-const FILE: &str = "kubelet_internal_checkpoint";
+use crate::model::Assignment;
 
-/// The pod may be long dead: the kubelet forgets it only at a later allocation.
-#[derive(Clone, Debug)]
-pub(super) struct Claim {
-    pub(super) pod: String,
-    pub(super) resource: String,
-    pub(super) id: String,
-}
+const FILE: &str = "kubelet_internal_checkpoint";
 
 #[derive(Default)]
 pub(super) struct Record {
-    pub(super) claims: Vec<Claim>,
+    /// A pod may be long dead, because the kubelet forgets it only at a later allocation.
+    pub(super) assignments: Vec<Assignment>,
     /// The healthy IDs of each resource, from whichever plugin listed it last.
     pub(super) registered: BTreeMap<String, Vec<String>>,
 }
@@ -37,12 +32,12 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Record> {
     };
     let Data { entries, registered } =
         checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data;
-    let claims = entries.iter().flat_map(|Entry { pod, resource, ids_by_numa_node }| {
+    let assignments = entries.iter().flat_map(|Entry { pod, resource, ids_by_numa_node }| {
         let ids = ids_by_numa_node.values().flatten();
-        ids.map(|id| Claim { pod: pod.clone(), resource: resource.clone(), id: id.clone() })
+        ids.map(|id| Assignment { pod: pod.clone(), resource: resource.clone(), id: id.clone() })
     });
     let registered = registered.into_iter().map(|(name, ids)| (name, ids.unwrap_or_default()));
-    Ok(Record { claims: claims.collect(), registered: registered.collect() })
+    Ok(Record { assignments: assignments.collect(), registered: registered.collect() })
 }
 
 #[derive(Deserialize)]

@@ -1,18 +1,20 @@
-//! Changing what a device offers while pods run on it, and others wait for it.
+//! Changes what a device offers while pods run on it and others wait for it.
 //!
-//! The `ledger` decides what is listed, `holders` says which IDs are in use, and the `gate`
-//! keeps the scheduler away while IDs are withdrawn.
+//! The `ledger` decides which shards are listed. `assignments` says which of them pods hold, and
+//! `foreign` which devices pods hold from another plugin. The `taint` keeps the scheduler away
+//! while shards are withdrawn.
 
+mod assignments;
 mod checkpoint;
-mod gate;
-mod holders;
+mod foreign;
 mod ledger;
-mod names;
-mod pods;
+mod taint;
+mod taint_task;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::gate::{Gate, Wish, reopen};
-pub(crate) use self::holders::{Findings, Holders, Usage};
-pub(crate) use self::ledger::{Ledger, Listed, Stage, World};
-pub(crate) use self::pods::{awaits_devices, live as live_pods};
+pub(crate) use self::assignments::{Assignments, StoredHolders};
+pub(crate) use self::foreign::ForeignHolds;
+pub(crate) use self::ledger::{Conditions, Ledger, Listed};
+pub(crate) use self::taint::Demand;
+pub(crate) use self::taint_task::{TaintTask, remove_taint};

@@ -1,21 +1,19 @@
 //! Whatever happens in whatever order, no device is given away more than once.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use shardgate_core::config::Config;
 use shardgate_core::vendor::Vendor;
 
-use super::{Ledger, Stage, World};
-use crate::device::Device;
-use crate::edits::Kit;
-use crate::enforcer::{Enforcement, Quota};
-use crate::host::Host;
-use crate::layout::{Cut, Layout, Share, lay_out};
-use crate::node::NodeFacts;
+use super::ledger::{Conditions, Ledger};
+use crate::layout::lay_out;
+use crate::model::{
+    Assignment, Device, DeviceFiles, Enforcement, Layout, NodeFacts, Quota, Shard, ShardKind, Stage,
+};
 
-const CARD_MIB: u64 = 65_000;
+const DEVICE_MIB: u64 = 65_000;
 const UNITS: u32 = 304;
 const SETTLE: Duration = Duration::from_secs(2);
 
@@ -27,7 +25,7 @@ enum Event {
     /// A pod is force-deleted: the kubelet frees its ID, and it runs for another second.
     Release(usize),
     Second {
-        gate_closed: bool,
+        is_tainted: bool,
     },
     Cordon(bool),
     Restart,
@@ -47,31 +45,35 @@ fn event() -> impl Strategy<Value = Event> {
         2 => rule().prop_map(Event::Edit),
         6 => any::<usize>().prop_map(Event::Allocate),
         4 => any::<usize>().prop_map(Event::Release),
-        10 => any::<bool>().prop_map(|gate_closed| Event::Second { gate_closed }),
+        10 => any::<bool>().prop_map(|is_tainted| Event::Second { is_tainted }),
         1 => prop::bool::weighted(0.3).prop_map(Event::Cordon),
         1 => Just(Event::Restart),
     ]
 }
 
-/// A node with one card, and a kubelet that gives out any healthy ID that is free.
+/// A node with one device, and a kubelet that gives out any healthy ID that is free.
 struct Node {
     config: Config,
     facts: NodeFacts,
     ledger: Ledger,
-    held: Vec<Share>,
-    exiting: Vec<Share>,
-    now: Instant,
+    held: Vec<Shard>,
+    exiting: Vec<Shard>,
+    now: Duration,
 }
 
 impl Node {
     fn layout(&self) -> Layout {
         let device = Device {
-            memory_mib: Some(CARD_MIB),
+            memory_mib: Some(DEVICE_MIB),
             cores: Some(UNITS),
             ..Device::new(Vendor::Amd, 0, "a".into())
         };
-        let host = Host::new(&std::env::temp_dir(), "/".as_ref()).unwrap();
-        lay_out(&self.config, &host, &self.facts, (device, Ok(Kit::default())))
+        lay_out(
+            &self.config,
+            &Default::default(),
+            &self.facts,
+            (device, Ok(DeviceFiles::default())),
+        )
     }
 
     fn apply(&mut self, event: Event) {
@@ -87,7 +89,7 @@ impl Node {
             }
             Event::Allocate(choice) => {
                 let healthy =
-                    self.ledger.all().filter(|it| it.stage != Stage::Retired).map(|it| &it.share);
+                    self.ledger.all().filter(|it| it.stage != Stage::Retired).map(|it| &it.shard);
                 let free = Vec::from_iter(
                     healthy.filter(|it| !self.held.iter().any(|held| held.key() == it.key())),
                 );
@@ -97,11 +99,21 @@ impl Node {
                 self.exiting
                     .extend(choice.checked_rem(self.held.len()).map(|it| self.held.remove(it)));
             }
-            Event::Second { gate_closed } => {
-                let is_held = &|share: &Share| self.held.iter().any(|it| it.key() == share.key());
-                let world =
-                    World { complete: true, gate_closed, is_held, settle: SETTLE, now: self.now };
-                self.ledger.advance(&[self.layout()], &world);
+            Event::Second { is_tainted } => {
+                let assign = |shard: &Shard| Assignment {
+                    pod: String::new(),
+                    resource: shard.terms.resource.clone(),
+                    id: shard.id.clone(),
+                };
+                let assignments = Vec::from_iter(self.held.iter().map(assign));
+                let conditions = Conditions {
+                    is_complete: true,
+                    is_tainted,
+                    assignments: Some(&assignments),
+                    settle_period: SETTLE,
+                    now: self.now,
+                };
+                self.ledger.advance(&[self.layout()], &conditions);
                 self.check();
                 self.now += Duration::from_secs(1);
                 self.exiting.clear();
@@ -114,18 +126,19 @@ impl Node {
         }
     }
 
-    /// Even if every listed ID were taken now, the card would hold it all.
+    /// Even if every listed ID were taken now, the device would hold it all.
     fn check(&self) {
-        let listed = Vec::from_iter(self.ledger.all().map(|it| &it.share));
+        let listed = Vec::from_iter(self.ledger.all().map(|it| &it.shard));
         for running in self.held.iter().chain(&self.exiting) {
             let is_same =
-                |it: &&Share| it.key() == running.key() && it.terms.cut == running.terms.cut;
+                |it: &&Shard| it.key() == running.key() && it.terms.kind == running.terms.kind;
             assert!(listed.iter().any(is_same), "{running:?} is in use, and not in {listed:?}");
         }
-        let (mut mib, mut percent, mut units, mut tickets) = (0, 0, vec![false; UNITS as usize], 0);
-        for share in &listed {
-            match &share.terms.cut {
-                Cut::Slice(Quota {
+        let (mut mib, mut percent, mut units, mut replicas) =
+            (0, 0, vec![false; UNITS as usize], 0);
+        for shard in &listed {
+            match &shard.terms.kind {
+                ShardKind::Slice(Quota {
                     memory_mib,
                     cores,
                     enforcement: Enforcement::CuMask { first, last },
@@ -136,20 +149,20 @@ impl Node {
                             .all(|unit| !std::mem::replace(&mut units[unit as usize], true))
                     );
                 }
-                Cut::Ticket => {
+                ShardKind::Replica => {
                     // Each number once, so there are never more than the largest `shards` so far.
                     assert_eq!(
-                        listed.iter().filter(|it| it.id == share.id).count(),
+                        listed.iter().filter(|it| it.id == shard.id).count(),
                         1,
                         "{listed:?}"
                     );
-                    tickets += 1;
+                    replicas += 1;
                 }
                 _ => assert_eq!(listed.len(), 1, "{listed:?}"),
             }
         }
         assert!(
-            mib <= CARD_MIB && percent <= 100 && (tickets == 0 || tickets == listed.len()),
+            mib <= DEVICE_MIB && percent <= 100 && (replicas == 0 || replicas == listed.len()),
             "{listed:?}"
         );
     }
@@ -159,16 +172,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 400, ..ProptestConfig::default() })]
 
     #[test]
-    fn quotas_in_use_never_exceed_the_card(events in prop::collection::vec(event(), 0..150)) {
+    fn quotas_in_use_never_exceed_the_device(events in prop::collection::vec(event(), 0..150)) {
         let (config, facts, ledger, held, exiting) = Default::default();
-        let mut node = Node { config, facts, ledger, held, exiting, now: Instant::now() };
+        let mut node = Node { config, facts, ledger, held, exiting, now: Duration::ZERO };
         events.into_iter().for_each(|event| node.apply(event));
 
         // And once the pods have gone, the wanted layout arrives.
         node.held.clear();
-        (0..5).for_each(|_| node.apply(Event::Second { gate_closed: true }));
+        (0..5).for_each(|_| node.apply(Event::Second { is_tainted: true }));
         if let Some(wanted) = node.layout().wanted() {
-            prop_assert_eq!(Vec::from_iter(node.ledger.all().map(|it| it.share.clone())), wanted);
+            prop_assert_eq!(Vec::from_iter(node.ledger.all().map(|it| it.shard.clone())), wanted);
         }
     }
 }

@@ -1,0 +1,60 @@
+//! Follows the Node object that the plugin runs on.
+
+use std::time::Duration;
+
+use kube::{Api, Client};
+use shardgate_core::node::{CORDON, INJECTION, cordoned};
+use shardgate_daemon::cluster::{self, View};
+use shardgate_daemon::objects::Node;
+use tokio::sync::watch;
+
+use crate::model::NodeFacts;
+
+/// A client for the API server, and our Node's name.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) client: Client,
+    pub(crate) node: String,
+}
+
+impl Access {
+    pub(crate) fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+}
+
+pub(crate) struct OwnNode {
+    name: String,
+    view: watch::Receiver<View<NodeFacts>>,
+}
+
+impl OwnNode {
+    pub(crate) fn follow(access: &Access) -> Self {
+        let view = cluster::follow_named(access.nodes(), &access.node, facts);
+        Self { name: access.node.clone(), view }
+    }
+
+    pub(crate) fn facts(&self) -> Option<NodeFacts> {
+        self.view.borrow().get(&self.name).cloned()
+    }
+
+    /// Waits for the API server's first answer, but no longer than `limit`.
+    pub(crate) async fn await_first_answer(&mut self, limit: Duration) {
+        let answered = self.view.wait_for(|view| *view != View::Pending);
+        drop(tokio::time::timeout(limit, answered).await);
+    }
+}
+
+fn facts(node: Node) -> NodeFacts {
+    let status = node.status.unwrap_or_default();
+    let runtime = status.node_info.map(|it| it.container_runtime_version);
+    let at_zero = status.allocatable.into_iter().flatten().filter(|(_, count)| count.0 == "0");
+    let mut annotations = node.metadata.annotations.unwrap_or_default();
+    NodeFacts {
+        runtime: runtime.filter(|it| !it.is_empty()),
+        labels: node.metadata.labels.unwrap_or_default(),
+        cordon: cordoned(&annotations.remove(CORDON).unwrap_or_default()),
+        injection: annotations.remove(INJECTION),
+        none_allocatable: at_zero.map(|(resource, _)| resource).collect(),
+    }
+}

@@ -1,0 +1,48 @@
+//! This node's pods. They are listed when needed and not watched, since only a fresh list can
+//! show that a pod is gone.
+
+use kube::Api;
+use kube::api::{ListParams, ObjectMeta};
+use shardgate_core::vendor::Vendor;
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::objects::Pod;
+
+use super::node::Access;
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// The pods that have not ended.
+pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
+    let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let mut pods = call(Api::<Pod>::all(client.clone()).list(&selector)).await?.items;
+    pods.retain(|pod| !matches!(phase(pod), "Succeeded" | "Failed"));
+    Ok(pods)
+}
+
+/// The UIDs that the kubelet may know this pod by. For a static pod it uses the last, which is in
+/// an annotation of the mirror pod.
+pub(crate) fn uids(pod: &ObjectMeta) -> impl Iterator<Item = &String> {
+    let annotations = pod.annotations.as_ref();
+    pod.uid.iter().chain(annotations.and_then(|it| it.get(MIRROR)))
+}
+
+/// Whether the kubelet has yet to give this pod its accelerators.
+pub(crate) fn awaits_devices(pod: &Pod) -> bool {
+    let containers = pod
+        .spec
+        .iter()
+        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
+    let mut limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    // The kubelet reports a start time as soon as it has admitted a pod.
+    let admitted =
+        pod.status.as_ref().is_some_and(|it| it.start_time.is_some()) || phase(pod) == "Running";
+    !admitted && limits.any(|(name, _)| Vendor::of_resource(name).is_some())
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+pub(crate) fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
+    pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}

@@ -1,0 +1,101 @@
+//! The flags that several commands share, and what is built from them.
+
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use shardgate_core::config::Config;
+
+use crate::discovery::{Detector, Source};
+use crate::host::Host;
+use crate::inject::{Observer, find_device_files};
+use crate::model::DeviceWithFiles;
+use crate::store::StateDir;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct HostArgs {
+    /// Where the host's file system is seen
+    #[arg(long, env = "SHARDGATE_HOST_ROOT", default_value = "/", value_name = "DIR")]
+    host_root: PathBuf,
+
+    /// The host path of a containerised driver; it is used while it exists
+    #[arg(
+        long,
+        env = "SHARDGATE_DRIVER_ROOT",
+        default_value = "/run/nvidia/driver",
+        value_name = "DIR"
+    )]
+    driver_root: PathBuf,
+}
+
+/// Where the devices and the rules come from.
+#[derive(Debug, clap::Args)]
+pub(super) struct NodeArgs {
+    /// The configuration file; without one, each device is shared ten ways
+    #[arg(long, env = "SHARDGATE_CONFIG", value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+
+    /// Replaces detection, in the format of `gpustack-runtime detect --format json`
+    #[arg(long, env = "SHARDGATE_INVENTORY", value_name = "FILE")]
+    inventory: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) host: HostArgs,
+
+    /// Where our CDI specs go; others' are read from here and from the host's /etc/cdi
+    #[arg(long, env = "SHARDGATE_CDI_DIR", default_value = "/var/run/cdi", value_name = "DIR")]
+    pub(super) cdi_dir: PathBuf,
+
+    /// A directory that survives reboots, for the lock and what must be remembered
+    #[arg(
+        long,
+        env = "SHARDGATE_STATE_DIR",
+        default_value = "/var/lib/shardgate",
+        value_name = "DIR"
+    )]
+    pub(super) state_dir: PathBuf,
+}
+
+impl HostArgs {
+    pub(super) fn host(&self) -> anyhow::Result<Host> {
+        Host::new(&self.host_root, &self.driver_root)
+    }
+}
+
+impl NodeArgs {
+    pub(super) fn state(&self) -> StateDir {
+        StateDir::new(&self.state_dir)
+    }
+
+    pub(super) fn observer(&self) -> anyhow::Result<Observer> {
+        Ok(Observer::new(self.host.host()?, self.cdi_dir.clone(), &self.state().slices()))
+    }
+
+    pub(super) fn source(&self, config: &Config) -> anyhow::Result<Source> {
+        if let Some(path) = &self.inventory {
+            return Source::inventory(path);
+        }
+        // Even a short quiet period should span several probes.
+        let period = (config.node.quiet_period.0 / 4)
+            .clamp(Duration::from_millis(200), Duration::from_secs(2));
+        Ok(Source::Detection(Detector::start(&self.host.host()?, period, self.state().load())))
+    }
+
+    /// For commands that look once.
+    pub(super) async fn devices(&self, config: &Config) -> anyhow::Result<Vec<DeviceWithFiles>> {
+        let mut source = self.source(config)?;
+        while !source.is_settled() {
+            source.tick().await;
+        }
+        source.problems().iter().for_each(|problem| eprintln!("warning: {problem}"));
+        Ok(find_device_files(&self.host.host()?, source.devices()))
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader has seen enough.
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,13 @@
+//! Serves the planned resources through the kubelet's device-plugin API, one endpoint for each.
+//! It decides nothing: placement and injection come from the plan.
+
+mod directory;
+mod endpoint;
+mod endpoints;
+pub mod invariants;
+mod server;
+mod service;
+pub(crate) mod volcano;
+
+pub(crate) use self::directory::Directory;
+pub(crate) use self::endpoints::Endpoints;

@@ -1,0 +1,168 @@
+//! Allocate, which is told neither pod nor container, and must find both through the lock.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use kube::ResourceExt as _;
+use serde_json::json;
+use shardgate_core::resource::is_name_part;
+use shardgate_core::text::quoted;
+use shardgate_daemon::objects::Pod;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::decision::{self, Decision, TO_ALLOCATE};
+use super::lock::{Lock, PHASE};
+use super::state::{Volcano, scheduled_shard};
+use crate::cluster::Access;
+use crate::cluster::pods::{self, annotation};
+use crate::inject::enforcer::{self, Files};
+use crate::inject::{Injection, write_files};
+use crate::plan::Resource;
+
+/// For all calls up to the answer. The kubelet admits no other pod meanwhile.
+const DEADLINE: Duration = Duration::from_secs(9);
+const TIDYING: Duration = Duration::from_secs(3);
+/// For the kubelet to report on a pod that it has just rejected.
+const REPORTING: Duration = Duration::from_secs(2);
+const REMEMBERED: usize = 256;
+const NOT_SCHEDULED: &str = "this pod did not come through the vNPU scheduler; set its `schedulerName` to Volcano's, and no `nodeName`";
+
+impl Volcano {
+    /// The kubelet's IDs only say how many chips it expects.
+    pub(crate) async fn allocate(
+        &self,
+        resource: &Resource,
+        count: usize,
+    ) -> anyhow::Result<Injection> {
+        let access = self.access.as_ref().context("there is no API access; see --node-name")?;
+        let (deadline, slow) = (Instant::now() + DEADLINE, "the API server is too slow");
+        let mut served = self.served.lock().await;
+        let (lock, pod) = timeout_at(deadline, identify(access, &served)).await.context(slow)??;
+        let outcome = timeout_at(deadline, self.consume(&lock, &pod, resource, count))
+            .await
+            .context(slow)
+            .flatten();
+        if !outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
+            served.truncate(REMEMBERED);
+            served.push_front(pod.uid().unwrap_or_default());
+            // This cannot change the outcome. What it leaves undone, the heartbeat does.
+            let tidy = async {
+                if outcome.is_err() {
+                    lock.annotate(&pod, json!({PHASE: "failed"})).await?;
+                }
+                lock.release().await
+            };
+            if let Err(error) = timeout(TIDYING, tidy).await.context(slow).flatten() {
+                tracing::warn!(error = format!("{error:#}"), "the node stays locked for now");
+            }
+        }
+        outcome.map(|(injection, _)| injection).with_context(|| format!("pod {}", pod.name_any()))
+    }
+
+    /// The answer exists before the assignment is struck out, so a failure loses nothing.
+    async fn consume(
+        &self,
+        lock: &Lock<'_>,
+        pod: &Pod,
+        resource: &Resource,
+        count: usize,
+    ) -> anyhow::Result<(Injection, bool)> {
+        let decision = decision::next(pod)?;
+        let assigned = decision.entries.len();
+        ensure!(
+            assigned == count,
+            "container {} asks for {count} chips, and was assigned {assigned}",
+            quoted(&decision.container.name)
+        );
+        let uid =
+            pod.uid().filter(|uid| is_name_part(uid)).context("its UID cannot name a directory")?;
+        let directory = self.directory.join(uid);
+        let (injection, files) =
+            self.inject(&decision, resource, &self.host.host_path(&directory))?;
+        let host = self.host.clone();
+        tokio::task::spawn_blocking(move || write_files(&host, &directory, &files)).await??;
+
+        let phase = if decision.is_last { "success" } else { "allocating" };
+        lock.annotate(pod, json!({TO_ALLOCATE: decision.rest, PHASE: phase})).await?;
+        Ok((injection, decision.is_last))
+    }
+
+    fn inject(
+        &self,
+        decision: &Decision<'_>,
+        resource: &Resource,
+        directory: &str,
+    ) -> anyhow::Result<(Injection, Files)> {
+        let (mut injection, mut files, mut seen) = (Injection::default(), Files::new(), Vec::new());
+        let installed = enforcer::installed(&self.host, &[]);
+        for entry in &decision.entries {
+            let id = entry.physical_id;
+            let mut chips = resource.members.iter().map(|member| &member.device);
+            let planned = chips.find(|chip| chip.layout.device.index == id);
+            let Some((planned, (served, terms))) =
+                planned.and_then(|it| Some((it, scheduled_shard(it)?)))
+            else {
+                bail!("this node offers no chip {id} to the scheduler");
+            };
+            let chip = &planned.layout.device;
+            ensure!(!seen.contains(&id), "{chip} is assigned twice");
+            ensure!(planned.is_healthy(served), "{chip} is out of service; create the pod again");
+            seen.push(id);
+            let provision = enforcer::provision(
+                &decision.shard_kind(entry, chip, terms)?,
+                chip,
+                &installed,
+                directory,
+            );
+            served.injection.iter().for_each(|device| injection.merge(device));
+            injection.edits.merge(&provision.edits);
+            files.extend(provision.files);
+        }
+        Ok((injection, files))
+    }
+}
+
+async fn identify<'a>(
+    access: &'a Access,
+    served: &VecDeque<String>,
+) -> anyhow::Result<(Lock<'a>, Pod)> {
+    let lock = Lock::read(access).await?.context(NOT_SCHEDULED)?;
+    let is_due = |pod: &Pod| {
+        lock.is_bound_here(pod) == Some(true)
+            && pods::awaits_devices(pod)
+            && matches!(annotation(pod, PHASE), Some("allocating" | "success"))
+    };
+    let pod = lock.pod().await?.filter(is_due).context(NOT_SCHEDULED)?;
+    rule_out_strangers(access, &pod, served).await?;
+    Ok((lock, pod))
+}
+
+/// With another such pod waiting on this node, the call could be for either, and that one
+/// would get this one's chips. The lock stays, since its pod may yet be served.
+async fn rule_out_strangers(
+    access: &Access,
+    locked: &Pod,
+    served: &VecDeque<String>,
+) -> anyhow::Result<()> {
+    let began = Instant::now();
+    loop {
+        let is_stranger = |pod: &Pod| {
+            // Its annotations would not do, since its author can write them.
+            let is_served = pod.uid().is_some_and(|uid| served.contains(&uid));
+            pod.uid() != locked.uid()
+                && decision::asks_for_vnpus(pod)
+                && pods::awaits_devices(pod)
+                && !is_served
+        };
+        let Some(stranger) = pods::live(access).await?.into_iter().find(is_stranger) else {
+            return Ok(());
+        };
+        let name = stranger.name_any();
+        ensure!(
+            began.elapsed() < REPORTING,
+            "pod {name} did not come through the vNPU scheduler, and cannot be told from the one that did"
+        );
+        sleep(REPORTING / 10).await;
+    }
+}

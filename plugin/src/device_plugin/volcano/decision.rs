@@ -1,0 +1,217 @@
+//! Reads the scheduler's decision off a pod. The pod's author can write there too, so nothing in
+//! it is believed that the chip or the container's own limits do not bear out.
+//!
+//! Nothing here does I/O.
+
+use anyhow::{Context as _, bail, ensure};
+use shardgate_core::config::{Scheduling, Slicing};
+use shardgate_core::quantity;
+use shardgate_core::resource::{VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
+use shardgate_core::text::quoted;
+use shardgate_core::vendor::templates;
+use shardgate_daemon::objects::{Container, Pod};
+
+use crate::cluster::pods::annotation;
+use crate::model::{Device, Enforcement, Quota, ShardKind, Vnpu};
+
+pub(crate) const TO_ALLOCATE: &str = "huawei.com/vnpu-devices-to-allocate";
+pub(crate) const POLICY: &str = "huawei.com/vnpu-soft-scheduler-policy";
+
+/// The part of the decision that is for one container.
+pub(crate) struct Decision<'a> {
+    pub(crate) container: &'a Container,
+    pub(crate) entries: Vec<Entry<'a>>,
+    /// The annotation without this part.
+    pub(crate) rest: String,
+    pub(crate) is_last: bool,
+    policy: Scheduling,
+}
+
+pub(crate) struct Entry<'a> {
+    pub(crate) physical_id: u32,
+    die: &'a str,
+    memory_mib: u64,
+    cores: u8,
+    virtual_id: u16,
+    template: &'a str,
+}
+
+/// The kubelet asks for a pod's containers in order, so the first that is left is the one.
+pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
+    let spec = pod.spec.as_ref().context("it has no spec")?;
+    let early = spec.init_containers.iter().flatten().find(|it| limit(it, VNPU_NUMBER).is_some());
+    ensure!(
+        early.is_none(),
+        "the scheduler assigns nothing to init containers; move {VNPU_NUMBER} to a container"
+    );
+    let text = annotation(pod, TO_ALLOCATE).with_context(|| format!("it has no {TO_ALLOCATE}"))?;
+    let mut groups = Vec::from_iter(text.split(';'));
+    // A container with only a memory limit has an empty group, or under some schedulers none.
+    let asking = |names: &[&str]| {
+        Vec::from_iter(
+            spec.containers.iter().filter(|it| names.iter().any(|name| limit(it, name).is_some())),
+        )
+    };
+    let readings = [asking(&[VNPU_NUMBER]), asking(&[VNPU_NUMBER, VNPU_MEMORY])];
+    let filled =
+        groups.iter().rposition(|group| !group.trim().is_empty()).map_or(0, |last| last + 1);
+    let containers = readings
+        .iter()
+        .find(|it| it.len() == groups.len())
+        .or(readings.iter().find(|it| it.len() == filled));
+    let containers = containers
+        .filter(|_| filled > 0)
+        .with_context(|| {
+            format!("{TO_ALLOCATE} has nothing left, or not one group for each container")
+        })?
+        .iter()
+        .copied();
+    let mut open = containers.zip(groups.clone()).enumerate().filter(|(_, (container, group))| {
+        limit(container, VNPU_NUMBER).is_some() && !group.trim().is_empty()
+    });
+    let (position, (container, group)) = open
+        .next()
+        .with_context(|| format!("{TO_ALLOCATE} has nothing left for this container"))?;
+    let entries =
+        group.split(':').filter(|it| !it.is_empty()).map(Entry::parse).collect::<Result<_, _>>()?;
+    groups[position] = "";
+    let policy = annotation(pod, POLICY)
+        .and_then(|it| Scheduling::try_from(it.to_owned()).ok())
+        .unwrap_or_default();
+    Ok(Decision {
+        container,
+        entries,
+        rest: groups.join(";"),
+        is_last: open.next().is_none(),
+        policy,
+    })
+}
+
+pub(crate) fn asks_for_vnpus(pod: &Pod) -> bool {
+    let mut containers = pod
+        .spec
+        .iter()
+        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
+    containers.any(|container| limit(container, VNPU_NUMBER).is_some())
+}
+
+impl Decision<'_> {
+    /// What an entry amounts to on its chip, in the terms of the other modes.
+    pub(crate) fn shard_kind(
+        &self,
+        entry: &Entry<'_>,
+        chip: &Device,
+        terms: &Vnpu,
+    ) -> anyhow::Result<ShardKind> {
+        let Entry { die, memory_mib, cores, virtual_id, .. } = *entry;
+        ensure!(
+            die.eq_ignore_ascii_case(&chip.compact_uuid()),
+            "{chip} does not have the die {}",
+            quoted(die)
+        );
+        let total = chip.memory_mib.unwrap_or_default();
+        ensure!(
+            memory_mib <= total && cores <= 100,
+            "{memory_mib} MiB and {cores}% is beyond {chip}, which has {total} MiB"
+        );
+        let most_cores = limit(self.container, VNPU_CORES).unwrap_or(100.0);
+        let most_mib = limit(self.container, VNPU_MEMORY).map_or(f64::MAX, |gib| gib * 1024.0);
+        let is_full = memory_mib == total && cores == 100;
+        let kind = match terms.slicing {
+            Slicing::Hard => ShardKind::Template(entry.template(
+                chip,
+                is_full,
+                most_cores.min(100.0 * most_mib / total as f64),
+            )?),
+            Slicing::Soft => {
+                // Zero would be no limit. Hard slicing leaves both at zero, as the template says all.
+                let has_cores = cores > 0 || self.policy == Scheduling::BestEffort;
+                ensure!(
+                    memory_mib > 0 && has_cores,
+                    "a soft slice needs more than 0 MiB and 0% cores"
+                );
+                ensure!(
+                    f64::from(cores) <= most_cores && memory_mib as f64 <= most_mib,
+                    "{memory_mib} MiB and {cores}% is beyond the container's own limits"
+                );
+                let enforcement = match terms.library.clone() {
+                    _ if is_full => Enforcement::WholeNpu,
+                    Some(library) => {
+                        Enforcement::Vcann { library, virtual_id, policy: self.policy }
+                    }
+                    None => Enforcement::None,
+                };
+                ShardKind::Slice(Quota { memory_mib, cores, enforcement })
+            }
+        };
+        let is_whole =
+            if let ShardKind::Template(name) = &kind { name == templates::FULL } else { is_full };
+        ensure!(
+            is_whole || self.entries.len() == 1,
+            "a container with several chips must have each of them whole"
+        );
+        Ok(kind)
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn parse(text: &'a str) -> anyhow::Result<Self> {
+        let parse = || {
+            let [id, die, "NPU", memory, cores, virtual_id, template] =
+                Vec::from_iter(text.split(','))[..]
+            else {
+                return None;
+            };
+            let (physical_id, memory_mib) = (id.parse().ok()?, memory.parse().ok()?);
+            Some(Self {
+                physical_id,
+                die,
+                memory_mib,
+                cores: cores.parse().ok()?,
+                virtual_id: virtual_id.parse().ok()?,
+                template,
+            })
+        };
+        parse().with_context(|| {
+            format!(
+                "{} is not physicalId,dieId,NPU,memoryMiB,corePercent,virtualId,template",
+                quoted(text)
+            )
+        })
+    }
+
+    /// The scheduler rounds to a template, so the limit allows the smallest that covers it.
+    fn template(&self, chip: &Device, is_full: bool, most_percent: f64) -> anyhow::Result<String> {
+        let name =
+            if self.template.is_empty() && is_full { templates::FULL } else { self.template };
+        let Some(table) = templates::chip(&chip.model) else {
+            ensure!(
+                name == templates::FULL && most_percent >= 100.0,
+                "no templates are known for {chip}, a {}",
+                chip.model
+            );
+            return Ok(name.to_owned());
+        };
+        let sizes = table
+            .templates
+            .iter()
+            .map(|it| (it.0, it.1))
+            .chain([(templates::FULL, table.ai_cores)]);
+        let Some((_, ai_cores)) = sizes.clone().find(|it| it.0 == name) else {
+            bail!("{chip}, a {}, has no template {}", chip.model, quoted(name));
+        };
+        let asked = f64::from(table.ai_cores) * most_percent / 100.0;
+        let allowed = sizes
+            .map(|it| it.1)
+            .filter(|size| f64::from(*size) >= asked)
+            .min()
+            .unwrap_or(table.ai_cores);
+        ensure!(ai_cores <= allowed, "the template {name} is beyond the container's own limits");
+        Ok(name.to_owned())
+    }
+}
+
+fn limit(container: &Container, resource: &str) -> Option<f64> {
+    let quantity = container.resources.as_ref()?.limits.as_ref()?.get(resource)?;
+    quantity::parse(&quantity.0).filter(|amount| *amount > 0.0)
+}

@@ -1,0 +1,72 @@
+//! The node lock, by which the scheduler names the one pod that it is placing, and that pod's
+//! bind phase.
+
+use anyhow::Context as _;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+use shardgate_core::resource::is_dns_subdomain;
+use shardgate_core::text::quoted;
+use shardgate_daemon::cluster::call;
+use shardgate_daemon::node;
+use shardgate_daemon::objects::{Node, Pod};
+
+use crate::cluster::Access;
+
+const LOCK: &str = "vnpu/mutex.lock";
+pub(super) const PHASE: &str = "huawei.com/bind-phase";
+
+pub(super) struct Lock<'a> {
+    access: &'a Access,
+    /// As it stands on the node, time included.
+    text: String,
+    pods: Api<Pod>,
+    name: String,
+}
+
+impl<'a> Lock<'a> {
+    pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
+        let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
+            return Ok(None);
+        };
+        let named = match Vec::from_iter(text.split(','))[..] {
+            [_, namespace, name] if is_dns_subdomain(namespace) && is_dns_subdomain(name) => {
+                Some((namespace, name))
+            }
+            _ => None,
+        };
+        let (namespace, name) = named
+            .with_context(|| format!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)))?;
+        let (pods, name) = (Api::namespaced(access.client.clone(), namespace), name.to_owned());
+        Ok(Some(Self { access, text, pods, name }))
+    }
+
+    pub(super) async fn pod(&self) -> anyhow::Result<Option<Pod>> {
+        call(self.pods.get_opt(&self.name)).await
+    }
+
+    /// Absent while it is bound nowhere.
+    pub(super) fn is_bound_here(&self, pod: &Pod) -> Option<bool> {
+        Some(*pod.spec.as_ref()?.node_name.as_ref()? == self.access.node)
+    }
+
+    /// The UID keeps this from a later pod of the same name.
+    pub(super) async fn annotate(&self, pod: &Pod, annotations: Value) -> anyhow::Result<()> {
+        let patch = Patch::Merge(
+            json!({"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}),
+        );
+        call(self.pods.patch(&self.name, &PatchParams::default(), &patch)).await.map(drop)
+    }
+
+    /// Leaves the lock alone if it has been taken again since.
+    pub(super) async fn release(&self) -> anyhow::Result<()> {
+        let patch = json!({"metadata": {"annotations": {LOCK: null}}});
+        let decide = |node| Ok((holder(&node) == Some(&self.text)).then(|| patch.clone()));
+        let edited = node::edit(&self.access.client, &self.access.node, decide).await;
+        edited.map(drop).context("cannot release the node lock")
+    }
+}
+
+fn holder(node: &Node) -> Option<&String> {
+    node.metadata.annotations.as_ref()?.get(LOCK).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,117 @@
+//! Cambricon's CNDev. Its output comes first, and many structs start with their version.
+
+use std::ffi::c_char;
+
+use anyhow::ensure;
+use shardgate_core::reason::Code;
+use shardgate_core::vendor::Vendor;
+
+use super::binding::Driver;
+use super::library::{Codes, Library, Status, Text, health, interface, out};
+use crate::discovery::sysfs;
+use crate::host::Host;
+use crate::model::Device;
+
+interface! {
+    fn cndevInit(reserved: i32) -> Status;
+    fn cndevGetDeviceCount(count: &mut Count) -> Status;
+    fn cndevGetDeviceHandleByIndex(index: u32, device: &mut i32) -> Status;
+    fn cndevGetUUID(uuid: &mut Uuid, device: i32) -> Status;
+    fn cndevGetCardNameStringByDevId(device: i32) -> *const c_char;
+    fn cndevGetMemoryUsageV2(memory: &mut Memory, device: i32) -> Status;
+    fn cndevGetPCIeInfoV2(pci: &mut Pci, device: i32) -> Status;
+    fn cndevGetCardHealthState(state: &mut Health, device: i32) -> Status;
+}
+
+#[repr(transparent)]
+struct Version(i32);
+
+#[derive(Default)]
+#[repr(C)]
+struct Count(Version, u32);
+
+#[derive(Default)]
+#[repr(C)]
+struct Uuid(Version, Text<37>, u64);
+
+#[derive(Default)]
+#[repr(C)]
+struct Memory {
+    mib: i64,
+    _rest: [u64; 21],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Pci {
+    _ids: [u32; 3],
+    domain: u32,
+    bus: u32,
+    device: u32,
+    function: u32,
+    _rest: [u32; 9],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Health {
+    _version: Version,
+    /// Unlike elsewhere, zero is the fault.
+    healthy: i32,
+    _states: [i32; 2],
+}
+
+const _: () =
+    assert!(size_of::<Uuid>() == 56 && size_of::<Memory>() == 176 && size_of::<Pci>() == 64);
+
+const CODES: Codes = Codes {
+    unsupported: &[10],
+    meanings: &[
+        (1, "the driver is not loaded"),
+        (2, "the driver is too old"),
+        (6, "invalid device"),
+        (12, "no devices"),
+        (13, "no permission"),
+    ],
+};
+
+pub(super) struct Cndev(Api);
+
+impl Cndev {
+    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
+        let api = Api(Library::open(host, Vendor::Cambricon, &CODES)?);
+        api.cndevInit(0)?;
+        Ok(Self(api))
+    }
+}
+
+impl Driver for Cndev {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        super::binding::numbered(out(|it| self.0.cndevGetDeviceCount(it))?.1)
+    }
+
+    fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
+        let api = &self.0;
+        let device = out(|it| api.cndevGetDeviceHandleByIndex(index, it))?;
+        let uuid = out(|it| api.cndevGetUUID(it, device))?.1.to_string();
+        ensure!(!uuid.is_empty(), "cndevGetUUID gave an empty UUID");
+        let memory = out(|it| api.cndevGetMemoryUsageV2(it, device)).ok();
+        let pci = out(|it| api.cndevGetPCIeInfoV2(it, device)).ok();
+        let state = out(|it| api.cndevGetCardHealthState(it, device));
+        Ok(vec![Device {
+            model: api.cndevGetCardNameStringByDevId(device).ok().flatten().unwrap_or_default(),
+            memory_mib: memory.and_then(|it| it.mib.try_into().ok()),
+            pci_address: pci.map(|it| sysfs::address(it.domain, it.bus, it.device, it.function)),
+            fault: health(state, |it| {
+                (it.healthy == 0).then(|| Code::DeviceFault.with("the card reports a fault"))
+            }),
+            ..Device::new(Vendor::Cambricon, index, format!("MLU-{uuid}"))
+        }])
+    }
+}
+
+impl Default for Version {
+    fn default() -> Self {
+        Self(6)
+    }
+}

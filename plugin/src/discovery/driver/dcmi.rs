@@ -1,0 +1,245 @@
+//! Ascend's DCMI, in both generations.
+//!
+//! The first addresses a chip by card and position. The 950 has only the second, which goes by
+//! logic id. In both, it is the physical id that names the device node.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context as _, anyhow};
+use shardgate_core::reason::Code;
+use shardgate_core::vendor::Vendor;
+
+use super::binding::Driver;
+use super::library::{Codes, Library, Outcome, Status, Text, health, interface, out};
+use crate::discovery::sysfs;
+use crate::host::Host;
+use crate::model::Device;
+
+interface! {
+    fn dcmi_init() -> Status;
+    fn dcmi_get_card_list(count: &mut c_int, cards: &mut List, capacity: c_int) -> Status;
+    fn dcmi_get_device_num_in_card(card: c_int, count: &mut u32) -> Status;
+    fn dcmi_get_device_type(card: c_int, chip: c_int, kind: &mut c_int) -> Status;
+    fn dcmi_get_device_logic_id(id: &mut u32, card: c_int, chip: c_int) -> Status;
+    fn dcmi_get_device_phyid_from_logicid(logic: u32, physical: &mut u32) -> Status;
+    fn dcmi_get_device_die_v2(card: c_int, chip: c_int, kind: c_int, die: &mut Die) -> Status;
+    fn dcmi_get_device_die(card: c_int, chip: c_int, die: &mut Die) -> Status;
+    fn dcmi_get_device_chip_info_v2(card: c_int, chip: c_int, info: &mut Chip) -> Status;
+    fn dcmi_get_device_chip_info(card: c_int, chip: c_int, info: &mut Chip) -> Status;
+    fn dcmi_get_device_hbm_info(card: c_int, chip: c_int, info: &mut Hbm) -> Status;
+    fn dcmi_get_device_memory_info_v3(card: c_int, chip: c_int, info: &mut Memory) -> Status;
+    fn dcmi_get_device_pcie_info_v2(card: c_int, chip: c_int, info: &mut Pci) -> Status;
+    fn dcmi_get_device_health(card: c_int, chip: c_int, alarm: &mut u32) -> Status;
+    fn dcmi_get_device_share_enable(card: c_int, chip: c_int, enabled: &mut c_int) -> Status;
+
+    fn dcmiv2_init() -> Status;
+    fn dcmiv2_get_device_list(ids: &mut List, count: &mut c_int, capacity: c_int) -> Status;
+    fn dcmiv2_get_device_type(id: c_int, kind: &mut c_int) -> Status;
+    fn dcmiv2_get_chip_phy_id_by_dev_id(id: u32, physical: &mut u32) -> Status;
+    fn dcmiv2_get_device_die_id(id: c_int, kind: c_int, die: &mut Die) -> Status;
+    fn dcmiv2_get_device_chip_info(id: c_int, info: &mut Chip) -> Status;
+    fn dcmiv2_get_device_hbm_info(id: c_int, info: &mut Hbm) -> Status;
+    fn dcmiv2_get_device_pcie_info(id: c_int, info: &mut Pci) -> Status;
+    fn dcmiv2_get_device_health(id: c_int, alarm: &mut u32) -> Status;
+}
+
+type List = [u32; CAPACITY as usize];
+type Die = [u32; 5];
+
+#[derive(Default)]
+#[repr(C)]
+struct Chip {
+    _kind: Text<32>,
+    name: Text<32>,
+    _version: Text<32>,
+    ai_cores: u32,
+    _npu_name: Text<32>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Hbm {
+    mib: u64,
+    _rest: [u64; 3],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Memory {
+    mib: u64,
+    _rest: [u64; 13],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Pci {
+    _ids: [u32; 4],
+    domain: u32,
+    bus: u32,
+    device: u32,
+    function: u32,
+    _reserved: [u8; 32],
+}
+
+const _: () =
+    assert!(size_of::<Chip>() == 132 && size_of::<Memory>() == 112 && size_of::<Pci>() == 64);
+
+const CODES: Codes = Codes {
+    unsupported: &[-8013, -8255],
+    meanings: &[
+        (-8002, "not permitted"),
+        (-8006, "timeout"),
+        (-8007, "invalid device"),
+        (-8008, "no such device"),
+        (-8012, "not ready"),
+        (-8013, "not supported in a container"),
+        (-8255, "not supported"),
+    ],
+};
+const CAPACITY: c_int = 64;
+const CHIPS_PER_CARD: u32 = 10;
+const NPU: c_int = 0;
+const VIRTUAL_DIE: c_int = 1;
+const DATA_DIE: c_int = 2;
+
+pub(super) struct Dcmi {
+    api: Api,
+    second_generation: bool,
+    /// How many chips each card had when it last said.
+    chips: Mutex<BTreeMap<u32, u32>>,
+}
+
+/// The answers about one chip, whichever generation gave them.
+struct Answers {
+    logic_id: u32,
+    physical_id: Outcome<u32>,
+    die: Outcome<Die>,
+    chip: Outcome<Chip>,
+    memory_mib: Option<u64>,
+    pci: Outcome<Pci>,
+    alarm: Outcome<u32>,
+}
+
+impl Dcmi {
+    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
+        let api = Api(Library::open(host, Vendor::Ascend, &CODES)?);
+        // A 950's library exports the first generation too, and refuses it.
+        let second_generation = match api.dcmi_init() {
+            Ok(()) => false,
+            Err(first) => api
+                .dcmiv2_init()
+                .map(|()| true)
+                .map_err(|second| anyhow!("{first}, and {second}"))?,
+        };
+        Ok(Self { api, second_generation, chips: Mutex::default() })
+    }
+
+    fn read_chip(&self, card: c_int, chip: c_int) -> anyhow::Result<Device> {
+        let api = &self.api;
+        let logic_id = out(|it| api.dcmi_get_device_logic_id(it, card, chip))?;
+        let hbm = out(|it| api.dcmi_get_device_hbm_info(card, chip, it)).ok().map(|it| it.mib);
+        let ddr =
+            || out(|it| api.dcmi_get_device_memory_info_v3(card, chip, it)).ok().map(|it| it.mib);
+        let answers = Answers {
+            logic_id,
+            physical_id: out(|it| api.dcmi_get_device_phyid_from_logicid(logic_id, it)),
+            die: out(|it| api.dcmi_get_device_die_v2(card, chip, VIRTUAL_DIE, it))
+                .or_else(|_| out(|it| api.dcmi_get_device_die(card, chip, it))),
+            chip: out(|it| api.dcmi_get_device_chip_info_v2(card, chip, it))
+                .or_else(|_| out(|it| api.dcmi_get_device_chip_info(card, chip, it))),
+            memory_mib: hbm.filter(|mib| *mib > 0).or_else(ddr),
+            pci: out(|it| api.dcmi_get_device_pcie_info_v2(card, chip, it)),
+            alarm: out(|it| api.dcmi_get_device_health(card, chip, it)),
+        };
+        let refuses =
+            out(|it| api.dcmi_get_device_share_enable(card, chip, it)).is_ok_and(|it| it == 0);
+        let share_command = refuses.then(|| format!("npu-smi set -t device-share -i {card} -d 1"));
+        Ok(Device { share_command, ..answers.device()? })
+    }
+
+    fn read_by_logic_id(&self, logic_id: u32, id: c_int) -> anyhow::Result<Device> {
+        let api = &self.api;
+        let die = |kind| out(|it| api.dcmiv2_get_device_die_id(id, kind, it));
+        let answers = Answers {
+            logic_id,
+            physical_id: out(|it| api.dcmiv2_get_chip_phy_id_by_dev_id(logic_id, it)),
+            die: die(VIRTUAL_DIE).or_else(|_| die(DATA_DIE)),
+            chip: out(|it| api.dcmiv2_get_device_chip_info(id, it)),
+            memory_mib: out(|it| api.dcmiv2_get_device_hbm_info(id, it)).ok().map(|it| it.mib),
+            pci: out(|it| api.dcmiv2_get_device_pcie_info(id, it)),
+            alarm: out(|it| api.dcmiv2_get_device_health(id, it)),
+        };
+        answers.device()
+    }
+}
+
+impl Driver for Dcmi {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        let (mut list, mut count) = ([0; CAPACITY as usize], 0);
+        if self.second_generation {
+            self.api.dcmiv2_get_device_list(&mut list, &mut count, CAPACITY)?;
+        } else {
+            self.api.dcmi_get_card_list(&mut count, &mut list, CAPACITY)?;
+        }
+        let listed = usize::try_from(count).ok().and_then(|count| list.get(..count));
+        let listed = listed.with_context(|| format!("the library claims {count} cards"))?;
+        if self.second_generation {
+            return Ok(listed.to_vec());
+        }
+        // Each chip is a slot, so that a lost one spares its neighbour on the card.
+        let mut chips = self.chips.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = Vec::new();
+        for card in listed {
+            let known = chips.entry(*card).or_insert(1);
+            *known = out(|it| self.api.dcmi_get_device_num_in_card(*card as c_int, it))
+                .unwrap_or(*known);
+            slots.extend(
+                (0..CHIPS_PER_CARD.min(*known))
+                    .map(|chip| card.saturating_mul(CHIPS_PER_CARD).saturating_add(chip)),
+            );
+        }
+        Ok(slots)
+    }
+
+    fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>> {
+        let api = &self.api;
+        // Cards also list their controllers. An old driver cannot tell, and lists only NPUs.
+        let is_npu = |kind: Outcome<c_int>| kind.unwrap_or(NPU) == NPU;
+        let device = if self.second_generation {
+            let id = slot.try_into()?;
+            is_npu(out(|it| api.dcmiv2_get_device_type(id, it)))
+                .then(|| self.read_by_logic_id(slot, id))
+        } else {
+            let (card, chip) =
+                ((slot / CHIPS_PER_CARD).try_into()?, (slot % CHIPS_PER_CARD).try_into()?);
+            is_npu(out(|it| api.dcmi_get_device_type(card, chip, it)))
+                .then(|| self.read_chip(card, chip))
+        };
+        device.into_iter().collect()
+    }
+}
+
+impl Answers {
+    fn device(self) -> anyhow::Result<Device> {
+        let chip = self.chip.unwrap_or_default();
+        let address =
+            self.pci.ok().map(|it| sysfs::address(it.domain, it.bus, it.device, it.function));
+        // IDs go by the physical id, so a chip that hides its die can still be offered.
+        let die = self.die.map(|words| words.map(|word| format!("{word:X}")).join(" "));
+        let uuid = die.ok().or(address.clone()).unwrap_or_default();
+        Ok(Device {
+            model: chip.name.to_string(),
+            memory_mib: self.memory_mib,
+            cores: Some(chip.ai_cores).filter(|cores| *cores > 0),
+            pci_address: address,
+            logic_id: Some(self.logic_id),
+            fault: health(self.alarm, |alarm| {
+                (alarm != 0)
+                    .then(|| Code::DeviceFault.with(format!("health alarm of level {alarm}")))
+            }),
+            ..Device::new(Vendor::Ascend, self.physical_id?, uuid)
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! Calling into a shared library that is only known at run time.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::fmt;
+
+use anyhow::{anyhow, bail};
+use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::text::printable;
+use shardgate_core::vendor::Vendor;
+
+use super::search;
+use crate::host::Host;
+
+/// Declares C functions as methods of `Api`. Each is looked up when it is called, since an
+/// old driver may lack any of them. The declarations must match the library's header.
+macro_rules! interface {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
+        struct Api($crate::discovery::driver::library::Library);
+
+        #[allow(non_snake_case, unsafe_code)]
+        impl Api {$(
+            fn $name(
+                &self,
+                $($argument: $type),*
+            ) -> $crate::discovery::driver::library::Outcome<<$returned as $crate::discovery::driver::library::Returned>::Value> {
+                type Function = unsafe extern "C" fn($($type),*) -> $returned;
+                // SAFETY: this is the header's signature, and every pointer is a live reference.
+                unsafe { self.0.call(stringify!($name), |function: Function| function($($argument),*)) }
+            }
+        )*}
+    };
+}
+pub(super) use interface;
+
+/// Never unloaded: vendors' libraries leave threads behind.
+pub(super) struct Library {
+    handle: &'static Handle,
+    codes: &'static Codes,
+    /// A prefix of the declared names, and the one that this library has in its place.
+    pub(super) rename: Option<(&'static str, &'static str)>,
+}
+
+/// What an interface's status codes mean.
+pub(super) struct Codes {
+    pub(super) unsupported: &'static [c_int],
+    pub(super) meanings: &'static [(c_int, &'static str)],
+}
+
+pub(super) type Outcome<T> = Result<T, Failure>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{function} {cause}")]
+pub(super) struct Failure {
+    function: String,
+    cause: String,
+    /// The library or the device does not do this at all, which is no fault.
+    pub(super) unsupported: bool,
+    pub(super) code: Option<c_int>,
+}
+
+/// What a C function returns.
+pub(super) trait Returned {
+    type Value;
+
+    /// # Safety
+    /// `self` must be what the function has just returned.
+    unsafe fn interpret(self) -> Result<Self::Value, c_int>;
+}
+
+/// Zero is success.
+#[repr(transparent)]
+pub(super) struct Status(c_int);
+
+/// A pointer that only the library looks behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub(super) struct Opaque(usize);
+
+/// A `char[N]`, which need not be terminated.
+#[repr(transparent)]
+pub(super) struct Text<const N: usize>([u8; N]);
+
+impl Library {
+    /// Loads a vendor's library from the host, or else from where our own loader finds it.
+    pub(super) fn open(host: &Host, vendor: Vendor, codes: &'static Codes) -> anyhow::Result<Self> {
+        let names = vendor.profile().libraries;
+        // Our own system's libraries say nothing about another root, unless someone points at them.
+        let may_use_own_loader =
+            host.is_ours() || std::env::var_os("LD_LIBRARY_PATH").is_some_and(|it| !it.is_empty());
+        let handle = match names.iter().find_map(|name| search::find_library(host, vendor, name)) {
+            Some(path) => load(host, vendor, path.as_os_str(), 0)?,
+            None => names
+                .iter()
+                .filter(|_| may_use_own_loader)
+                .find_map(|name| load(host, vendor, name.as_ref(), 0).ok())
+                .ok_or_else(|| {
+                    anyhow!(
+                        "the host has no {}; install the driver, or set --driver-root",
+                        names.join(" or ")
+                    )
+                })?,
+        };
+        Ok(Self { handle, codes, rename: None })
+    }
+
+    /// # Safety
+    /// `F` must be the type of the function `name`, and `call` must keep its contract.
+    pub(super) unsafe fn call<F: Copy, R: Returned>(
+        &self,
+        name: &str,
+        call: impl FnOnce(F) -> R,
+    ) -> Outcome<R::Value> {
+        let function =
+            self.rename.map_or(name.to_owned(), |(ours, theirs)| name.replacen(ours, theirs, 1));
+        // SAFETY: the caller vouches for the type.
+        let Ok(symbol) = (unsafe { self.handle.get::<F>(function.as_bytes()) }) else {
+            let cause = "is missing from the library; upgrade the driver".to_owned();
+            return Err(Failure { function, cause, code: None, unsupported: true });
+        };
+        // SAFETY: the value comes straight from the function.
+        unsafe { call(*symbol).interpret() }.map_err(|code| {
+            let meaning =
+                self.codes.meanings.iter().find(|it| it.0 == code).map_or("error", |it| it.1);
+            let cause = format!("failed: {meaning} ({code})");
+            Failure {
+                function,
+                cause,
+                code: Some(code),
+                unsupported: self.codes.unsupported.contains(&code),
+            }
+        })
+    }
+}
+
+/// Calls a function that fills in a `T`.
+pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outcome<T> {
+    // A newer driver's struct may be longer than the one that we declare.
+    #[repr(C)]
+    struct Padded<T>(T, [u8; 256]);
+    let mut padded = Padded(T::default(), [0; 256]);
+    call(&mut padded.0).map(|()| padded.0)
+}
+
+/// The fault that a health call reports, or that its failure is.
+pub(super) fn health<T>(
+    outcome: Outcome<T>,
+    judge: impl FnOnce(T) -> Option<Reason>,
+) -> Option<Reason> {
+    let unreadable = |failure: Failure| Code::Unreadable.with(failure.to_string());
+    outcome.map_or_else(|failure| (!failure.unsupported).then(|| unreadable(failure)), judge)
+}
+
+/// The loader does not look on the host for what a library needs, so we do, one at a time.
+fn load(
+    host: &Host,
+    vendor: Vendor,
+    library: &OsStr,
+    depth: usize,
+) -> anyhow::Result<&'static Handle> {
+    const MAX_DEPTH: usize = 8;
+    let mut supplied = Vec::new();
+    loop {
+        // SAFETY: this runs the library's initialisers. The host's administrator is trusted.
+        let error = match unsafe { Handle::open(Some(library), RTLD_LAZY | RTLD_GLOBAL) } {
+            Ok(handle) => return Ok(Box::leak(Box::new(handle))),
+            Err(error) => anyhow::Error::new(error).root_cause().to_string(),
+        };
+        let needed = error.split_once(": cannot open shared object file").map(|it| it.0);
+        match needed.and_then(|name| search::find_library(host, vendor, name)) {
+            Some(path) if depth < MAX_DEPTH && !supplied.contains(&path) => {
+                load(host, vendor, path.as_os_str(), depth + 1)?;
+                supplied.push(path);
+            }
+            _ => bail!("cannot load {}: {error}", library.display()),
+        }
+    }
+}
+
+impl Returned for Status {
+    type Value = ();
+
+    unsafe fn interpret(self) -> Result<(), c_int> {
+        if self.0 == 0 { Ok(()) } else { Err(self.0) }
+    }
+}
+
+impl Returned for u32 {
+    type Value = Self;
+
+    unsafe fn interpret(self) -> Result<Self, c_int> {
+        Ok(self)
+    }
+}
+
+impl Returned for *const c_char {
+    type Value = Option<String>;
+
+    unsafe fn interpret(self) -> Result<Self::Value, c_int> {
+        // SAFETY: such a function returns null or a string that the library keeps.
+        Ok((!self.is_null()).then(|| printable(&unsafe { CStr::from_ptr(self) }.to_string_lossy())))
+    }
+}
+
+impl<const N: usize> Default for Text<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
+impl<const N: usize> fmt::Display for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bytes = self.0.split(|byte| *byte == 0).next().unwrap_or_default();
+        f.write_str(printable(&String::from_utf8_lossy(bytes)).trim())
+    }
+}

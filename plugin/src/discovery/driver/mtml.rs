@@ -1,0 +1,85 @@
+//! MThreads' MTML. Its devices and their memory are objects that must be freed.
+
+use std::ffi::c_int;
+
+use shardgate_core::vendor::Vendor;
+
+use super::binding::{Driver, MIB, memory_fault};
+use super::library::{Codes, Library, Opaque, Status, Text, health, interface, out};
+use crate::discovery::sysfs;
+use crate::host::Host;
+use crate::model::Device;
+
+interface! {
+    fn mtmlLibraryInit(library: &mut Opaque) -> Status;
+    fn mtmlLibraryCountDevice(library: Opaque, count: &mut u32) -> Status;
+    fn mtmlLibraryInitDeviceByIndex(library: Opaque, index: u32, device: &mut Opaque) -> Status;
+    fn mtmlLibraryFreeDevice(device: Opaque) -> Status;
+    fn mtmlDeviceGetUUID(device: Opaque, uuid: &mut Text<48>, length: u32) -> Status;
+    fn mtmlDeviceGetName(device: Opaque, name: &mut Text<32>, length: u32) -> Status;
+    fn mtmlDeviceGetPciInfo(device: Opaque, pci: &mut Pci) -> Status;
+    fn mtmlDeviceInitMemory(device: Opaque, memory: &mut Opaque) -> Status;
+    fn mtmlDeviceFreeMemory(memory: Opaque) -> Status;
+    fn mtmlMemoryGetTotal(memory: Opaque, bytes: &mut u64) -> Status;
+    fn mtmlMemoryGetEccErrorCounter(memory: Opaque, kind: c_int, period: c_int, place: c_int, count: &mut u64) -> Status;
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Pci {
+    _address: Text<32>,
+    segment: u32,
+    bus: u32,
+    device: u32,
+    _rest: [u32; 15],
+}
+
+const _: () = assert!(size_of::<Pci>() == 104);
+
+const CODES: Codes = Codes { unsupported: &[4], meanings: &[(1, "the driver is not loaded")] };
+const UNCORRECTED: c_int = 1;
+const VOLATILE: c_int = 0;
+const DRAM: c_int = 1;
+
+pub(super) struct Mtml {
+    api: Api,
+    library: Opaque,
+}
+
+impl Mtml {
+    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
+        let api = Api(Library::open(host, Vendor::Mthreads, &CODES)?);
+        Ok(Self { library: out(|it| api.mtmlLibraryInit(it))?, api })
+    }
+
+    fn describe(&self, index: u32, handle: Opaque) -> anyhow::Result<Device> {
+        let api = &self.api;
+        let uuid = out(|it| api.mtmlDeviceGetUUID(handle, it, 48))?.to_string();
+        let pci = out(|it| api.mtmlDeviceGetPciInfo(handle, it)).ok();
+        let memory = out(|it| api.mtmlDeviceInitMemory(handle, it))?;
+        let errors =
+            out(|it| api.mtmlMemoryGetEccErrorCounter(memory, UNCORRECTED, VOLATILE, DRAM, it));
+        let bytes = out(|it| api.mtmlMemoryGetTotal(memory, it)).ok();
+        drop(api.mtmlDeviceFreeMemory(memory));
+        Ok(Device {
+            model: out(|it| api.mtmlDeviceGetName(handle, it, 32)).unwrap_or_default().to_string(),
+            memory_mib: bytes.map(|bytes| bytes / MIB),
+            pci_address: pci.map(|it| sysfs::address(it.segment, it.bus, it.device, 0)),
+            fault: health(errors, memory_fault),
+            ..Device::new(Vendor::Mthreads, index, uuid)
+        })
+    }
+}
+
+impl Driver for Mtml {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        super::binding::numbered(out(|it| self.api.mtmlLibraryCountDevice(self.library, it))?)
+    }
+
+    fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
+        let handle = out(|it| self.api.mtmlLibraryInitDeviceByIndex(self.library, index, it))?;
+        let device = self.describe(index, handle);
+        drop(self.api.mtmlLibraryFreeDevice(handle));
+        Ok(vec![device?])
+    }
+}

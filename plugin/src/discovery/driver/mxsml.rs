@@ -1,0 +1,80 @@
+//! MetaX's MXSML.
+
+use shardgate_core::vendor::Vendor;
+
+use super::binding::{Driver, memory_fault};
+use super::library::{Codes, Library, Status, Text, health, interface, out};
+use crate::host::Host;
+use crate::model::Device;
+
+interface! {
+    fn mxSmlInit() -> Status;
+    fn mxSmlGetDeviceCount() -> u32;
+    fn mxSmlGetDeviceInfo(index: u32, info: &mut Info) -> Status;
+    fn mxSmlGetMemoryInfo(index: u32, memory: &mut Memory) -> Status;
+    fn mxSmlGetTotalEccErrors(index: u32, errors: &mut Errors) -> Status;
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Info {
+    _id_and_kind: [u32; 2],
+    address: Text<32>,
+    _gpu_and_node: [u32; 2],
+    uuid: Text<96>,
+    _brand_and_mode: [u32; 2],
+    name: Text<32>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Memory {
+    _visible: [i64; 2],
+    vram_kib: i64,
+    _rest: [i64; 3],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Errors {
+    _others: [u32; 3],
+    dram_uncorrected: u32,
+    _retired_pages: u32,
+}
+
+const _: () = assert!(size_of::<Info>() == 184);
+
+const CODES: Codes = Codes {
+    unsupported: &[3],
+    meanings: &[(2, "no device"), (6, "invalid device"), (8, "no permission")],
+};
+
+pub(super) struct Mxsml(Api);
+
+impl Mxsml {
+    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
+        let api = Api(Library::open(host, Vendor::Metax, &CODES)?);
+        api.mxSmlInit()?;
+        Ok(Self(api))
+    }
+}
+
+impl Driver for Mxsml {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        super::binding::numbered(self.0.mxSmlGetDeviceCount()?)
+    }
+
+    fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
+        let api = &self.0;
+        let info = out(|it| api.mxSmlGetDeviceInfo(index, it))?;
+        let memory = out(|it| api.mxSmlGetMemoryInfo(index, it)).ok();
+        let errors = out(|it| api.mxSmlGetTotalEccErrors(index, it));
+        Ok(vec![Device {
+            model: info.name.to_string(),
+            memory_mib: memory.and_then(|it| (it.vram_kib / 1024).try_into().ok()),
+            pci_address: Some(info.address.to_string().to_lowercase()),
+            fault: health(errors, |it| memory_fault(it.dram_uncorrected.into())),
+            ..Device::new(Vendor::Metax, index, info.uuid.to_string())
+        }])
+    }
+}

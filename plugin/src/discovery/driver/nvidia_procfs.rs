@@ -1,0 +1,66 @@
+//! What NVIDIA's kernel module tells by itself, for a host where NVML cannot be used.
+
+use anyhow::Context as _;
+use shardgate_core::reason::Code;
+use shardgate_core::text::printable;
+use shardgate_core::vendor::Vendor;
+
+use super::binding::Driver;
+use crate::host::Host;
+use crate::model::Device;
+
+const GPUS: &str = "/proc/driver/nvidia/gpus";
+
+pub(super) struct Procfs {
+    host: Host,
+    why: String,
+    unusable: bool,
+}
+
+/// In the order of NVML's indexes.
+pub(super) fn addresses(host: &Host) -> Vec<String> {
+    host.list(GPUS)
+}
+
+impl Procfs {
+    /// `cause` is why NVML failed, which is also the better error where there is no procfs.
+    pub(super) fn open(host: &Host, cause: anyhow::Error) -> anyhow::Result<Self> {
+        if addresses(host).is_empty() {
+            return Err(cause);
+        }
+        Ok(Self {
+            host: host.clone(),
+            why: format!("{cause:#}"),
+            unusable: super::nvml::is_mismatch(&cause),
+        })
+    }
+}
+
+impl Driver for Procfs {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        super::binding::numbered(addresses(&self.host).len().try_into()?)
+    }
+
+    fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
+        let address =
+            addresses(&self.host).into_iter().nth(index as usize).context("it has gone")?;
+        let path = format!("{GPUS}/{address}/information");
+        let text = self.host.read(&path).with_context(|| format!("cannot read {path}"))?;
+        let field = |name: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+            value.map(|value| printable(value.trim()))
+        };
+        let uuid = field("GPU UUID").with_context(|| format!("{path} has no UUID"))?;
+        Ok(vec![Device {
+            model: field("Model").unwrap_or_default(),
+            minor: field("Device Minor").and_then(|it| it.parse().ok()),
+            pci_address: Some(address),
+            fault: self.unusable.then(|| Code::Unreadable.with(&self.why)),
+            ..Device::new(Vendor::Nvidia, index, uuid)
+        }])
+    }
+
+    fn shortcoming(&self) -> Option<String> {
+        Some(format!("read from procfs, without memory, MIG or Xid events, because {}", self.why))
+    }
+}

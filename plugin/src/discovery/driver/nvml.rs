@@ -1,0 +1,257 @@
+//! NVML, and the copies of its interface that Iluvatar and T-Head ship.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::vendor::Vendor;
+
+use super::binding::{Driver, MIB, memory_fault};
+use super::library::{
+    Codes, Failure, Library, Opaque, Outcome, Status, Text, health, interface, out,
+};
+use crate::host::Host;
+use crate::model::{Device, MigInstance};
+
+interface! {
+    fn nvmlInitWithFlags(flags: u32) -> Status;
+    fn nvmlInit_v2() -> Status;
+    fn nvmlDeviceGetCount_v2(count: &mut u32) -> Status;
+    fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: &mut Opaque) -> Status;
+    fn nvmlDeviceGetUUID(device: Opaque, uuid: &mut Text<96>, length: u32) -> Status;
+    fn nvmlDeviceGetName(device: Opaque, name: &mut Text<96>, length: u32) -> Status;
+    fn nvmlDeviceGetMinorNumber(device: Opaque, minor: &mut u32) -> Status;
+    fn nvmlDeviceGetMemoryInfo(device: Opaque, total_free_used: &mut [u64; 3]) -> Status;
+    fn nvmlDeviceGetPciInfo_v3(device: Opaque, pci: &mut PciInfo) -> Status;
+    fn nvmlDeviceGetMemoryErrorCounter(device: Opaque, kind: c_int, period: c_int, place: c_int, count: &mut u64) -> Status;
+    fn ixmlDeviceGetHealth(device: Opaque, faults: &mut i64) -> Status;
+    fn nvmlDeviceGetP2PStatus(from: Opaque, to: Opaque, capability: c_int, status: &mut c_int) -> Status;
+    fn nvmlDeviceGetMigMode(device: Opaque, current: &mut u32, pending: &mut u32) -> Status;
+    fn nvmlDeviceGetMaxMigDeviceCount(device: Opaque, count: &mut u32) -> Status;
+    fn nvmlDeviceGetMigDeviceHandleByIndex(device: Opaque, index: u32, instance: &mut Opaque) -> Status;
+    fn nvmlDeviceGetGpuInstanceId(instance: Opaque, id: &mut u32) -> Status;
+    fn nvmlDeviceGetComputeInstanceId(instance: Opaque, id: &mut u32) -> Status;
+    fn nvmlDeviceGetAttributes_v2(instance: Opaque, attributes: &mut Attributes) -> Status;
+    fn nvmlEventSetCreate(set: &mut Opaque) -> Status;
+    fn nvmlDeviceRegisterEvents(device: Opaque, kinds: u64, set: Opaque) -> Status;
+    fn nvmlEventSetWait_v2(set: Opaque, event: &mut Event, milliseconds: u32) -> Status;
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct PciInfo {
+    legacy_address: Text<16>,
+    _numbers: [u32; 5],
+    _address: Text<32>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Attributes {
+    _engines: [u32; 6],
+    gpu_slices: u32,
+    compute_slices: u32,
+    memory_mib: u64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Event {
+    device: Opaque,
+    kind: u64,
+    data: u64,
+    _instances: [u32; 2],
+}
+
+const _: () = assert!(
+    size_of::<PciInfo>() == 68 && size_of::<Attributes>() == 40 && size_of::<Event>() == 32
+);
+
+const CODES: Codes = Codes {
+    // 13 is a function that the driver behind the library lacks.
+    unsupported: &[3, 13],
+    meanings: &[
+        (4, "no permission"),
+        (9, "the driver is not loaded"),
+        (10, "timeout"),
+        (15, "the GPU is lost"),
+        (16, "the GPU needs a reset"),
+        (18, "library and driver are of different versions"),
+    ],
+};
+const TIMEOUT: c_int = 10;
+const VERSION_MISMATCH: c_int = 18;
+const UNCORRECTED: c_int = 1;
+const VOLATILE: c_int = 0;
+const DRAM: c_int = 2;
+const NVLINK: c_int = 2;
+const XID_EVENT: u64 = 0x8;
+/// Xids that an application causes, and that say nothing about the card.
+const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+const MAX_MIG_INSTANCES: u32 = 64;
+const MAX_EVENTS_AT_ONCE: usize = 1024;
+
+pub(super) struct Nvml {
+    api: Api,
+    vendor: Vendor,
+    event_set: Option<Outcome<Opaque>>,
+    /// The devices that have been read, by handle.
+    seen: Mutex<BTreeMap<Opaque, Seen>>,
+}
+
+#[derive(Clone)]
+struct Seen {
+    index: u32,
+    uuid: String,
+    registered: bool,
+}
+
+impl Nvml {
+    pub(super) fn open(host: &Host, vendor: Vendor) -> anyhow::Result<Self> {
+        let mut library = Library::open(host, vendor, &CODES)?;
+        library.rename = (vendor == Vendor::Thead).then_some(("nvml", "hgml"));
+        let api = Api(library);
+        api.nvmlInitWithFlags(0).or_else(|first| api.nvmlInit_v2().map_err(|_| first))?;
+        let event_set = (vendor == Vendor::Nvidia).then(|| out(|set| api.nvmlEventSetCreate(set)));
+        Ok(Self { event_set, api, vendor, seen: Mutex::default() })
+    }
+
+    fn seen(&self) -> MutexGuard<'_, BTreeMap<Opaque, Seen>> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn fault(&self, device: Opaque) -> Option<Reason> {
+        let api = &self.api;
+        if self.vendor == Vendor::Iluvatar {
+            let faults = out(|it| api.ixmlDeviceGetHealth(device, it));
+            return health(faults, |mask| {
+                (mask != 0).then(|| Code::DeviceFault.with(format!("health mask {mask:#x}")))
+            });
+        }
+        let errors =
+            out(|it| api.nvmlDeviceGetMemoryErrorCounter(device, UNCORRECTED, VOLATILE, DRAM, it));
+        health(errors, memory_fault)
+    }
+
+    fn mig(&self, device: Opaque, memory_mib: Option<u64>) -> Option<Vec<MigInstance>> {
+        let api = &self.api;
+        out(|mode| api.nvmlDeviceGetMigMode(device, mode, &mut 0))
+            .ok()
+            .filter(|mode| *mode == 1)?;
+        let slots = out(|it| api.nvmlDeviceGetMaxMigDeviceCount(device, it)).unwrap_or(0);
+        let instance = |slot| -> Outcome<MigInstance> {
+            let instance = out(|it| api.nvmlDeviceGetMigDeviceHandleByIndex(device, slot, it))?;
+            let attributes = out(|it| api.nvmlDeviceGetAttributes_v2(instance, it))?;
+            // Only the name has suffixes such as `+me`, and only newer drivers give one.
+            let name =
+                out(|it| api.nvmlDeviceGetName(instance, it, 96)).unwrap_or_default().to_string();
+            let named = name.rsplit_once("MIG ").map(|(_, profile)| profile.to_owned());
+            Ok(MigInstance {
+                uuid: out(|it| api.nvmlDeviceGetUUID(instance, it, 96))?.to_string(),
+                profile: named.unwrap_or_else(|| profile(&attributes, memory_mib)),
+                memory_mib: Some(attributes.memory_mib),
+                gpu_instance: out(|it| api.nvmlDeviceGetGpuInstanceId(instance, it))?,
+                compute_instance: out(|it| api.nvmlDeviceGetComputeInstanceId(instance, it))?,
+            })
+        };
+        // An empty slot answers with an error.
+        Some((0..slots.min(MAX_MIG_INSTANCES)).filter_map(|slot| instance(slot).ok()).collect())
+    }
+}
+
+impl Driver for Nvml {
+    fn slots(&self) -> anyhow::Result<Vec<u32>> {
+        super::binding::numbered(out(|it| self.api.nvmlDeviceGetCount_v2(it))?)
+    }
+
+    fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
+        let api = &self.api;
+        let device = out(|it| api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
+        let uuid = out(|it| api.nvmlDeviceGetUUID(device, it, 96))?.to_string();
+        let mut registered = self.seen().get(&device).is_some_and(|it| it.registered);
+        if let (Some(Ok(set)), false) = (&self.event_set, registered) {
+            // Some cards have no events, and are judged by their probes alone.
+            let outcome = api.nvmlDeviceRegisterEvents(device, XID_EVENT, *set);
+            registered = outcome.err().is_none_or(|failure| failure.unsupported);
+        }
+        self.seen().insert(device, Seen { index, uuid: uuid.clone(), registered });
+        let memory = out(|it| api.nvmlDeviceGetMemoryInfo(device, it));
+        let memory_mib = memory.ok().map(|[total, ..]| total / MIB).filter(|it| *it > 0);
+        let pci = out(|it| api.nvmlDeviceGetPciInfo_v3(device, it)).ok();
+        Ok(vec![Device {
+            model: out(|it| api.nvmlDeviceGetName(device, it, 96)).unwrap_or_default().to_string(),
+            memory_mib,
+            pci_address: pci.map(|it| it.legacy_address.to_string().to_lowercase()),
+            minor: out(|it| api.nvmlDeviceGetMinorNumber(device, it)).ok(),
+            mig: self.mig(device, memory_mib),
+            fault: self.fault(device),
+            ..Device::new(self.vendor, index, uuid)
+        }])
+    }
+
+    fn links(&self) -> Vec<(u32, u32)> {
+        let seen = self.seen().clone();
+        let pairs = seen.iter().flat_map(|from| seen.iter().map(move |to| (from, to)));
+        let linked = |from, to| {
+            out(|status| self.api.nvmlDeviceGetP2PStatus(from, to, NVLINK, status))
+                .is_ok_and(|it| it == 0)
+        };
+        let links = pairs.filter(|(from, to)| from.0 != to.0 && linked(*from.0, *to.0));
+        links.map(|(from, to)| (from.1.index, to.1.index)).collect()
+    }
+
+    fn events(&self) -> anyhow::Result<Vec<(String, Reason)>> {
+        let set = match &self.event_set {
+            Some(Ok(set)) => *set,
+            Some(Err(failure)) if !failure.unsupported => anyhow::bail!("{failure}"),
+            _ => return Ok(Vec::new()),
+        };
+        let mut faults = Vec::new();
+        for _ in 0..MAX_EVENTS_AT_ONCE {
+            let Event { device, kind, data: xid, .. } =
+                match out(|it| self.api.nvmlEventSetWait_v2(set, it, 0)) {
+                    Ok(event) => event,
+                    Err(failure)
+                        if failure.code == Some(TIMEOUT)
+                            || failure.unsupported
+                            || !faults.is_empty() =>
+                    {
+                        break;
+                    }
+                    Err(failure) => return Err(failure.into()),
+                };
+            if kind == XID_EVENT && !APPLICATION_XIDS.contains(&xid) {
+                // An event that names no card of ours could be about any of them.
+                let seen = self.seen();
+                let cards = seen.iter().filter(|it| *it.0 == device || !seen.contains_key(&device));
+                faults
+                    .extend(cards.map(|(_, card)| {
+                        (card.uuid.clone(), Code::Xid.with(format!("Xid {xid}")))
+                    }));
+            }
+        }
+        if let Some(deaf) =
+            self.seen().values().find(|card| !card.registered).filter(|_| faults.is_empty())
+        {
+            anyhow::bail!("card {} could not be registered for events", deaf.index);
+        }
+        Ok(faults)
+    }
+}
+
+/// Whether a failure to start means that NVIDIA's container runtime cannot work either.
+pub(super) fn is_mismatch(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Some(VERSION_MISMATCH))
+}
+
+/// NVIDIA's name for an instance: its memory is a number of eighths of the card's.
+fn profile(instance: &Attributes, card_mib: Option<u64>) -> String {
+    let Attributes { gpu_slices, compute_slices, memory_mib, .. } = instance;
+    let card = card_mib.unwrap_or(*memory_mib).max(1);
+    let eighths = memory_mib.saturating_mul(8).div_ceil(card);
+    let gigabytes = eighths.saturating_mul(card.div_ceil(1024)).saturating_add(4) / 8;
+    let compute =
+        if compute_slices == gpu_slices { String::new() } else { format!("{compute_slices}c.") };
+    format!("{compute}{gpu_slices}g.{gigabytes}gb")
+}

@@ -1,0 +1,220 @@
+//! The probe: a child process that asks one vendor's driver, round after round.
+//!
+//! It writes one [`Message`] to a line. A crash in the vendor's library ends only the probe, and
+//! starting a new one is how a library is made to look for devices afresh.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io::{self, Write as _};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use rustix::process::{Signal, getpid, kill_process};
+use serde::{Deserialize, Serialize};
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::shard::is_device_name;
+use shardgate_core::text::quoted;
+use shardgate_core::vendor::Vendor;
+
+use super::driver::{self, Driver};
+use crate::discovery::sysfs;
+use crate::host::Host;
+use crate::model::Device;
+
+/// Calls take turns, as not every library is thread-safe. A slow one loses its turn after this.
+const TURN: Duration = Duration::from_secs(2);
+/// A call that takes this long has hung.
+const DEADLINE: Duration = Duration::from_secs(8);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// If the probe dies before its next message, this slot killed it.
+    Asking(u32),
+    Round(Snapshot),
+    /// Why the driver cannot be used. It is the probe's last word.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    pub(super) slots: BTreeMap<u32, Reading>,
+    /// Whether it comes from a fallback, which cannot see faults, MIG or memory.
+    pub(super) partial: bool,
+    /// What is wrong with the driver as a whole.
+    pub(super) problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Reading {
+    Devices(Vec<Device>),
+    Failed(String),
+    /// No answer yet, and no reason to worry yet.
+    Slow,
+}
+
+/// Runs until the driver fails or standard input ends, which it does with the parent.
+///
+/// The `deadly` slots crashed an earlier probe, and are not asked.
+pub(crate) fn run(
+    host: &Host,
+    vendor: Vendor,
+    period: Duration,
+    deadly: &[u32],
+) -> anyhow::Result<()> {
+    thread::spawn(|| {
+        drop(io::copy(&mut io::stdin(), &mut io::sink()));
+        // The library's exit handlers could wait for a call that has hung.
+        kill_process(getpid(), Signal::KILL)
+    });
+    let rounds = || -> anyhow::Result<Infallible> {
+        let mut probe = Probe::new(host.clone(), driver::open(host, vendor)?)?;
+        loop {
+            send(&Message::Round(probe.round(deadly)?))?;
+            thread::sleep(period);
+        }
+    };
+    let Err(error) = rounds();
+    Ok(send(&Message::Failed(format!("{error:#}")))?)
+}
+
+fn send(message: &Message) -> io::Result<()> {
+    // The library may have printed half a line of its own.
+    writeln!(io::stdout(), "\n{}", serde_json::to_string(message)?)
+}
+
+struct Probe {
+    host: Host,
+    driver: Arc<dyn Driver>,
+    count: Call<anyhow::Result<Vec<u32>>>,
+    slots: Vec<u32>,
+    reads: BTreeMap<u32, Call<anyhow::Result<Vec<Device>>>>,
+    events: Call<anyhow::Result<Vec<(String, Reason)>>>,
+    /// Announced faults by UUID, until they have been passed on.
+    announced: BTreeMap<String, Reason>,
+    survey: Call<Vec<(u32, u32)>>,
+    /// The links, and the devices that they were surveyed among.
+    links: (Vec<(u32, u32)>, Vec<String>),
+}
+
+impl Probe {
+    fn new(host: Host, driver: Arc<dyn Driver>) -> anyhow::Result<Self> {
+        let (reads, announced, links) = Default::default();
+        let (count, events, survey) = (Call(None), Call(None), Call(None));
+        Ok(Self {
+            slots: driver.slots()?,
+            host,
+            driver,
+            count,
+            reads,
+            events,
+            announced,
+            survey,
+            links,
+        })
+    }
+
+    fn round(&mut self, deadly: &[u32]) -> anyhow::Result<Snapshot> {
+        let shortcoming = self.driver.shortcoming();
+        let mut snapshot = Snapshot {
+            partial: shortcoming.is_some(),
+            problems: Vec::from_iter(shortcoming),
+            ..Snapshot::default()
+        };
+        let driver = self.driver.clone();
+        match self.count.poll(move || driver.slots()) {
+            Ok(slots) => self.slots = slots?,
+            Err(waited) if waited < DEADLINE => {}
+            Err(_) => snapshot.problems.push("listing the cards hangs".to_owned()),
+        }
+        for slot in self.slots.clone() {
+            let reading = if deadly.contains(&slot) {
+                Reading::Failed("asking about it crashes the vendor's library".to_owned())
+            } else {
+                send(&Message::Asking(slot))?;
+                self.read(slot)
+            };
+            snapshot.slots.insert(slot, reading);
+        }
+        let driver = self.driver.clone();
+        match self.events.poll(move || driver.events()) {
+            Ok(Ok(faults)) => self.announced.extend(faults),
+            Ok(Err(error)) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
+            Err(waited) if waited < DEADLINE => {}
+            Err(_) => {
+                snapshot.problems.push("Xids can go unseen: waiting for them hangs".to_owned())
+            }
+        }
+        self.annotate(&mut snapshot);
+        Ok(snapshot)
+    }
+
+    /// Adds what is not learnt from one slot alone.
+    fn annotate(&mut self, snapshot: &mut Snapshot) {
+        let mut devices = Vec::new();
+        for reading in snapshot.slots.values_mut() {
+            if let Reading::Devices(found) = reading {
+                devices.extend(found);
+            }
+        }
+        let (driver, uuids) =
+            (self.driver.clone(), Vec::from_iter(devices.iter().map(|it| it.uuid.clone())));
+        if uuids != self.links.1
+            && let Ok(links) = self.survey.poll(move || driver.links())
+        {
+            self.links = (links, uuids);
+        }
+        for device in devices {
+            device.fault = device.fault.take().or(self.announced.remove(&device.uuid));
+            let links = self.links.0.iter().filter(|(from, _)| *from == device.index);
+            device.peers = links.map(|(_, to)| *to).collect();
+            device.peers.sort_unstable();
+        }
+    }
+
+    fn read(&mut self, slot: u32) -> Reading {
+        let (driver, host) = (self.driver.clone(), self.host.clone());
+        let read = move || driver.read(slot)?.into_iter().map(|it| complete(&host, it)).collect();
+        match self.reads.entry(slot).or_insert(Call(None)).poll(read) {
+            Ok(Ok(devices)) => Reading::Devices(devices),
+            Ok(Err(error)) => Reading::Failed(format!("{error:#}")),
+            Err(waited) if waited < DEADLINE => Reading::Slow,
+            Err(_) => Reading::Failed("a driver call hangs".to_owned()),
+        }
+    }
+}
+
+fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
+    ensure!(is_device_name(&device.name()), "the driver gave {} as the UUID", quoted(&device.uuid));
+    let is_address = |it: &String| {
+        it.len() < 20 && it.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
+    };
+    if let Some(address) = device.pci_address.as_ref().filter(|it| !is_address(it)) {
+        bail!("the driver gave {} as the PCI address", quoted(address));
+    }
+    sysfs::complete(host, &mut device);
+    // Guessing a number could hand a container another card's node.
+    let mut needed = device.vendor.profile().device_nodes.iter().filter(|node| node.required);
+    let unknown = needed.find(|node| device.number(node.number).is_none());
+    let unknown =
+        unknown.map(|node| format!("the driver does not say which {}<N> is its", node.prefix));
+    device.fault = device.fault.or(unknown.map(|text| Code::NodeMissing.with(text)));
+    Ok(device)
+}
+
+/// A call on a thread of its own, which we can walk away from. At most one is under way.
+struct Call<T>(Option<(mpsc::Receiver<T>, Instant)>);
+
+impl<T: Send + 'static> Call<T> {
+    /// Starts `call` unless the last one is still out. The error is for how long it has been.
+    fn poll(&mut self, call: impl FnOnce() -> T + Send + 'static) -> Result<T, Duration> {
+        let (answer, started) = self.0.take().unwrap_or_else(|| {
+            let (sender, answer) = mpsc::channel();
+            thread::spawn(move || drop(sender.send(call())));
+            (answer, Instant::now())
+        });
+        let value = answer.recv_timeout(TURN.saturating_sub(started.elapsed()));
+        value.map_err(|_| self.0.insert((answer, started)).1.elapsed())
+    }
+}

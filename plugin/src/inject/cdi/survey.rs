@@ -1,0 +1,219 @@
+//! Which devices the specs of other tools name, read as a container runtime reads them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use shardgate_core::vendor::Vendor;
+use shardgate_core::{text, yaml};
+use shardgate_daemon::file::Reloading;
+
+use super::format::{ContainerEdits, DeviceNode, Document};
+use super::freshness::outdated;
+use crate::host::Host;
+use crate::model::Device;
+use crate::model::Edits;
+
+/// The GPU Operator's spec for its own pods. Its one device, `all`, has every node of the host.
+const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
+
+/// By qualified name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Specs(BTreeMap<String, Definition>);
+
+/// One device of one spec.
+#[derive(Clone, Debug)]
+pub(crate) struct Definition {
+    file: String,
+    document: Arc<Document>,
+    position: usize,
+    /// Why no container could start with it, with the file's name.
+    pub(crate) stale: Option<String>,
+}
+
+/// Whether a spec can inject some devices.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Coverage {
+    /// No spec names them all.
+    Absent,
+    /// The spec's file.
+    Fresh(String),
+    /// Which file is stale, and why.
+    Stale(String),
+}
+
+pub(crate) struct Survey {
+    host: Host,
+    /// In the runtime's order: a later one wins.
+    directories: [PathBuf; 2],
+    stamps: Vec<Vec<Stamp>>,
+    found: Specs,
+}
+
+type Stamp = (PathBuf, u64, Option<SystemTime>);
+
+impl Specs {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A vendor's name for `device`, or for one of its MIG instances.
+    pub(crate) fn entry_for(
+        &self,
+        device: &Device,
+        instance: Option<&str>,
+    ) -> Option<(&String, &Definition)> {
+        let kind = device.vendor.profile().base;
+        let names = instance
+            .map_or(vec![device.name(), device.driver_index().to_string()], |it| vec![it.into()]);
+        let entries =
+            names.iter().filter_map(|name| self.0.get_key_value(&format!("{kind}={name}")));
+        let own = entries.filter(|(_, definition)| !definition.is_of_another(device));
+        own.min_by_key(|(_, definition)| definition.stale.is_some())
+    }
+
+    /// How the vendor's specs cover these devices and MIG instances.
+    pub(crate) fn coverage<'a>(
+        &self,
+        parts: impl Iterator<Item = (&'a Device, Option<&'a str>)>,
+    ) -> Coverage {
+        let definitions: Option<Vec<_>> =
+            parts.map(|(device, instance)| Some(self.entry_for(device, instance)?.1)).collect();
+        let worst = definitions.into_iter().flatten().min_by_key(|it| it.stale.is_none());
+        worst.map_or(Coverage::Absent, Definition::coverage)
+    }
+
+    pub(crate) fn management_coverage(&self) -> Coverage {
+        self.management().map_or(Coverage::Absent, Definition::coverage)
+    }
+
+    /// The libraries and hooks of the management spec, if it is fresh.
+    pub(super) fn management_edits(&self) -> Option<&ContainerEdits> {
+        let fresh = self.management().filter(|definition| definition.stale.is_none());
+        fresh.map(|definition| &definition.document.container_edits)
+    }
+
+    fn management(&self) -> Option<&Definition> {
+        self.0.get(&format!("{MANAGEMENT_KIND}=all"))
+    }
+}
+
+impl Definition {
+    /// All of its edits that the kubelet could apply without CDI.
+    pub(crate) fn edits(&self) -> Edits {
+        let mut edits = Edits::default();
+        self.document.container_edits.add_to(&mut edits);
+        self.own().add_to(&mut edits);
+        edits
+    }
+
+    pub(crate) fn has_node(&self, path: &str) -> bool {
+        self.nodes().any(|node| node.path == path)
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &DeviceNode> {
+        self.document.container_edits.device_nodes.iter().chain(&self.own().device_nodes)
+    }
+
+    fn own(&self) -> &ContainerEdits {
+        &self.document.devices[self.position].container_edits
+    }
+
+    fn coverage(&self) -> Coverage {
+        self.stale.clone().map_or_else(|| Coverage::Fresh(self.file.clone()), Coverage::Stale)
+    }
+
+    /// A spec that was written before a device was lost or swapped has other devices' nodes.
+    fn is_of_another(&self, device: &Device) -> bool {
+        device.vendor.profile().device_nodes.iter().any(|numbered| {
+            let number = |node: &DeviceNode| node.path.strip_prefix(numbered.prefix)?.parse().ok();
+            let mut numbers = self.nodes().filter_map(number);
+            device
+                .number(numbered.number)
+                .is_some_and(|ours| numbers.any(|theirs: u32| theirs != ours))
+        })
+    }
+}
+
+impl Survey {
+    pub(crate) fn new(host: Host, cdi_dir: PathBuf) -> Self {
+        let directories = [host.locate("/etc/cdi"), cdi_dir];
+        Self { host, directories, stamps: Vec::new(), found: Specs::default() }
+    }
+
+    /// Reads the files again if any has changed. A spec also goes stale while its file stays
+    /// the same, so each call checks that anew.
+    pub(crate) fn current(&mut self) -> Specs {
+        let stamps: Vec<_> = self.directories.iter().map(|it| spec_files(it)).collect();
+        if stamps != self.stamps {
+            self.found = Specs(stamps.iter().flat_map(|files| self.names_in(files)).collect());
+            self.stamps = stamps;
+        }
+        let (mut specs, mut by_file) = (self.found.clone(), BTreeMap::new());
+        for definition in specs.0.values_mut() {
+            let Definition { file, document, .. } = &*definition;
+            let common = by_file.entry(file.clone());
+            let common = common.or_insert_with(|| outdated(&self.host, &document.container_edits));
+            // We take no node from the management spec.
+            let own = || outdated(&self.host, definition.own());
+            let cause = common.clone().or_else(|| (document.kind != MANAGEMENT_KIND).then(own)?);
+            definition.stale =
+                cause.map(|cause| format!("{file} is stale ({})", text::printable(&cause)));
+        }
+        specs
+    }
+
+    fn names_in(&self, directory: &[Stamp]) -> Vec<(String, Definition)> {
+        let mut names: BTreeMap<String, Vec<Definition>> = BTreeMap::new();
+        for (path, document) in directory.iter().filter_map(|(path, ..)| Some((path, read(path)?)))
+        {
+            let (file, document) = (self.host.host_path(path), Arc::new(document));
+            for (position, entry) in document.devices.iter().enumerate() {
+                let definition = Definition {
+                    file: file.clone(),
+                    document: document.clone(),
+                    position,
+                    stale: None,
+                };
+                names
+                    .entry(format!("{}={}", document.kind, entry.name))
+                    .or_default()
+                    .push(definition);
+            }
+        }
+        let only = |(name, all): (String, Vec<Definition>)| match <[_; 1]>::try_from(all) {
+            Ok([only]) => Some((name, only)),
+            Err(all) => {
+                let files = Vec::from_iter(all.iter().map(|it| &it.file));
+                tracing::warn!(%name, ?files, "runtimes ignore a CDI device defined twice; keep one");
+                None
+            }
+        };
+        names.into_iter().filter_map(only).collect()
+    }
+}
+
+fn spec_files(directory: &Path) -> Vec<Stamp> {
+    let stamp = |path: PathBuf| {
+        // Runtimes do not read `.yml`.
+        path.extension().filter(|it| *it == "json" || *it == "yaml")?;
+        let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
+        Some((path, file.len(), file.modified().ok()))
+    };
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.filter_map(|entry| stamp(entry.path())).collect();
+    files.sort();
+    files
+}
+
+/// The spec in a file, if it is about accelerators.
+fn read(path: &Path) -> Option<Document> {
+    let opened = Reloading::open(path, |bytes| yaml::parse::<Document>(&text::decode(bytes)?));
+    let report = |error: &anyhow::Error| {
+        tracing::warn!(error = format!("{error:#}"), "ignoring a broken CDI spec");
+    };
+    let (_, document) = opened.inspect_err(report).ok()?;
+    document.filter(|it| it.kind == MANAGEMENT_KIND || Vendor::of_resource(&it.kind).is_some())
+}

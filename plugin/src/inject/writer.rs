@@ -1,0 +1,109 @@
+//! Writes the files that containers refer to: our CDI specs, and what slices mount.
+//!
+//! The kubelet replays an answer whenever its container restarts, also after a reboot. So a file
+//! is written before its shard is listed, and stays for as long as the shard is.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use rustix::fs::XattrFlags;
+use rustix::io::Errno;
+use shardgate_core::reason::{Code, Reason};
+use shardgate_daemon::file;
+
+use super::cdi::Spec;
+use super::enforcer::Files;
+use crate::host::Host;
+
+/// What SELinux lets any container use. The kubelet does not relabel a device plugin's mounts.
+const CONTAINER_LABEL: &str = "system_u:object_r:container_file_t:s0";
+
+#[derive(Debug, Default)]
+pub(crate) struct RequiredFiles {
+    pub(crate) of_slices: Files,
+    pub(crate) specs: Vec<Spec>,
+    /// The file names of our specs that must not exist now.
+    pub(crate) obsolete_specs: Vec<String>,
+}
+
+pub(crate) struct WriteFailure<'a> {
+    /// Absent if it was the slices' files that could not be written.
+    pub(crate) spec: Option<&'a Spec>,
+    pub(crate) reason: Reason,
+}
+
+pub(crate) struct Writer {
+    pub(crate) host: Host,
+    pub(crate) cdi_dir: PathBuf,
+    pub(crate) slices_dir: PathBuf,
+}
+
+impl Writer {
+    /// Writes each file that is missing or different.
+    pub(crate) fn write<'a>(&self, files: &'a RequiredFiles) -> Vec<WriteFailure<'a>> {
+        let slices = (None, write_files(&self.host, &self.slices_dir, &files.of_slices));
+        let specs = files.specs.iter().map(|spec| (Some(spec), self.write_spec(spec)));
+        let failure = |(spec, outcome): (_, anyhow::Result<()>)| {
+            let reason = Code::FileUnwritable.with(format!("{:#}", outcome.err()?));
+            Some(WriteFailure { spec, reason })
+        };
+        [slices].into_iter().chain(specs).filter_map(failure).collect()
+    }
+
+    /// Removes the files that no listed shard refers to.
+    pub(crate) fn remove_others(&self, files: &RequiredFiles) {
+        for entry in fs::read_dir(&self.slices_dir).into_iter().flatten().flatten() {
+            if !files.of_slices.keys().any(|path| Path::new(path).starts_with(entry.file_name())) {
+                drop(fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())));
+            }
+        }
+        files.obsolete_specs.iter().for_each(|name| drop(fs::remove_file(self.cdi_dir.join(name))));
+    }
+
+    fn write_spec(&self, spec: &Spec) -> anyhow::Result<()> {
+        let path = spec.path_in(&self.cdi_dir);
+        if file::write_json(&path, spec)? {
+            tracing::info!(path = %path.display(), "wrote a CDI spec");
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn write_files(host: &Host, directory: &Path, files: &Files) -> anyhow::Result<()> {
+    for (name, content) in files {
+        let path = directory.join(name);
+        // Containers run as any user, whatever our umask is.
+        let (directory, mode) = match content {
+            Some(content) if file::write(&path, content.as_bytes())? => {
+                (path.parent().unwrap_or(&path), 0o755)
+            }
+            None if !path.is_dir() => (&*path, 0o1777),
+            _ => continue,
+        };
+        fs::create_dir_all(directory)
+            .and_then(|()| fs::set_permissions(directory, Permissions::from_mode(mode)))
+            .with_context(|| format!("cannot create {}", directory.display()))?;
+    }
+    if host.has_selinux() {
+        let mounted = files.keys().flat_map(|name| Path::new(name).ancestors());
+        let mut mounted = mounted.filter(|path| path.file_name().is_some());
+        mounted.try_for_each(|path| label(&directory.join(path)))?;
+    }
+    Ok(())
+}
+
+fn label(path: &Path) -> anyhow::Result<()> {
+    let (name, value) = ("security.selinux", CONTAINER_LABEL.as_bytes());
+    let mut current = [0; 64];
+    let length = rustix::fs::getxattr(path, name, &mut current).unwrap_or(0);
+    if current[..length].starts_with(value) {
+        return Ok(());
+    }
+    match rustix::fs::setxattr(path, name, value, XattrFlags::empty()) {
+        // Some policies, such as Bottlerocket's, have no such type, and some mounts one fixed label.
+        Ok(()) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot label {}", path.display())),
+    }
+}

@@ -1,0 +1,128 @@
+//! One physical accelerator.
+
+use serde::{Deserialize, Serialize};
+use shardgate_core::node;
+use shardgate_core::reason::Reason;
+use shardgate_core::vendor::{Key, Number, Vendor};
+
+/// It is stored in the state directory, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Device {
+    pub(crate) vendor: Vendor,
+    /// What rules and per-device resources call it. On Ascend this is the physical id.
+    pub(crate) index: u32,
+    /// The driver's present number for it, where that differs. `index` stays, so that a rule
+    /// keeps matching the same device.
+    pub(crate) driver_index: Option<u32>,
+    pub(crate) uuid: String,
+    pub(crate) model: String,
+    pub(crate) memory_mib: Option<u64>,
+    /// Compute units or AI cores, on the vendors whose slices are made of them.
+    pub(crate) cores: Option<u32>,
+    pub(crate) pci_address: Option<String>,
+    /// Empty where unknown.
+    pub(crate) numa_nodes: Vec<u16>,
+    pub(crate) minor: Option<u32>,
+    pub(crate) drm_card: Option<u32>,
+    pub(crate) drm_render: Option<u32>,
+    /// Ascend's other number, which only its library uses.
+    pub(crate) logic_id: Option<u32>,
+    /// Present while MIG is on, which leaves the device unusable as a whole.
+    pub(crate) mig: Option<Vec<MigInstance>>,
+    /// Indexes of the devices that it reaches over NVLink or XGMI.
+    pub(crate) peers: Vec<u32>,
+    /// The command that lets a second container use it, if it would refuse one now.
+    pub(crate) share_command: Option<String>,
+    /// Why it must not be given to new pods.
+    #[serde(flatten, with = "super::stored_fault")]
+    pub(crate) fault: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct MigInstance {
+    pub(crate) uuid: String,
+    /// Such as `1g.20gb`.
+    pub(crate) profile: String,
+    pub(crate) memory_mib: Option<u64>,
+    pub(crate) gpu_instance: u32,
+    pub(crate) compute_instance: u32,
+}
+
+/// A device without a UUID gets one made of this prefix and its PCI address.
+pub(crate) const ADDRESS_UUID: &str = "PCI-";
+
+impl Device {
+    /// A healthy device of which nothing else is known yet.
+    pub(crate) fn new(vendor: Vendor, index: u32, uuid: String) -> Self {
+        Self {
+            vendor,
+            index,
+            driver_index: None,
+            uuid,
+            model: String::new(),
+            memory_mib: None,
+            cores: None,
+            pci_address: None,
+            numa_nodes: Vec::new(),
+            minor: None,
+            drm_card: None,
+            drm_render: None,
+            logic_id: None,
+            mig: None,
+            peers: Vec::new(),
+            share_command: None,
+            fault: None,
+        }
+    }
+
+    /// The `<device>` of its shard IDs.
+    pub(crate) fn name(&self) -> String {
+        match self.vendor.profile().named_by {
+            Key::Uuid => self.uuid.clone(),
+            Key::Index => self.index.to_string(),
+        }
+    }
+
+    /// A name that is unique on the node, such as `nvidia/GPU-5c88`.
+    pub(crate) fn key(&self) -> String {
+        format!("{}/{}", self.vendor, self.name())
+    }
+
+    pub(crate) fn driver_index(&self) -> u32 {
+        self.driver_index.unwrap_or(self.index)
+    }
+
+    /// Whether an administrator means this device by a UUID or an index.
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        node::names_device(name, self.index, &self.uuid)
+    }
+
+    /// What the vendor's container runtime calls it.
+    pub(crate) fn runtime_name(&self) -> String {
+        match self.vendor.profile().runtime_env_takes {
+            Key::Uuid if !self.uuid.starts_with(ADDRESS_UUID) => self.uuid.clone(),
+            Key::Uuid | Key::Index => self.driver_index().to_string(),
+        }
+    }
+
+    pub(crate) fn compact_uuid(&self) -> String {
+        node::compact_uuid(&self.uuid)
+    }
+
+    pub(crate) fn number(&self, number: Number) -> Option<u32> {
+        match number {
+            Number::Index => Some(self.driver_index()),
+            Number::Minor => self.minor,
+            Number::DrmCard => self.drm_card,
+            Number::DrmRender => self.drm_render,
+        }
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} device {}", self.vendor, self.index)
+    }
+}

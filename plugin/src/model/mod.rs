@@ -1,0 +1,21 @@
+//! Plain data that the other modules share. Nothing here does I/O.
+//!
+//! Some of these types are stored in the state directory, which every later release must read.
+//! Where a name has changed since, serde keeps the stored one.
+
+mod assignment;
+mod device;
+mod files;
+mod layout;
+mod node;
+mod quota;
+mod shard;
+pub(crate) mod stored_fault;
+
+pub(crate) use self::assignment::Assignment;
+pub(crate) use self::device::{ADDRESS_UUID, Device, MigInstance};
+pub(crate) use self::files::{DeviceFiles, DeviceWithFiles, Edits, Missing, Mount};
+pub(crate) use self::layout::{Layout, Obstacle};
+pub(crate) use self::node::{NamedSpecs, NodeFacts};
+pub(crate) use self::quota::{Enforcement, HAMI_LIBRARY, Quota, VCANN_LIBRARY};
+pub(crate) use self::shard::{Shard, ShardKind, Stage, Terms, Vnpu};

@@ -1,0 +1,37 @@
+//! What we know of the node as a whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use shardgate_core::vendor::Vendor;
+
+/// What we read from the Node object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeFacts {
+    /// Such as `containerd://2.1.4`.
+    pub(crate) runtime: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    /// UUIDs or indexes of the devices that are not to be offered.
+    pub(crate) cordon: Vec<String>,
+    /// The resources that the Node lists at zero.
+    #[serde(skip)]
+    pub(crate) none_allocatable: BTreeSet<String>,
+    /// The value of the annotation `shardgate.dev/injection`.
+    #[serde(skip)]
+    pub(crate) injection: Option<String>,
+}
+
+/// Which of our CDI specs some answer has named. The kubelet replays old answers when a container
+/// restarts, so we go on writing these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NamedSpecs {
+    #[serde(rename = "cdiVendors")]
+    pub(crate) devices: BTreeSet<Vendor>,
+    #[serde(rename = "cdiSliceVendors")]
+    pub(crate) slices: BTreeSet<Vendor>,
+    /// The one that we derive from the GPU Operator's.
+    #[serde(rename = "derivedSpec")]
+    pub(crate) derived: bool,
+}

@@ -1,0 +1,70 @@
+//! One ID that we advertise: a whole device, a replica, a slice or a partition.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shardgate_core::config::{Policy, Slicing};
+
+use super::quota::Quota;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub(crate) id: String,
+    #[serde(flatten)]
+    pub(crate) terms: Arc<Terms>,
+}
+
+/// What an ID stands for. The replicas of one device share one of these.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) resource: String,
+    #[serde(rename = "cut")]
+    pub(crate) kind: ShardKind,
+    pub(crate) policy: Policy,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum ShardKind {
+    Whole,
+    /// A shard with no limits.
+    #[serde(rename = "ticket")]
+    Replica,
+    Slice(Quota),
+    /// An Ascend template, by name.
+    Template(String),
+    /// A MIG instance, by UUID.
+    Mig(String),
+    /// A replica whose chip and quota Volcano decides for each pod.
+    Scheduled(Vnpu),
+}
+
+/// How a chip in `scheduled` mode is sliced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Vnpu {
+    pub(crate) slicing: Slicing,
+    /// The enforcer's path. Hard slicing needs none, and soft slicing without one only counts.
+    pub(crate) library: Option<String>,
+}
+
+/// How far a listed shard is on its way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Stage {
+    Active,
+    /// The layout no longer has it. It stays healthy until the taint has stopped the scheduler.
+    Leaving,
+    /// It is unhealthy, and stays listed until nobody has held it for the settle period.
+    Retired,
+}
+
+impl Shard {
+    pub(crate) fn new(id: String, resource: String, kind: ShardKind, policy: Policy) -> Self {
+        Self { id, terms: Arc::new(Terms { resource, kind, policy }) }
+    }
+
+    /// The resource and ID by which the kubelet knows it.
+    pub(crate) fn key(&self) -> (&str, &str) {
+        (&self.terms.resource, &self.id)
+    }
+}

@@ -1,0 +1,121 @@
+//! A device with its layout and injection: each listed shard, and what its holder would get.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use shardgate_core::reason::{Code, Reason};
+
+use crate::inject::{Choice, Injection, Method, WriteFailure};
+use crate::model::{Layout, Shard, ShardKind, Stage};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PlannedDevice {
+    pub(crate) layout: Layout,
+    /// How the wanted layout is injected.
+    pub(crate) choice: Choice,
+    pub(crate) shards: Vec<ListedShard>,
+    /// The resource under which pods still hold it from another plugin.
+    pub(crate) foreign: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ListedShard {
+    pub(crate) shard: Shard,
+    pub(crate) stage: Stage,
+    /// The error says why it cannot be injected at present.
+    pub(crate) injection: Arc<Result<Injection, Reason>>,
+}
+
+impl PlannedDevice {
+    pub(crate) fn is_healthy(&self, listed: &ListedShard) -> bool {
+        let is_sound = self.layout.device.fault.is_none() && self.foreign.is_none();
+        is_sound && listed.stage != Stage::Retired && listed.injection.is_ok()
+    }
+
+    /// Why new pods cannot have it, or some of its shards.
+    pub(crate) fn fault(&self) -> Option<Reason> {
+        let held = |resource| format!("pods hold it as {resource}, from another plugin");
+        let foreign = self.foreign.as_ref().map(|it| Code::HeldByOtherPlugin.with(held(it)));
+        let uninjectable =
+            || self.shards.iter().find_map(|it| (*it.injection).as_ref().err().cloned());
+        self.layout.device.fault.clone().or(foreign).or_else(uninjectable)
+    }
+
+    /// Makes the shards unhealthy whose injection refers to a file that could not be written.
+    pub(crate) fn note_failure(&mut self, WriteFailure { spec, reason }: &WriteFailure<'_>) {
+        for ListedShard { shard, injection, .. } in &mut self.shards {
+            let needs_file = |injection: &Injection| match spec {
+                Some(spec) => injection.cdi_devices.iter().any(|name| spec.defines(name)),
+                None => matches!(shard.terms.kind, ShardKind::Slice(_)),
+            };
+            if (**injection).as_ref().is_ok_and(needs_file) {
+                *injection = Arc::new(Err(reason.clone()));
+            }
+        }
+    }
+
+    /// How many IDs it offers in each resource.
+    pub(crate) fn resources(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        for listed in self.shards.iter().filter(|it| it.stage == Stage::Active) {
+            *counts.entry(listed.shard.terms.resource.as_str()).or_default() += 1;
+        }
+        counts
+    }
+
+    /// How many IDs of an earlier layout it still lists.
+    pub(crate) fn retiring(&self) -> usize {
+        self.shards.iter().filter(|it| it.stage != Stage::Active).count()
+    }
+
+    /// What an administrator should know or put right.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
+        let device = &self.layout.device;
+        let withheld = self
+            .layout
+            .withheld()
+            .map(|why| format!("{device} is not offered as its rule says: {why}"));
+        let advice = self.advice().into_iter().map(|text| Code::Advice.with(text));
+        advice.chain(withheld.map(|text| Code::NotOffered.with(text)))
+    }
+
+    fn advice(&self) -> BTreeSet<String> {
+        let Layout { device, files, .. } = &self.layout;
+        let vendor = device.vendor;
+        let mut advice = BTreeSet::new();
+        if !self.shards.is_empty() {
+            advice
+                .extend(self.choice.warnings.iter().map(|warning| format!("{vendor}: {warning}")));
+            match (self.choice.method, files) {
+                (Method::OwnSpec | Method::Opaque, Ok(files)) => advice.extend(files.advice(vendor)),
+                (Method::Borrowed, _) => advice.extend([format!(
+                    "{vendor}: `opaque` cannot run the spec's hooks, so images must search the host's \
+                     library directory or run ldconfig; `allocation: cdi` needs neither"
+                )]),
+                _ => {}
+            }
+        }
+        let mut sharers = 0;
+        for kind in self.shards.iter().map(|listed| &listed.shard.terms.kind) {
+            sharers += usize::from(matches!(
+                kind,
+                ShardKind::Replica | ShardKind::Slice(_) | ShardKind::Scheduled(_)
+            ));
+            if let ShardKind::Slice(quota) = kind {
+                advice.extend(quota.caveat().map(|caveat| format!("{vendor}: {caveat}")));
+            }
+        }
+        if let Some(command) = device.share_command.as_ref().filter(|_| sharers > 1) {
+            advice.insert(format!(
+                "{device} refuses a second container; run `{command}` and answer Y, then \
+                 `npu-smi set -t device-share-cfg-recover -d 1` to keep that over a reboot"
+            ));
+        }
+        if let Some(index) = device.driver_index {
+            advice.insert(format!(
+                "{device} keeps its index, though its driver now calls it {index}"
+            ));
+        }
+        advice
+    }
+}

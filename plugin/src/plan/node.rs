@@ -1,0 +1,137 @@
+//! Planning a node: one pure function from what is known to what is served.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use shardgate_core::config::Config;
+use shardgate_core::node::InjectionReport;
+use shardgate_core::text::FileError;
+
+use super::check::mark_mistakes;
+use super::device::PlannedDevice;
+use super::shards::ShardPlanner;
+use crate::inject::{HostFacts, Injector, RequiredFiles};
+use crate::layout::lay_out;
+use crate::model::{Assignment, Device, DeviceWithFiles, Layout, NamedSpecs, NodeFacts, Shard};
+use crate::relayout::{Conditions, ForeignHolds, Ledger};
+
+/// All that is known of the node at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct NodeState<'a> {
+    /// The configuration in use.
+    pub(crate) config: &'a Config,
+    /// A newer configuration, which is used unless it would break a device.
+    pub(crate) edit: Option<&'a Config>,
+    pub(crate) node: &'a NodeFacts,
+    pub(crate) host: &'a HostFacts,
+    pub(crate) devices: &'a [DeviceWithFiles],
+    /// These four are as in [`Conditions`].
+    pub(crate) is_complete: bool,
+    pub(crate) is_tainted: bool,
+    pub(crate) assignments: Option<&'a [Assignment]>,
+    pub(crate) now: Duration,
+}
+
+/// What each plan hands on to the next. It is stored, so that it outlasts a restart.
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) ledger: Ledger,
+    pub(crate) foreign: ForeignHolds,
+    pub(crate) specs: NamedSpecs,
+}
+
+pub(crate) struct Plan {
+    pub(crate) devices: Vec<PlannedDevice>,
+    pub(crate) history: History,
+    /// What must exist on the host before the devices are served.
+    pub(crate) files: RequiredFiles,
+    pub(crate) injection: InjectionReport,
+    /// Why the edit is not used.
+    pub(crate) rejected_edit: Option<FileError>,
+    /// The UIDs of the pods that must end before some device can take its layout.
+    pub(crate) awaited_pods: BTreeSet<String>,
+}
+
+impl<'a> NodeState<'a> {
+    /// A node on which discovery has finished and no pod holds anything.
+    pub(crate) fn idle(
+        config: &'a Config,
+        node: &'a NodeFacts,
+        host: &'a HostFacts,
+        devices: &'a [DeviceWithFiles],
+    ) -> Self {
+        let (assignments, now) = (Some(&[][..]), Duration::ZERO);
+        Self {
+            config,
+            edit: None,
+            node,
+            host,
+            devices,
+            is_complete: true,
+            is_tainted: false,
+            assignments,
+            now,
+        }
+    }
+}
+
+pub(crate) fn plan(state: &NodeState<'_>, mut history: History) -> Plan {
+    let History { ledger, foreign, specs } = &mut history;
+    let (config, mut layouts, rejected_edit) = choose_config(state, ledger);
+    let NodeState { is_complete, is_tainted, assignments, now, .. } = *state;
+    let settle_period = config.node.settle_period.0;
+    let conditions = Conditions { is_complete, is_tainted, assignments, settle_period, now };
+    let awaited_pods = foreign.update(ledger, &layouts, &conditions);
+    ledger.advance(&layouts, &conditions);
+
+    let is_gone =
+        |device: &&Device| is_complete && state.devices.iter().all(|it| it.0.key() != device.key());
+    layouts.extend(ledger.devices().filter(is_gone).cloned().map(Layout::gone));
+    let mut planner = ShardPlanner::new(state.host, &layouts, config.node.generate_cdi, specs);
+    let plan_device = |layout: Layout| {
+        let first = layout.wanted().and_then(<[Shard]>::first);
+        let policy = first.map_or(layout.rule.policy, |shard| shard.terms.policy);
+        PlannedDevice {
+            choice: planner.injector.choose(policy.allocation, layout.device.vendor),
+            shards: planner.shards(&layout, ledger.listed(&layout.device)),
+            foreign: foreign.of(&layout.device).map(str::to_owned),
+            layout,
+        }
+    };
+    let devices = Vec::from_iter(layouts.into_iter().map(plan_device));
+    let (files, injection) = planner.finish(devices.iter().map(|it| &it.layout), ledger);
+    Plan { devices, history, files, injection, rejected_edit, awaited_pods }
+}
+
+impl Plan {
+    /// The first rule of the configuration in use that cannot work on its device.
+    pub(crate) fn mistake(&self) -> Option<FileError> {
+        self.devices.iter().find_map(|device| device.layout.mistake())
+    }
+}
+
+/// Applies the edit, unless it would leave a working device with an invalid layout. In that case
+/// it keeps the old configuration and also returns the reason.
+fn choose_config<'a>(
+    state: &NodeState<'a>,
+    ledger: &Ledger,
+) -> (&'a Config, Vec<Layout>, Option<FileError>) {
+    let current = layouts(state, state.config, ledger);
+    let Some(edit) = state.edit else { return (state.config, current, None) };
+    let proposed = layouts(state, edit, ledger);
+    let mut working = proposed.iter().zip(&current).filter(|(_, old)| old.mistake().is_none());
+    match working.find_map(|(new, _)| new.mistake()) {
+        Some(mistake) => (state.config, current, Some(mistake)),
+        None => (edit, proposed, None),
+    }
+}
+
+fn layouts(state: &NodeState<'_>, config: &Config, ledger: &Ledger) -> Vec<Layout> {
+    let lay_out = |device: &DeviceWithFiles| {
+        lay_out(config, &state.host.enforcers, state.node, device.clone())
+    };
+    let mut layouts = Vec::from_iter(state.devices.iter().map(lay_out));
+    let injector = Injector::new(state.host, &layouts, config.node.generate_cdi);
+    mark_mistakes(config, &injector, ledger, &mut layouts);
+    layouts
+}

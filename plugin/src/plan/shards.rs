@@ -1,0 +1,123 @@
+//! Works out the injection of each listed shard, and what those injections need of the host.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use shardgate_core::config::Handover;
+use shardgate_core::node::InjectionReport;
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::vendor::Vendor;
+
+use super::device::ListedShard;
+use crate::inject::cdi::{self, Spec};
+use crate::inject::enforcer::{self, Files, Provision};
+use crate::inject::{HostFacts, Injection, Injector, Method, RequiredFiles};
+use crate::model::{Edits, Layout, NamedSpecs, Shard, ShardKind};
+use crate::relayout::{Ledger, Listed};
+
+pub(super) struct ShardPlanner<'a> {
+    host: &'a HostFacts,
+    pub(super) injector: Injector<'a>,
+    may_write_specs: bool,
+    named_specs: &'a mut NamedSpecs,
+    slice_files: Files,
+    /// The edits of every listed slice, by CDI name.
+    slices: BTreeMap<Vendor, BTreeMap<String, Edits>>,
+    report: InjectionReport,
+}
+
+impl<'a> ShardPlanner<'a> {
+    pub(super) fn new(
+        host: &'a HostFacts,
+        layouts: &[Layout],
+        may_write_specs: bool,
+        named_specs: &'a mut NamedSpecs,
+    ) -> Self {
+        let injector = Injector::new(host, layouts, may_write_specs);
+        let report =
+            InjectionReport { nvidia_names: injector.nvidia_names(), ..Default::default() };
+        let (slice_files, slices) = Default::default();
+        Self { host, injector, may_write_specs, named_specs, slice_files, slices, report }
+    }
+
+    pub(super) fn shards(&mut self, layout: &Layout, listed: &[Listed]) -> Vec<ListedShard> {
+        let mut shards: Vec<ListedShard> = Vec::new();
+        for Listed { shard, stage, .. } in listed {
+            // A device may have a thousand replicas, in two resources that alternate.
+            let mut recent = shards.iter().rev().take(2);
+            let twin = recent
+                .find(|it| shard.terms.kind == ShardKind::Replica && it.shard.terms == shard.terms);
+            let injection = match twin {
+                Some(twin) => twin.injection.clone(),
+                None => Arc::new(self.inject(layout, shard)),
+            };
+            shards.push(ListedShard { shard: shard.clone(), stage: *stage, injection });
+        }
+        shards
+    }
+
+    fn inject(&mut self, layout: &Layout, shard: &Shard) -> Result<Injection, Reason> {
+        let (device, terms) = (&layout.device, &*shard.terms);
+        let choice = self.injector.choose(terms.policy.allocation, device.vendor);
+        let Provision { edits, files } =
+            enforcer::provision(&terms.kind, device, &self.host.enforcers, &self.host.slices_dir);
+        self.slice_files.extend(files);
+        let mut quota = Injection::from(edits);
+        if matches!(terms.kind, ShardKind::Slice(_)) && quota.edits != Edits::default() {
+            let name = cdi::slice_name(shard);
+            // Only what comes by CDI overrides a pod's `envFrom`. The plain edits stay beside the
+            // name, so that the quota holds where the container runtime drops it.
+            if choice.allocation() == Some(Handover::Cdi) && self.may_write_specs {
+                self.named_specs.slices.insert(device.vendor);
+                quota.cdi_devices.insert(cdi::qualified(device.vendor, &name));
+            }
+            self.slices.entry(device.vendor).or_default().insert(name, quota.edits.clone());
+        }
+        match choice.method {
+            Method::Runtime(dialect) => {
+                self.report.by_runtime.insert(terms.resource.clone());
+                self.report
+                    .by_variable
+                    .extend(dialect.reads_variable().then(|| terms.resource.clone()));
+            }
+            Method::DerivedSpec => self.named_specs.derived = true,
+            Method::OwnSpec if self.may_write_specs => {
+                _ = self.named_specs.devices.insert(device.vendor)
+            }
+            Method::OwnSpec => {
+                return Err(Code::SpecUnusable
+                    .with("no CDI spec names it, and `node.generateCdi` is false"));
+            }
+            _ => {}
+        }
+        let mut injection = self.injector.inject(&choice, layout, &terms.kind)?;
+        injection.merge(&quota);
+        Ok(injection)
+    }
+
+    /// The files that the injections refer to, and what the webhook must know of them.
+    pub(super) fn finish<'l>(
+        self,
+        layouts: impl Iterator<Item = &'l Layout> + Clone,
+        ledger: &Ledger,
+    ) -> (RequiredFiles, InjectionReport) {
+        let named = &*self.named_specs;
+        let with_files = |layout: &'l Layout| (&layout.device, &layout.files);
+        let own = layouts.clone().filter(|layout| named.devices.contains(&layout.device.vendor));
+        let listed =
+            layouts.filter(|layout| named.derived && !ledger.listed(&layout.device).is_empty());
+        let derived = Spec::derived(&self.host.specs, listed.map(with_files));
+        let slices = self.slices.iter().filter(|(vendor, _)| named.slices.contains(vendor));
+
+        let unsliced = Vendor::ALL.iter().filter(|vendor| !self.slices.contains_key(vendor));
+        let mut obsolete_specs = Vec::from_iter(unsliced.map(|vendor| cdi::slices_file(*vendor)));
+        // A derived spec is as stale as its source. It returns when that is fresh again.
+        obsolete_specs.extend(derived.is_none().then(|| cdi::DERIVED_FILE.to_owned()));
+        let specs = Spec::per_vendor(own.map(with_files))
+            .into_values()
+            .chain(slices.map(|(vendor, edits)| Spec::of_slices(*vendor, edits)))
+            .chain(derived);
+        let specs = specs.filter(|_| self.may_write_specs).collect();
+        (RequiredFiles { of_slices: self.slice_files, specs, obsolete_specs }, self.report)
+    }
+}

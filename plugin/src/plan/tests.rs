@@ -1,0 +1,123 @@
+//! A node through a series of events, as a table.
+
+use std::time::Duration;
+
+use shardgate_core::config::Config;
+
+use super::node::{History, NodeState, Plan, plan};
+use crate::discovery::inventory;
+use crate::inject::HostFacts;
+use crate::model::{Assignment, DeviceFiles, DeviceWithFiles, NodeFacts, Stage};
+
+const ONE_GPU: &str = "[{manufacturer: nvidia, index: 0, uuid: a, memory: 1000}]";
+
+fn devices(inventory: &str) -> Vec<DeviceWithFiles> {
+    let devices = inventory::parse(inventory.as_bytes()).unwrap();
+    devices.into_iter().map(|device| (device, Ok(DeviceFiles::default()))).collect()
+}
+
+pub(super) fn plan_once(config: &str, inventory: &str) -> Plan {
+    let (config, devices) = (Config::parse(config.as_bytes()).unwrap(), devices(inventory));
+    let (node, host) = (NodeFacts::default(), HostFacts::default());
+    plan(&NodeState::idle(&config, &node, &host, &devices), History::default())
+}
+
+/// Each row is a pass, six seconds after the last: the rule, what else is true, and the outcome.
+///
+/// An outcome lists each shard as the end of its resource and its number, with `?` if it is leaving
+/// and `!` if it is retired. Then come the codes, `awaited` and `rejected`, where they apply.
+fn check(rows: &[(&str, &str, &str)]) {
+    let config =
+        |rule| format!("{{slices: {{big: {{memory: 2Gi, cores: 1%}}}}, devices: [{{{rule}}}]}}");
+    let (mut in_use, mut history) = (Config::default(), History::default());
+    for (pass, (rule, facts, expected)) in (0..).zip(rows) {
+        let has = |word| facts.split(' ').any(|fact| fact == word);
+        let held = facts.split(' ').filter_map(|fact| fact.split_once('=')).map(|(name, id)| {
+            Assignment { pod: "p".into(), resource: format!("nvidia.com/{name}"), id: id.into() }
+        });
+        let (held, edit) = (Vec::from_iter(held), Config::parse(config(rule).as_bytes()).unwrap());
+        let node = NodeFacts {
+            cordon: Vec::from_iter(has("cordon").then(|| "0".into())),
+            ..Default::default()
+        };
+        let (host, devices) =
+            (HostFacts::default(), devices(if has("gone") { "[]" } else { ONE_GPU }));
+        let state = NodeState {
+            edit: Some(&edit),
+            is_tainted: has("taint"),
+            assignments: (!has("unreadable")).then_some(&held),
+            now: Duration::from_secs(6 * pass),
+            ..NodeState::idle(&in_use, &node, &host, &devices)
+        };
+        let plan = plan(&state, history);
+        assert_eq!(outcome(&plan), *expected, "pass {pass}");
+        (history, in_use) =
+            (plan.history, if plan.rejected_edit.is_none() { edit } else { in_use });
+    }
+}
+
+fn outcome(plan: &Plan) -> String {
+    let mut words = Vec::new();
+    for device in &plan.devices {
+        words.extend(device.shards.iter().map(|listed| {
+            let (resource, id) = listed.shard.key();
+            let mark = match listed.stage {
+                Stage::Active => "",
+                Stage::Leaving => "?",
+                Stage::Retired => "!",
+            };
+            format!("{}{}{mark}", resource.rsplit(['/', '.']).next().unwrap(), &id[3..])
+        }));
+        words.extend(
+            device
+                .fault()
+                .into_iter()
+                .chain(device.layout.withheld())
+                .map(|it| it.code.to_string()),
+        );
+    }
+    words.extend((!plan.awaited_pods.is_empty()).then(|| "awaited".into()));
+    words.extend(plan.rejected_edit.as_ref().map(|_| "rejected".into()));
+    words.join(" ")
+}
+
+#[test]
+fn a_new_layout_waits_for_the_taint_the_holders_and_the_settle_period() {
+    check(&[
+        ("shards: 2", "", "shared1 shared2"),
+        ("mode: whole", "gpu.shared=a::2", "shared1? shared2?"),
+        ("mode: whole", "gpu.shared=a::2 taint", "shared1! shared2!"),
+        ("mode: whole", "gpu.shared=a::2", "shared1! shared2! awaited"),
+        ("mode: whole", "unreadable", "shared1! shared2!"),
+        ("mode: whole", "", "shared1! shared2!"),
+        ("mode: whole", "", "shared1! shared2!"),
+        ("mode: whole", "", "gpu1"),
+    ]);
+}
+
+#[test]
+fn replicas_come_and_go_one_by_one() {
+    check(&[
+        ("shards: 1", "", "shared1"),
+        ("shards: 3", "", "shared1 shared2 shared3"),
+        ("shards: 2", "taint", "shared1 shared2 shared3!"),
+        ("shards: 3", "", "shared1 shared2 shared3"),
+        ("shards: 3", "cordon", "shared1? shared2? shared3? cordoned"),
+    ]);
+}
+
+#[test]
+fn an_edit_that_would_break_a_device_is_rejected() {
+    check(&[("shards: 1", "", "shared1"), ("mode: sliced, slices: [big]", "", "shared1 rejected")]);
+}
+
+#[test]
+fn a_device_that_is_gone_or_held_from_another_plugin_is_unhealthy() {
+    check(&[
+        ("mode: whole", "gpu=a", "gpu1 held-by-other-plugin awaited"),
+        ("mode: whole", "", "gpu1 held-by-other-plugin"),
+        ("mode: whole", "", "gpu1"),
+        ("mode: whole", "gone gpu=a::1", "gpu1! device-gone"),
+        ("mode: whole", "gone", ""),
+    ]);
+}

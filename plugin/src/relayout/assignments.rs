@@ -1,0 +1,108 @@
+//! Which shards are in use: those in the kubelet's checkpoint, unless their pod is known to be dead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use futures_util::FutureExt as _;
+use serde::{Deserialize, Serialize};
+use shardgate_core::reason::{Code, Reason};
+use shardgate_daemon::last_error::LastError;
+use tokio::task::JoinHandle;
+
+use super::checkpoint::{self, Record};
+use super::foreign::ForeignHolds;
+use crate::cluster::{Access, pods};
+use crate::model::Assignment;
+use crate::store::Stored;
+
+const BETWEEN_LISTS: Duration = Duration::from_secs(2);
+
+/// What a start needs if the API server is away or the checkpoint is damaged.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StoredHolders {
+    pub(crate) dead: BTreeSet<String>,
+    pub(crate) foreign: ForeignHolds,
+}
+
+impl Stored for StoredHolders {
+    const FILE: &str = "holders.json";
+}
+
+#[derive(Default)]
+pub(crate) struct Assignments {
+    plugin_dir: PathBuf,
+    access: Option<Access>,
+    /// The UIDs of dead pods that the checkpoint still has.
+    pub(crate) dead: BTreeSet<String>,
+    /// Absent while the checkpoint cannot be read.
+    record: Option<Record>,
+    /// A list of pods that is under way. It gives the pods that turned out to be dead.
+    listing: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
+    last_listed: Option<Instant>,
+    read_error: LastError,
+    list_error: LastError,
+}
+
+impl Assignments {
+    pub(crate) fn new(plugin_dir: PathBuf, access: Option<Access>, dead: BTreeSet<String>) -> Self {
+        Self { plugin_dir, access, dead, ..Self::default() }
+    }
+
+    /// Reads the checkpoint again.
+    pub(crate) fn refresh(&mut self) {
+        let finished = self.listing.take_if(|task| task.is_finished());
+        if let Some(Ok(dead)) = finished.and_then(|task| task.now_or_never()) {
+            self.list_error.news(&dead);
+            self.dead.extend(dead.unwrap_or_default());
+        }
+        let record = checkpoint::read(&self.plugin_dir);
+        self.read_error.news(&record);
+        self.record = record.ok();
+        if let Some(Record { assignments, .. }) = &mut self.record {
+            self.dead.retain(|pod| assignments.iter().any(|it| it.pod == *pod));
+            assignments.retain(|it| !self.dead.contains(&it.pod));
+        }
+    }
+
+    /// The assignments of pods that may be alive. Absent while the checkpoint cannot be read.
+    pub(crate) fn current(&self) -> Option<&[Assignment]> {
+        self.record.as_ref().map(|record| record.assignments.as_slice())
+    }
+
+    /// The healthy IDs of each resource, from whichever plugin listed it last.
+    pub(crate) fn registered(&self) -> Option<&BTreeMap<String, Vec<String>>> {
+        self.record.as_ref().map(|record| &record.registered)
+    }
+
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
+        let causes =
+            [&self.read_error, &self.list_error].into_iter().filter_map(LastError::current);
+        causes.map(|cause| {
+            Code::Advice.with(format!("IDs count as held while their pods are unknown: {cause}"))
+        })
+    }
+
+    /// Asks in the background whether these pods still exist. They were in the checkpoint before
+    /// the list is made, so one that the list lacks is dead, and not merely new.
+    pub(crate) fn check_pods(&mut self, mut pods: BTreeSet<String>) {
+        let is_due = self.last_listed.is_none_or(|last| last.elapsed() > BETWEEN_LISTS);
+        if pods.is_empty() {
+            self.list_error = LastError::default();
+        } else if self.listing.is_none() && is_due {
+            let access = self.access.clone();
+            self.last_listed = Some(Instant::now());
+            self.listing = Some(tokio::spawn(async move {
+                let access = access.context(
+                    "there is no API access, which they need to be freed; see --node-name",
+                )?;
+                for pod in pods::live(&access).await? {
+                    pods::uids(&pod.metadata).for_each(|uid| _ = pods.remove(uid));
+                }
+                Ok(pods)
+            }));
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! When the node has our taint, as a state machine that does no I/O and reads no clock.
+//!
+//! The scheduler counts by the Node's status, which lags the kubelet by up to ten seconds. If we
+//! withdrew shards without a taint, each pod that it sent in that time would fail. That would
+//! free room for the next pod, until the whole queue had failed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// How long the scheduler gets to see the taint, and to finish the bindings that it had decided on.
+const BINDING_TIME: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
+pub(super) const RETRY: Duration = Duration::from_secs(3);
+/// After this long without the API server, we withdraw the shards without a taint.
+const API_TIMEOUT: Duration = Duration::from_secs(15);
+/// The node is not kept tainted for a kubelet that does not report.
+const KUBELET_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// What the plan needs of the taint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Demand {
+    /// Whether some shards are waiting to be withdrawn.
+    pub(crate) is_withdrawing: bool,
+    /// The number of healthy IDs in each resource that we have served. Absent until it is known.
+    pub(crate) healthy: Option<BTreeMap<String, usize>>,
+}
+
+/// The states, in the order of one round. A duration is the time at which that state began.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Taint {
+    Absent,
+    Adding(Duration),
+    /// The scheduler may still bind the pods that it had decided on.
+    Binding(Duration),
+    /// The kubelet is admitting the pods that are bound.
+    Admitting(Duration),
+    /// No pod is on its way to the node, so shards can be withdrawn.
+    Effective,
+    /// The Node still counts withdrawn shards. We also start here, in case a crash left the taint.
+    Lagging(Duration),
+    Removing,
+}
+
+/// What the call of the present state has found.
+#[derive(Clone, Debug)]
+pub(super) enum Answer {
+    /// The state needs no call, or its call has succeeded.
+    Done,
+    Failed(String),
+    NoApiAccess,
+    Node {
+        is_tainted: bool,
+        allocatable: BTreeMap<String, usize>,
+    },
+    Pods {
+        are_admitted: bool,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Step {
+    pub(super) state: Taint,
+    /// The longest wait before the next step; none means for ever. A new demand ends the wait.
+    pub(super) pause: Option<Duration>,
+    pub(super) warning: Option<String>,
+}
+
+impl Taint {
+    pub(super) fn next(self, demand: &Demand, answer: Answer, now: Duration) -> Step {
+        let go = |state| Step { state, pause: Some(Duration::ZERO), warning: None };
+        let stay = |pause| Step { state: self, pause, warning: None };
+        let give_up = |cause: &str| Step {
+            warning: Some(format!("pods that are queued for the retiring IDs may fail: {cause}")),
+            ..go(Self::Effective)
+        };
+        let untainted =
+            |cause: &str| give_up(&format!("withdrawing them without a taint: {cause}"));
+        match (self, answer) {
+            (Self::Absent | Self::Lagging(_) | Self::Removing, _) if demand.is_withdrawing => {
+                go(Self::Adding(now))
+            }
+            (Self::Absent, _) => stay(None),
+
+            (Self::Adding(_), Answer::Done) => go(Self::Binding(now)),
+            (Self::Adding(_), Answer::NoApiAccess) => {
+                untainted("there is no API access; see --node-name")
+            }
+            (Self::Adding(since), Answer::Failed(error)) if now - since > API_TIMEOUT => {
+                untainted(&error)
+            }
+            (Self::Adding(_), _) => stay(Some(BINDING_TIME)),
+
+            (Self::Binding(since), _) if now - since < BINDING_TIME => {
+                stay(Some(since + BINDING_TIME - now))
+            }
+            (Self::Binding(_), _) => go(Self::Admitting(now)),
+
+            (Self::Admitting(_), Answer::Pods { are_admitted: true }) => go(Self::Effective),
+            (Self::Admitting(since), _) if now - since > KUBELET_TIMEOUT => {
+                give_up("not every bound pod is known to be admitted")
+            }
+            (Self::Admitting(_), _) => stay(Some(POLL)),
+
+            (Self::Effective, _) if demand.is_withdrawing => stay(None),
+            (Self::Effective, _) => go(Self::Lagging(now)),
+
+            (Self::Lagging(_), Answer::NoApiAccess | Answer::Node { is_tainted: false, .. }) => {
+                go(Self::Absent)
+            }
+            (Self::Lagging(_), Answer::Node { allocatable, .. }) if demand.covers(&allocatable) => {
+                go(Self::Removing)
+            }
+            (Self::Lagging(since), _) if now - since > KUBELET_TIMEOUT => go(Self::Removing),
+            (Self::Lagging(_), Answer::Failed(_)) => stay(Some(RETRY)),
+            (Self::Lagging(_), _) => stay(Some(POLL)),
+
+            (Self::Removing, Answer::Failed(error)) => Step {
+                warning: Some(format!(
+                    "cannot make sure that the taint is gone; trying again: {error}"
+                )),
+                ..stay(Some(RETRY))
+            },
+            (Self::Removing, _) => go(Self::Absent),
+        }
+    }
+}
+
+impl Demand {
+    /// Whether the scheduler counts no more IDs than are healthy.
+    fn covers(&self, allocatable: &BTreeMap<String, usize>) -> bool {
+        let fits = |(resource, ids)| allocatable.get(resource).is_none_or(|counted| counted <= ids);
+        self.healthy.as_ref().is_some_and(|healthy| healthy.iter().all(fits))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Taint::*;
+    use super::*;
+
+    #[test]
+    fn each_state_follows_its_demand_and_answer() {
+        let [t0, t1, t20, t50] = [0, 1, 20, 50].map(Duration::from_secs);
+        let failed = || Answer::Failed("refused".into());
+        let node = |is_tainted, count| Answer::Node {
+            is_tainted,
+            allocatable: [("gpu".into(), count)].into(),
+        };
+        let pods = |are_admitted| Answer::Pods { are_admitted };
+        // The state, whether shards are withdrawn, the answer and the time. Then the next state,
+        // the pause in milliseconds, and whether there is a warning.
+        let cases = [
+            (Absent, false, Answer::Done, t1, Absent, None, false),
+            (Absent, true, Answer::Done, t1, Adding(t1), Some(0), false),
+            (Adding(t0), true, Answer::Done, t1, Binding(t1), Some(0), false),
+            (Adding(t0), true, failed(), t1, Adding(t0), Some(1000), false),
+            (Adding(t0), true, failed(), t20, Effective, Some(0), true),
+            (Adding(t0), true, Answer::NoApiAccess, t0, Effective, Some(0), true),
+            (Binding(t0), true, Answer::Done, t1 / 4, Binding(t0), Some(750), false),
+            (Binding(t0), true, Answer::Done, t1, Admitting(t1), Some(0), false),
+            (Admitting(t0), true, pods(false), t20, Admitting(t0), Some(500), false),
+            (Admitting(t0), true, pods(true), t1, Effective, Some(0), false),
+            (Admitting(t0), true, failed(), t50, Effective, Some(0), true),
+            (Effective, true, Answer::Done, t1, Effective, None, false),
+            (Effective, false, Answer::Done, t1, Lagging(t1), Some(0), false),
+            (Lagging(t0), false, node(true, 5), t20, Lagging(t0), Some(500), false),
+            (Lagging(t0), false, node(true, 4), t1, Removing, Some(0), false),
+            (Lagging(t0), false, node(true, 5), t50, Removing, Some(0), false),
+            (Lagging(t0), false, node(false, 5), t1, Absent, Some(0), false),
+            (Lagging(t0), false, failed(), t1, Lagging(t0), Some(3000), false),
+            (Lagging(t0), true, node(true, 4), t1, Adding(t1), Some(0), false),
+            (Removing, false, failed(), t50, Removing, Some(3000), true),
+            (Removing, true, failed(), t1, Adding(t1), Some(0), false),
+            (Removing, false, Answer::Done, t1, Absent, Some(0), false),
+        ];
+        for (state, is_withdrawing, answer, now, next, pause, warns) in cases {
+            let demand = Demand { is_withdrawing, healthy: Some([("gpu".into(), 4)].into()) };
+            let step = state.next(&demand, answer.clone(), now);
+            let outcome = (step.state, step.pause.map(|it| it.as_millis()), step.warning.is_some());
+            assert_eq!(outcome, (next, pause, warns), "{state:?} {answer:?}");
+        }
+        let unknown = Demand::default();
+        assert_eq!(Lagging(t0).next(&unknown, node(true, 0), t1).state, Lagging(t0));
+    }
+}

@@ -1,0 +1,108 @@
+//! The plugin's metrics. Gauges are filled in when they are asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use shardgate_core::status::{self, Holder};
+use shardgate_daemon::config::ConfigMetrics;
+use shardgate_daemon::ops::metric;
+
+use super::endpoint::{Counters, EndpointStatus, Labels};
+use super::node::NodeStatus;
+use crate::plan::PlannedDevice;
+
+type Gauges = Family<Labels, Gauge>;
+
+pub(super) struct Metrics {
+    pub(super) registry: Registry,
+    pub(super) counters: Counters,
+    config: ConfigMetrics,
+    healthy: Gauges,
+    reasons: Gauges,
+    offered: Gauges,
+    retiring: Gauges,
+    shards: Gauges,
+    held: Gauges,
+    holders: Gauges,
+    registered: Gauges,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let mut registry = Registry::with_prefix("shardgate_plugin");
+        let [registrations, allocations, refusals] = [
+            ("registrations", "Registrations with the kubelet"),
+            ("allocations", "Containers answered, by outcome"),
+            ("refusals", "Containers refused, by the code of the reason"),
+        ]
+        .map(|(name, help)| metric(&mut registry, name, help));
+        let config = ConfigMetrics::register(&mut registry);
+        let mut gauges = |name, help| metric(&mut registry, name, help);
+        Self {
+            healthy: gauges("device_healthy", "Whether a device is free of faults"),
+            reasons: gauges("device_reason", "Why a device is unhealthy or withheld, by code"),
+            offered: gauges("device_offered", "Whether new pods can have a device"),
+            retiring: gauges("retiring_ids", "IDs of an earlier layout that are still listed"),
+            shards: gauges("shards", "IDs that a device lists"),
+            held: gauges("shards_held", "IDs of a device that live pods hold"),
+            holders: gauges("pod_shards", "IDs that a pod holds"),
+            registered: gauges("registered", "Whether the kubelet follows a resource"),
+            counters: Counters { registrations, allocations, refusals },
+            config,
+            registry,
+        }
+    }
+
+    pub(super) fn refresh(&self, node: &NodeStatus, endpoints: &[Arc<EndpointStatus>]) {
+        self.config.refresh(node.config_error.is_none(), node.reloads);
+        let Self { healthy, reasons, offered, retiring, shards, held, holders, registered, .. } =
+            self;
+        [healthy, reasons, offered, retiring, shards, held, holders, registered]
+            .into_iter()
+            .for_each(Family::clear);
+        node.devices.iter().for_each(|planned| self.show_device(planned, &node.describe(planned)));
+        node.holders.unplaced.iter().for_each(|holder| self.show_holder(&[], holder));
+        for endpoint in endpoints {
+            registered.get_or_create(&endpoint.labels(None)).set(endpoint.is_registered().into());
+        }
+    }
+
+    fn show_device(&self, planned: &PlannedDevice, device: &status::Device) {
+        let status::Device { vendor, index, fault, holders, .. } = device;
+        let labels = vec![
+            ("vendor", vendor.clone()),
+            ("index", index.to_string()),
+            ("device", device.device.clone()),
+        ];
+        let with = |key, value: &str| [&labels[..], &[(key, value.to_owned())]].concat();
+        self.retiring.get_or_create(&labels).set(device.retiring as i64);
+        self.offered.get_or_create(&labels).set(device.is_offered().into());
+        let reason = with("reason", fault.as_deref().unwrap_or_default());
+        self.healthy.get_or_create(&reason).set(device.healthy.into());
+        for code in device.fault_code.iter().chain(&device.withheld_code) {
+            self.reasons.get_or_create(&with("code", code)).set(1);
+        }
+
+        let mut listed = BTreeMap::<&str, i64>::new();
+        planned
+            .shards
+            .iter()
+            .for_each(|it| *listed.entry(&it.shard.terms.resource).or_default() += 1);
+        for (resource, count) in listed {
+            let held = holders.iter().filter(|it| it.resource == resource).flat_map(|it| &it.ids);
+            let labels = with("resource", resource);
+            self.shards.get_or_create(&labels).set(count);
+            self.held.get_or_create(&labels).set(BTreeSet::from_iter(held).len() as i64);
+        }
+        holders.iter().for_each(|holder| self.show_holder(&labels, holder));
+    }
+
+    fn show_holder(&self, device: &[(&'static str, String)], holder: &Holder) {
+        let Holder { namespace, pod, resource, ids, .. } = holder.clone();
+        let own = [("resource", resource), ("namespace", namespace), ("pod", pod)];
+        self.holders.get_or_create(&[device, &own].concat()).inc_by(ids.len() as i64);
+    }
+}

@@ -1,0 +1,149 @@
+//! The node's status after one pass, and what the log says when that changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::json;
+use shardgate_core::config::{Handover, Mode};
+use shardgate_core::node::{INJECTION, InjectionReport};
+use shardgate_core::reason::Reason;
+use shardgate_core::status;
+use shardgate_daemon::config::Reloads;
+
+use super::holders::Holders;
+use super::labels::Edit;
+use crate::model::{Layout, NodeFacts};
+use crate::plan::PlannedDevice;
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct NodeStatus {
+    pub(crate) devices: Vec<Arc<PlannedDevice>>,
+    /// What an administrator should put right.
+    pub(crate) warnings: BTreeSet<Reason>,
+    /// Why the latest configuration is not in use.
+    pub(crate) config_error: Option<String>,
+    pub(crate) reloads: Reloads,
+    /// Why the latest inventory is not in use.
+    pub(crate) inventory_error: Option<String>,
+    pub(crate) holders: Holders,
+    pub(crate) node_edits: NodeEdits,
+    /// Whether discovery has looked for every vendor.
+    pub(crate) is_complete: bool,
+}
+
+/// The changes that the Node object still needs.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct NodeEdits {
+    pub(super) labels: Edit,
+    pub(super) annotations: Edit,
+}
+
+impl NodeEdits {
+    pub(crate) fn new(
+        node: &NodeFacts,
+        mut labels: Edit,
+        report: Option<&InjectionReport>,
+    ) -> Self {
+        labels.retain(|key, value| node.labels.get(key) != value.as_ref());
+        let report = report.map(|report| json!(report).to_string());
+        let annotation = (report != node.injection).then(|| (INJECTION.to_owned(), report));
+        Self { labels, annotations: annotation.into_iter().collect() }
+    }
+}
+
+/// What was decided about a device, as `/v1/status` and `devices` show it. It has no holders.
+pub(crate) fn describe(planned: &PlannedDevice) -> status::Device {
+    let (Layout { device, rule, cordoned, .. }, choice) = (&planned.layout, &planned.choice);
+    let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
+    let split = |reason: Option<Reason>| reason.map(|it| (it.text, it.code.to_string())).unzip();
+    let (fault, fault_code) = split(planned.fault());
+    let (withheld, withheld_code) = split(planned.layout.withheld());
+    status::Device {
+        vendor: device.vendor.to_string(),
+        index: device.index,
+        device: device.name(),
+        uuid: device.compact_uuid(),
+        model: device.model.clone(),
+        mode: rule.mode.name().to_owned(),
+        resources: planned
+            .resources()
+            .into_iter()
+            .map(|(name, it)| (name.to_owned(), it))
+            .collect(),
+        retiring: planned.retiring(),
+        cordoned: *cordoned,
+        withheld,
+        withheld_code,
+        allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
+        allocation_reason: if_offered(&choice.why),
+        placement: if_offered(rule.policy.placement.as_str()),
+        healthy: fault.is_none(),
+        fault,
+        fault_code,
+        holders: Vec::new(),
+    }
+}
+
+impl NodeStatus {
+    pub(super) fn describe(&self, planned: &PlannedDevice) -> status::Device {
+        status::Device {
+            holders: self.holders.of(&planned.layout.device).to_vec(),
+            ..describe(planned)
+        }
+    }
+
+    pub(crate) fn log_changes_since(&self, earlier: &Self) {
+        let mut old: BTreeMap<_, _> =
+            earlier.devices.iter().map(|it| (it.layout.device.key(), &**it)).collect();
+        for planned in &self.devices {
+            log_device(planned, old.remove(&planned.layout.device.key()));
+        }
+        for planned in old.values() {
+            tracing::warn!(device = %planned.layout.device, "a device is gone");
+        }
+        for warning in self.warnings.difference(&earlier.warnings) {
+            tracing::warn!("{warning}");
+        }
+        if let Some(error) =
+            self.config_error.as_ref().filter(|_| self.config_error != earlier.config_error)
+        {
+            tracing::error!(%error, "the edit is not in use on this node");
+        }
+        if self.is_idle() && !earlier.is_idle() {
+            tracing::info!("no devices; idling until some appear");
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_complete && self.devices.is_empty()
+    }
+}
+
+fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
+    let (device, resources) = (&planned.layout.device, planned.resources());
+    if before
+        .is_none_or(|before| before.resources() != resources || before.choice != planned.choice)
+    {
+        let (mode, why) = (planned.layout.rule.mode.name(), &planned.choice.why);
+        let allocation = planned.choice.allocation().map_or("none", Handover::as_str);
+        if resources.is_empty() {
+            tracing::info!(%device, %mode, "not offering a device");
+        } else {
+            tracing::info!(%device, %mode, ?resources, %allocation, why, "offering a device");
+        }
+    }
+    match (before.map_or(0, PlannedDevice::retiring), planned.retiring()) {
+        (0, ids @ 1..) => {
+            tracing::info!(%device, ids, "retiring IDs; any new layout follows once they are free")
+        }
+        (1.., 0) => tracing::info!(%device, "no retired IDs are left"),
+        _ => {}
+    }
+    match (before.and_then(PlannedDevice::fault), planned.fault()) {
+        (was, Some(reason)) if was.as_ref() != Some(&reason) => {
+            tracing::warn!(%device, reason = reason.text, code = %reason.code, "a device is unhealthy");
+        }
+        (Some(_), None) => tracing::info!(%device, "a device is healthy again"),
+        _ => {}
+    }
+}
