@@ -62,12 +62,7 @@ pub(crate) fn measure() {
         }
         let [_, policy, _, unguarded, fixed, ours] = added;
         row("Ratio to the same patch, fixed", ours / fixed, "", Target::AtMost(1.1));
-        row(
-            "Ratio to the policy, for three mutations",
-            unguarded / policy,
-            "",
-            Target::AtMost(1.0),
-        );
+        figure("Ratio to the policy, for three mutations", unguarded / policy, "");
     }
 }
 

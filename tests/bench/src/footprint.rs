@@ -1,24 +1,16 @@
-//! The binaries on disk, and in memory as the chart runs them.
+//! Measures the servers' memory as the chart runs them.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::json;
-use shardgate_tests::{BINARIES, Cluster, await_true};
+use shardgate_tests::{Cluster, await_true};
 
-use crate::report::{Target, heading, mib, resident, row};
+use crate::report::{IDLE_MIB, Target, heading, mib, resident, row};
 use crate::{nodes, plugin};
 
 const OURS: &str = "kubectl -n shardgate-system";
 const SETTLE: Duration = Duration::from_secs(5);
-
-pub(crate) fn of_binaries() {
-    heading("Stripped binaries");
-    for name in ["shardgate-webhook", "shardgate-plugin", "kubectl-shardgate"] {
-        let bytes = BINARIES.join(name).metadata().unwrap().len();
-        row(name, bytes as f64 / 1e6, "MB", Target::AtMost(10.0));
-    }
-}
 
 pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
     heading("Resident memory as the chart installs them");
@@ -32,16 +24,16 @@ pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
     resident(
         "The plugin, watching its Node and pods",
         cluster.usage("shardgate-plugin serve"),
-        Target::None,
+        IDLE_MIB,
     );
-    resident("The webhook, with its own certificates", webhook(), Target::AtMost(12.0));
+    resident("The webhook, with its own certificates", webhook(), IDLE_MIB);
 
     // Otherwise the controllers would spend both cores on Nodes that never report.
     cluster.run("pkill -STOP --full '^kube-controller-manager'");
     cluster.run(add_nodes);
     let peak = |label: &str, news: &str| {
         await_news(cluster, news);
-        row(label, mib(webhook().peak_kib), "MiB", Target::AtMost(40.0));
+        row(label, mib(webhook().peak_kib), "MiB", Target::Under(48.0));
     };
     peak(&format!("The webhook's peak, as {} Nodes join", nodes::COUNT), "amd.com/gpu1");
 

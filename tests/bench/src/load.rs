@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Load {
     connections: Vec<TlsStream<TcpStream>>,
@@ -62,7 +62,8 @@ impl Load {
             }
             answered
         };
-        let all = timeout(duration + PATIENCE, join_all(self.connections.iter_mut().map(converse)));
+        let all =
+            timeout(duration + REPLY_TIMEOUT, join_all(self.connections.iter_mut().map(converse)));
         all.await.expect("a reply is missing, or too short").into_iter().sum()
     }
 }

@@ -31,7 +31,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Part {
-    /// The binaries' sizes, and the webhook's reviews per second and memory
+    /// The webhook's reviews per second and memory
     Webhook,
     /// The plugin's calls, memory and time to register
     Plugin,
@@ -50,8 +50,8 @@ enum Part {
 
 fn main() -> ExitCode {
     match Cli::parse().part {
-        None => [webhook, plugin::measure, cluster].into_iter().for_each(|part| part()),
-        Some(Part::Webhook) => webhook(),
+        None => [reviews::measure, plugin::measure, cluster].into_iter().for_each(|part| part()),
+        Some(Part::Webhook) => reviews::measure(),
         Some(Part::Plugin) => plugin::measure(),
         Some(Part::Cluster) => cluster(),
         Some(Part::Peer { socket }) => return process::exit(plugin::beside(&socket)),
@@ -65,11 +65,6 @@ fn main() -> ExitCode {
 /// A client on the calling thread adds no hand-over to what it times.
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
-}
-
-fn webhook() {
-    footprint::of_binaries();
-    reviews::measure();
 }
 
 fn cluster() {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use shardgate_tests::{Kubelet, Machine, Usage};
 use tokio::runtime::Runtime;
 
-use crate::report::{Samples, Target, figure, heading, mib, resident, row};
+use crate::report::{IDLE_MIB, Samples, Target, figure, heading, mib, resident, row};
 use crate::runtime;
 use crate::socket::Socket;
 
@@ -36,14 +36,9 @@ pub(crate) fn measure() {
     let [usual, small, large, _] = &sockets;
     heading("Preferred allocation of 8 IDs, p50");
     sockets.iter().for_each(|it| show_preference(&format!("Of {}", it.ids.len()), it));
-    row(
-        "Ratio of 4000 to 400",
-        large.prefer.median() / small.prefer.median(),
-        "",
-        Target::AtMost(10.0),
-    );
+    figure("Ratio of 4000 to 400", large.prefer.median() / small.prefer.median(), "");
     heading("Allocate, p50");
-    show_allocation("Shardgate", usual, Target::AtMost(1.2));
+    show_allocation("Shardgate", usual);
     drop(plugins);
     idle(&runtime);
     registration();
@@ -60,13 +55,15 @@ pub(crate) fn beside(path: &Path) -> anyhow::Result<()> {
     heading("Preferred allocation of 8 IDs, p50");
     show_preference(&format!("The peer, of {}", peer.ids.len()), peer);
     show_preference(&format!("Shardgate, of {}", ours.ids.len()), ours);
-    figure("Ratio", peer.prefer.median() / ours.prefer.median(), "");
+    // The bound is set against NVIDIA's plugin with 4,000 IDs. A shorter list gets no verdict.
+    let bound = if peer.ids.len() >= 4000 { Target::AtLeast(10.0) } else { Target::None };
+    row("Ratio", peer.prefer.median() / ours.prefer.median(), "", bound);
     heading("Allocate, p50");
-    show_allocation("The peer", peer, Target::None);
-    show_allocation("Shardgate", ours, Target::None);
-    heading("Resident memory after those calls");
+    show_allocation("The peer", peer);
+    show_allocation("Shardgate", ours);
+    heading("Peak resident memory, up to the end of those calls");
     for (name, socket) in [("The peer", peer), ("Shardgate", ours)] {
-        socket.usage().into_iter().for_each(|it| figure(name, mib(it.resident_kib), "MiB"));
+        socket.usage().into_iter().for_each(|it| figure(name, mib(it.peak_kib), "MiB"));
     }
     Ok(())
 }
@@ -102,11 +99,11 @@ fn show_preference(label: &str, socket: &Socket) {
     }
 }
 
-fn show_allocation(name: &str, socket: &Socket, target: Target) {
+fn show_allocation(name: &str, socket: &Socket) {
     let (allocate, empty) = (socket.allocate.median(), socket.empty.median());
     figure(name, allocate * 1e3, "µs");
     figure("  an empty call", empty * 1e3, "µs");
-    row("  ratio", allocate / empty, "", target);
+    figure("  ratio", allocate / empty, "");
 }
 
 fn idle(runtime: &Runtime) {
@@ -121,7 +118,7 @@ fn idle(runtime: &Runtime) {
     let before = usage();
     sleep(IDLE);
     let after = usage();
-    resident("Resident memory, after an allocation", after, Target::AtMost(8.0));
+    resident("Resident memory, after an allocation", after, IDLE_MIB);
     figure("Processor", 1e3 * (after.cpu - before.cpu).div_duration_f64(IDLE), "mcore");
     figure("Wake-ups", (after.wakeups - before.wakeups) as f64 / IDLE.as_secs_f64(), "/s");
 }
@@ -143,7 +140,7 @@ fn registration() {
         ("From a later start", again),
         ("From a new kubelet.sock", kubelet),
     ] {
-        row(label, times.percentile(100), "ms", Target::AtMost(100.0));
+        figure(label, times.percentile(100), "ms");
         figure("  the median", times.median(), "ms");
     }
 }

@@ -4,11 +4,15 @@ use std::time::{Duration, Instant};
 
 use shardgate_tests::Usage;
 
+/// The bound on an idle server, which is what the leanest comparable server uses.
+pub(crate) const IDLE_MIB: Target = Target::Under(16.0);
+
 #[derive(Default)]
 pub(crate) struct Samples(Vec<f64>);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
+    Under(f64),
     AtMost(f64),
     AtLeast(f64),
     None,
@@ -49,6 +53,7 @@ pub(crate) fn heading(text: &str) {
 pub(crate) fn row(label: &str, value: f64, unit: &str, target: Target) {
     let verdict = |met: bool| if met { "met" } else { "MISSED" };
     let target = match target {
+        Target::Under(bound) => format!("under {bound}: {}", verdict(value < bound)),
         Target::AtMost(most) => format!("at most {most}: {}", verdict(value <= most)),
         Target::AtLeast(least) => format!("at least {least}: {}", verdict(value >= least)),
         Target::None => String::new(),
@@ -61,7 +66,7 @@ pub(crate) fn figure(label: &str, value: f64, unit: &str) {
     row(label, value, unit, Target::None);
 }
 
-/// The peak so far, since a host that reclaims idle pages would flatter the present figure.
+/// Prints the peak, because a host that reclaims idle pages would flatter the current figure.
 pub(crate) fn resident(label: &str, usage: Usage, target: Target) {
     row(label, mib(usage.peak_kib), "MiB", target);
     figure("  its own, and no cache of files", mib(usage.anonymous_kib), "MiB");

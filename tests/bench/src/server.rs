@@ -38,14 +38,6 @@ impl Setting<'_> {
         self.start(command("shardgate-bench").args(["yardstick", "response"]), "", response)
     }
 
-    pub(crate) fn skimming_yardstick(&self, response: &Value) -> Server {
-        self.start(
-            command("shardgate-bench").args(["yardstick", "response", "--skim"]),
-            "",
-            response,
-        )
-    }
-
     /// The whole reply to [`review`], once it has been seen to make the basic mutations.
     pub(crate) fn checked_reply(&self, server: &Server) -> String {
         let reply = self.authority.send(server.addr, "http/1.1", Webhook::request(review()));

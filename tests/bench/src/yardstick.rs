@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use shardgate_core::config::Config;
 use shardgate_daemon::process::LogArgs;
@@ -22,9 +21,6 @@ static STORED: OnceLock<(Vec<u8>, usize)> = OnceLock::new();
 pub(crate) struct Args {
     /// A file with the `response` to give.
     response: PathBuf,
-    /// Walk over the JSON first, keeping nothing.
-    #[arg(long)]
-    skim: bool,
     #[command(flatten)]
     serve: ServeArgs,
     #[command(flatten)]
@@ -38,12 +34,7 @@ pub(crate) fn serve(args: Args) -> anyhow::Result<()> {
     let reply = reply.to_string().into_bytes();
     STORED.get_or_init(|| (reply.clone(), uid_in(&reply).unwrap()));
     args.log.init();
-    shardgate_webhook::serve(args.serve, if args.skim { skim } else { answer })
-}
-
-fn skim(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
-    serde_json::from_slice::<IgnoredAny>(body).map_err(|error| error.to_string())?;
-    answer(config, cluster, body)
+    shardgate_webhook::serve(args.serve, answer)
 }
 
 fn answer(_: &Config, _: &Cluster, body: &[u8]) -> Result<Reply, String> {
