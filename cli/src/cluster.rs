@@ -1,4 +1,4 @@
-//! Reaching the cluster, as kubectl would.
+//! Finds the cluster as kubectl would, and reads objects from it.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
+use shardgate_daemon::client;
 use shardgate_daemon::cluster::call;
 
 #[derive(Debug, clap::Args)]
@@ -41,9 +42,9 @@ impl Target {
                 (None, None) => Config::infer().await?,
             })
         };
-        // kube's messages already hold their causes.
+        // kube's messages already include their causes, so keeping the chain would repeat them.
         let config = config.await.map_err(|error| anyhow::anyhow!("{error}"));
-        crate::client::new(config.context("cannot find a cluster; see --kubeconfig and --context")?)
+        client::new(config.context("cannot find a cluster; see --kubeconfig and --context")?)
     }
 }
 

@@ -1,6 +1,5 @@
 //! `kubectl shardgate`. Each command gathers what it needs, decides in plain functions, and prints.
 
-mod client;
 mod cluster;
 mod completion;
 mod cordon;

@@ -1,24 +1,30 @@
-//! Calling the API server, and following objects in it.
+//! Calls the API server with a deadline, and keeps watched objects in memory.
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Debug;
+use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures_util::StreamExt as _;
-use kube::runtime::watcher::{self, Event};
+use backon::ExponentialBuilder;
+use futures_util::{Stream, StreamExt as _, stream};
+use kube::runtime::WatchStreamExt as _;
+use kube::runtime::watcher::{self, Event, ExponentialBackoff};
 use kube::{Api, Resource, ResourceExt as _};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(5);
+/// kube's default grows to 30 seconds, which would leave a view stale long after an outage.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Gives an API call a deadline, so that a silent API server stalls nobody.
+/// Gives an API call a deadline, so that a silent API server cannot stall the caller.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     let reply = tokio::time::timeout(CALL_DEADLINE, request).await;
     reply.context("the API server did not answer")?.map_err(|error| match error {
@@ -27,13 +33,14 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::
     })
 }
 
-/// What is known of the objects of one kind, by name.
+/// The watched objects of one kind, by name.
 #[derive(Clone, Debug, PartialEq)]
 pub enum View<T> {
     /// No list has been answered yet.
     Pending,
+    /// The API server refused the latest list.
     Forbidden,
-    /// Kept through an outage of the API server.
+    /// The objects as last seen. They are kept through an outage of the API server.
     Known(Arc<BTreeMap<String, T>>),
 }
 
@@ -48,7 +55,7 @@ impl<T> View<T> {
 
 /// Follows the objects that `fields` selects, keeping only what `keep` takes from each.
 ///
-/// Receivers wake only when that part changes. The watch ends with the last of them.
+/// Receivers wake only when that part changes. The watch ends when the last receiver is dropped.
 pub fn follow<K, T>(api: Api<K>, fields: &str, keep: fn(K) -> T) -> watch::Receiver<View<T>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -57,7 +64,7 @@ where
     follow_by(api, fields, K::name_any, keep)
 }
 
-/// Like [`follow`], for objects whose names can be the same.
+/// Works like [`follow`], but stores objects under `key`, since names repeat across namespaces.
 pub fn follow_by<K, T>(
     api: Api<K>,
     fields: &str,
@@ -69,11 +76,10 @@ where
     T: Clone + PartialEq + Send + Sync + 'static,
 {
     let (sender, receiver) = watch::channel(View::Pending);
-    let mut config = watcher::Config::default().page_size(100);
-    config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+    let events = watch_events(api, fields);
     tokio::spawn(async move {
         tokio::select! {
-            () = mirror(api, config, key, keep, &sender) => {}
+            () = mirror(events, key, keep, &sender) => {}
             () = sender.closed() => {}
         }
     });
@@ -89,49 +95,62 @@ where
     follow(api, &format!("metadata.name={name}"), keep)
 }
 
-async fn mirror<K, T>(
+/// Runs kube's watcher for ever, and backs off after each error.
+fn watch_events<K>(
     api: Api<K>,
-    config: watcher::Config,
+    fields: &str,
+) -> impl Stream<Item = watcher::Result<Event<K>>> + use<K>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut config = watcher::Config::default().page_size(100);
+    config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
+    // An error starts a new watcher. Only its list can show that an outage is over or that we
+    // have lost permission; a resumed watch of quiet objects would report neither.
+    let events = stream::unfold((start(), start), async |(mut events, start)| {
+        let event = events.next().await?;
+        let events = if event.is_ok() { events } else { start() };
+        Some((event, (events, start)))
+    });
+    // `Init` comes before every attempt, even a failing one, and would reset the back-off.
+    events
+        .filter(|event| ready(!matches!(event, Ok(Event::Init))))
+        .backoff(ExponentialBackoff::from(BACKOFF))
+}
+
+async fn mirror<K: Resource<DynamicType = ()>, T: Clone + PartialEq>(
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
     key: fn(&K) -> String,
     keep: fn(K) -> T,
     view: &watch::Sender<View<T>>,
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq,
-{
-    let kind = K::plural(&());
-    let mut retry = FIRST_RETRY;
-    loop {
-        let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
-        let mut listing = BTreeMap::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), keep(object))),
-                Ok(Event::InitDone) => {
-                    retry = FIRST_RETRY;
-                    replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
+) {
+    let mut events = pin!(events);
+    let (mut listing, mut has_warned) = (BTreeMap::new(), false);
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => {}
+            Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), keep(object))),
+            Ok(Event::InitDone) => {
+                has_warned = false;
+                replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
+            }
+            Ok(Event::Apply(object)) => update(view, key(&object), Some(keep(object))),
+            Ok(Event::Delete(object)) => update(view, key(&object), None),
+            Err(error) => {
+                listing.clear();
+                let status = status_code(&error);
+                if status == Some(403) && matches!(error, watcher::Error::InitialListFailed(_)) {
+                    replace(view, View::Forbidden);
                 }
-                Ok(Event::Apply(object)) => update(view, key(&object), Some(keep(object))),
-                Ok(Event::Delete(object)) => update(view, key(&object), None),
-                Err(error) => {
-                    let status = status_code(&error);
-                    // 410 is routine: the watch outlived the server's history.
-                    if retry == FIRST_RETRY && status != Some(410) {
-                        let error = root_cause(&error);
-                        tracing::warn!(%kind, %error, "cannot watch; trying again");
-                    }
-                    if status == Some(403) && matches!(error, watcher::Error::InitialListFailed(_))
-                    {
-                        replace(view, View::Forbidden);
-                    }
-                    // Listing again, and not resuming, is what tells us that all is well.
-                    break;
+                // A 410 is routine: it only says that the watch outlived the server's history.
+                if !has_warned && status != Some(410) {
+                    has_warned = true;
+                    let (kind, error) = (K::plural(&()), root_cause(&error));
+                    tracing::warn!(%kind, %error, "cannot watch; trying again");
                 }
             }
         }
-        tokio::time::sleep(retry).await;
-        retry = (retry * 2).min(LAST_RETRY);
     }
 }
 
@@ -152,7 +171,7 @@ fn update<T: Clone + PartialEq>(view: &watch::Sender<View<T>>, name: String, new
     });
 }
 
-/// The layers above it say little more than "client error".
+/// Returns the innermost error, because the outer ones say little more than "client error".
 fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
     error.source().map_or(error, root_cause)
 }

@@ -1,21 +1,24 @@
-//! Reaches an API server that serves with its CA's own certificate.
+//! Verifies an API server whose serving certificate is its own CA.
 //!
-//! That is what `openssl req -x509` makes. Go clients such as kubectl accept it and rustls
-//! does not, so without this we would fail on clusters where everything else works.
+//! `openssl req -x509` makes such a certificate. Go clients such as kubectl accept it and rustls
+//! does not, so without this verifier we would fail on clusters where everything else works.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube::Config;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-/// Whether this may be such a cluster.
+/// Returns whether one of the cluster's CAs is issued for the API server's own name.
 pub fn is_needed(config: &Config) -> bool {
-    server_name(config).is_ok_and(|host| roots(config).iter().any(|it| names(it, &host).is_ok()))
+    server_name(config)
+        .is_ok_and(|host| roots(config).iter().any(|ca| check_name(ca, &host).is_ok()))
 }
 
 pub fn server_name(config: &Config) -> anyhow::Result<ServerName<'static>> {
@@ -27,15 +30,17 @@ pub fn roots(config: &Config) -> Vec<CertificateDer<'static>> {
     config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect()
 }
 
-fn names(cert: &CertificateDer<'_>, host: &ServerName<'_>) -> Result<(), Error> {
+fn check_name(cert: &CertificateDer<'_>, host: &ServerName<'_>) -> Result<(), Error> {
     verify_server_name(&ParsedCertificate::try_from(cert)?, host)
 }
 
-/// The usual checks, except that a certificate which is itself a trusted root may be a CA.
+/// Makes rustls's usual checks, but lets the server present one of the trusted roots itself.
 #[derive(Debug)]
 pub struct Pinned {
     roots: Vec<CertificateDer<'static>>,
     usual: Arc<WebPkiServerVerifier>,
+    /// In a pod, the kubelet rewrites this file when the cluster's CA is rotated.
+    ca_file: Option<PathBuf>,
 }
 
 impl Pinned {
@@ -43,10 +48,17 @@ impl Pinned {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
         let provider = aws_lc_rs::default_provider().into();
-        Ok(Self {
-            roots,
-            usual: WebPkiServerVerifier::builder_with_provider(store.into(), provider).build()?,
-        })
+        let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build()?;
+        Ok(Self { roots, usual, ca_file: None })
+    }
+
+    pub(crate) fn for_cluster(config: &Config) -> anyhow::Result<Self> {
+        Ok(Self { ca_file: config.root_cert_file.clone(), ..Self::new(roots(config))? })
+    }
+
+    fn reloaded(&self) -> Option<Self> {
+        let roots = CertificateDer::pem_file_iter(self.ca_file.as_ref()?).ok()?;
+        Self::new(roots.flatten().collect()).ok()
     }
 }
 
@@ -59,11 +71,11 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(cert, intermediates, host, ocsp, now) {
-            Err(Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.roots.contains(cert) =>
-            {
-                names(cert, host).map(|()| ServerCertVerified::assertion())
+        let reloaded = self.reloaded();
+        let Self { roots, usual, .. } = reloaded.as_ref().unwrap_or(self);
+        match usual.verify_server_cert(cert, intermediates, host, ocsp, now) {
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if roots.contains(cert) => {
+                check_name(cert, host).map(|()| ServerCertVerified::assertion())
             }
             verdict => verdict,
         }
