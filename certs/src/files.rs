@@ -1,4 +1,4 @@
-//! A certificate that someone else renews, such as cert-manager.
+//! Serves a certificate from files that something else renews, such as cert-manager.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use shardgate_daemon::last_error::LastError;
 
 use crate::serving::{Loaded, Serving};
 
-/// Secret volumes change by swapping a symbolic link, which a watch on the file misses.
+/// We poll because a Secret volume changes by swapping a symbolic link, which a watch would miss.
 const POLL: Duration = Duration::from_secs(1);
 
-/// Serves the pair in these files, and each later pair that is sound.
+/// Serves the pair in these files and follows renewals. An invalid pair leaves the last one in use.
 pub fn from_files(cert: PathBuf, key: PathBuf) -> anyhow::Result<Arc<Serving>> {
     let load = move || {
         Loaded::from_pem(&read(&cert)?, &read(&key)?)

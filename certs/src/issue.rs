@@ -1,4 +1,4 @@
-//! Making certificates, and reading back what we made.
+//! Issues, parses and verifies our own CAs and serving certificates.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::serving::Loaded;
 /// Certificates are backdated by this much, as the API server's clock may be behind ours.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
-/// A certificate and its key, in PEM, known to belong together.
+/// A certificate and its key in PEM. Parsing has checked that they match.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Pair {
     pub(crate) cert: String,
@@ -50,7 +50,7 @@ impl Pair {
         params.subject_alt_names = CertificateParams::new([host.to_owned()])?.subject_alt_names;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // Two authorities of one name are trusted during a rotation; this tells them apart.
+        // Two CAs of one name are trusted during a rotation, so clients need the signer's key ID.
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.cert, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
@@ -69,7 +69,7 @@ impl Pair {
         Loaded::from_pem(self.cert.as_bytes(), self.key.as_bytes())
     }
 
-    /// When two thirds of its life have passed.
+    /// Returns when renewal is due, which is after two thirds of the lifetime.
     pub(crate) fn renewal(&self) -> OffsetDateTime {
         self.issued + (self.expires - self.issued) * 2 / 3
     }

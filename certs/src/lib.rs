@@ -1,4 +1,4 @@
-//! The webhook's serving certificate: read from files, or issued, stored and rotated by us.
+//! Provides the webhook's serving certificate. We either read it from files or manage it ourselves.
 //!
 //! Either source feeds one [`Serving`], which TLS handshakes read without a lock.
 

@@ -17,16 +17,17 @@ use shardgate_daemon::cluster::{call, follow_named};
 use shardgate_daemon::last_error::LastError;
 use time::OffsetDateTime;
 
-use crate::rotation::{Keys, Lifetimes, SETTLE};
+use crate::rotation::{Keys, Lifetimes, PROPAGATION_DELAY};
 use crate::secret;
 use crate::serving::Serving;
 
-const RETRY: Duration = Duration::from_secs(1);
-const RESTORE: Duration = Duration::from_secs(3);
-/// Timers stand still while a machine is suspended, so none is trusted for longer.
-const RESYNC: Duration = Duration::from_secs(600);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A new replica waits this long for an older one to restore a missing Secret.
+const RESTORE_GRACE: Duration = Duration::from_secs(3);
+/// Timers stand still while a machine is suspended, so we never sleep for longer than this.
+const RESYNC_PERIOD: Duration = Duration::from_secs(600);
 
-/// The objects of one installation.
+/// The names of one installation's objects.
 #[derive(Clone, Debug)]
 pub struct Names {
     pub namespace: String,
@@ -55,11 +56,9 @@ pub fn managed(
         return Ok(serving);
     };
     serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
-    let secrets = Api::namespaced(client.clone(), &names.namespace);
-    let configurations = Api::all(client);
-    let keeper = Keeper {
-        secrets,
-        configurations,
+    let reconciler = Reconciler {
+        secrets: Api::namespaced(client.clone(), &names.namespace),
+        configurations: Api::all(client),
         names,
         host,
         life,
@@ -68,25 +67,25 @@ pub fn managed(
         started: Instant::now(),
         published: None,
     };
-    tokio::spawn(keeper.run());
+    tokio::spawn(reconciler.run());
     Ok(serving)
 }
 
-struct Keeper {
+struct Reconciler {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
     names: Names,
     host: String,
     life: Lifetimes,
-    /// What we serve. A Secret that is deleted or damaged is restored from this.
+    /// The keys in use. If the Secret is deleted or damaged, we restore it from them.
     keys: Keys,
     serving: Arc<Serving>,
     started: Instant,
-    /// Since when the `caBundle` has been what the Secret says.
+    /// When we first saw the `caBundle` match the Secret, if it still does.
     published: Option<Instant>,
 }
 
-impl Keeper {
+impl Reconciler {
     async fn run(mut self) {
         let Names { secret, configuration, .. } = &self.names;
         let mut secret = follow_named(self.secrets.clone(), secret, version);
@@ -96,13 +95,14 @@ impl Keeper {
             if let Some(error) = last_error.news(&self.reconcile().await) {
                 tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
             }
-            let fault = last_error.current();
+            let failure = last_error.current();
             // A replica that was trusted once stays ready through an outage of the API server.
             if self.serving.ready().is_err() {
-                self.serving.set_waiting(fault.map(str::to_owned));
+                self.serving.set_waiting(failure.map(str::to_owned));
             }
             let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
-            let pause = due.ok().filter(|_| fault.is_none()).unwrap_or(RETRY).min(RESYNC);
+            let pause =
+                due.ok().filter(|_| failure.is_none()).unwrap_or(RETRY_DELAY).min(RESYNC_PERIOD);
             tokio::select! {
                 Ok(()) = secret.changed() => {}
                 Ok(()) = configuration.changed() => {}
@@ -113,7 +113,7 @@ impl Keeper {
 
     async fn reconcile(&mut self) -> anyhow::Result<()> {
         let Names { secret: name, configuration: owner, .. } = &self.names;
-        // In this order, the bundle that we write is never older than the one it replaces.
+        // The Secret is read last, so the bundle we write is never older than the one it replaces.
         let configuration = call(self.configurations.get(owner))
             .await
             .with_context(|| format!("cannot read MutatingWebhookConfiguration {owner}"))?;
@@ -121,26 +121,25 @@ impl Keeper {
             .await
             .with_context(|| format!("cannot read Secret {name}"))?;
 
-        let data = secret.as_ref().map(|it| it.data.clone().unwrap_or_default());
-        let stored = data.and_then(|data| {
-            let read = secret::read(&data);
-            read.inspect_err(|error| tracing::warn!(%name, %error, "the Secret has no usable CA"))
+        let stored = secret.as_ref().and_then(|secret| {
+            secret::read(&secret.data.clone().unwrap_or_default())
+                .inspect_err(|error| tracing::warn!(%name, %error, "the Secret has no usable CA"))
                 .ok()
         });
         let known = stored.clone().unwrap_or_else(|| self.keys.clone());
-        // The time that API servers get to notice a bundle runs from when we first see it there.
+        // API servers need time to notice a bundle. We count it from when we first see the bundle.
         let is_current = stale_webhooks(&configuration, &known.bundle()).is_empty();
         self.published = self.published.or(Some(Instant::now())).filter(|_| is_current);
-        let published =
-            self.published.is_some_and(|it| it.elapsed() >= SETTLE.min(self.life.ca / 12));
-        // Others may be trusted already, and they restore the Secret with that CA.
-        let has_bundle =
-            configuration.webhooks.iter().flatten().any(|it| it.client_config.ca_bundle.is_some());
+        let delay = PROPAGATION_DELAY.min(self.life.ca / 12);
+        let published = self.published.is_some_and(|since| since.elapsed() >= delay);
+        // If a bundle exists, an older replica may hold its CA, and a new CA would cut it off.
+        let mut webhooks = configuration.webhooks.iter().flatten();
+        let has_bundle = webhooks.any(|webhook| webhook.client_config.ca_bundle.is_some());
         ensure!(
             secret.is_some()
                 || !has_bundle
                 || self.serving.ready().is_ok()
-                || self.started.elapsed() > RESTORE,
+                || self.started.elapsed() > RESTORE_GRACE,
             "Secret {name} is missing; waiting for another replica to restore it"
         );
         let keys = known.advance(&self.host, self.life, published, OffsetDateTime::now_utc())?;
@@ -168,7 +167,7 @@ impl Keeper {
         let mut secret = existing.unwrap_or_else(|| Secret {
             metadata: ObjectMeta {
                 name: Some(name.clone()),
-                // No manifest holds the Secret, so this is what removes it at an uninstall.
+                // The Secret is in no manifest, so only its owner gets it deleted at an uninstall.
                 owner_references: owner.owner_ref(&()).map(|owner| vec![owner]),
                 ..ObjectMeta::default()
             },
@@ -208,11 +207,10 @@ fn stale_webhooks<'a>(
     configuration: &'a MutatingWebhookConfiguration,
     bundle: &str,
 ) -> Vec<&'a str> {
+    let current = Some(ByteString(bundle.into()));
     let webhooks = configuration.webhooks.iter().flatten();
-    webhooks
-        .filter(|it| it.client_config.ca_bundle.as_ref().is_none_or(|it| it.0 != bundle.as_bytes()))
-        .map(|it| it.name.as_str())
-        .collect()
+    let stale = webhooks.filter(|webhook| webhook.client_config.ca_bundle != current);
+    stale.map(|webhook| webhook.name.as_str()).collect()
 }
 
 fn version<K: kube::Resource>(object: K) -> Option<String> {

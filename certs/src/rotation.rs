@@ -1,7 +1,7 @@
-//! When certificates are replaced. Nothing here does I/O or reads the clock.
+//! Decides when certificates are replaced. Nothing here does I/O or reads the clock.
 //!
-//! A new CA is first only trusted, and signs later; the old one stays trusted until it
-//! expires. So the API server accepts every replica, whichever step each has seen.
+//! A new CA joins the bundle before it signs anything, and the old one stays until it expires.
+//! The API server therefore accepts every replica, even one that is a step behind.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use time::OffsetDateTime;
 
 use crate::issue::Pair;
 
-/// How long API servers get to notice a new CA.
-pub(crate) const SETTLE: Duration = Duration::from_secs(60);
+/// API servers get this long to notice a new CA before it signs.
+pub(crate) const PROPAGATION_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetimes {
@@ -34,7 +34,7 @@ impl Keys {
         Ok(Self { ca, leaf, next_ca: None, previous_ca: None })
     }
 
-    /// What the API server must trust.
+    /// Returns the CAs that the API server must trust, in PEM.
     pub(crate) fn bundle(&self) -> String {
         let cas = self.previous_ca.iter().chain([&self.ca]).chain(&self.next_ca);
         cas.map(|ca| format!("{}\n", ca.cert.trim())).collect()
@@ -54,7 +54,7 @@ impl Keys {
         } else if published && self.promotion().is_some_and(|due| due <= now) {
             self.promote();
         }
-        // After a long outage there is no trust left to preserve.
+        // An expired CA is trusted by nobody, so its successor takes over without waiting.
         if self.ca.expires <= now {
             self.promote();
         }
@@ -65,7 +65,7 @@ impl Keys {
         Ok(self)
     }
 
-    /// When [`Self::advance`] next has something to do.
+    /// Returns when [`Self::advance`] next has something to do.
     pub(crate) fn next_step(&self) -> OffsetDateTime {
         let ca = self.promotion().unwrap_or(self.ca.renewal());
         let previous = self.previous_ca.as_ref().map_or(ca, |previous| previous.expires);
@@ -74,7 +74,7 @@ impl Keys {
 
     fn promotion(&self) -> Option<OffsetDateTime> {
         let issued = self.next_ca.as_ref()?.issued;
-        Some((issued + SETTLE).min(issued + (self.ca.expires - issued) / 2))
+        Some((issued + PROPAGATION_DELAY).min(issued + (self.ca.expires - issued) / 2))
     }
 
     fn promote(&mut self) {

@@ -1,4 +1,4 @@
-//! The layout of the Secret. Every later release must read it.
+//! Reads and writes the Secret's entries. Every later release must be able to read them.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,8 @@ const LEAF: &str = "tls";
 const NEXT_CA: &str = "next-ca";
 const PREVIOUS_CA: &str = "previous-ca";
 
-/// Fails only without a usable CA. A damaged leaf is stood in for by the CA, which
-/// cannot serve, so the next step of the rotation replaces it.
+/// Fails only if there is no usable CA. If the leaf is damaged, the CA takes its place; that
+/// fails verification, so the next step of the rotation issues a new leaf.
 pub(crate) fn read(data: &Data) -> anyhow::Result<Keys> {
     let text = |key: String| {
         let bytes = data.get(&key).with_context(|| format!("{key} is missing"))?;
@@ -41,12 +41,13 @@ pub(crate) fn write(keys: &Keys, data: &mut Data) {
         (PREVIOUS_CA, keys.previous_ca.as_ref()),
     ];
     for (name, pair) in pairs {
-        for (suffix, pem) in [("crt", pair.map(|it| &it.cert)), ("key", pair.map(|it| &it.key))] {
-            let entry = format!("{name}.{suffix}");
-            match pem {
-                Some(pem) => data.insert(entry, ByteString(pem.clone().into_bytes())),
-                None => data.remove(&entry),
-            };
+        let (cert, key) = (format!("{name}.crt"), format!("{name}.key"));
+        if let Some(pair) = pair {
+            data.insert(cert, ByteString(pair.cert.clone().into()));
+            data.insert(key, ByteString(pair.key.clone().into()));
+        } else {
+            data.remove(&cert);
+            data.remove(&key);
         }
     }
 }

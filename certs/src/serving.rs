@@ -1,4 +1,4 @@
-//! The certificate that is in use right now.
+//! Holds the certificate in use, which can be swapped while TLS handshakes read it.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub(crate) struct Loaded {
 }
 
 impl Serving {
-    /// TLS settings that always present the current certificate.
+    /// Returns TLS settings that always present the current certificate.
     pub fn tls_config(self: Arc<Self>) -> anyhow::Result<ServerConfig> {
         let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?

@@ -1,4 +1,4 @@
-//! The configuration of a running server, which follows edits.
+//! Loads a server's configuration and follows edits. An invalid edit never replaces a valid one.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,22 +14,23 @@ use prometheus_client::registry::Registry;
 use shardgate_core::config::Config;
 use shardgate_core::text::FileError;
 use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::{self, View};
 use crate::file::Reloading;
 use crate::ops::metric;
 
-/// Where a ConfigMap has the file.
+/// The key under which a ConfigMap holds the configuration.
 pub const KEY: &str = "config.yaml";
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loaded {
-    /// The last one that could be read.
+    /// The latest configuration that was valid.
     pub config: Arc<Config>,
-    /// What to call its file in a message.
+    /// The file or ConfigMap that it came from, as messages name it.
     pub origin: String,
-    /// What is wrong with the latest edit.
+    /// The reason why the latest edit was rejected, if it was.
     pub rejected: Option<String>,
     pub reloads: Reloads,
 }
@@ -63,7 +64,7 @@ impl ConfigMetrics {
 }
 
 impl Loaded {
-    /// The message for a mistake in a rule. The built-in rule has no line.
+    /// Formats an error in a rule with its file and line. The built-in rule has neither.
     pub fn locate(&self, mistake: &FileError) -> String {
         mistake.line.map_or(mistake.cause.clone(), |_| mistake.in_file(&self.origin))
     }
@@ -74,29 +75,22 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Loaded> {
     Ok(open(path)?.1)
 }
 
-/// Follows the file, or the ConfigMap from which it is mounted while that can be read: the
-/// kubelet takes a minute to pass an edit on.
+/// Follows edits of the configuration. While the ConfigMap can be read it overrides the file that
+/// is mounted from it, because the kubelet takes a minute to update that file.
 pub async fn follow(
     path: Option<&Path>,
     config_map: Option<(Client, String)>,
 ) -> anyhow::Result<watch::Receiver<Loaded>> {
     let (file, first) = open(path)?;
     let (sender, receiver) = watch::channel(first);
-    let mut config_map = config_map.map(|(client, name)| {
-        let text = |it: ConfigMap| it.data.and_then(|mut data| data.remove(KEY));
-        (cluster::follow_named(Api::default_namespaced(client), &name, text), name)
-    });
-    let mut applied = None;
-    // Starting on the older file could undo an edit that is half-way through.
-    if let Some((view, name)) = &mut config_map {
-        drop(tokio::time::timeout(POLL, view.wait_for(|view| *view != View::Pending)).await);
-        if let Some(Some(text)) = view.borrow().get(name) {
-            apply_mapped(&sender, name, text);
-            applied = Some(text.clone());
-        }
+    let mut config_map = config_map.map(|(client, name)| WatchedConfigMap::new(client, name));
+    // The file may be older than the ConfigMap, and starting on it could undo an edit in progress.
+    if let Some(config_map) = &mut config_map {
+        drop(timeout(POLL, config_map.view.wait_for(|view| *view != View::Pending)).await);
+        config_map.sync(&sender);
     }
     if file.is_some() || config_map.is_some() {
-        tokio::spawn(poll(file, config_map, applied, sender));
+        tokio::spawn(poll(file, config_map, sender));
     }
     Ok(receiver)
 }
@@ -104,44 +98,53 @@ pub async fn follow(
 fn open(path: Option<&Path>) -> anyhow::Result<(Option<Reloading<Config>>, Loaded)> {
     let Some(path) = path else { return Ok(Default::default()) };
     let (file, config) = Reloading::open(path, Config::parse)?;
-    Ok((
-        Some(file),
-        Loaded { config: config.into(), origin: path.display().to_string(), ..Loaded::default() },
-    ))
+    let origin = path.display().to_string();
+    Ok((Some(file), Loaded { config: config.into(), origin, ..Loaded::default() }))
 }
 
 async fn poll(
     mut file: Option<Reloading<Config>>,
-    config_map: Option<(watch::Receiver<View<Option<String>>>, String)>,
-    mut mapped: Option<String>,
+    mut config_map: Option<WatchedConfigMap>,
     loaded: watch::Sender<Loaded>,
 ) {
     let path = loaded.borrow().origin.clone();
-    let mut edit = None;
+    let mut pending = None;
     while !loaded.is_closed() {
-        tokio::time::sleep(POLL).await;
-        let text = config_map
-            .as_ref()
-            .and_then(|(view, name)| Some((name, view.borrow().get(name)?.clone()?)));
-        if let Some((name, text)) = text.as_ref().filter(|it| Some(&it.1) != mapped.as_ref()) {
-            apply_mapped(&loaded, name, text);
-        }
-        mapped = text.map(|(_, text)| text);
-        // An edit counts once it has stood for a moment: a file being saved is empty at first.
-        match file.as_mut().and_then(Reloading::poll) {
-            Some(newer) => edit = Some(newer),
-            None => edit
-                .take()
-                .filter(|_| mapped.is_none())
-                .into_iter()
-                .for_each(|it| apply(&loaded, it, path.clone())),
+        sleep(POLL).await;
+        let is_overridden = config_map.as_mut().is_some_and(|source| source.sync(&loaded));
+        // A file that is being saved is empty at first, so an edit must last for one more poll.
+        if let Some(edit) = file.as_mut().and_then(Reloading::poll) {
+            pending = Some(edit);
+        } else if let Some(edit) = pending.take().filter(|_| !is_overridden) {
+            apply(&loaded, edit, path.clone());
         }
     }
 }
 
-fn apply_mapped(loaded: &watch::Sender<Loaded>, name: &str, text: &str) {
-    let origin = format!("configmap/{name}");
-    apply(loaded, Config::parse(text.as_bytes()).map_err(|error| error.in_file(&origin)), origin);
+struct WatchedConfigMap {
+    name: String,
+    view: watch::Receiver<View<Option<String>>>,
+    applied: Option<String>,
+}
+
+impl WatchedConfigMap {
+    fn new(client: Client, name: String) -> Self {
+        let text = |config_map: ConfigMap| config_map.data?.remove(KEY);
+        let view = cluster::follow_named(Api::default_namespaced(client), &name, text);
+        Self { name, view, applied: None }
+    }
+
+    /// Applies the ConfigMap's text if it has changed. Returns whether there is any text.
+    fn sync(&mut self, loaded: &watch::Sender<Loaded>) -> bool {
+        let latest = self.view.borrow().get(&self.name).cloned().flatten();
+        if let Some(text) = latest.as_ref().filter(|_| latest != self.applied) {
+            let origin = format!("configmap/{}", self.name);
+            let edit = Config::parse(text.as_bytes()).map_err(|error| error.in_file(&origin));
+            apply(loaded, edit, origin);
+        }
+        self.applied = latest;
+        self.applied.is_some()
+    }
 }
 
 fn apply(loaded: &watch::Sender<Loaded>, edit: Result<Config, String>, origin: String) {

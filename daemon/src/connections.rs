@@ -1,38 +1,32 @@
-//! Bounds what clients can hold on to, so that the slow and the idle cannot keep others out.
+//! Limits open connections and their idle time, so that slow clients cannot lock others out.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// The kernel's own limit applies too. A full queue makes a client wait a second.
+/// A client that finds the queue full waits a second to retry. The kernel may cap this lower.
 const BACKLOG: u32 = 4096;
 
 pub struct Connections {
     listener: TcpListener,
-    most: usize,
+    limit: usize,
     idle: Duration,
-    epoch: Instant,
     open: Vec<(Activity, JoinHandle<()>)>,
 }
 
-/// When a connection last sent a request.
+/// The time at which a connection last sent a request.
 #[derive(Clone)]
-pub struct Activity {
-    epoch: Instant,
-    micros: Arc<AtomicU64>,
-}
+pub struct Activity(watch::Sender<Instant>);
 
 impl Connections {
-    /// `[::]` stands for every address of both families, also on a host without IPv6.
-    pub fn bind(addr: SocketAddr, most: usize, idle: Duration) -> io::Result<Self> {
+    /// Listens on `addr`. `[::]` covers IPv4 and IPv6, and falls back to IPv4 on a host without IPv6.
+    pub fn bind(addr: SocketAddr, limit: usize, idle: Duration) -> io::Result<Self> {
         let listener = match listen(addr) {
             Err(error)
                 if addr.ip() == Ipv6Addr::UNSPECIFIED
@@ -42,7 +36,7 @@ impl Connections {
             }
             listener => listener,
         }?;
-        Ok(Self { listener, most, idle, epoch: Instant::now(), open: Vec::new() })
+        Ok(Self { listener, limit, idle, open: Vec::new() })
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -50,7 +44,7 @@ impl Connections {
     }
 
     /// Serves each connection in a task of its own, which outlives this future.
-    pub async fn serve<F>(mut self, converse: impl Fn(TcpStream, Activity) -> F) -> !
+    pub async fn serve<F>(mut self, handle: impl Fn(TcpStream, Activity) -> F) -> !
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -58,24 +52,23 @@ impl Connections {
             let stream = match self.listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    // Most likely we are out of file descriptors.
+                    // We are probably out of file descriptors, and closing a connection frees one.
                     tracing::warn!(%error, "cannot accept a connection");
-                    self.close_quietest().await;
+                    self.close_longest_idle().await;
                     sleep(Duration::from_millis(10)).await;
                     continue;
                 }
             };
             self.open.retain(|(_, task)| !task.is_finished());
-            if self.open.len() >= self.most {
-                self.close_quietest().await;
+            if self.open.len() >= self.limit {
+                self.close_longest_idle().await;
             }
-            let activity = Activity { epoch: self.epoch, micros: Arc::default() };
-            activity.touch();
-            let conversation = Box::pin(converse(stream, activity.clone()));
+            let activity = Activity(watch::Sender::new(Instant::now()));
+            let connection = Box::pin(handle(stream, activity.clone()));
             let (watched, idle) = (activity.clone(), self.idle);
             let task = tokio::spawn(async move {
                 tokio::select! {
-                    () = conversation => {}
+                    () = connection => {}
                     () = watched.silent_for(idle) => {}
                 }
             });
@@ -83,8 +76,9 @@ impl Connections {
         }
     }
 
-    async fn close_quietest(&mut self) {
-        if let Some(position) = (0..self.open.len()).min_by_key(|it| self.open[*it].0.last()) {
+    async fn close_longest_idle(&mut self) {
+        if let Some(position) = (0..self.open.len()).min_by_key(|index| self.open[*index].0.last())
+        {
             let (_, task) = self.open.swap_remove(position);
             task.abort();
             drop(task.await);
@@ -95,7 +89,7 @@ impl Connections {
 fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
     let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if addr.is_ipv6() {
-        // The default follows the host's `net.ipv6.bindv6only`.
+        // Otherwise the host's `net.ipv6.bindv6only` could shut IPv4 clients out.
         SockRef::from(&socket).set_only_v6(false)?;
     }
     socket.set_reuseaddr(true)?;
@@ -104,12 +98,13 @@ fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Activity {
+    /// Records a request, which restarts the connection's idle timeout.
     pub fn touch(&self) {
-        self.micros.store(self.epoch.elapsed().as_micros() as u64, Relaxed);
+        self.0.send_replace(Instant::now());
     }
 
     fn last(&self) -> Instant {
-        self.epoch + Duration::from_micros(self.micros.load(Relaxed))
+        *self.0.borrow()
     }
 
     async fn silent_for(&self, idle: Duration) {

@@ -1,4 +1,4 @@
-//! Small files: those that an administrator may rewrite while we run, and our own.
+//! Reads small files that an administrator may edit while we run, and writes ours atomically.
 
 use std::fs::{self, File, Permissions};
 use std::io::{Read as _, Write as _};
@@ -9,17 +9,17 @@ use anyhow::{Context as _, anyhow, ensure};
 use serde::Serialize;
 use shardgate_core::text::FileError;
 
-/// Also the most that a ConfigMap can hold.
+/// A ConfigMap can hold no more than this either.
 const MAX_BYTES: u64 = 1 << 20;
 
-const DRAFT: &str = ".shardgate-";
+const DRAFT_PREFIX: &str = ".shardgate-";
 
 type Parser<T> = fn(&[u8]) -> Result<T, FileError>;
 
 /// A file that is parsed again when its content changes.
 ///
-/// It is compared by content, because volumes change by swapping a symbolic link, which
-/// a watch on the file misses.
+/// We compare contents because the kubelet updates a volume by swapping a symbolic link, which
+/// a watch on the file would miss.
 pub struct Reloading<T> {
     path: PathBuf,
     parse: Parser<T>,
@@ -34,7 +34,7 @@ impl<T> Reloading<T> {
         Ok((Self { path: path.to_owned(), parse, seen: Ok(bytes) }, value))
     }
 
-    /// The new value, or what is wrong with it. Each change is reported once.
+    /// Returns the new value or its error if the file has changed since the last call.
     pub fn poll(&mut self) -> Option<Result<T, String>> {
         let now = read(&self.path).map_err(|error| format!("{error:#}"));
         if now == self.seen {
@@ -59,7 +59,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Makes `path` hold `content`, and says whether that changed it.
+/// Makes `path` hold `content`, and returns whether that changed the file.
 ///
 /// A reader sees the old file or the new one, never a part, even after a power cut.
 pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
@@ -69,27 +69,28 @@ pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
     let replace = || {
         let directory = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(directory)?;
-        // Container runtimes would read a draft that ended in `.json`.
-        let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(directory)?;
+        // The draft has no extension, because container runtimes read every `.json` file here.
+        let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(directory)?;
         draft.write_all(content)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
         draft.as_file().sync_all()?;
         draft.persist(path).map_err(|failure| failure.error)
     };
-    // The draft's random name would make each failure look like a new one.
+    // The message omits the draft's random name, which would make each failure look new.
     replace().map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))?;
     Ok(true)
 }
 
-/// Removes what a [`write`] left when its process was killed. No other may be writing there.
+/// Removes the drafts of a [`write`] that was killed. No other process may be writing there.
 pub fn remove_drafts(directory: &Path) {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let drafts =
-        entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()));
-    drafts.for_each(|draft| drop(fs::remove_file(draft.path())));
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX) {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
 }
 
-/// Like [`write`].
+/// Writes `value` as indented JSON, with the guarantees of [`write`].
 pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<bool> {
     write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }

@@ -4,14 +4,14 @@
 pub struct LastError(Option<String>);
 
 impl LastError {
-    /// Records the latest outcome. Returns its error, unless the outcome before had the same one.
+    /// Records an outcome, and returns its error unless the previous outcome had the same error.
     pub fn news<T>(&mut self, outcome: &anyhow::Result<T>) -> Option<&str> {
         let earlier = self.0.take();
         self.0 = outcome.as_ref().err().map(|error| format!("{error:#}"));
         self.0.as_deref().filter(|_| self.0 != earlier)
     }
 
-    /// The error of the latest outcome.
+    /// Returns the error of the latest outcome, if it failed.
     pub fn current(&self) -> Option<&str> {
         self.0.as_deref()
     }

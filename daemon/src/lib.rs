@@ -1,4 +1,4 @@
-//! What the webhook and the plugin both need in order to run as servers.
+//! Provides what the webhook and the plugin both need in order to run as servers.
 
 pub mod client;
 pub mod cluster;

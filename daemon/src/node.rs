@@ -1,4 +1,4 @@
-//! Edits of a Node, which the kubelet and others write to as well.
+//! Edits a Node without overwriting what the kubelet and others write to it.
 
 use anyhow::Context as _;
 use kube::api::{Patch, PatchParams};
@@ -10,9 +10,9 @@ use crate::objects::Node;
 
 const ATTEMPTS: usize = 5;
 
-/// Applies the merge patch that `decide` makes of the Node, if any, and says whether there was one.
+/// Reads the Node and applies the merge patch that `decide` returns. Returns whether it patched.
 ///
-/// The patch holds only for the version that `decide` saw, so it undoes nobody else's edit.
+/// If someone else edits the Node in between, the patch is refused and `decide` runs again.
 pub async fn edit(
     client: &Client,
     name: &str,

@@ -1,7 +1,7 @@
 //! The few fields of Pods and Nodes that the servers read.
 //!
-//! With k8s-openapi's own types, a list would hold every image of every Node, and the code to
-//! read them would be a tenth of a binary. These are only ever patched, never written back.
+//! With k8s-openapi's own types, a list would hold every image of every Node in memory. Writing
+//! one of these partial objects back would erase the other fields, so we only ever patch.
 
 use std::collections::BTreeMap;
 
@@ -69,7 +69,7 @@ pub struct NodeInfo {
     pub container_runtime_version: String,
 }
 
-macro_rules! stands_for {
+macro_rules! impl_resource {
     ($part:ty, $whole:ty) => {
         impl Resource for $part {
             const API_VERSION: &str = <$whole>::API_VERSION;
@@ -94,5 +94,5 @@ macro_rules! stands_for {
     };
 }
 
-stands_for!(Pod, full::Pod);
-stands_for!(Node, full::Node);
+impl_resource!(Pod, full::Pod);
+impl_resource!(Node, full::Node);

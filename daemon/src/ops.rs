@@ -20,10 +20,10 @@ use prometheus_client::registry::{Metric, Registry};
 use crate::connections::Connections;
 
 const MAX_CONNECTIONS: usize = 64;
-/// A connection is for one request.
-const LIFETIME: Duration = Duration::from_secs(10);
+/// A connection serves one request, and is closed if that takes longer than this.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a server tells about itself.
+/// The readiness, status and metrics that a server exposes on this port.
 pub trait Report: Send + Sync + 'static {
     /// The error says what the server is waiting for.
     fn ready(&self) -> Result<(), String>;
@@ -33,7 +33,7 @@ pub trait Report: Send + Sync + 'static {
 
 /// Binds `addr`, and serves in the background until the process ends.
 pub fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
-    let listener = Connections::bind(addr, MAX_CONNECTIONS, LIFETIME)
+    let listener = Connections::bind(addr, MAX_CONNECTIONS, REQUEST_TIMEOUT)
         .with_context(|| format!("cannot listen on {addr}; choose another --ops-listen"))?;
     tracing::info!(addr = %listener.local_addr()?, "serving probes, metrics and status");
     let routes = Router::new()

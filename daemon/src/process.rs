@@ -1,4 +1,4 @@
-//! The life of a process: its log, its signals and its exit.
+//! Sets up a process's log, handles its signals and reports its exit.
 
 use std::io::IsTerminal as _;
 use std::process::ExitCode;
@@ -57,7 +57,7 @@ impl LogArgs {
     }
 }
 
-/// A token that SIGTERM and SIGINT cancel.
+/// Returns a token that is cancelled by SIGTERM or SIGINT.
 pub fn shutdown_token() -> anyhow::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
