@@ -7,8 +7,11 @@ mod cluster;
 mod files;
 mod generated;
 mod plugin;
+mod proxy;
 mod requests;
 mod shipped;
+mod stand_ins;
+mod watches;
 mod webhook;
 
 /// Asserts that `text` holds every one of the words.

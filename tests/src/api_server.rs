@@ -1,14 +1,22 @@
-//! A stand-in API server that answers lists and watches, and patches of pods and of one Node.
+//! A stand-in API server for gets, lists, watches, merge patches and new Events.
+//!
+//! It refuses what the real one refuses in those calls. It has no pages, label selectors or RBAC.
 
+pub(crate) mod rules;
+
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::{StatusCode, Uri};
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures_util::{StreamExt as _, stream};
@@ -20,10 +28,12 @@ use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::rules::{Refusal, Selection};
 use crate::RUNTIME;
 use crate::http::Tls;
 
 pub struct ApiServer {
+    addr: SocketAddr,
     shared: Arc<Shared>,
     directory: TempDir,
     _task: AbortOnDropHandle<std::io::Result<()>>,
@@ -31,8 +41,8 @@ pub struct ApiServer {
 
 #[derive(Default)]
 struct Shared {
-    /// An event's position, from 1, is its resource version.
-    history: watch::Sender<Vec<Event>>,
+    /// A change's position, from 1, is its resource version.
+    history: watch::Sender<Vec<Change>>,
     silent: watch::Sender<bool>,
     forbidden: watch::Sender<bool>,
     requests: AtomicUsize,
@@ -40,16 +50,17 @@ struct Shared {
 }
 
 #[derive(Clone)]
-struct Event {
+struct Change {
     plural: &'static str,
-    verb: &'static str,
-    object: Value,
+    before: Option<Value>,
+    after: Option<Value>,
 }
 
 impl ApiServer {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("https://{}", listener.local_addr().unwrap());
+        let addr = listener.local_addr().unwrap();
+        let url = format!("https://{addr}");
         let (listener, ca) = Tls::new(listener);
         let cluster = json!({"server": url, "certificate-authority-data": ByteString(ca.into())});
         let kubeconfig = json!({
@@ -62,7 +73,7 @@ impl ApiServer {
         let routes = Router::new().fallback(answer).with_state(shared.clone());
         let task =
             AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, routes).into_future()));
-        let server = Self { shared, directory: tempfile::tempdir().unwrap(), _task: task };
+        let server = Self { addr, shared, directory: tempfile::tempdir().unwrap(), _task: task };
         fs::write(server.kubeconfig(), kubeconfig.to_string()).unwrap();
         server
     }
@@ -71,25 +82,27 @@ impl ApiServer {
         self.directory.path().join("kubeconfig")
     }
 
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
     pub fn add_class(&self, name: &str) {
-        self.shared.record(
-            "runtimeclasses",
-            "ADDED",
-            json!({"metadata": {"name": name}, "handler": name}),
-        );
+        self.shared.put("runtimeclasses", json!({"metadata": {"name": name}, "handler": name}));
     }
 
     pub fn delete_class(&self, name: &str) {
-        self.shared.record(
-            "runtimeclasses",
-            "DELETED",
-            json!({"metadata": {"name": name}, "handler": name}),
-        );
+        let plural = "runtimeclasses";
+        let before = self.shared.list(plural).into_iter().find(|it| it["metadata"]["name"] == name);
+        self.shared.history.send_modify(|it| it.push(Change { plural, before, after: None }));
     }
 
-    /// Merges `patch` into the Node `node-1`, which it creates if need be.
+    /// Merges `patch` into the Node `node-1`, which it creates if need be. Nothing is validated.
     pub fn patch_node(&self, patch: Value) {
-        self.shared.patch_node(&patch);
+        let _alone = self.shared.patching.lock().unwrap();
+        let mut node =
+            self.shared.list("nodes").pop().unwrap_or(json!({"metadata": {"name": "node-1"}}));
+        json_patch::merge(&mut node, &patch);
+        self.shared.put("nodes", node);
     }
 
     pub fn node(&self) -> Value {
@@ -98,13 +111,16 @@ impl ApiServer {
 
     /// Creates or replaces a pod on that node. Its name is also its UID.
     pub fn set_pod(&self, name: &str, status: Value) {
-        let spec = json!({"containers": [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
+        let container = json!({"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}});
+        let spec = json!({"nodeName": "node-1", "containers": [container]});
         let pod = json!({"metadata": {"name": name, "uid": name}, "spec": spec, "status": status});
-        self.shared.record("pods", "MODIFIED", pod);
+        self.put_pod(pod);
     }
 
-    pub fn put_pod(&self, pod: Value) {
-        self.shared.record("pods", "MODIFIED", pod);
+    /// Creates or replaces a pod. If it names no namespace, it goes into `default`.
+    pub fn put_pod(&self, mut pod: Value) {
+        pod["metadata"].as_object_mut().unwrap().entry("namespace").or_insert(json!("default"));
+        self.shared.put("pods", pod);
     }
 
     pub fn pod(&self, name: &str) -> Value {
@@ -120,77 +136,148 @@ impl ApiServer {
         self.shared.forbidden.send_replace(forbidden);
     }
 
+    pub fn open_watches(&self) -> usize {
+        self.shared.history.receiver_count()
+    }
+
     pub fn requests(&self) -> usize {
         self.shared.requests.load(Ordering::SeqCst)
     }
 }
 
 impl Shared {
-    fn record(&self, plural: &'static str, verb: &'static str, mut object: Value) {
-        self.history.send_modify(|history| {
-            object["metadata"]["resourceVersion"] = json!((history.len() + 1).to_string());
-            history.push(Event { plural, verb, object });
-        });
-    }
-
     fn list(&self, plural: &str) -> Vec<Value> {
-        let mut items: Vec<Value> = Vec::new();
-        for Event { verb, object, .. } in
-            self.history.borrow().iter().filter(|it| it.plural == plural)
-        {
-            items.retain(|item| item["metadata"]["name"] != object["metadata"]["name"]);
-            items.extend((*verb != "DELETED").then(|| object.clone()));
-        }
-        items
+        objects(&self.history.borrow(), plural)
     }
 
-    fn patch_node(&self, patch: &Value) {
+    /// Creates or replaces an object, and returns it with its new resource version.
+    fn put(&self, plural: &'static str, mut object: Value) -> Value {
+        self.history.send_modify(|history| {
+            let before = objects(history, plural).into_iter().find(|it| is_same(it, &object));
+            object["metadata"]["resourceVersion"] = json!((history.len() + 1).to_string());
+            history.push(Change { plural, before, after: Some(object.clone()) });
+        });
+        object
+    }
+
+    fn get(&self, selection: &Selection) -> Result<Value, Refusal> {
+        let found = self.list(selection.plural).into_iter().find(|it| selection.matches(it));
+        let message = format!("{} {} not found", selection.plural, json!(selection.name));
+        found.ok_or(Refusal(StatusCode::NOT_FOUND, message))
+    }
+
+    fn patch(&self, selection: &Selection, patch: &Value) -> Result<Value, Refusal> {
         let _alone = self.patching.lock().unwrap();
-        let mut node = self.list("nodes").pop().unwrap_or(json!({"metadata": {"name": "node-1"}}));
-        json_patch::merge(&mut node, patch);
-        self.record("nodes", "MODIFIED", node);
+        let old = self.get(selection)?;
+        let new = rules::patched(&old, patch)?;
+        // A patch that changes nothing keeps the version, and wakes no watcher.
+        Ok(if new == old { old } else { self.put(selection.plural, new) })
+    }
+
+    fn create_event(&self, namespace: &str, mut event: Value) -> Result<Value, Refusal> {
+        let metadata = &mut event["metadata"];
+        if let Some(prefix) = metadata["generateName"].as_str() {
+            metadata["name"] = json!(format!("{prefix}{}", self.history.borrow().len()));
+        }
+        metadata["namespace"] = json!(namespace);
+        rules::validate(&event)?;
+        if event["involvedObject"]["namespace"].as_str().unwrap_or("default") != namespace {
+            let message = "involvedObject.namespace: does not match event.namespace";
+            return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, message.into()));
+        }
+        Ok(self.put("events", event))
+    }
+
+    fn watch(&self, selection: Selection, mut seen: usize) -> Body {
+        let lines = WatchStream::new(self.history.subscribe()).flat_map(move |history| {
+            let changes = history.iter().zip(1..).skip(std::mem::replace(&mut seen, history.len()));
+            let events = changes.filter_map(|(change, version)| change.event(&selection, version));
+            stream::iter(Vec::from_iter(events.map(|event| format!("{event}\n"))))
+        });
+        let mut silent = self.silent.subscribe();
+        let lines = lines.take_until(async move { drop(silent.wait_for(|silent| *silent).await) });
+        Body::from_stream(lines.map(Ok::<_, Infallible>))
     }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Response {
+impl Change {
+    /// To a watcher, an object that enters its selection is added, and one that leaves is deleted.
+    fn event(&self, selection: &Selection, version: usize) -> Option<Value> {
+        let is_selected =
+            |object: &Value| self.plural == selection.plural && selection.matches(object);
+        let (verb, mut object) =
+            match (self.before.clone().filter(is_selected), self.after.clone().filter(is_selected))
+            {
+                (None, None) => return None,
+                (None, Some(after)) => ("ADDED", after),
+                (Some(_), Some(after)) => ("MODIFIED", after),
+                (Some(before), None) => ("DELETED", before),
+            };
+        object["metadata"]["resourceVersion"] = json!(version.to_string());
+        Some(json!({"type": verb, "object": object}))
+    }
+}
+
+fn objects(history: &[Change], plural: &str) -> Vec<Value> {
+    let mut objects = Vec::new();
+    for change in history.iter().filter(|it| it.plural == plural) {
+        objects.retain(|object| change.before.as_ref().is_none_or(|old| !is_same(old, object)));
+        objects.extend(change.after.clone());
+    }
+    objects
+}
+
+fn is_same(a: &Value, b: &Value) -> bool {
+    ["namespace", "name"].into_iter().all(|field| a["metadata"][field] == b["metadata"][field])
+}
+
+async fn answer(
+    State(shared): State<Arc<Shared>>,
+    Query(query): Query<BTreeMap<String, String>>,
+    request: Parts,
+    body: String,
+) -> Result<Response, Refusal> {
     shared.requests.fetch_add(1, Ordering::SeqCst);
     drop(shared.silent.subscribe().wait_for(|silent| !silent).await);
     if *shared.forbidden.borrow() {
-        let status =
-            json!({"kind": "Status", "status": "Failure", "reason": "Forbidden", "code": 403});
-        return (StatusCode::FORBIDDEN, Json(status)).into_response();
+        return Err(Refusal(StatusCode::FORBIDDEN, "forbidden".into()));
     }
-    let plural = uri.path().rsplit('/').next().unwrap().to_owned();
-    let parameter = |name| uri.query()?.split('&').find_map(|it| it.strip_prefix(name));
-    if uri.path().contains("/pods/") {
-        let mut pod =
-            shared.list("pods").into_iter().find(|it| it["metadata"]["name"] == plural).unwrap();
-        if !body.is_empty() {
-            json_patch::merge(&mut pod, &serde_json::from_str(&body).unwrap());
-            shared.record("pods", "MODIFIED", pod.clone());
+    let parameter = |name: &str| query.get(name).map_or("", String::as_str);
+    let selection = Selection::parse(request.uri.path(), parameter("fieldSelector"))?;
+    let body_as = |content_type: &str| {
+        if request.headers.get(CONTENT_TYPE).is_none_or(|it| it != content_type) {
+            let message = format!("the body must be {content_type}");
+            return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
-        return Json(pod).into_response();
-    }
-    if plural == "node-1" {
-        if !body.is_empty() {
-            shared.patch_node(&serde_json::from_str(&body).unwrap());
+        serde_json::from_str(&body)
+            .map(Value::Object)
+            .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))
+    };
+    let reply = match (request.method.as_str(), &selection.namespace, &selection.name) {
+        ("GET", _, None) if parameter("watch") == "true" => {
+            let seen = parameter("resourceVersion").parse().unwrap_or(0);
+            return Ok(shared.watch(selection, seen).into_response());
         }
-        return Json(shared.list("nodes").pop()).into_response();
-    }
-    if parameter("watch=").is_none() {
-        let version = shared.history.borrow().len().to_string();
-        return Json(
-            json!({"metadata": {"resourceVersion": version}, "items": shared.list(&plural)}),
-        )
-        .into_response();
-    }
-    let mut seen: usize = parameter("resourceVersion=").unwrap().parse().unwrap();
-    let lines = WatchStream::new(shared.history.subscribe()).flat_map(move |history| {
-        let events = history[std::mem::replace(&mut seen, history.len())..].iter();
-        let line = |it: &Event| format!("{}\n", json!({"type": it.verb, "object": it.object}));
-        stream::iter(Vec::from_iter(events.filter(|event| event.plural == plural).map(line)))
-    });
-    let mut silent = shared.silent.subscribe();
-    let lines = lines.take_until(async move { drop(silent.wait_for(|silent| *silent).await) });
-    Body::from_stream(lines.map(Ok::<_, Infallible>)).into_response()
+        ("GET", _, None) => {
+            let history = shared.history.borrow();
+            let mut items = objects(&history, selection.plural);
+            items.retain(|it| selection.matches(it));
+            json!({"metadata": {"resourceVersion": history.len().to_string()}, "items": items})
+        }
+        ("GET", _, Some(_)) => shared.get(&selection)?,
+        ("PATCH", _, Some(_)) => {
+            shared.patch(&selection, &body_as("application/merge-patch+json")?)?
+        }
+        ("POST", Some(namespace), None) if selection.plural == "events" => {
+            let event = shared.create_event(namespace, body_as("application/json")?)?;
+            return Ok((StatusCode::CREATED, Json(event)).into_response());
+        }
+        _ => {
+            return Err(Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the stand-in cannot do that".into(),
+            ));
+        }
+    };
+    Ok(Json(reply).into_response())
 }

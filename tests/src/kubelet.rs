@@ -1,5 +1,6 @@
 //! A stand-in kubelet. Like the real one, it clears its directory when it starts, dials a
-//! plugin before it answers the registration, and never reopens a stream.
+//! plugin before it answers the registration, and never reopens a stream. It refuses a wrong API
+//! version or resource name, and ends a stream whose list is too large.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,7 +19,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Server};
 use tonic::{Request, Response, Status};
 
+use crate::api_server::rules::is_qualified_name;
 use crate::{RUNTIME, await_some};
+
+/// The kubelet keeps gRPC's default limit on a message that it receives.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 pub struct Kubelet {
     pub started: Instant,
@@ -156,15 +161,22 @@ struct Service(Arc<Mutex<Registry>>);
 impl Registration for Service {
     async fn register(&self, request: Request<RegisterRequest>) -> Result<Response<Empty>, Status> {
         let RegisterRequest { version, endpoint, resource_name, .. } = request.into_inner();
-        if version != VERSION || endpoint.contains('/') {
-            return Err(Status::invalid_argument("wrong version or endpoint"));
+        if version != VERSION {
+            return Err(Status::unknown(format!("API version {version:?} is not supported")));
+        }
+        if !is_extended_resource(&resource_name) {
+            return Err(Status::unknown(format!("the ResourceName {resource_name:?} is invalid")));
+        }
+        if endpoint.contains('/') {
+            return Err(Status::invalid_argument("the endpoint must be a file name"));
         }
         if self.0.lock().unwrap().refused.contains(&resource_name) {
             return Err(Status::unknown("not this one"));
         }
         let socket = self.0.lock().unwrap().directory.join(endpoint);
         let client = DevicePluginClient::connect(format!("unix://{}", socket.display())).await;
-        let mut client = client.map_err(|error| Status::unavailable(error.to_string()))?;
+        let client = client.map_err(|error| Status::unavailable(error.to_string()))?;
+        let mut client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
         let options = client.get_device_plugin_options(Empty {}).await?.into_inner();
         let mut stream = client.list_and_watch(Empty {}).await?.into_inner();
         let (sender, lists) = watch::channel(Vec::new());
@@ -177,6 +189,14 @@ impl Registration for Service {
         self.0.lock().unwrap().plugins.insert(resource_name, (plugin, reader));
         Ok(Response::new(Empty {}))
     }
+}
+
+/// A quota prefixes the name with `requests.`, and the result must still be a valid name.
+fn is_extended_resource(name: &str) -> bool {
+    name.contains('/')
+        && !name.contains("kubernetes.io/")
+        && !name.starts_with("requests.")
+        && is_qualified_name(&format!("requests.{name}"))
 }
 
 fn owned(texts: &[impl ToString]) -> Vec<String> {

@@ -35,8 +35,8 @@ pub use self::webhook::{Webhook, review};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// Generous, because it is only ever used up by a test that fails.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This can be generous, because only a failing test waits for all of it.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` returns something.
 #[track_caller]
@@ -46,8 +46,10 @@ pub fn await_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), PATIENCE / 180));
+        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
+        std::thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(2), WAIT_TIMEOUT / 180),
+        );
     }
 }
 
