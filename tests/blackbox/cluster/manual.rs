@@ -74,14 +74,7 @@ fn follow(cluster: &Cluster, page: &str) {
 fn every_command_of_the_manual_works() {
     let cluster = after_the_readme();
     // These take something away that the others need.
-    let last = [
-        "docs/kubectl.md",
-        "docs/troubleshooting.md",
-        "docs/reliability.md",
-        "docs/health.md",
-        "docs/platforms.md",
-        "docs/install.md",
-    ];
+    let last = ["docs/kubectl.md", "docs/changes.md", "docs/platforms.md", "docs/install.md"];
     let mut pages = Example::pages().split_off(1);
     pages.sort_by_key(|page| last.iter().position(|it| it == page));
     pages.iter().for_each(|page| follow(&cluster, page));
