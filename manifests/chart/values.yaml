@@ -1,4 +1,4 @@
-# False renders nothing. A parent chart can use it as its `condition`.
+# If false, the chart renders nothing. A parent chart can use it as its `condition`.
 enabled: true
 
 # Offers devices under the vendors' plain names, such as nvidia.com/gpu; see docs/install.md.
@@ -13,7 +13,7 @@ global:
   # Added to image.pullSecrets: names, or objects with a name.
   imagePullSecrets: []
 
-# For every object and pod.
+# Labels to add to every object and pod.
 commonLabels: {}
 
 image:
@@ -21,12 +21,12 @@ image:
   repository: shardgate
   # Defaults to the chart's appVersion.
   tag: ""
-  # Such as sha256:..., which then wins over the tag.
+  # A digest such as sha256:... is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The configuration file of both binaries; see docs/configuration.md.
+# The configuration file of the webhook and the plugin; see docs/configuration.md.
 config:
   version: 1
 
@@ -35,16 +35,16 @@ logLevel: info
 # text or json.
 logFormat: text
 
-# A ResourceQuota that allows the critical priority classes in this namespace, as GKE demands.
+# Creates the ResourceQuota without which GKE refuses the critical priority classes in this namespace.
 priorityQuota: true
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may send reviews. None means anyone, since API servers have no label.
+  # NetworkPolicy peers that may call the webhook. An empty list allows anyone, since API servers have no label.
   webhookFrom: []
-  # Likewise for metrics and status. `kubectl shardgate` reads them through the API server.
+  # Peers that may read metrics and status. Include the API server, through which `kubectl shardgate` reads them.
   opsFrom: []
-  # The only ports that the pods may call.
+  # The only ports that Shardgate's pods may call.
   apiServerPorts: [443, 6443]
 
 webhook:
@@ -53,19 +53,19 @@ webhook:
   timeoutSeconds: 5
   # Limits the webhook to some namespaces, such as {matchLabels: {shardgate: enabled}}.
   namespaceSelector: {}
-  # With none of these, the webhook issues and rotates its own certificate.
+  # If you set none of these, the webhook issues and rotates its own certificate.
   tls:
     # Have cert-manager issue it.
     certManager: false
     # Or name a Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
     secretName: ""
     caBundle: ""
-  # For the MutatingWebhookConfiguration. It always has admissions.enforcer/disabled, for AKS.
+  # Annotations for the MutatingWebhookConfiguration. It always has admissions.enforcer/disabled, for AKS.
   configurationAnnotations: {}
-  # A private GKE control plane reaches 10250 without a firewall rule.
+  # On a private GKE cluster, use 10250, which the control plane reaches without a firewall rule.
   port: 8443
   opsPort: 8080
-  # For an API server that cannot reach pods. Each replica then needs a node of its own.
+  # Set this if the API server cannot reach pods. Each webhook pod then needs a node of its own.
   hostNetwork: false
   # Merged over runAsNonRoot and the default seccomp profile.
   podSecurityContext: {}
@@ -77,7 +77,7 @@ webhook:
     annotations: {}
   priorityClassName: system-cluster-critical
   affinity: {}
-  # None means to prefer different nodes and zones.
+  # If empty, the pods prefer different nodes and zones.
   topologySpreadConstraints: []
   nodeSelector:
     kubernetes.io/os: linux
@@ -89,27 +89,27 @@ webhook:
 
 plugin:
   enabled: true
-  # Add the label of your accelerator nodes. Elsewhere the plugin only idles.
+  # Add the label of your accelerator nodes. On other nodes the plugin only idles.
   nodeSelector:
     kubernetes.io/os: linux
   # Accelerator nodes are usually tainted.
   tolerations:
     - operator: Exists
-  # The vendors' libraries need it to open device nodes. AMD's cards are found without it.
+  # The vendors' libraries need privilege to open device nodes. AMD's devices are found without it.
   privileged: true
-  # OnDelete lets you upgrade busy nodes one at a time; see docs/reliability.md.
+  # OnDelete lets you upgrade busy nodes one at a time; see docs/changes.md.
   updateStrategy: RollingUpdate
-  # Replaces detection on every selected node; see docs/plugin.md.
+  # A list of devices that replaces detection on every selected node; see docs/vendors.md.
   inventory: null
   # The host path of a containerised driver, if it is not /run/nvidia/driver.
   driverRoot: ""
-  # For `mode: scheduled`: the zone in which the scheduler reads the handshake, such as CST-8.
+  # For `mode: scheduled`: the time zone in which the scheduler reads the handshake, such as CST-8.
   timeZone: ""
-  # Host files that a vendor's library opens by their usual path, to mount there read-only.
+  # Host files that a vendor's library opens by absolute path. Each is mounted at that path, read-only.
   hostPaths: []
   # The host directory that holds the kubelet's device-plugins directory.
   kubeletDir: /var/lib/kubelet
-  # Writes nvidia.com/gpu.product, .memory and .count where GPU feature discovery does not.
+  # Writes nvidia.com/gpu.product, .memory and .count on nodes without GPU Feature Discovery.
   gfdLabels: false
   opsPort: 8081
   extraArgs: []
@@ -131,5 +131,5 @@ monitoring:
   alerts: false
   # A ConfigMap that Grafana's dashboard sidecar picks up.
   dashboard: false
-  # What your Prometheus selects them by, such as {release: prometheus}.
+  # The labels by which your Prometheus selects these objects, such as {release: prometheus}.
   labels: {}

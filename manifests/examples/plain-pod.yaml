@@ -1,4 +1,4 @@
-# A pod as it is written for NVIDIA's own plugin. It needs a preset, or a rule that offers this name.
+# A pod as it is written for NVIDIA's own plugin. It needs a preset, or a rule that offers nvidia.com/gpu.
 # The webhook removes the privilege.
 apiVersion: v1
 kind: Pod

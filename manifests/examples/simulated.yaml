@@ -1,10 +1,10 @@
 # Chart values for a node without accelerators, as `make demo` uses them.
-# The node needs the device nodes that these numbers name; any character device will do.
+# The node needs the device nodes that the inventory's numbers name; any character device will do.
 config:
   admission:
     gracePeriod: {default: 120}
   devices:
-    # No vendor runtime is there to read a variable, so the devices go by CDI.
+    # The node has no vendor runtime to read a variable, so the devices are injected by CDI.
     - match: {vendor: nvidia, index: [2]}
       mode: whole
       allocation: cdi

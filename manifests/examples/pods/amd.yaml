@@ -1,4 +1,4 @@
-# One of ten tickets to an AMD card.
+# Requests one of the ten replicas of an AMD device.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,5 +1,5 @@
-# One of ten tickets to an NVIDIA card. The webhook removes the privilege.
-# Under a preset, the name is nvidia.com/gpu instead.
+# Requests one of the ten replicas of an NVIDIA device. The webhook removes the privilege.
+# Under a preset, request nvidia.com/gpu instead.
 apiVersion: v1
 kind: Pod
 metadata:

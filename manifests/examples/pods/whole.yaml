@@ -1,4 +1,4 @@
-# A card of its own, and ten minutes to save a checkpoint. Needs a `mode: whole` rule.
+# Requests a whole device, and ten minutes to save a checkpoint when it is stopped. It needs a `mode: whole` rule.
 apiVersion: v1
 kind: Pod
 metadata:
