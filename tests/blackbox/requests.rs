@@ -267,7 +267,8 @@ fn a_pods_text_stays_text() {
         json!({format!("nvidia.com/gpu.{text}"): 2});
     let (stored, warnings) = webhook.admit(&pod);
     let logged = webhook.process.await_log("patched");
-    pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = json!(1);
+    pod["spec"]["containers"][0]["resources"]["limits"] =
+        json!({"nvidia.com/gpu": 1, format!("nvidia.com/mig-{text}"): 1});
     let refusal = webhook.answer(&review(&pod))["status"]["message"].take();
     for written in warnings.lines().chain([
         refusal.as_str().unwrap(),
