@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod files;
 mod generated;
+mod layers;
 mod plugin;
 mod proxy;
 mod requests;

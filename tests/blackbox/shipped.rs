@@ -152,10 +152,13 @@ fn the_chart_refuses_wrong_values_and_renders_each_half() {
 #[ignore = "needs promtool"]
 fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
     let (machine, webhook) = (Machine::new(""), Webhook::start("", None, &[]));
-    machine.set_inventory(&json!([{"manufacturer": "nvidia", "index": 0, "uuid": "a"}]));
+    machine.set_inventory(
+        &json!([{"manufacturer": "nvidia", "index": 0, "uuid": "a", "memory_status": "bad"}]),
+    );
     machine.set_claims(&[("uid", "nvidia.com/gpu.shared", "a::1")]);
-    let (_kubelet, plugin) = (machine.kubelet(), machine.serve());
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
     await_true("readiness", || plugin.is_ready());
+    kubelet.plugin("nvidia.com/gpu.shared").allocate(&["junk"]).unwrap_err();
     let served = plugin.get("/metrics") + &get(webhook.ops, "/metrics").body;
     let samples = Vec::from_iter(served.lines().filter(|it| !it.starts_with('#'))).join("\n");
     let existing = metric_names(&samples);

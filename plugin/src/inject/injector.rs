@@ -9,6 +9,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::cdi;
 use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
+use super::device_files::runtime_off;
 use super::facts::{HostFacts, Platform};
 use super::injection::Injection;
 use super::toolkit::{Dialect, Toolkit};
@@ -74,39 +75,21 @@ impl<'a> Injector<'a> {
         let instance = if let ShardKind::Mig(uuid) = kind { Some(uuid.as_str()) } else { None };
         let files =
             layout.files.as_ref().map_err(Missing::clone).and_then(|files| files.merged(instance));
-        let our_name = || instance.map_or_else(|| device.name(), cdi::instance_name);
-        let vendors_entry = || {
-            let entry = self.host.specs.entry_for(device, instance);
-            let (name, entry) =
-                entry.ok_or(Code::SpecUnusable.with("the host has no CDI spec for it"))?;
-            entry
-                .stale
-                .as_ref()
-                .map_or(Ok((name, entry)), |stale| Err(Code::SpecUnusable.with(stale)))
-        };
+        let name = instance.map_or_else(|| device.name(), cdi::instance_name);
         let cdi_name = match choice.method {
             Method::Unavailable(_) => return Err(Code::InjectionUnavailable.with(&choice.why)),
-            Method::Runtime(dialect) => {
-                return self.by_runtime(dialect, device, instance, files.ok());
-            }
-            Method::Opaque => {
-                return Ok(complete(vendor, files)?.into());
-            }
+            Method::Runtime(dialect) => return self.by_runtime(dialect, device, instance, files),
+            Method::Opaque => return Ok(complete(vendor, files?)?.into()),
             Method::Borrowed => {
                 let mut injection = self.nothing_more(vendor);
-                injection.edits.merge(&vendors_entry()?.1.edits());
+                injection.edits.merge(&self.host.specs.fresh_entry(device, instance)?.1.edits());
                 return Ok(injection);
             }
-            Method::VendorSpec => vendors_entry()?.0.clone(),
-            Method::DerivedSpec => {
-                complete(vendor, files).map(|_| cdi::derived_name(&our_name()))?
-            }
-            Method::OwnSpec => {
-                complete(vendor, files).map(|_| cdi::qualified(vendor, &our_name()))?
-            }
+            Method::VendorSpec => self.host.specs.fresh_entry(device, instance)?.0.clone(),
+            Method::DerivedSpec => complete(vendor, files?).map(|_| cdi::derived_name(&name))?,
+            Method::OwnSpec => complete(vendor, files?).map(|_| cdi::qualified(vendor, &name))?,
         };
-        let cdi_devices = [cdi_name].into();
-        Ok(Injection { cdi_devices, ..self.if_cdi_is_dropped(device, instance) })
+        Ok(Injection { cdi_devices: [cdi_name].into(), ..self.if_cdi_is_dropped(device, instance) })
     }
 
     fn by_runtime(
@@ -114,7 +97,7 @@ impl<'a> Injector<'a> {
         dialect: Dialect,
         device: &Device,
         instance: Option<&str>,
-        files: Option<Edits>,
+        files: Result<Edits, Missing>,
     ) -> Result<Injection, Reason> {
         let mut injection = Injection::default();
         let mut entry = self.runtime_name(dialect, device, instance);
@@ -129,10 +112,9 @@ impl<'a> Injector<'a> {
         injection.visible = Some((device.vendor.profile().runtime_env, vec![entry]));
         // NVIDIA's legacy hook opens the device cgroup behind the container runtime's back, and
         // the next `systemctl daemon-reload` closes it. Nodes that the kubelet knows of stay open.
-        if let Some(files) = files.filter(|_| device.vendor == Vendor::Nvidia) {
-            injection.edits.nodes =
-                if dialect.may_load_uvm { files } else { complete(device.vendor, Ok(files))? }
-                    .nodes;
+        if let (Vendor::Nvidia, Ok(files)) = (device.vendor, files) {
+            let files = if dialect.may_load_uvm { files } else { complete(device.vendor, files)? };
+            injection.edits.nodes = files.nodes;
         }
         Ok(injection)
     }
@@ -144,16 +126,18 @@ impl<'a> Injector<'a> {
         if profile.fallback != Handover::Env {
             return self.nothing_more(device.vendor);
         }
-        let name = self.runtime_name(self.dialect(device.vendor), device, instance);
+        let dialect = match (device.vendor, &self.host.toolkit) {
+            (Vendor::Nvidia, Toolkit::Usable(dialect, _)) => *dialect,
+            _ => Dialect::PLAIN,
+        };
+        let name = self.runtime_name(dialect, device, instance);
         Injection { visible: Some((profile.runtime_env, vec![name])), ..Injection::default() }
     }
 
     /// Tells the vendor's runtime to add no device.
     fn nothing_more(&self, vendor: Vendor) -> Injection {
-        let mut injection = Injection::default();
-        let has_nvidia = self.subjects.contains_key(&Vendor::Nvidia);
-        injection.edits.env.extend(super::device_files::runtime_off(vendor, has_nvidia));
-        injection
+        let off = runtime_off(vendor, self.subjects.contains_key(&Vendor::Nvidia));
+        Edits { env: off.into_iter().collect(), ..Edits::default() }.into()
     }
 
     fn runtime_name(&self, dialect: Dialect, device: &Device, instance: Option<&str>) -> String {
@@ -163,13 +147,6 @@ impl<'a> Injector<'a> {
             _ => instance.map_or_else(|| device.runtime_name(), str::to_owned),
         };
         if dialect.names == Names::Qualified { format!("{QUALIFIER}{name}") } else { name }
-    }
-
-    fn dialect(&self, vendor: Vendor) -> Dialect {
-        match (vendor, &self.host.toolkit) {
-            (Vendor::Nvidia, Toolkit::Usable(dialect, _)) => *dialect,
-            _ => Dialect::PLAIN,
-        }
     }
 
     /// The names that NVIDIA's runtime takes in its variable; absent if the node has no such GPU.
@@ -196,8 +173,8 @@ fn parts(layout: &Layout) -> Vec<(&Device, Option<&str>)> {
     }
 }
 
-fn complete(vendor: Vendor, files: Result<Edits, Missing>) -> Result<Edits, Reason> {
-    let files = files?;
+/// Refuses NVIDIA's files while they lack the UVM node.
+fn complete(vendor: Vendor, files: Edits) -> Result<Edits, Reason> {
     if vendor == Vendor::Nvidia && !files.nodes.contains_key(UVM_NODE) {
         return Err(Code::NodeMissing.with(NO_UVM));
     }

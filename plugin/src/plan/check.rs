@@ -28,11 +28,8 @@ pub(super) fn mark_mistakes(
     let mut resources = BTreeMap::new();
     for layout in layouts {
         let Ok(shards) = &layout.shards else { continue };
-        let verdict = check_injection(config, injector, layout, shards).and_then(|()| {
-            shards
-                .iter()
-                .try_for_each(|shard| add_to_resource(&mut resources, injector, layout, shard))
-        });
+        let verdict = check_injection(config, injector, layout, shards)
+            .and_then(|()| add_to_resources(&mut resources, injector, layout, shards));
         if let Err(cause) = verdict {
             layout.shards = Err(Obstacle::Mistake(cause));
         }
@@ -76,75 +73,57 @@ fn check_injection(
     }
 }
 
-/// The devices that a resource has so far. The first of them decides its terms.
+/// What a resource has so far. Its first device decides its terms.
 struct Totals {
-    first_device: String,
-    line: u64,
     terms: [(&'static str, &'static str); 4],
-    latest: String,
+    /// That device and the line of its rule, for a message.
+    origin: String,
     ids: usize,
     bytes: usize,
 }
 
 /// The kubelet picks any IDs of a resource, so they must all be the same kind of thing.
-fn add_to_resource(
+fn add_to_resources(
     resources: &mut BTreeMap<String, Totals>,
     injector: &Injector<'_>,
-    layout: &Layout,
-    shard: &Shard,
+    Layout { device, rule, .. }: &Layout,
+    shards: &[Shard],
 ) -> Result<(), String> {
-    let (Layout { device, rule, .. }, name) = (layout, &shard.terms.resource);
-    let terms = || {
-        let allocation =
-            injector.choose(shard.terms.policy.allocation, device.vendor).method.handover();
-        [
-            ("mode", rule.mode.name()),
-            (
-                "slicing",
-                if let ShardKind::Scheduled(it) = &shard.terms.kind {
-                    it.slicing.as_str()
-                } else {
-                    ""
-                },
-            ),
-            ("allocation", allocation.as_str()),
-            ("placement", rule.policy.placement.as_str()),
-        ]
+    let Some(first) = shards.first() else { return Ok(()) };
+    let method = injector.choose(first.terms.policy.allocation, device.vendor).method;
+    let slicing =
+        if let ShardKind::Scheduled(it) = &first.terms.kind { it.slicing.as_str() } else { "" };
+    let terms = [
+        ("mode", rule.mode.name()),
+        ("slicing", slicing),
+        ("allocation", method.handover().as_str()),
+        ("placement", rule.policy.placement.as_str()),
+    ];
+    let origin = || {
+        if rule.line > 0 { format!("{device} (line {})", rule.line) } else { device.to_string() }
     };
-    let resource = resources.entry(name.clone()).or_insert_with(|| Totals {
-        first_device: device.to_string(),
-        line: rule.line,
-        terms: terms(),
-        latest: String::new(),
-        ids: 0,
-        bytes: 0,
-    });
-    if resource.latest != device.uuid {
-        resource.latest.clone_from(&device.uuid);
+    for (name, id) in shards.iter().map(Shard::key) {
+        let totals = resources.entry(name.to_owned());
+        let totals = totals.or_insert_with(|| Totals { terms, origin: origin(), ids: 0, bytes: 0 });
         if let Some(((key, theirs), (_, ours))) =
-            resource.terms.into_iter().zip(terms()).find(|(a, b)| a != b)
+            totals.terms.into_iter().zip(terms).find(|(a, b)| a != b)
         {
-            let place = if resource.line > 0 {
-                format!(" (line {})", resource.line)
-            } else {
-                String::new()
-            };
             return Err(format!(
-                "{name} would have `{key}: {theirs}` for {}{place} but `{key}: {ours}` for {device}; \
+                "{name} would have `{key}: {theirs}` for {} but `{key}: {ours}` for {device}; \
                  make their rules agree, or give one another `resource`",
-                resource.first_device
+                totals.origin
             ));
         }
-    }
-    resource.ids += 1;
-    // An entry is longest when it says that the ID is unhealthy.
-    let list = ListAndWatchResponse { devices: vec![list_entry(&shard.id, device, false)] };
-    resource.bytes += list.encoded_len();
-    if resource.bytes > shardgate_proto::MAX_MESSAGE_BYTES {
-        return Err(format!(
-            "{} IDs of {name} are more than the 4 MiB that the kubelet reads; lower `shards`, or use `naming: perDevice`",
-            resource.ids
-        ));
+        // An entry is longest when it says that the ID is unhealthy.
+        let list = ListAndWatchResponse { devices: vec![list_entry(id, device, false)] };
+        (totals.ids, totals.bytes) = (totals.ids + 1, totals.bytes + list.encoded_len());
+        if totals.bytes > shardgate_proto::MAX_MESSAGE_BYTES {
+            return Err(format!(
+                "{} IDs of {name} are more than the 4 MiB that the kubelet reads; lower `shards`, \
+                 or use `naming: perDevice`",
+                totals.ids
+            ));
+        }
     }
     Ok(())
 }

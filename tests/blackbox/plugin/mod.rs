@@ -1,6 +1,7 @@
 //! The plugin, facing a stand-in kubelet.
 
 mod allocation;
+mod codes;
 mod detection;
 mod edits;
 mod faults;

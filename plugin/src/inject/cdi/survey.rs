@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{text, yaml};
 use shardgate_daemon::file::Reloading;
@@ -30,7 +31,7 @@ pub(crate) struct Definition {
     document: Arc<Document>,
     position: usize,
     /// Why no container could start with it, with the file's name.
-    pub(crate) stale: Option<String>,
+    stale: Option<String>,
 }
 
 /// Whether a spec can inject some devices.
@@ -72,6 +73,18 @@ impl Specs {
             names.iter().filter_map(|name| self.0.get_key_value(&format!("{kind}={name}")));
         let own = entries.filter(|(_, definition)| !definition.is_of_another(device));
         own.min_by_key(|(_, definition)| definition.stale.is_some())
+    }
+
+    /// Likewise, but it is an error if there is none or it is stale.
+    pub(crate) fn fresh_entry(
+        &self,
+        device: &Device,
+        instance: Option<&str>,
+    ) -> Result<(&String, &Definition), Reason> {
+        match self.entry_for(device, instance) {
+            Some((_, Definition { stale: Some(why), .. })) => Err(Code::SpecUnusable.with(why)),
+            entry => entry.ok_or(Code::SpecUnusable.with("the host has no CDI spec for it")),
+        }
     }
 
     /// How the vendor's specs cover these devices and MIG instances.
