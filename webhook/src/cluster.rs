@@ -1,5 +1,5 @@
-//! What admission knows of the cluster. It comes from watches, so no review causes an API call,
-//! and it is kept while the API server is away.
+//! What admission knows about the cluster. Watches keep it current, so a review causes no API
+//! call, and we keep answering from the last known state while the API server is down.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -35,54 +35,57 @@ pub enum Nodes {
     NoCluster,
     Pending,
     Forbidden,
-    Known(Arc<Offers>),
+    Known(Arc<NodeSummary>),
 }
 
-/// The extended resources that pods can ask for, summed up once and not for each review.
+/// The name of [`NodeSummary`] in 0.1.0.
+pub type Offers = NodeSummary;
+
+/// What the nodes offer. It is rebuilt when a Node changes, so reviews never walk all Nodes.
 #[derive(Clone, Debug)]
-pub struct Offers {
-    pub(crate) by_node: Arc<BTreeMap<String, NodeOffer>>,
-    pub(crate) all: BTreeSet<String>,
+pub struct NodeSummary {
+    pub(crate) by_node: Arc<BTreeMap<String, NodeResources>>,
+    pub(crate) resources: BTreeSet<String>,
     /// The different sets of per-device indexes that nodes have.
     pub(crate) indexes: BTreeMap<Vendor, BTreeSet<BTreeSet<u32>>>,
-    /// One for each different [`NodeOffer`]. Even a large cluster has few.
+    /// Nodes that are alike share one entry, so even a large cluster has few.
     pub(crate) kinds: Vec<NodeKind>,
     pub(crate) limit_ranges: LimitRanges,
 }
 
 /// What we keep of each Node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct NodeOffer {
+pub(crate) struct NodeResources {
     pub(crate) resources: Vec<String>,
-    /// The annotation [`INJECTION`], which is smaller as text.
+    /// The annotation [`INJECTION`]. It stays unparsed, because the text takes less memory.
     pub(crate) injection: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct NodeKind {
     pub(crate) resources: Vec<String>,
-    /// Absent unless our plugin has reported.
+    /// This is `None` unless our plugin has reported on the node.
     pub(crate) injection: Option<InjectionReport>,
 }
 
-/// Absent when there is no cluster to ask.
+/// The results of the watches, or `None` when there is no cluster to watch.
 pub(crate) struct Caches(Option<(watch::Receiver<View<Class>>, watch::Receiver<Nodes>)>);
 
 impl Cluster {
-    /// For those who list once, and do not watch.
+    /// Builds the view from lists, for a caller such as `explain` that does not watch.
     pub fn of(classes: Vec<RuntimeClass>, nodes: Vec<Node>) -> Self {
         let classes = classes.into_iter().map(|it| (it.name_any(), class(it)));
-        let nodes = nodes.into_iter().map(|it| (it.name_any(), offer(it)));
+        let nodes = nodes.into_iter().map(|it| (it.name_any(), node_resources(it)));
         Self {
             runtime_classes: View::Known(Arc::new(classes.collect())),
-            nodes: Nodes::summary(Arc::new(nodes.collect()), LimitRanges::default()),
+            nodes: Nodes::known(Arc::new(nodes.collect()), LimitRanges::default()),
         }
     }
 
     /// Adds the LimitRanges, which bear on the requests that we rename.
     pub fn with_limit_ranges(mut self, ranges: Vec<LimitRange>) -> Self {
-        if let Nodes::Known(offers) = &mut self.nodes {
-            Arc::make_mut(offers).limit_ranges = LimitRanges::of(ranges);
+        if let Nodes::Known(summary) = &mut self.nodes {
+            Arc::make_mut(summary).limit_ranges = LimitRanges::of(ranges);
         }
         self
     }
@@ -94,7 +97,8 @@ impl Caches {
             let (summary, nodes) = watch::channel(Nodes::Pending);
             let ranges = Api::all(client.clone());
             let ranges = follow_by(ranges, "", limit_ranges::key, limit_ranges::limits);
-            tokio::spawn(summarise(follow(Api::all(client.clone()), "", offer), ranges, summary));
+            let by_node = follow(Api::all(client.clone()), "", node_resources);
+            tokio::spawn(summarise(by_node, ranges, summary));
             (follow(Api::all(client), "", class), nodes)
         }))
     }
@@ -119,24 +123,24 @@ impl Caches {
     }
 }
 
-impl Offers {
+impl NodeSummary {
     pub(crate) fn reports(&self) -> impl Iterator<Item = &InjectionReport> + Clone {
         self.kinds.iter().filter_map(|kind| kind.injection.as_ref())
     }
 }
 
 impl Nodes {
-    /// From the extended resources of each node, by its name.
+    /// Summarises a map from each node's name to its extended resources.
     pub fn new(by_node: Arc<BTreeMap<String, Vec<String>>>) -> Self {
-        let offer = |(name, resources)| (name, NodeOffer { resources, injection: None });
-        let by_node = Arc::unwrap_or_clone(by_node).into_iter().map(offer);
-        Self::summary(Arc::new(by_node.collect()), LimitRanges::default())
+        let node = |(name, resources)| (name, NodeResources { resources, injection: None });
+        let by_node = Arc::unwrap_or_clone(by_node).into_iter().map(node);
+        Self::known(Arc::new(by_node.collect()), LimitRanges::default())
     }
 
-    fn summary(by_node: Arc<BTreeMap<String, NodeOffer>>, limit_ranges: LimitRanges) -> Self {
+    fn known(by_node: Arc<BTreeMap<String, NodeResources>>, limit_ranges: LimitRanges) -> Self {
         let (mut all, mut indexes) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
         let mut kinds = Vec::new();
-        for NodeOffer { resources, injection } in BTreeSet::from_iter(by_node.values()) {
+        for NodeResources { resources, injection } in BTreeSet::from_iter(by_node.values()) {
             let injection = injection.as_ref().and_then(|text| serde_json::from_str(text).ok());
             kinds.push(NodeKind { resources: resources.clone(), injection });
             all.extend(resources.iter().cloned());
@@ -150,16 +154,16 @@ impl Nodes {
                 }
             }
         }
-        Self::Known(Arc::new(Offers { by_node, all, indexes, kinds, limit_ranges }))
+        Self::Known(Arc::new(NodeSummary { by_node, resources: all, indexes, kinds, limit_ranges }))
     }
 
-    pub(crate) fn offers(&self) -> Option<&Offers> {
-        if let Self::Known(offers) = self { Some(offers) } else { None }
+    pub(crate) fn summary(&self) -> Option<&NodeSummary> {
+        if let Self::Known(summary) = self { Some(summary) } else { None }
     }
 }
 
 async fn summarise(
-    mut nodes: watch::Receiver<View<NodeOffer>>,
+    mut nodes: watch::Receiver<View<NodeResources>>,
     mut ranges: watch::Receiver<View<Vec<Limit>>>,
     summary: watch::Sender<Nodes>,
 ) {
@@ -173,25 +177,21 @@ async fn summarise(
         summary.send_replace(match views {
             (View::Forbidden, _) => Nodes::Forbidden,
             (View::Pending, _) | (_, View::Pending) => Nodes::Pending,
-            (View::Known(by_node), View::Known(ranges)) => {
-                Nodes::summary(by_node, LimitRanges(ranges))
-            }
-            // The roles of an earlier chart do not grant them.
-            (View::Known(by_node), View::Forbidden) => {
-                Nodes::summary(by_node, LimitRanges::default())
-            }
+            (View::Known(nodes), View::Known(ranges)) => Nodes::known(nodes, LimitRanges(ranges)),
+            // The roles of an earlier chart do not allow us to list LimitRanges.
+            (View::Known(nodes), View::Forbidden) => Nodes::known(nodes, LimitRanges::default()),
         });
-        // Nodes join in crowds.
+        // Nodes often join many at a time, and this pause lets one summary cover them all.
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
-/// Capacity counts unhealthy devices too, and falls to zero once a plugin has left.
-fn offer(node: Node) -> NodeOffer {
+/// We read the capacity too, because it counts unhealthy devices. A plugin that has left shows 0.
+fn node_resources(node: Node) -> NodeResources {
     let status = node.status.unwrap_or_default();
     let amounts = status.capacity.into_iter().chain(status.allocatable).flatten();
     let offered = amounts.filter(|(name, amount)| name.contains('/') && amount.0 != "0");
-    NodeOffer {
+    NodeResources {
         resources: BTreeSet::from_iter(offered.map(|(name, _)| name)).into_iter().collect(),
         injection: node.metadata.annotations.and_then(|mut all| all.remove(INJECTION)),
     }

@@ -1,8 +1,9 @@
 //! The mutating admission webhook.
 //!
-//! [`mutation::mutate`] makes every decision and does no I/O. The rest carries a pod to
-//! it and a patch back.
+//! A review passes from `server` through [`review`] to [`mutation::mutate`], which makes every
+//! decision and does no I/O. Its steps build on `admission`, [`pod`] and [`cluster`].
 
+mod admission;
 pub mod cluster;
 mod intake;
 mod limit_ranges;

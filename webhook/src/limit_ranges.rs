@@ -1,13 +1,13 @@
-//! What each namespace's LimitRanges say of extended resources.
+//! The bounds that each namespace's LimitRanges put on extended resources.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem};
 use kube::ResourceExt as _;
 use shardgate_core::quantity;
 
-/// By [`key`].
+/// The limits of every LimitRange, under the key `namespace/name`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LimitRanges(pub(crate) Arc<BTreeMap<String, Vec<Limit>>>);
 
@@ -20,7 +20,7 @@ pub(crate) struct Limit {
     /// Whether it bounds the pod as a whole, and not each container.
     pub(crate) is_per_pod: bool,
     pub(crate) max: Option<f64>,
-    /// Whether an amount of 0 breaks it, by a minimum or a ratio.
+    /// Whether it has a minimum or a ratio, either of which an amount of 0 would violate.
     pub(crate) refuses_zero: bool,
 }
 
@@ -30,10 +30,9 @@ impl LimitRanges {
     }
 
     pub(crate) fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Limit> {
-        // `0` is the character after `/`.
-        self.0
-            .range(format!("{namespace}/")..format!("{namespace}0"))
-            .flat_map(|(_, limits)| limits)
+        // `0` is the character after `/`, so this range is every key that starts `namespace/`.
+        let keys = format!("{namespace}/")..format!("{namespace}0");
+        self.0.range(keys).flat_map(|(_, limits)| limits)
     }
 }
 
@@ -51,10 +50,8 @@ pub(crate) fn limits(range: LimitRange) -> Vec<Limit> {
 fn limits_of_item(range: &str, item: &LimitRangeItem) -> Vec<Limit> {
     let LimitRangeItem { default, default_request, max, min, max_limit_request_ratio, .. } = item;
     let lists = [default, default_request, max, min, max_limit_request_ratio];
-    let mut resources = Vec::from_iter(lists.into_iter().flatten().flat_map(BTreeMap::keys));
-    resources.retain(|resource| resource.contains('/'));
-    resources.sort();
-    resources.dedup();
+    let names = lists.into_iter().flatten().flat_map(BTreeMap::keys);
+    let resources = BTreeSet::from_iter(names.filter(|name| name.contains('/')));
     let limit = |resource: &String| {
         let [max, min, ratio] = [max, min, max_limit_request_ratio]
             .map(|list| quantity::parse(&list.as_ref()?.get(resource)?.0));

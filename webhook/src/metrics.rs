@@ -1,6 +1,5 @@
 //! The webhook's metrics.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -11,17 +10,19 @@ use prometheus_client::registry::Registry;
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
 
-use crate::mutation::ChangeKind;
+use crate::admission::ChangeKind;
 use crate::review::Outcome;
 
 const BUCKETS: [f64; 10] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 5.0];
+
+type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(crate) struct Metrics {
     pub(crate) registry: Registry,
     pub(crate) config: ConfigMetrics,
     pub(crate) expiry: Gauge,
-    reviews: BTreeMap<Outcome, Counter>,
-    mutations: BTreeMap<ChangeKind, Counter>,
+    reviews: Counters,
+    mutations: Counters,
     duration: Histogram,
 }
 
@@ -30,31 +31,31 @@ impl Metrics {
         let mut root = Registry::with_prefix("shardgate_webhook");
         let (registry, duration) = (&mut root, Histogram::new(BUCKETS));
         registry.register("review_duration_seconds", "From request to reply", duration.clone());
-        let reviews = metric(registry, "reviews", "Admission reviews, by outcome");
-        let mutations = metric(registry, "mutations", "Changes made to pods, by kind");
+        let reviews: Counters = metric(registry, "reviews", "Admission reviews, by outcome");
+        let mutations: Counters = metric(registry, "mutations", "Changes made to pods, by kind");
+        // A series that starts at zero lets Prometheus's `rate` see the first event.
+        for outcome in Outcome::ALL {
+            reviews.get_or_create_owned(&[("outcome", outcome.as_str())]);
+        }
+        for kind in ChangeKind::ALL {
+            mutations.get_or_create_owned(&[("kind", kind.as_str())]);
+        }
         let expiry = "certificate_expiry_timestamp_seconds";
         Self {
             config: ConfigMetrics::register(registry),
             expiry: metric(registry, expiry, "When the serving certificate expires"),
-            reviews: series(reviews, "outcome", Outcome::ALL),
-            mutations: series(mutations, "kind", ChangeKind::ALL),
+            reviews,
+            mutations,
             duration,
             registry: root,
         }
     }
 
     pub(crate) fn count(&self, outcome: Outcome, changes: &[ChangeKind], took: Duration) {
-        let mutations = changes.iter().filter_map(|kind| self.mutations.get(kind));
-        mutations.chain(self.reviews.get(&outcome)).for_each(|counter| _ = counter.inc());
+        self.reviews.get_or_create(&[("outcome", outcome.as_str())]).inc();
+        for kind in changes {
+            self.mutations.get_or_create(&[("kind", kind.as_str())]).inc();
+        }
         self.duration.observe(took.as_secs_f64());
     }
-}
-
-/// A series that starts at zero lets `rate` see the first event.
-fn series<K: Copy + Ord + Into<&'static str>>(
-    family: Family<[(&'static str, &'static str); 1], Counter>,
-    label: &'static str,
-    values: &[K],
-) -> BTreeMap<K, Counter> {
-    values.iter().map(|&it| (it, family.get_or_create_owned(&[(label, it.into())]))).collect()
 }

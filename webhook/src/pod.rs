@@ -1,17 +1,16 @@
 //! The few parts of a pod that admission reads.
 //!
-//! These types are never written back, so fields that they do not know are safe.
+//! We never serialise these types, so a field that they do not know cannot be lost from the pod.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+use json_patch::jsonptr::PointerBuf;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use shardgate_core::quantity;
 use shardgate_core::yaml::or_default;
-
-use crate::mutation::pointer;
 
 /// Three bytes of JSON can make a container, so the size of a review does not bound our memory.
 const MAX_VALUES: usize = 50_000;
@@ -77,7 +76,7 @@ pub(crate) struct Variable {
     value_from: Option<IgnoredAny>,
 }
 
-/// The value may be a secret.
+/// Shows only the name, because the value may be a secret.
 impl fmt::Debug for Variable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
@@ -106,7 +105,7 @@ pub(crate) struct Place {
 }
 
 impl Pod {
-    /// For the log. A pod that a controller creates has only a prefix so far.
+    /// The name to log. A controller's pod has no name yet, so its `generateName` stands in.
     pub fn name(&self) -> Option<&str> {
         let metadata = self.metadata.as_ref()?;
         metadata.name.as_deref().or(metadata.generate_name.as_deref())
@@ -128,31 +127,26 @@ impl Pod {
 }
 
 impl Container {
-    /// The extended ones, from limits and requests as one. The API server copies the first into
-    /// the second.
+    /// The extended resources, with limits and requests merged. A limit wins unless it is 0.
     pub(crate) fn resources(&self) -> BTreeMap<String, Value> {
         let Some(Resources { limits, requests }) = &self.resources else { return BTreeMap::new() };
-        let is_extended = |(name, _): &(&String, &Value)| name.contains('/');
-        let limits = limits.iter().filter(is_extended);
-        let limits =
-            limits.filter(|(name, it)| amount(it) != Some(0.0) || !requests.contains_key(*name));
-        let both = requests.iter().filter(is_extended).chain(limits);
-        both.map(|(name, quantity)| (name.clone(), quantity.clone())).collect()
+        let limits = limits
+            .iter()
+            .filter(|(name, it)| amount(it) != Some(0.0) || !requests.contains_key(*name));
+        let extended = requests.iter().chain(limits).filter(|(name, _)| name.contains('/'));
+        extended.map(|(name, quantity)| (name.clone(), quantity.clone())).collect()
     }
 
     pub(crate) fn resource_maps(&self) -> Option<[(&'static str, &BTreeMap<String, Value>); 2]> {
         self.resources.as_ref().map(|it| [("limits", &it.limits), ("requests", &it.requests)])
     }
 
-    /// Whether `env` has this variable once and with this value, or for `None` not at all.
+    /// Whether `env` sets this variable exactly once, to `value`. For `None`, whether it is unset.
     pub(crate) fn has_only(&self, name: &str, value: Option<&str>) -> bool {
         let mut entries = self.env.iter().filter(|variable| variable.name == name);
-        match (entries.next(), entries.next()) {
-            (Some(only), None) => {
-                value.is_some() && only.value.as_deref() == value && only.value_from.is_none()
-            }
-            (first, _) => first.is_none() && value.is_none(),
-        }
+        let Some(first) = entries.next() else { return value.is_none() };
+        let is_literal = first.value.is_some() && first.value_from.is_none();
+        is_literal && first.value.as_deref() == value && entries.next().is_none()
     }
 
     /// Whether an `envFrom` could bring this variable in.
@@ -160,12 +154,12 @@ impl Container {
         self.env_from.iter().any(|it| name.starts_with(it.prefix.as_deref().unwrap_or_default()))
     }
 
-    /// Absent if it has no `capabilities` at all.
+    /// Returns `None` if the container has no `capabilities` field at all.
     pub(crate) fn added_capabilities(&self) -> Option<&[String]> {
         self.security_context.capabilities.as_ref().map(|it| it.add.as_deref().unwrap_or_default())
     }
 
-    /// For an init container: whether it keeps running beside the others.
+    /// Whether this init container keeps running beside the others.
     pub(crate) fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
@@ -250,6 +244,11 @@ struct Sleep {
     seconds: i64,
 }
 
+/// Builds a JSON Pointer, escaping any `/` in a key.
+pub(crate) fn pointer<'a>(keys: impl IntoIterator<Item = &'a str>) -> String {
+    PointerBuf::from_tokens(keys).to_string()
+}
+
 pub(crate) fn check_size(json: &str) -> Result<(), String> {
     match json.len() > 2 * MAX_VALUES && commas(json) >= MAX_VALUES {
         true => Err(format!("it has over {MAX_VALUES} values; move some into a ConfigMap")),
@@ -257,7 +256,7 @@ pub(crate) fn check_size(json: &str) -> Result<(), String> {
     }
 }
 
-/// Those outside strings. There is one between any two values.
+/// Counts the commas outside strings, which is about the number of values.
 fn commas(json: &str) -> usize {
     let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
     while let Some(byte) = bytes.next() {
@@ -278,7 +277,7 @@ fn placed<'a>(
     all.iter().enumerate().map(move |(index, container)| (Place { list, index }, container))
 }
 
-/// The API server sends strings; manifests also hold numbers, and null for zero.
+/// Reads a quantity. The API server sends strings, but a manifest may hold a number or null.
 pub(crate) fn amount(quantity: &Value) -> Option<f64> {
     match quantity {
         Value::String(text) => quantity::parse(text.trim()),

@@ -4,16 +4,17 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
+use k8s_openapi::ByteString;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use shardgate_core::config::{Config, Enforcement};
 use shardgate_core::keywords;
 use shardgate_core::text::{clipped, printable, quoted};
 
+use crate::admission::{Change, ChangeKind, Mutation, UNREADABLE_REVIEW};
 use crate::cluster::Cluster;
-use crate::mutation::{Change, ChangeKind, Mutation, Subject, mutate};
+use crate::mutation::{Subject, mutate_with_code};
 use crate::pod::{Pod, check_size};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -31,7 +32,9 @@ pub struct Reply {
 }
 
 keywords! {
+    #[derive(Default)]
     pub enum Outcome {
+        #[default]
         Unchanged = "unchanged",
         Patched = "patched",
         Refused = "refused",
@@ -39,13 +42,13 @@ keywords! {
     }
 }
 
-/// Answers a review. The error is for a body that is no review, and so has no UID to answer.
+/// Answers a review. Fails only if the body is not a review, since a reply needs its UID.
 pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
     let body =
         str::from_utf8(body).map_err(|_| format!("the body is not an {KIND}: it is not UTF-8"))?;
     match check_size(body).and_then(|()| Review::<Pod>::parse(body)) {
         Ok(review) => reply(config, review, |request| decide(config, cluster, request)),
-        // We may still find whom to answer, and it may be about no pod at all.
+        // The envelope may still be readable, and its object may not be meant as a pod at all.
         Err(cause) => {
             let review = Review::<IgnoredAny>::parse(body);
             let review = review.map_err(|cause| format!("the body is not an {KIND}: {cause}"))?;
@@ -66,21 +69,20 @@ fn reply<T>(
         let (api_version, kind) = (quoted(&api_version), quoted(&kind));
         return Err(format!("send an {KIND} of {API_VERSION}, not a {kind} of {api_version}"));
     }
-    let response = decide(&request).unwrap_or_else(|cause| {
-        match config.admission.rules_for(request.namespace()).map(|rules| rules.mode) {
-            Some(Enforcement::Enforce) => refusal(400, cause),
-            Some(Enforcement::Audit) | None => {
-                let warnings = vec![format!("shardgate: not checked: {cause}")];
-                Response { warnings, ..Response::allowed() }
-            }
+    let mut response = decide(&request).unwrap_or_else(|cause| {
+        let namespace = request.namespace();
+        if config.admission.rules_for(namespace).is_none_or(|it| it.mode == Enforcement::Audit) {
+            let warnings = vec![format!("shardgate: not checked: {cause}")];
+            return Response { warnings, ..Response::allowed() };
         }
+        // The cause may quote one of the pod's secrets, so it stays out of the log.
+        tracing::info!(namespace = clipped(namespace, 253), code = UNREADABLE_REVIEW, "refused");
+        refusal(Outcome::Invalid, UNREADABLE_REVIEW, &cause)
     });
-    let mut response = Response { uid: request.uid, ..response };
-    let (outcome, changes) = (response.outcome(), std::mem::take(&mut response.changes));
-    let envelope = Envelope { api_version: API_VERSION, kind: KIND, response };
-    let mut json = Vec::with_capacity(4 << 10);
-    serde_json::to_writer(&mut json, &envelope).map_err(|error| error.to_string())?;
-    Ok(Reply { json, outcome, changes })
+    response.uid = request.uid;
+    let envelope = Envelope { api_version: API_VERSION, kind: KIND, response: &response };
+    let json = serde_json::to_vec(&envelope).map_err(|error| error.to_string())?;
+    Ok(Reply { json, outcome: response.outcome, changes: response.changes })
 }
 
 fn decide(config: &Config, cluster: &Cluster, request: &Request<Pod>) -> Result<Response, String> {
@@ -93,28 +95,31 @@ fn decide(config: &Config, cluster: &Cluster, request: &Request<Pod>) -> Result<
         (_, None) => return Err("the review has no `oldObject`".to_owned()),
     };
     let pod = request.object.as_ref().ok_or("the review has no `object`")?;
-    let (namespace, name) =
-        (clipped(request.namespace(), 253), pod.name().map(|it| clipped(it, 253)));
-    let mutation = match mutate(config, cluster, request.namespace(), pod, subject) {
+    let (outcome, code) = mutate_with_code(config, cluster, request.namespace(), pod, subject);
+    let namespace = clipped(request.namespace(), 253);
+    let pod = pod.name().map(|name| clipped(name, 253));
+    let mutation = match outcome {
         Ok(mutation) => mutation,
         Err(denial) => {
-            tracing::info!(namespace, pod = name, reason = %denial, "refused");
-            return Ok(refusal(403, denial.to_string()));
+            tracing::info!(namespace, pod, code, reason = %denial, "refused");
+            return Ok(refusal(Outcome::Refused, denial.code(), &denial.to_string()));
         }
     };
     let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
+    let refusal = mutation.would_refuse.as_deref();
     if !mutation.patch.is_empty() {
-        tracing::debug!(namespace, pod = name, paths = %paths(), "patched");
-    } else if !mutation.changes.is_empty() || mutation.would_refuse.is_some() {
-        tracing::info!(namespace, pod = name, paths = %paths(), refusal = mutation.would_refuse, "audited");
+        tracing::debug!(namespace, pod, paths = %paths(), "patched");
+    } else if !mutation.changes.is_empty() || refusal.is_some() {
+        tracing::info!(namespace, pod, paths = %paths(), code, refusal, "audited");
     }
-    admission(mutation).map_err(|error| error.to_string())
+    admission(mutation, code).map_err(|error| error.to_string())
 }
 
-/// Warnings often go to a controller and no further, so the audit log gets all of it too.
-fn admission(mutation: Mutation) -> serde_json::Result<Response> {
+/// A controller that creates a pod shows our warnings to nobody, so the audit log gets them too.
+fn admission(mutation: Mutation, waived_code: Option<&str>) -> serde_json::Result<Response> {
     let Mutation { patch, changes, warnings, would_refuse } = mutation;
     let mut audit_annotations = BTreeMap::from_iter(would_refuse.map(|it| ("would-refuse", it)));
+    audit_annotations.extend(waived_code.map(|code| ("would-refuse-code", code.to_owned())));
     if !changes.is_empty() {
         let key = if patch.is_empty() { "would-change" } else { "changes" };
         audit_annotations.insert(key, serde_json::to_string(&changes)?);
@@ -122,29 +127,27 @@ fn admission(mutation: Mutation) -> serde_json::Result<Response> {
     if !warnings.is_empty() {
         audit_annotations.insert("warnings", serde_json::to_string(&warnings)?);
     }
-    let patch = (!patch.is_empty()).then(|| base64_string(patch.json())).transpose()?;
-    let patch_type = patch.as_ref().map(|_| "JSONPatch");
-    Ok(Response {
-        allowed: true,
-        changes: changes.iter().filter(|_| patch.is_some()).filter_map(Change::kind).collect(),
-        patch,
-        patch_type,
-        warnings,
-        audit_annotations,
-        ..Response::default()
-    })
+    let mut response = Response { warnings, audit_annotations, ..Response::allowed() };
+    if !patch.is_empty() {
+        response.patch = Some(ByteString(patch.json().to_vec()));
+        response.patch_type = Some("JSONPatch");
+        response.outcome = Outcome::Patched;
+        response.changes = changes.iter().filter_map(Change::kind).collect();
+    }
+    Ok(response)
 }
 
-/// As a String it would be searched for what to escape, byte by byte.
-fn base64_string(bytes: &[u8]) -> serde_json::Result<Box<RawValue>> {
-    RawValue::from_string(["\"", &BASE64_STANDARD.encode(bytes), "\""].concat())
+fn refusal(outcome: Outcome, code: &str, message: &str) -> Response {
+    let status = json!({
+        "code": if outcome == Outcome::Invalid { 400 } else { 403 },
+        "message": message,
+        "details": {"causes": [{"reason": code}]},
+    });
+    let audit_annotations = [("refusal-code", code.to_owned())].into();
+    Response { status: Some(status), audit_annotations, outcome, ..Response::default() }
 }
 
-fn refusal(code: u16, message: String) -> Response {
-    Response { allowed: false, status: Some(Status { code, message }), ..Response::default() }
-}
-
-/// `T` is what its objects are read as.
+/// `T` is [`Pod`], or [`IgnoredAny`] to read only the envelope.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Review<T> {
@@ -177,7 +180,7 @@ impl<T> Request<T> {
         self.namespace.as_deref().unwrap_or_default()
     }
 
-    /// What we set is immutable, so a patch at any other time would fail the request.
+    /// The fields that we set are immutable, so a patch to any other update would fail it.
     fn is_ours(&self) -> bool {
         let action = (&*self.operation, self.sub_resource.as_deref().unwrap_or_default());
         (&*self.kind.group, &*self.kind.kind) == ("", "Pod")
@@ -194,10 +197,10 @@ struct Kind {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope {
+struct Envelope<'a> {
     api_version: &'static str,
     kind: &'static str,
-    response: Response,
+    response: &'a Response,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -206,15 +209,17 @@ struct Response {
     uid: String,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
+    status: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<Box<RawValue>>,
+    patch: Option<ByteString>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     audit_annotations: BTreeMap<&'static str, String>,
+    #[serde(skip)]
+    outcome: Outcome,
     #[serde(skip)]
     changes: Vec<ChangeKind>,
 }
@@ -223,19 +228,4 @@ impl Response {
     fn allowed() -> Self {
         Self { allowed: true, ..Self::default() }
     }
-
-    fn outcome(&self) -> Outcome {
-        match self {
-            Self { status: Some(Status { code: 400, .. }), .. } => Outcome::Invalid,
-            Self { allowed: false, .. } => Outcome::Refused,
-            Self { patch: Some(_), .. } => Outcome::Patched,
-            Self { .. } => Outcome::Unchanged,
-        }
-    }
-}
-
-#[derive(Debug, Serialize)]
-struct Status {
-    code: u16,
-    message: String,
 }

@@ -13,11 +13,13 @@ use shardgate_daemon::{client, config, ops, process};
 use tokio::runtime;
 
 use crate::cluster::Caches;
+use crate::metrics::Metrics;
 use crate::review::Answer;
 use crate::server::Server;
 use crate::state::State;
 
-/// One outruns any API server, and the other answers beside a large review. Each costs memory.
+/// One thread keeps up with any API server, and a second answers while the first is busy with a
+/// large review. More would only cost memory.
 const MAX_WORKERS: usize = 2;
 
 #[derive(Debug, clap::Args)]
@@ -66,12 +68,8 @@ struct TlsArgs {
     namespace: Option<String>,
 
     /// The Service that an issued certificate is for
-    #[arg(
-        long,
-        env = "SHARDGATE_SERVICE",
-        default_value = "shardgate-webhook",
-        value_name = "NAME"
-    )]
+    #[arg(long, env = "SHARDGATE_SERVICE", value_name = "NAME")]
+    #[arg(default_value = "shardgate-webhook")]
     service: String,
 
     /// The Secret that keeps issued certificates
@@ -89,14 +87,9 @@ struct TlsArgs {
     #[arg(value_parser = lifetime)]
     ca_lifetime: Duration,
 
-    /// The life of an issued serving certificate, likewise
-    #[arg(
-        long,
-        env = "SHARDGATE_CERT_LIFETIME",
-        default_value = "90days",
-        value_name = "DURATION"
-    )]
-    #[arg(value_parser = lifetime)]
+    /// The life of an issued serving certificate; it is replaced after two thirds of it
+    #[arg(long, env = "SHARDGATE_CERT_LIFETIME", value_name = "DURATION")]
+    #[arg(default_value = "90days", value_parser = lifetime)]
     cert_lifetime: Duration,
 }
 
@@ -118,7 +111,8 @@ async fn run(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
     let caches = Caches::follow(client.clone());
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?, args.idle_timeout)?;
-    let state = Arc::new(State::new(answer, config, caches, certificate, shutdown));
+    let metrics = Metrics::new();
+    let state = Arc::new(State { answer, config, shutdown, caches, certificate, metrics });
     ops::spawn(args.ops_listen, state.clone())?;
     server.run(state, args.shutdown_delay.into()).await;
     Ok(())

@@ -20,21 +20,20 @@ use rustls::ServerConfig;
 use shardgate_daemon::connections::{Activity, Connections};
 use tokio::io::{self, AsyncWriteExt as _};
 use tokio::net::TcpStream;
-use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::intake::{self, Rejection};
+use crate::intake;
 use crate::review::{Outcome, Reply};
 use crate::state::State;
 
-/// With the other port's, this stays below the common limit of 1024 open files.
+/// Together with the operations port's connections, this stays below the usual 1024 open files.
 const MAX_CONNECTIONS: usize = 900;
-/// For a handshake, or the last replies before we exit.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long open reviews may take to finish before the process exits.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: u32 = 32 << 10;
-/// The first byte of every TLS connection.
-const HANDSHAKE: u8 = 0x16;
+const TLS_FIRST_BYTE: u8 = 0x16;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const USAGE: &str = "send an AdmissionReview to POST /mutate\n";
 
@@ -63,10 +62,15 @@ impl Server {
             .with_state(state.clone());
         let open = GracefulShutdown::new();
         let serving = self.connections.serve(|stream, activity| {
-            let conversation =
-                converse(stream, self.tls.clone(), routes.clone(), activity, open.watcher());
+            let connection = serve_connection(
+                stream,
+                self.tls.clone(),
+                routes.clone(),
+                activity,
+                open.watcher(),
+            );
             async {
-                if let Err(error) = conversation.await {
+                if let Err(error) = connection.await {
                     tracing::debug!(%error, "a connection failed");
                 }
             }
@@ -79,13 +83,13 @@ impl Server {
             _ = serving => {}
             () = stop => {}
         }
-        if timeout(PATIENCE, open.shutdown()).await.is_err() {
-            tracing::warn!("leaving with connections still open");
+        if timeout(DRAIN_TIMEOUT, open.shutdown()).await.is_err() {
+            tracing::warn!("exiting although connections are still open");
         }
     }
 }
 
-async fn converse(
+async fn serve_connection(
     mut stream: TcpStream,
     tls: TlsAcceptor,
     routes: Router,
@@ -94,14 +98,15 @@ async fn converse(
 ) -> Result<(), axum::BoxError> {
     stream.set_nodelay(true)?;
     let mut first = [0];
-    if timeout(PATIENCE, stream.peek(&mut first)).await?? == 0 || first != [HANDSHAKE] {
+    if timeout(HANDSHAKE_TIMEOUT, stream.peek(&mut first)).await?? == 0 || first != [TLS_FIRST_BYTE]
+    {
         stream.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nthis port speaks HTTPS\n").await?;
         stream.shutdown().await?;
         // Closing with the request unread would reset the connection, and lose our answer.
-        timeout(PATIENCE, io::copy(&mut stream, &mut io::sink())).await??;
+        timeout(HANDSHAKE_TIMEOUT, io::copy(&mut stream, &mut io::sink())).await??;
         return Ok(());
     }
-    let stream = timeout(PATIENCE, tls.accept(stream)).await??;
+    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().max_buf_size(MAX_HEADER_BYTES as usize);
     http.http2().max_header_list_size(MAX_HEADER_BYTES);
@@ -127,20 +132,16 @@ async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Re
         Ok(reply) => ([(header::CONTENT_TYPE, JSON)], Body::from(reply.json)).into_response(),
         Err((status, cause)) => (status, cause + "\n").into_response(),
     };
-    // The API server keeps a connection to one replica for as long as it is allowed to.
+    // The API server would keep using this connection, so we close it to send it to another pod.
     if state.shutdown.is_cancelled() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
 
-async fn answer(state: &State, request: Request) -> Result<Reply, Rejection> {
-    let body = intake::receive(request).await?;
-    // Under load, reviews that are ready then run back to back, without system calls between
-    // them to cool the processor's caches. That serves half as many again.
-    yield_now().await;
-    let reply = (state.answer)(&state.config(), &state.cluster(), &body.bytes);
-    drop(body);
-    yield_now().await;
+async fn answer(state: &State, request: Request) -> Result<Reply, (StatusCode, String)> {
+    let body = intake::receive(request).await.map_err(|(status, cause)| (status, cause.into()))?;
+    let config = state.config.borrow().config.clone();
+    let reply = (state.answer)(&config, &state.caches.current(), &body.bytes);
     reply.map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }

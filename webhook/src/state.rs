@@ -1,11 +1,10 @@
-//! What a running webhook knows, and what it tells of itself.
+//! The state that all reviews share, and what `/readyz`, `/v1/status` and `/metrics` say about it.
 
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use serde_json::json;
 use shardgate_certs::Serving;
-use shardgate_core::config::Config;
 use shardgate_core::status;
 use shardgate_daemon::cluster::View;
 use shardgate_daemon::config::Loaded;
@@ -13,37 +12,17 @@ use shardgate_daemon::ops::Report;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::{Caches, Cluster};
+use crate::cluster::Caches;
 use crate::metrics::Metrics;
 use crate::review::Answer;
 
 pub(crate) struct State {
     pub(crate) answer: Answer,
-    config: watch::Receiver<Loaded>,
+    pub(crate) config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
-    caches: Caches,
-    certificate: Arc<Serving>,
+    pub(crate) caches: Caches,
+    pub(crate) certificate: Arc<Serving>,
     pub(crate) metrics: Metrics,
-}
-
-impl State {
-    pub(crate) fn new(
-        answer: Answer,
-        config: watch::Receiver<Loaded>,
-        caches: Caches,
-        certificate: Arc<Serving>,
-        shutdown: CancellationToken,
-    ) -> Self {
-        Self { answer, config, shutdown, caches, certificate, metrics: Metrics::new() }
-    }
-
-    pub(crate) fn config(&self) -> Arc<Config> {
-        self.config.borrow().config.clone()
-    }
-
-    pub(crate) fn cluster(&self) -> Cluster {
-        self.caches.current()
-    }
 }
 
 impl Report for State {
@@ -56,7 +35,7 @@ impl Report for State {
     }
 
     fn status(&self) -> serde_json::Value {
-        let classes: Option<Vec<String>> = match self.cluster().runtime_classes {
+        let classes: Option<Vec<String>> = match self.caches.current().runtime_classes {
             View::Known(classes) => Some(classes.keys().cloned().collect()),
             View::Pending | View::Forbidden => None,
         };
@@ -71,8 +50,8 @@ impl Report for State {
     }
 
     fn metrics(&self) -> &Registry {
-        let (Metrics { registry, config, expiry, .. }, loaded) =
-            (&self.metrics, self.config.borrow());
+        let Metrics { registry, config, expiry, .. } = &self.metrics;
+        let loaded = self.config.borrow();
         expiry.set(self.certificate.expires().unix_timestamp());
         config.refresh(loaded.rejected.is_none(), loaded.reloads);
         registry

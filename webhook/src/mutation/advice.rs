@@ -1,25 +1,25 @@
-//! Warnings about requests that are valid, and may still not give what their author expects.
+//! Warns about requests that are valid, but may not give what their author expects.
 
 use shardgate_core::config::{Mode, Rule};
 use shardgate_core::text::quoted;
 use shardgate_core::{keyword, resource};
 
-use super::{Context, Draft};
+use crate::admission::{Context, Draft};
 
 pub(super) fn give(context: &Context<'_>, draft: &mut Draft<'_>) {
     for container in &draft.containers {
         for (name, amount) in container.requests() {
-            let Some(family) = context.rules.runtime_class.family_of(name) else { continue };
-            let several =
-                amount.filter(|count| *count > 1.0).zip(several_shards(context, family, name));
-            if let Some((count, outcome)) = several {
+            let Some(family) = context.family_of(name) else { continue };
+            if let Some(count) = amount.filter(|count| *count > 1.0)
+                && let Some(risk) = several_shards(context, family, name)
+            {
                 let (container, name) = (quoted(&container.original.name), quoted(name));
                 draft
-                    .mutation
-                    .warn(format!("container {container} asks for {count} of {name}: {outcome}"));
+                    .edits
+                    .warn(format!("container {container} asks for {count} of {name}: {risk}"));
             }
             if let Some(warning) = not_offered(context, family, name) {
-                draft.mutation.warn(warning);
+                draft.edits.warn(warning);
             }
         }
     }
@@ -37,21 +37,17 @@ fn several_shards(context: &Context<'_>, family: &str, name: &str) -> Option<&'s
     is_pool.then_some("on a busy node several can be shards of the same device")
 }
 
-/// No refusal, since an autoscaler may add the node.
+/// This is only a warning, because an autoscaler may yet add a node that has the resource.
 fn not_offered(context: &Context<'_>, family: &str, name: &str) -> Option<String> {
-    let is_for_scheduler = [resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name);
-    let offers = context
-        .cluster
-        .nodes
-        .offers()
-        .filter(|offers| !offers.all.contains(name) && !is_for_scheduler)?;
-    let family_of = |offered: &&String| context.rules.runtime_class.family_of(offered);
-    let (kin, others): (Vec<_>, _) = offers
-        .all
-        .iter()
-        .filter(|it| family_of(it).is_some())
-        .partition(|it| family_of(it) == Some(family));
-    let candidates = if kin.is_empty() { others } else { kin };
+    let offered = &context.nodes()?.resources;
+    // Only Volcano's scheduler reads these two names, so no node ever offers them.
+    if offered.contains(name) || [resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name) {
+        return None;
+    }
+    let accelerators = offered.iter().filter(|it| context.family_of(it).is_some());
+    let (same_family, others): (Vec<_>, _) =
+        accelerators.partition(|it| context.family_of(it) == Some(family));
+    let candidates = if same_family.is_empty() { others } else { same_family };
     let nearest = keyword::nearest(name, candidates.iter().map(|it| it.as_str()));
     let hint = nearest.map(|(_, it)| format!("; the nearest on offer is {it}")).unwrap_or_default();
     Some(format!("no node offers {}, so the pod will stay Pending for now{hint}", quoted(name)))

@@ -2,16 +2,16 @@
 
 use shardgate_core::config::GracePeriod;
 
-use super::{Denial, Draft, pointer};
+use crate::admission::{Context, Denial, Draft, GRACE_ANNOTATION};
 use crate::pod::Pod;
 
-pub(super) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
-
+const PATH: &str = "/spec/terminationGracePeriodSeconds";
 /// The API server fills this in before we see the pod, so it stands for "not set".
 const UNSET: i64 = GracePeriod::KUBERNETES_DEFAULT as i64;
 
-pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Result<(), Denial> {
-    let annotated = pod.annotation(ANNOTATION).map(parse).transpose()?;
+pub(super) fn set(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), Denial> {
+    let (policy, pod) = (context.rules.grace_period, context.pod);
+    let annotated = pod.annotation(GRACE_ANNOTATION).map(parse).transpose()?;
     let current = pod.spec.termination_grace_period_seconds.unwrap_or(UNSET);
     let asked = annotated.or((current != UNSET).then_some(current));
 
@@ -21,7 +21,6 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Res
     let default = bound(policy.default.into());
     let seconds = asked.map_or(default, bound);
 
-    let path = pointer(["spec", "terminationGracePeriodSeconds"]);
     if seconds != current {
         let why = match asked {
             Some(asked) if asked == seconds => "as its annotation asks",
@@ -31,16 +30,17 @@ pub(super) fn set(policy: &GracePeriod, pod: &Pod, draft: &mut Draft<'_>) -> Res
             None => "the default for accelerator pods",
         };
         let reason = format!("changed the grace period from {current} s to {seconds} s, {why}");
-        draft.mutation.patch.add(&path, seconds);
+        draft.edits.add(PATH, seconds);
         if asked.is_some_and(|asked| asked != seconds) {
-            draft.mutation.announce(path, reason);
+            draft.edits.announce(PATH, reason);
         } else {
-            draft.mutation.record(path, reason);
+            draft.edits.record(PATH, reason);
         }
     }
-    // Without this, a second pass would take our 30 for the API server's.
+    // A grace period of 30 looks unset, so a second pass would replace it with the default.
+    // Recording it in the annotation prevents that.
     if seconds == UNSET && default != UNSET && annotated.is_none() {
-        draft.annotations.insert(ANNOTATION, seconds.to_string());
+        draft.annotations.insert(GRACE_ANNOTATION, seconds.to_string());
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Keeps a namespace's LimitRanges true of the requests that we rename.
+//! Makes a namespace's LimitRanges hold for the requests that we rename.
 //!
 //! The API server's LimitRanger runs three times around us. Before us it fills in defaults. After
 //! our patch it fills them in again, for any name that we removed. Last, it checks the bounds.
@@ -6,60 +6,55 @@
 use serde_json::json;
 use shardgate_core::vendor::Vendor;
 
-use super::draft::ContainerDraft;
-use super::{Context, Denial, Draft};
+use crate::admission::{ContainerDraft, Context, Denial, Draft};
 use crate::limit_ranges::Limit;
 use crate::pod::{Pod, amount};
 
-/// Where the LimitRanger lists what it has filled in.
+/// The LimitRanger lists the defaults that it has filled in here.
 const ANNOTATION: &str = "kubernetes.io/limit-ranger";
-/// Far more than any namespace has. It bounds the work that a forged annotation can cause.
+/// No real namespace has this many. The limit bounds the work that a forged annotation causes.
 const MAX_DEFAULTS: usize = 16;
 
-/// A default is for a container that does not say what it needs. One that says so under another
-/// of the vendor's names must not get the default on top.
+/// Drops a default that the container's own request replaces. For example, a container that asks
+/// for `nvidia.com/gpu.shared` must not also get a default of one `nvidia.com/gpu`.
 pub(super) fn drop_needless_defaults(context: &Context<'_>, draft: &mut Draft<'_>) {
     let rewrite = &context.rules.rewrite;
     for container in &mut draft.containers {
         let defaulted = defaulted(context.pod, container);
         let replaces = |name: &str, default: &str| {
-            let is_kin = Vendor::of_resource(name) == Vendor::of_resource(default)
-                && context.names_devices(name)
-                && context.names_devices(default);
+            let is_same_vendor = Vendor::of_resource(name) == Vendor::of_resource(default)
+                && context.counts_devices(name)
+                && context.counts_devices(default);
             let is_stated = !defaulted.contains(&name);
             rewrite.get(default).is_some_and(|to| to == name)
-                || is_stated && (is_kin || rewrite.get(name).is_some_and(|to| to == default))
+                || is_stated
+                    && (is_same_vendor || rewrite.get(name).is_some_and(|to| to == default))
         };
         let is_needless = |default: &&str| {
-            let mut names = container.requests().map(|(name, _)| name);
-            names.clone().any(|name| name == *default) && names.any(|name| replaces(name, default))
+            container.asks_for(default) && container.names().any(|name| replaces(name, default))
         };
         for default in Vec::from_iter(defaulted.iter().copied().filter(is_needless)) {
             container.resources.insert(default.to_owned(), json!("0"));
             let reason =
                 format!("dropped the default for {default}, since another request stands for it");
-            draft.mutation.record(container.place.field(&["resources"]), reason);
+            draft.edits.record(container.place.field(&["resources"]), reason);
         }
     }
 }
 
-/// Holds each request that we renamed to the bounds of its old name, and leaves that name at 0
-/// where a LimitRange would otherwise bring it back or miss it.
+/// Checks each renamed request against the bounds of its old name. That name stays in the pod
+/// with an amount of 0, or else the LimitRanger would add its default again or find it missing.
 pub(super) fn account_for_renames(
     context: &Context<'_>,
     draft: &mut Draft<'_>,
 ) -> Result<(), Denial> {
-    let ranges = context.cluster.nodes.offers().map(|offers| &offers.limit_ranges);
+    let nodes = context.nodes().into_iter();
     let limits =
-        Vec::from_iter(ranges.into_iter().flat_map(|it| it.in_namespace(context.namespace)));
-    if limits.is_empty() && context.pod.annotation(ANNOTATION).is_none() {
-        return Ok(());
-    }
+        Vec::from_iter(nodes.flat_map(|it| it.limit_ranges.in_namespace(context.namespace)));
     for container in &mut draft.containers {
         let defaulted = defaulted(context.pod, container);
         for (name, quantity) in container.original.resources() {
-            let is_gone = container.resources.get(&name).is_none_or(|it| amount(it) == Some(0.0));
-            if !is_gone || amount(&quantity) == Some(0.0) {
+            if container.asks_for(&name) || amount(&quantity) == Some(0.0) {
                 continue;
             }
             let own = Vec::from_iter(limits.iter().filter(|limit| limit.resource == name));
@@ -74,12 +69,12 @@ pub(super) fn account_for_renames(
 
 fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Denial> {
     let Limit { range, resource, .. } = limit;
-    let (asked, whole) = match limit.is_per_pod {
+    let (asked, scope) = match limit.is_per_pod {
         true => (total(pod, resource), "pod"),
         false => (of_container.unwrap_or(0.0), "container"),
     };
     let problem = match limit.max.filter(|max| asked > *max) {
-        Some(max) => format!("allows a {whole} {max} of {resource}, not {asked}; ask for less"),
+        Some(max) => format!("allows a {scope} {max} of {resource}, not {asked}; ask for less"),
         None if limit.refuses_zero => format!(
             "has a minimum or a ratio for {resource}, which this pod gets under another \
              name; an administrator must move that to the new name"
@@ -89,7 +84,8 @@ fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Deni
     Err(Denial::LimitRange { name: range.clone(), problem })
 }
 
-/// Init containers run one at a time. Sidecars run beside all that come after them.
+/// The most that the pod uses at one time. Init containers run one by one, but a sidecar keeps
+/// running beside every container that starts after it.
 fn total(pod: &Pod, resource: &str) -> f64 {
     let (mut ordinary, mut sidecars, mut peak) = (0.0, 0.0, 0.0_f64);
     for (place, container) in pod.containers() {
@@ -104,11 +100,10 @@ fn total(pod: &Pod, resource: &str) -> f64 {
 }
 
 /// Reads `LimitRanger plugin set: cpu, a.io/b request for container c; cpu limit for ...`.
-/// A pod's author could write this too, and would only get less than they ask for.
+/// A pod's author can forge this annotation, but would only get less than they ask for.
 fn defaulted<'a>(pod: &'a Pod, container: &ContainerDraft<'_>) -> Vec<&'a str> {
-    let text =
-        pod.annotation(ANNOTATION).and_then(|it| it.strip_prefix("LimitRanger plugin set: "));
-    let Some(text) = text else { return Vec::new() };
+    let text = pod.annotation(ANNOTATION).unwrap_or_default();
+    let Some(text) = text.strip_prefix("LimitRanger plugin set: ") else { return Vec::new() };
     let kind = if container.place.is_init() { "init container" } else { "container" };
     let suffix = format!(" request for {kind} {}", container.original.name);
     let names = text.split("; ").find_map(|entry| entry.strip_suffix(&suffix));

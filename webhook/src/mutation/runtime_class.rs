@@ -5,18 +5,20 @@ use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::View;
 
-use super::{Context, Draft, pointer};
+use crate::admission::{Context, Draft};
 use crate::cluster::Class;
 use crate::pod::{Spec, amount};
 
+const PATH: &str = "/spec/runtimeClassName";
+
 pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
     let (classes, spec) = (&context.rules.runtime_class, &context.pod.spec);
-    let families = draft.families(context.rules);
-    let Some((family, class)) =
-        wanted(classes, &families).filter(|_| spec.runtime_class_name.is_none())
-    else {
+    if spec.runtime_class_name.is_some() {
         return;
-    };
+    }
+    let families = draft.families(context);
+    let Some((family, class)) = wanted(classes, &families) else { return };
+    let name = quoted(class);
 
     for other in families.iter().filter(|other| **other != family) {
         let needs = match classes.choice_for(other) {
@@ -24,10 +26,8 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
             ClassChoice::Mapped(own) => format!(", which needs {}", quoted(own)),
             ClassChoice::Fallback(_) | ClassChoice::None => String::new(),
         };
-        draft.mutation.warn(format!(
-            "a pod has one RuntimeClass; chose {} for {family} over {other}{needs}",
-            quoted(class)
-        ));
+        let choice = format!("chose {name} for {family} over {other}{needs}");
+        draft.edits.warn(format!("a pod has one RuntimeClass; {choice}"));
     }
 
     // In each of these cases, naming the class could make the API server refuse the pod.
@@ -38,48 +38,44 @@ pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) {
             None => Some("it does not exist; create it, or map the resource to \"\"".to_owned()),
         },
         View::Forbidden => {
-            Some("the webhook has no permission to list RuntimeClasses (403)".to_owned())
+            Some("the webhook has no permission to list RuntimeClasses (403)".into())
         }
         View::Pending => {
-            Some("the webhook cannot reach the cluster to see whether it exists".to_owned())
+            Some("the webhook cannot reach the cluster to see whether it exists".into())
         }
     };
     if let Some(cause) = obstacle {
-        return draft
-            .mutation
-            .warn(format!("RuntimeClass {} for {family} was not set: {cause}", quoted(class)));
+        return draft.edits.warn(format!("RuntimeClass {name} for {family} was not set: {cause}"));
     }
-    let path = pointer(["spec", "runtimeClassName"]);
-    draft.mutation.patch.add(&path, class);
-    draft.mutation.record(path, format!("{family} needs the RuntimeClass {class}"));
+    draft.edits.add(PATH, class);
+    draft.edits.record(PATH, format!("{family} needs the RuntimeClass {class}"));
 }
 
-/// False if every node that offers one of the pod's resources injects it without the vendor's runtime.
+/// Whether the pod may depend on the vendor's runtime. It does not if every node that offers its
+/// resources reports that it injects them in another way, such as by CDI.
 fn needs_runtime(context: &Context<'_>, draft: &Draft<'_>) -> bool {
-    let Some(offers) = context.cluster.nodes.offers() else { return true };
+    let Some(nodes) = context.nodes() else { return true };
     let does_without = |name: &str| {
-        let kinds = offers.kinds.iter().filter(|kind| kind.resources.iter().any(|it| it == name));
+        let kinds = nodes.kinds.iter().filter(|kind| kind.resources.iter().any(|it| it == name));
         let mut reports = kinds.map(|kind| kind.injection.as_ref()).peekable();
         reports.peek().is_some()
-            && reports.all(|it| it.is_some_and(|it| !it.by_runtime.contains(name)))
+            && reports.all(|report| report.is_some_and(|it| !it.by_runtime.contains(name)))
     };
     draft.containers.iter().any(|container| {
-        let mut names = container.requests().map(|(name, _)| name);
-        let is_accelerator = |name| context.rules.runtime_class.family_of(name).is_some();
         !container.selected.is_empty()
-            || names.any(|name| is_accelerator(name) && !does_without(name))
+            || container
+                .names()
+                .any(|name| context.family_of(name).is_some() && !does_without(name))
     })
 }
 
+/// Explains why the API server could not merge this class into the pod, if it could not.
 fn clash(class: &Class, pod: &Spec) -> Option<String> {
-    let differs = |(key, value): &(&String, &String)| {
-        pod.node_selector.get(*key).is_some_and(|it| it != *value)
-    };
-    if let Some((key, _)) = class.node_selector.iter().find(differs) {
-        return Some(format!(
-            "it selects nodes by another value of {} than the pod does",
-            quoted(key)
-        ));
+    for (key, value) in &class.node_selector {
+        if pod.node_selector.get(key).is_some_and(|own| own != value) {
+            let key = quoted(key);
+            return Some(format!("it selects nodes by another value of {key} than the pod does"));
+        }
     }
     let theirs = class.overhead.iter().map(|(name, it)| (name, quantity::parse(it)));
     let fits = pod.overhead.is_empty()
@@ -87,7 +83,7 @@ fn clash(class: &Class, pod: &Spec) -> Option<String> {
     (!fits).then(|| "its overhead is not the pod's own".to_owned())
 }
 
-/// The first family that maps to a class. The fallback never displaces a vendor's own.
+/// Picks the first family that has a class of its own. The fallback applies only if none has.
 fn wanted<'a>(classes: &'a RuntimeClasses, families: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let mut fallback = None;
     for family in families {

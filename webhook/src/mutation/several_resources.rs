@@ -1,18 +1,18 @@
-//! A container that asks for several resources of one vendor.
+//! Handles a container that asks for several resources of one vendor.
 //!
-//! Where a variable names the devices, each resource's answer sets it, and the kubelet keeps one
-//! of the values. We can write the whole list only if the resources' names say which devices.
+//! Where a variable injects the devices, the plugin sets it once for each resource, and the kubelet
+//! keeps only one value. For `nvidia.com/gpu0` and `gpu1` we can write the whole list ourselves.
+//! Other names do not say which devices are meant, so we warn or refuse.
 
 use std::collections::BTreeSet;
 
-use shardgate_core::config::{Allocation, Handover, Mode, Rule};
+use shardgate_core::config::{Allocation, Handover, Mode};
 use shardgate_core::node::InjectionReport;
 use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
-use super::draft::ContainerDraft;
-use super::{Context, Denial, Draft, Mutation, device_names, selection};
+use crate::admission::{ContainerDraft, Context, Denial, Draft, Edits, join};
 use crate::cluster::Nodes;
 
 /// Whether the nodes that could run the container would give it only one resource's devices.
@@ -24,13 +24,14 @@ enum Loss {
 }
 
 pub(super) fn join_or_refuse(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), Denial> {
-    for container in draft.containers.iter_mut().filter(|it| it.requests().nth(1).is_some()) {
+    for container in &mut draft.containers {
         for &vendor in Vendor::ALL {
-            let names = container.requests_of(vendor).map(|(name, _)| name);
-            let names = names.filter(|name| context.is_served(name) && context.names_devices(name));
+            let names = container.names_of(vendor);
+            let names =
+                names.filter(|name| context.is_served(name) && context.counts_devices(name));
             let names = Vec::from_iter(names.map(str::to_owned));
             if names.len() > 1 {
-                let settled = settle(context, container, vendor, &names, &mut draft.mutation);
+                let settled = settle(context, container, vendor, &names, &mut draft.edits);
                 settled.map_err(|problem| Denial::SeveralResources {
                     container: container.original.name.clone(),
                     resources: [names[0].clone(), names[1].clone()],
@@ -47,10 +48,10 @@ fn settle(
     container: &mut ContainerDraft<'_>,
     vendor: Vendor,
     names: &[String],
-    mutation: &mut Mutation,
+    edits: &mut Edits,
 ) -> Result<(), String> {
     let variable = vendor.profile().runtime_env;
-    let kinds = context.cluster.nodes.offers().into_iter().flat_map(|offers| &offers.kinds);
+    let kinds = context.nodes().into_iter().flat_map(|nodes| &nodes.kinds);
     let candidates = kinds.filter(|kind| names.iter().all(|name| kind.resources.contains(name)));
     let reports = Vec::from_iter(candidates.map(|kind| kind.injection.as_ref()));
     let loses = |report: &&InjectionReport| names.iter().any(|it| report.by_variable.contains(it));
@@ -71,16 +72,14 @@ fn settle(
     match (indexes, loss) {
         (_, Loss::Nowhere) => {}
         (Some(indexes), _) => {
-            let list = selection::join(&indexes);
-            let value = device_names::spell(context, vendor, losing.into_iter(), &list)?;
-            if container.decide_variable(variable, Some(value.into())) {
-                let reason = format!(
-                    "set {variable} to all requested cards, since the kubelet would keep only one"
-                );
-                mutation.record(container.place.field(&["env"]), reason);
+            let value = context.spell_devices(vendor, losing.into_iter(), &join(&indexes))?;
+            if container.decide_variable(variable, Some(value)) {
+                let why = "since the kubelet would keep only one";
+                let reason = format!("set {variable} to all requested devices, {why}");
+                edits.record(container.place.field(&["env"]), reason);
             }
         }
-        (None, Loss::Possible) => mutation.warn(format!(
+        (None, Loss::Possible) => edits.warn(format!(
             "container {} asks for several {vendor} resources; on a node that injects them by \
              {variable}, it sees only one",
             quoted(&container.original.name)
@@ -95,7 +94,7 @@ fn settle(
     Ok(())
 }
 
-/// Absent unless each name is that of one device, such as `nvidia.com/gpu1`.
+/// Returns `None` unless every name stands for one device, as `nvidia.com/gpu1` does.
 fn indexes(vendor: Vendor, names: &[String]) -> Option<BTreeSet<u32>> {
     let base = vendor.profile().base;
     let index = |name: &String| {
@@ -105,14 +104,11 @@ fn indexes(vendor: Vendor, names: &[String]) -> Option<BTreeSet<u32>> {
     names.iter().map(index).collect()
 }
 
-/// What the configuration alone says, for nodes that have not told us.
+/// Judges from the configuration alone, for nodes that have not reported how they inject.
 fn may_use_variable(context: &Context<'_>, vendor: Vendor, is_per_device: bool) -> bool {
-    let applies = |rule: &&Rule| {
-        rule.matcher.vendor.is_none_or(|it| it == vendor) && rule.mode != Mode::Hidden
-    };
     let rules = match is_per_device {
-        true => Vec::from_iter(selection::per_device_rules(context, vendor)),
-        false => Vec::from_iter(context.config.devices.iter().filter(applies)),
+        true => Vec::from_iter(context.per_device_rules(vendor)),
+        false => Vec::from_iter(context.rules_of(vendor).filter(|it| it.mode != Mode::Hidden)),
     };
     let is_env = |allocation: Allocation| {
         allocation.explicit().unwrap_or(vendor.profile().fallback) == Handover::Env

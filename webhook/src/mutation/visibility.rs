@@ -1,51 +1,48 @@
-//! Decides the variables from which the vendors' container runtimes learn which cards to add.
+//! Guards the variables that tell the vendors' container runtimes which devices to add.
 //!
-//! A container's own value beats the plugin's, and an image's counts where there is no other.
+//! A container's own value overrides the plugin's, and the image's applies if neither sets one.
+//! So we remove the variable where the container holds a device, and turn it off elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
+use shardgate_core::config::Guard;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
-use super::draft::ContainerDraft;
-use super::{Context, Draft, Mutation};
+use crate::admission::{ContainerDraft, Context, Draft, Edits};
 
-/// Each runtime's variable, and its value for no cards. Those that applications read have none.
-static OFF: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
-    let profiles = Vendor::ALL.iter().map(|it| it.profile());
-    profiles.filter_map(|it| Some((it.runtime_env, it.runtime_env_off?))).collect()
-});
-
-pub(super) fn apply(context: &Context<'_>, guard: bool, draft: &mut Draft<'_>) {
-    for container in draft.containers.iter_mut().filter(|_| guard) {
-        let served = container.requests().filter(|it| context.is_served(it.0));
-        let held = BTreeSet::from_iter(served.filter_map(|it| Vendor::of_resource(it.0)));
-        protect(container, &held, &mut draft.mutation);
+pub(super) fn guard(context: &Context<'_>, is_accelerator_pod: bool, draft: &mut Draft<'_>) {
+    let scope = context.rules.visibility_guard;
+    if scope == Guard::AllPods || scope == Guard::AcceleratorPods && is_accelerator_pod {
+        for container in &mut draft.containers {
+            protect(context, container, &mut draft.edits);
+        }
     }
 }
 
-fn protect(container: &mut ContainerDraft<'_>, held: &BTreeSet<Vendor>, mutation: &mut Mutation) {
+fn protect(context: &Context<'_>, container: &mut ContainerDraft<'_>, edits: &mut Edits) {
     let (path, name) = (container.place.field(&["env"]), quoted(&container.original.name));
+    let served = container.names().filter(|resource| context.is_served(resource));
+    let held = BTreeSet::from_iter(served.filter_map(Vendor::of_resource));
+    let profiles = Vendor::ALL.iter().map(|vendor| vendor.profile());
+    let off_values = profiles.filter_map(|it| Some((it.runtime_env, it.runtime_env_off?)));
     let mut hidden = false;
-    for (&variable, &off) in &*OFF {
+    for (variable, off) in BTreeMap::from_iter(off_values) {
         let is_held = held.iter().any(|vendor| vendor.profile().runtime_env == variable);
         let was_set = !container.original.has_only(variable, None);
-        let changed = container.decide_variable(variable, (!is_held).then_some(off.into()));
+        let changed = container.decide_variable(variable, (!is_held).then(|| off.to_owned()));
         if changed && was_set {
             let why = if is_held { "the device plugin sets it" } else { "it holds no such device" };
-            mutation
-                .announce(path.clone(), format!("overruled {variable} in container {name}: {why}"));
+            edits.announce(&path, format!("overruled {variable} in container {name}: {why}"));
         }
         hidden |= changed && !was_set;
         if !container.is_pinned(variable) && container.original.may_import(variable) {
-            mutation.warn(format!("envFrom of container {name} could override {variable}; give it a prefix, or use CDI"));
+            let advice = "give it a prefix, or use CDI";
+            edits.warn(format!("envFrom of container {name} could override {variable}; {advice}"));
         }
     }
     if hidden {
-        mutation.record(
-            path,
-            "told the vendors' runtimes to add no device that the container does not hold",
-        );
+        let reason = "told the vendors' runtimes to add no device that the container does not hold";
+        edits.record(path, reason);
     }
 }

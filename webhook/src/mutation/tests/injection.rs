@@ -4,7 +4,7 @@ use super::*;
 
 const MIG: &str = "nvidia.com/mig-1g.10gb nvidia.com/mig-2g.20gb";
 const TWO_MIG: &str = "nvidia.com/mig-1g.10gb=1 nvidia.com/mig-2g.20gb=1";
-const CARDS: &str = "nvidia.com/gpu0 nvidia.com/gpu1";
+const DEVICES: &str = "nvidia.com/gpu0 nvidia.com/gpu1";
 const QUALIFIED: &str = "runtime.nvidia.com/gpu=0,runtime.nvidia.com/gpu=1";
 
 /// Each node offers `resources`. It is `silent`, or a method and the names that its runtime takes.
@@ -76,7 +76,7 @@ fn a_variable_is_spelt_as_the_nodes_runtimes_take_it() {
     for (names, nodes, expected) in cases {
         let config = format!("admission: {{deviceSelection: env, deviceNames: {names}}}");
         for pod in [asking("nvidia.com/gpu0=1 nvidia.com/gpu1=1"), picking.clone()] {
-            match (admit_in(&cluster(CARDS, nodes), &config, pod), expected) {
+            match (admit_in(&cluster(DEVICES, nodes), &config, pod), expected) {
                 (Ok(admitted), Ok(value)) => {
                     assert_eq!(admitted.env(0, "NVIDIA"), format!("NVIDIA_VISIBLE_DEVICES={value}"))
                 }
@@ -86,7 +86,7 @@ fn a_variable_is_spelt_as_the_nodes_runtimes_take_it() {
         }
     }
     let config = "admission: {deviceSelection: env}";
-    let denial = admit_in(&cluster(CARDS, &["mounts none"]), config, picking).unwrap_err();
+    let denial = admit_in(&cluster(DEVICES, &["mounts none"]), config, picking).unwrap_err();
     assert!(denial.contains("no node's runtime reads NVIDIA_VISIBLE_DEVICES"), "{denial}");
 }
 
@@ -99,7 +99,7 @@ fn a_missing_class_is_worth_a_warning_only_if_a_node_may_need_it() {
         (&[], true),
     ];
     for (nodes, warns) in cases {
-        let admitted = admit_in(&cluster(CARDS, nodes), "", asking("nvidia.com/gpu0=1")).unwrap();
+        let admitted = admit_in(&cluster(DEVICES, nodes), "", asking("nvidia.com/gpu0=1")).unwrap();
         assert_eq!(admitted.warnings.contains("RuntimeClass"), warns, "{nodes:?}");
     }
 }

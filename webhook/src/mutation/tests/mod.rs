@@ -1,3 +1,4 @@
+mod codes;
 mod guards;
 mod injection;
 mod namespaces;

@@ -3,7 +3,7 @@ use super::*;
 const PER_DEVICE: &str = "devices: [{match: {vendor: nvidia}, naming: perDevice}]";
 const ENV: &str = "admission: {deviceSelection: env}";
 const AUTO: &str = "admission: {deviceSelection: auto}";
-const TWO_CARDS: &str = "nvidia.com/gpu0 nvidia.com/gpu1";
+const TWO_DEVICES: &str = "nvidia.com/gpu0 nvidia.com/gpu1";
 
 /// A privileged container, and one without anything.
 fn picking(annotations: Value) -> Value {
@@ -27,12 +27,15 @@ fn indexes_become_requests_and_privilege_goes() {
         json!({"gpustack.ai/devices": "ALL"}),
     ] {
         let admitted = admit_in(
-            &with_nodes(&[TWO_CARDS, TWO_CARDS, "a.io/nic"]),
+            &with_nodes(&[TWO_DEVICES, TWO_DEVICES, "a.io/nic"]),
             PER_DEVICE,
             picking(annotations),
         )
         .unwrap();
-        assert_eq!((limits(&admitted, 0).as_str(), admitted.class()), (TWO_CARDS, Some("nvidia")));
+        assert_eq!(
+            (limits(&admitted, 0).as_str(), admitted.class()),
+            (TWO_DEVICES, Some("nvidia"))
+        );
         assert_eq!(admitted.container(0)["securityContext"], json!({}));
         assert_eq!(
             [0, 1].map(|it| admitted.env(it, "NVIDIA")),
@@ -45,7 +48,7 @@ fn indexes_become_requests_and_privilege_goes() {
     let admitted = admit("devices: [{naming: both, allocation: cdi}]", named);
     assert_eq!(
         [limits(&admitted, 0), limits(&admitted, 1), admitted.env(1, "NVIDIA")],
-        ["", TWO_CARDS, ""]
+        ["", TWO_DEVICES, ""]
     );
 }
 
@@ -62,7 +65,7 @@ fn refuses_what_is_unclear_or_not_offered() {
             "no container \"x\"",
         ),
     ];
-    let cluster = with_nodes(&[TWO_CARDS, "nvidia.com/gpu0", "amd.com/gpu"]);
+    let cluster = with_nodes(&[TWO_DEVICES, "nvidia.com/gpu0", "amd.com/gpu"]);
     for (annotations, problem) in cases {
         let message = admit_in(&cluster, PER_DEVICE, picking(annotations)).unwrap_err();
         assert!(message.contains(problem), "{message}");

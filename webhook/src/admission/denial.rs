@@ -2,7 +2,11 @@
 
 use shardgate_core::text::quoted;
 
-use super::grace_period;
+pub(crate) const GRACE_ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
+/// Each container adds a kilobyte to the patch, so without a limit a small pod could exhaust us.
+pub(crate) const MAX_CONTAINERS: usize = 500;
+/// The code for a review whose pod cannot be read, and so never reaches a mutation.
+pub(crate) const UNREADABLE_REVIEW: &str = "unreadable-review";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Denial {
@@ -22,8 +26,9 @@ pub enum Denial {
     BidirectionalMount { container: String, mount: String },
 
     #[error(
-        "the annotation {} is {}; write a whole number of seconds, 0 or more, such as \"120\"",
-        grace_period::ANNOTATION, quoted(.0)
+        "the annotation {GRACE_ANNOTATION} is {}; write a whole number of seconds, 0 or more, \
+         such as \"120\"",
+        quoted(.0)
     )]
     GraceAnnotation(String),
 
@@ -53,9 +58,27 @@ pub enum Denial {
     #[error("the LimitRange {} {problem}", quoted(.name))]
     LimitRange { name: String, problem: String },
 
-    #[error("a pod may have up to {} containers; split it", super::MAX_CONTAINERS)]
+    #[error("a pod may have up to {MAX_CONTAINERS} containers; split it")]
     Crowded,
 
     #[error("the annotation {annotation} cannot be honoured: {problem}")]
     Selection { annotation: &'static str, problem: String },
+}
+
+impl Denial {
+    /// A name for programs to match on. Unlike the message, it never changes between releases.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Privileged(_) => "privileged",
+            Self::BidirectionalMount { .. } => "bidirectional-mount",
+            Self::GraceAnnotation(_) => "invalid-grace-period",
+            Self::SleepBeyondGrace { .. } => "sleep-beyond-grace-period",
+            Self::Request { .. } => "invalid-request",
+            Self::VnpuInInitContainer(_) => "vnpu-in-init-container",
+            Self::SeveralResources { .. } => "several-resources",
+            Self::LimitRange { .. } => "limit-range",
+            Self::Crowded => "too-many-containers",
+            Self::Selection { .. } => "invalid-selection",
+        }
+    }
 }

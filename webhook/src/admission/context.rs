@@ -1,0 +1,87 @@
+//! The inputs of one admission, and the questions that several mutations ask about them.
+
+use shardgate_core::config::{Config, DeviceNames, Mode, Naming, Rule, Rules};
+use shardgate_core::node::{InjectionReport, Names, QUALIFIER};
+use shardgate_core::resource::{Kind, VNPU_NUMBER};
+use shardgate_core::vendor::Vendor;
+
+use crate::cluster::{Cluster, NodeSummary};
+use crate::pod::Pod;
+
+pub(crate) struct Context<'a> {
+    pub(crate) config: &'a Config,
+    /// The rules that apply in the pod's namespace.
+    pub(crate) rules: &'a Rules,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) namespace: &'a str,
+    pub(crate) pod: &'a Pod,
+}
+
+impl<'a> Context<'a> {
+    /// Returns `None` unless the Nodes have been listed.
+    pub(crate) fn nodes(&self) -> Option<&'a NodeSummary> {
+        self.cluster.nodes.summary()
+    }
+
+    /// The base name of a resource's family, or `None` if the resource is not an accelerator.
+    pub(crate) fn family_of(&self, resource: &str) -> Option<&'a str> {
+        self.rules.runtime_class.family_of(resource)
+    }
+
+    /// The rule that serves its devices under this name, by its `resource` key.
+    pub(crate) fn rule_named(&self, resource: &str) -> Option<&'a Rule> {
+        self.config.devices.iter().find(|rule| rule.resource.as_deref() == Some(resource))
+    }
+
+    /// The rules that can match a device of this vendor.
+    pub(crate) fn rules_of(&self, vendor: Vendor) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        self.config.devices.iter().filter(move |it| it.matcher.vendor.is_none_or(|it| it == vendor))
+    }
+
+    /// The rules that give each device a resource of its own, such as `nvidia.com/gpu0`.
+    pub(crate) fn per_device_rules(&self, vendor: Vendor) -> impl Iterator<Item = &'a Rule> {
+        self.rules_of(vendor).filter(|rule| {
+            matches!(rule.mode, Mode::Shared { naming: Naming::PerDevice | Naming::Both, .. })
+        })
+    }
+
+    /// Whether this resource counts devices. `nvidia.com/gpu.shared` does, whereas
+    /// `nvidia.com/gpu.sliced.memory-mib` only says how much of a device is meant.
+    pub(crate) fn counts_devices(&self, resource: &str) -> bool {
+        let Some(vendor) = Vendor::of_resource(resource) else { return false };
+        match Kind::of(vendor.profile().base, resource) {
+            Some(kind) => !matches!(kind, Kind::Need(_) | Kind::AnyPartition(_)),
+            None => resource == VNPU_NUMBER || self.rule_named(resource).is_some(),
+        }
+    }
+
+    /// Whether a request for this resource will get a device. A pod that names its node skips the
+    /// scheduler, and if that node lacks the resource, the kubelet ignores the request.
+    pub(crate) fn is_served(&self, resource: &str) -> bool {
+        let Some((name, nodes)) = self.pod.spec.node_name.as_ref().zip(self.nodes()) else {
+            return true;
+        };
+        nodes.by_node.get(name).is_some_and(|node| node.resources.iter().any(|it| it == resource))
+    }
+
+    /// Writes `list`, such as `0,1` or `all`, as the runtimes of the reporting nodes expect it.
+    /// NVIDIA's runtime in mode `cdi` needs [`QUALIFIER`] in front of each name.
+    pub(crate) fn spell_devices<'r>(
+        &self,
+        vendor: Vendor,
+        reports: impl Iterator<Item = &'r InjectionReport>,
+        list: &str,
+    ) -> Result<String, String> {
+        const MIXED: &str = "NVIDIA's runtime is in mode cdi on some nodes and not on others, so \
+            no one value suits all; an administrator can set `admission.deviceNames`";
+        let expected = Vec::from_iter(reports.filter_map(|report| report.nvidia_names));
+        let prefix = match self.config.admission.device_names() {
+            _ if vendor != Vendor::Nvidia => "",
+            DeviceNames::Plain => "",
+            DeviceNames::Auto if !expected.contains(&Names::Qualified) => "",
+            DeviceNames::Auto if expected.contains(&Names::Plain) => return Err(MIXED.to_owned()),
+            DeviceNames::Auto | DeviceNames::Qualified => QUALIFIER,
+        };
+        Ok(Vec::from_iter(list.split(',').map(|name| format!("{prefix}{name}"))).join(","))
+    }
+}
