@@ -66,6 +66,7 @@ push:
 
 manifests: tools
 	$(CLUSTER) with helm bash -c 'manifests/render >manifests/shardgate.yaml'
+	UPDATE_SCHEMA=1 cargo test --locked --workspace --lib config::tests::schema
 
 # The files of a release, in dist/. REPOSITORY is where their manifests look for the image.
 dist:

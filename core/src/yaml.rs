@@ -1,4 +1,4 @@
-//! YAML in, and errors out that speak of the file and not of the parser.
+//! Reads YAML, and words the parser's errors for the person who wrote the file.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -19,7 +19,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, FileError> {
 
 /// Reads every document that is not empty, as kubectl does: `0644` is octal.
 pub fn manifests<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, FileError> {
-    // Room for 8 MiB of real objects. CRDs nest deeply.
+    // These limits leave room for 8 MiB of real objects, and for the deep nesting of CRDs.
     let budget = serde_saphyr::budget! {
         max_nodes: 2_000_000,
         max_events: 4_000_000,
@@ -27,6 +27,26 @@ pub fn manifests<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, Fil
         max_depth: 128,
     };
     documents(text, serde_saphyr::options! { legacy_octal_numbers: true, budget: budget })
+}
+
+/// A value with its line, so that a later check can point at it.
+#[derive(Deserialize)]
+#[serde(from = "Spanned<T>")]
+pub(crate) struct Located<T> {
+    pub(crate) value: T,
+    pub(crate) line: u64,
+}
+
+impl<T> Located<T> {
+    pub(crate) fn error(&self, cause: impl Into<String>) -> FileError {
+        FileError::at(self.line, cause)
+    }
+}
+
+impl<T> From<Spanned<T>> for Located<T> {
+    fn from(spanned: Spanned<T>) -> Self {
+        Self { value: spanned.value, line: spanned.referenced.line() }
+    }
 }
 
 pub fn error_at<T>(place: &Spanned<T>, cause: impl Into<String>) -> FileError {
@@ -53,7 +73,7 @@ fn documents<T: DeserializeOwned>(
     Ok(all.into_iter().filter_map(filled).collect())
 }
 
-/// Editors allow `//` in JSON. In YAML such a line could be part of a block of text.
+/// Drops `//` comments, which editors allow in JSON. In YAML such a line may be text, so it stays.
 fn without_json_comments(text: &str) -> String {
     let is_comment = |line: &str| line.trim_start().starts_with("//");
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !is_comment(line));

@@ -5,9 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use shardgate_tests::{
-    Example, Machine, Process, Webhook, await_true, get, piped, repository, yaml,
-};
+use shardgate_tests::{Example, Machine, Webhook, await_true, get, piped, repository, yaml};
 
 use crate::assert_says;
 
@@ -79,48 +77,6 @@ fn the_manuals_links_lead_somewhere() {
             assert!(anchor.is_empty() || found, "{page:?}: {link}");
         }
     }
-}
-
-/// The parser lists what it accepts when it is given something else.
-#[test]
-fn the_schema_has_the_parsers_keys_and_words() {
-    fn compare(schema: &Value, root: &Value, wrap: &dyn Fn(Value) -> Value) {
-        let schema = schema["$ref"].as_str().map_or(schema, |it| root.pointer(&it[1..]).unwrap());
-        let accepted = |nonsense: Value| {
-            let machine = Machine::new(&wrap(nonsense).to_string());
-            let error = Process::failure(&mut machine.command("devices"));
-            let words = error.split_once("one of: ").unwrap_or_else(|| panic!("{error}")).1;
-            BTreeSet::from_iter(words.trim().split(", ").map(str::to_owned))
-        };
-        if let Some(words) = schema["enum"].as_array() {
-            assert_eq!(
-                accepted(json!("zzz")),
-                words.iter().map(|it| it.as_str().unwrap().into()).collect()
-            );
-        } else if let Some(keys) = schema["properties"].as_object() {
-            // One type reads the section and its overrides, and refuses these where they do not belong.
-            let placed = |it: &String| {
-                !keys.contains_key("visibilityGuard")
-                    || ![
-                        "namespaces",
-                        "exemptNamespaces",
-                        "overrides",
-                        "deviceNames",
-                        "tolerateVendorTaints",
-                    ]
-                    .contains(&&**it)
-            };
-            let parsed = Vec::from_iter(accepted(json!({"zzz": 1})).into_iter().filter(placed));
-            assert_eq!(parsed, Vec::from_iter(keys.keys().filter(|it| placed(it)).cloned()));
-            keys.iter().for_each(|(key, it)| compare(it, root, &|inner| wrap(json!({key: inner}))));
-        } else if schema["items"].is_object() {
-            compare(&schema["items"], root, &|inner| wrap(json!([inner])));
-        } else if schema["additionalProperties"].is_object() {
-            compare(&schema["additionalProperties"], root, &|inner| wrap(json!({"a": inner})));
-        }
-    }
-    let schema = yaml(&read("manifests/config.schema.json"));
-    compare(&schema, &schema, &|value| value);
 }
 
 #[test]

@@ -10,9 +10,9 @@ use crate::keywords;
 use crate::resource::{self, Kind};
 use crate::text::{FileError, quoted};
 use crate::vendor::Vendor;
-use crate::yaml::{Spanned, error_at, or_default};
+use crate::yaml::{Located, or_default};
 
-/// Each override has its own copy of the rest, so the two are bounded together.
+/// Each override copies the base's maps and lists, so memory grows with the product of these two.
 const MAX_OVERRIDES: usize = 1000;
 const MAX_ENTRIES: usize = 64;
 
@@ -26,7 +26,7 @@ pub struct Admission {
     skips_tolerations: bool,
 }
 
-/// What holds in one namespace.
+/// The settings that apply in one namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub mode: Enforcement,
@@ -35,7 +35,7 @@ pub struct Rules {
     pub grace_period: GracePeriod,
     pub visibility_guard: Guard,
     pub device_selection: Selection,
-    /// No value is also a key.
+    /// Maps a requested resource to the served one. No value is also a key, so nothing chains.
     pub rewrite: BTreeMap<String, String>,
 }
 
@@ -71,7 +71,12 @@ keywords! {
 
 keywords! {
     #[derive(Default)]
-    pub enum Guard { None = "none" | "off" | "false", #[default] AcceleratorPods = "acceleratorPods", AllPods = "allPods", }
+    pub enum Guard {
+        None = "none" | "off" | "false",
+        #[default]
+        AcceleratorPods = "acceleratorPods",
+        AllPods = "allPods",
+    }
 }
 
 keywords! {
@@ -86,15 +91,16 @@ keywords! {
 }
 
 impl Admission {
-    /// Absent for a namespace that is exempt.
+    /// Returns `None` for a namespace that is exempt.
     pub fn rules_for(&self, namespace: &str) -> Option<&Rules> {
         let matches =
             |globs: &[String]| globs.iter().any(|glob| WildMatch::new(glob).matches(namespace));
-        let rules = self.overrides.iter().find(|it| matches(&it.0)).map_or(&self.base, |it| &it.1);
+        let found = self.overrides.iter().find(|(globs, _)| matches(globs));
+        let rules = found.map_or(&self.base, |(_, rules)| rules);
         (!self.exempt.iter().any(|exempt| exempt == namespace)).then_some(rules)
     }
 
-    /// What holds in any namespace.
+    /// The base rules, followed by those of each override.
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
         [&self.base].into_iter().chain(self.overrides.iter().map(|it| &it.1))
     }
@@ -110,40 +116,19 @@ impl Admission {
 
     pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
-            return Err(error_at(misplaced, "`namespaces` belongs in an entry of `overrides`"));
+            return Err(misplaced.error("`namespaces` belongs in an entry of `overrides`"));
         }
         if let Some(excess) = written.overrides.get(MAX_OVERRIDES) {
-            return Err(error_at(
-                excess,
-                format!("there may be {MAX_OVERRIDES} overrides; join some with wildcards"),
-            ));
+            let cause = format!("there may be {MAX_OVERRIDES} overrides; join some with wildcards");
+            return Err(excess.error(cause));
         }
-        // They become a label selector, which has no wildcards.
+        // The chart turns these names into a label selector, which has no wildcards.
         let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
         let base = written.over(&Rules::default())?;
-        let layer = |layer: &Spanned<Layer>| {
-            let Layer { namespaces, exempt_namespaces, overrides, .. } = &layer.value;
-            if namespaces.is_empty() || !exempt_namespaces.is_empty() || !overrides.is_empty() {
-                return Err(error_at(
-                    layer,
-                    "an override needs `namespaces`, and takes no `exemptNamespaces` or `overrides`",
-                ));
-            }
-            if layer.value.device_names.is_some() || layer.value.tolerate_vendor_taints.is_some() {
-                return Err(error_at(
-                    layer,
-                    "`deviceNames` and `tolerateVendorTaints` hold in every namespace; move them out of `overrides`",
-                ));
-            }
-            let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
-            Ok((
-                names(namespaces, "names, with `*` and `?` as wildcards", is_glob)?,
-                layer.value.over(&base)?,
-            ))
-        };
+        let overrides = written.overrides.iter().map(|entry| read_override(entry, &base));
         Ok(Self {
             exempt,
-            overrides: written.overrides.iter().map(layer).collect::<Result<_, _>>()?,
+            overrides: overrides.collect::<Result<_, _>>()?,
             base,
             device_names: written.device_names.unwrap_or_default(),
             skips_tolerations: written.tolerate_vendor_taints == Some(false),
@@ -165,48 +150,68 @@ impl Default for GracePeriod {
 /// The section as it stands in the file, or one of its overrides.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Layer {
+    /// Names, with * and ? as wildcards.
     #[serde(deserialize_with = "or_default")]
-    namespaces: Vec<Spanned<String>>,
+    namespaces: Vec<Located<String>>,
+    /// Exact names of namespaces that are left alone.
     #[serde(deserialize_with = "or_default")]
-    exempt_namespaces: Vec<Spanned<String>>,
+    exempt_namespaces: Vec<Located<String>>,
+    /// The first entry that matches is merged over the rest.
     #[serde(deserialize_with = "or_default")]
-    overrides: Vec<Spanned<Layer>>,
+    overrides: Vec<Located<Layer>>,
+    /// `audit` warns of what would change, and changes and refuses nothing.
     mode: Option<Enforcement>,
     #[serde(deserialize_with = "or_default")]
     runtime_class: RuntimeClasses,
     #[serde(deserialize_with = "or_default")]
     privilege: PrivilegeLayer,
-    grace_period: Option<Spanned<GraceLayer>>,
+    grace_period: Option<Located<GraceLayer>>,
+    /// Whose visibility variables are overruled.
     visibility_guard: Option<Guard>,
+    /// What annotations that pick devices become. `env` is outside all accounting.
     device_selection: Option<Selection>,
+    /// How NVIDIA's devices are spelt in the variables that the webhook writes.
     device_names: Option<DeviceNames>,
+    /// Whether accelerator pods tolerate the taint named after their vendor's resource.
     tolerate_vendor_taints: Option<bool>,
+    /// Requested resource to served resource.
     #[serde(deserialize_with = "or_default")]
-    rewrite: BTreeMap<ResourceName, Spanned<ResourceName>>,
+    rewrite: BTreeMap<ResourceName, Located<ResourceName>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct PrivilegeLayer {
+    /// What happens to a privileged container that holds a device.
     action: Option<Action>,
+    /// `pod` treats its neighbours alike.
     scope: Option<Scope>,
+    /// Granted in place of privilege, such as IPC_LOCK.
     capabilities: Option<Vec<Capability>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct GraceLayer {
+    /// Seconds, for pods that set none.
     default: Option<u32>,
+    /// The least seconds.
     min: Option<u32>,
+    /// The most seconds.
     max: Option<u32>,
 }
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Capability(String);
 
 impl Layer {
+    /// Merges the keys that this layer sets over the rules below it.
     fn over(&self, below: &Rules) -> Result<Rules, FileError> {
         let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
         let sizes = [
@@ -215,10 +220,8 @@ impl Layer {
             ("privilege.capabilities", capabilities.as_ref().map_or(0, Vec::len)),
         ];
         if let Some((key, _)) = sizes.iter().find(|(_, size)| *size > MAX_ENTRIES) {
-            return Err(FileError::at(
-                0,
-                format!("`{key}` may have {MAX_ENTRIES} entries; remove some"),
-            ));
+            let cause = format!("`{key}` may have {MAX_ENTRIES} entries; remove some");
+            return Err(FileError::at(0, cause));
         }
         let capabilities =
             capabilities.as_ref().map(|all| all.iter().map(|it| it.0.clone()).collect());
@@ -242,16 +245,15 @@ impl Layer {
         let GraceLayer { default, min, max } = written.value;
         let (default, min, max) =
             (default.unwrap_or(below.default), min.unwrap_or(below.min), max.or(below.max));
-        match max.filter(|max| *max < min) {
-            Some(max) => Err(error_at(
-                written,
-                format!("gracePeriod has min {min} above max {max}; change one"),
-            )),
-            None => Ok(GracePeriod { default, min, max }),
+        if let Some(max) = max.filter(|max| *max < min) {
+            let cause = format!("gracePeriod has min {min} above max {max}; change one");
+            return Err(written.error(cause));
         }
+        Ok(GracePeriod { default, min, max })
     }
 
-    /// Refuses whatever would give a second pass something to rename.
+    /// Merges the rewrites. A chain such as A to B to C is refused, because a second admission
+    /// pass would rename the request again.
     fn rewrite(
         &self,
         mut all: BTreeMap<String, String>,
@@ -272,7 +274,7 @@ impl Layer {
             } else {
                 continue;
             };
-            return Err(error_at(to, cause));
+            return Err(to.error(cause));
         }
         Ok(all)
     }
@@ -291,15 +293,29 @@ impl TryFrom<String> for Capability {
     }
 }
 
+fn read_override(entry: &Located<Layer>, base: &Rules) -> Result<(Vec<String>, Rules), FileError> {
+    let layer = &entry.value;
+    let has_section_lists = !layer.exempt_namespaces.is_empty() || !layer.overrides.is_empty();
+    let cause = if layer.namespaces.is_empty() || has_section_lists {
+        "an override needs `namespaces`, and takes no `exemptNamespaces` or `overrides`"
+    } else if layer.device_names.is_some() || layer.tolerate_vendor_taints.is_some() {
+        "`deviceNames` and `tolerateVendorTaints` hold in every namespace; \
+         move them out of `overrides`"
+    } else {
+        let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
+        let globs = names(&layer.namespaces, "names, with `*` and `?` as wildcards", is_glob)?;
+        return Ok((globs, layer.over(base)?));
+    };
+    Err(entry.error(cause))
+}
+
 fn names(
-    written: &[Spanned<String>],
+    written: &[Located<String>],
     form: &str,
     is_valid: impl Fn(&str) -> bool,
 ) -> Result<Vec<String>, FileError> {
     match written.iter().find(|name| !is_valid(&name.value)) {
-        Some(name) => {
-            Err(error_at(name, format!("{} is no namespace; use {form}", quoted(&name.value))))
-        }
+        Some(bad) => Err(bad.error(format!("{} is no namespace; use {form}", quoted(&bad.value)))),
         None => Ok(written.iter().map(|name| name.value.clone()).collect()),
     }
 }

@@ -11,9 +11,12 @@ use crate::yaml::or_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RuntimeClasses {
+    /// Base resource name to class, over the built-in table. "" means no class.
     #[serde(deserialize_with = "or_default")]
     map: BTreeMap<ResourceName, ClassName>,
+    /// The class for vendors that map to none.
     fallback: Option<ClassName>,
 }
 
@@ -66,6 +69,7 @@ impl RuntimeClasses {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct ResourceName(pub(super) String);
 
 impl TryFrom<String> for ResourceName {
@@ -79,6 +83,7 @@ impl TryFrom<String> for ResourceName {
 /// The name of a RuntimeClass, or empty for none.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct ClassName(String);
 
 impl TryFrom<String> for ClassName {
@@ -88,9 +93,7 @@ impl TryFrom<String> for ClassName {
         if name.is_empty() || resource::is_dns_subdomain(&name) {
             return Ok(Self(name));
         }
-        let name = quoted(&name);
-        Err(format!(
-            "{name} cannot name a RuntimeClass; use lower-case letters, digits, `-` and `.`"
-        ))
+        let advice = "use lower-case letters, digits, `-` and `.`";
+        Err(format!("{} cannot name a RuntimeClass; {advice}", quoted(&name)))
     }
 }

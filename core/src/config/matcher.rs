@@ -9,16 +9,21 @@ use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
+use crate::text::quoted;
 use crate::vendor::Vendor;
 use crate::yaml::or_default;
 
 /// Every condition that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Matcher {
     pub vendor: Option<Vendor>,
+    /// On Ascend, the physical id.
     index: Option<AnyOf<Index>>,
+    /// In any case.
     uuid: Option<AnyOf<String>>,
+    /// With * and ? as wildcards.
     model: Option<AnyOf<String>>,
     /// Whether MIG is on.
     mig: Option<bool>,
@@ -37,23 +42,20 @@ pub struct Candidate<'a> {
 }
 
 impl Matcher {
-    /// For a device whose MIG is off.
+    /// Whether this matches a device whose MIG is off.
     pub fn matches(&self, device: &Candidate<'_>) -> bool {
         self.matches_with(device, false)
     }
 
     pub(super) fn matches_with(&self, device: &Candidate<'_>, has_mig: bool) -> bool {
+        let is_model = |glob: &String| WildMatch::new_case_insensitive(glob).matches(device.model);
+        let has_label = |(key, value)| device.node_labels.get(key) == Some(value);
         self.vendor.is_none_or(|vendor| vendor == device.vendor)
             && self.mig.is_none_or(|mig| mig == has_mig)
             && allows(&self.index, |index| index.0 == device.index)
             && allows(&self.uuid, |uuid| uuid.eq_ignore_ascii_case(device.uuid))
-            && allows(&self.model, |glob| {
-                WildMatch::new_case_insensitive(glob).matches(device.model)
-            })
-            && self
-                .node_labels
-                .iter()
-                .all(|(key, value)| device.node_labels.get(key) == Some(value))
+            && allows(&self.model, is_model)
+            && self.node_labels.iter().all(has_label)
     }
 }
 
@@ -63,24 +65,24 @@ fn allows<T>(condition: &Option<AnyOf<T>>, test: impl Fn(&T) -> bool) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "i64"))]
 struct Index(u32);
 
 impl TryFrom<String> for Index {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|_| {
-            format!(
-                "{} is not an index; write a number or a list like [0, 1]",
-                crate::text::quoted(&text)
-            )
-        })
+        let advice = "write a number or a list like [0, 1]";
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| format!("{} is not an index; {advice}", quoted(&text)))
     }
 }
 
 /// A list, or one value standing for a list of one.
 #[derive(Clone, Debug, PartialEq)]
-struct AnyOf<T>(Vec<T>);
+pub(super) struct AnyOf<T>(Vec<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyOf<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 pub use self::admission::{
     Action, Admission, DeviceNames, Enforcement, GracePeriod, Guard, Privilege, Rules, Scope,
@@ -25,12 +24,13 @@ pub use self::admission::{
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
 pub use self::rule::{
-    Allocation, Enforcer, Handover, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduler,
-    Scheduling, Slicing,
+    Allocation, Enforcer, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduler, Scheduling,
+    Slicing,
 };
 pub use self::size::{Memory, Size};
 use crate::text::{self, FileError};
-use crate::yaml::{self, or_default};
+pub use crate::vendor::Handover;
+use crate::yaml::{self, Located, or_default};
 
 /// The only format version so far.
 const VERSION: u32 = 1;
@@ -51,7 +51,7 @@ pub struct Node {
     /// How long an ID must have been free before its part of a device is offered anew.
     pub settle_period: Period,
     pub generate_cdi: bool,
-    /// Whether the plugin labels its Node with what cards it has.
+    /// Whether the plugin labels its Node with what devices it has.
     pub labels: bool,
 }
 
@@ -60,12 +60,11 @@ impl Config {
         let file: File = yaml::parse(&text::decode(bytes)?)?.unwrap_or_default();
         if let Some(version) = file.version.filter(|version| version.value != VERSION) {
             let cause = format!("this release reads `version: {VERSION}`, not {}", version.value);
-            return Err(yaml::error_at(&version, cause));
+            return Err(version.error(cause));
         }
         let mut sizes = BTreeMap::new();
         for (name, written) in file.slices {
-            let size =
-                written.value.named(&name).map_err(|cause| yaml::error_at(&written, cause))?;
+            let size = written.value.named(&name).map_err(|cause| written.error(cause))?;
             sizes.insert(name, size);
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
@@ -82,7 +81,7 @@ impl Config {
         self.devices.iter().find(|rule| rule.matcher.matches(device))
     }
 
-    /// Likewise for a device whose MIG is on.
+    /// The first rule that matches a device whose MIG is on, if any.
     pub fn rule_for_mig(&self, device: &Candidate<'_>) -> Option<&Rule> {
         self.devices.iter().find(|rule| rule.matcher.matches_with(device, true))
     }
@@ -107,15 +106,21 @@ impl From<NodeKeys> for Node {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct NodeKeys {
+    /// How long a healed device must pass its probes, such as 60s or 5m.
     quiet_period: Option<Period>,
+    /// How long a retired ID must have been free, such as 60s or 5m.
     settle_period: Option<Period>,
+    /// Whether the plugin may write CDI specs.
     generate_cdi: Option<bool>,
+    /// Whether the plugin labels its Node with vendor, model, memory and count.
     labels: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(extend("pattern" = "^[0-9]+ *[a-z]+")))]
 pub struct Period(pub Duration);
 
 impl TryFrom<String> for Period {
@@ -130,16 +135,22 @@ impl TryFrom<String> for Period {
     }
 }
 
+/// The file as it is written. The doc comments of its fields become the schema's descriptions.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct File {
-    version: Option<Spanned<u32>>,
+    #[cfg_attr(test, schemars(extend("const" = VERSION)))]
+    version: Option<Located<u32>>,
+    /// What the webhook does.
     #[serde(deserialize_with = "or_default")]
     admission: admission::Layer,
     #[serde(deserialize_with = "or_default")]
     node: NodeKeys,
+    /// The sizes that the cluster offers, by name.
     #[serde(deserialize_with = "or_default")]
-    slices: BTreeMap<String, Spanned<size::Written>>,
+    slices: BTreeMap<String, Located<size::Written>>,
+    /// Rules. The first that matches a device applies; with none, it is shared ten ways.
     #[serde(deserialize_with = "or_default")]
-    devices: Vec<Spanned<written::Written>>,
+    devices: Vec<Located<written::Written>>,
 }

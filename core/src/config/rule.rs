@@ -4,8 +4,10 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Matcher, Size};
+use super::matcher::Matcher;
+use super::size::Size;
 use crate::keywords;
+use crate::vendor::Handover;
 
 pub(super) const DEFAULT_SHARDS: NonZeroU16 = NonZeroU16::new(10).unwrap();
 
@@ -15,7 +17,7 @@ pub struct Rule {
     pub line: u64,
     pub matcher: Matcher,
     pub mode: Mode,
-    /// Without a `mode`, a card that has MIG on is partitioned.
+    /// Whether the rule has a `mode` key. If not, a device that has MIG on is partitioned.
     pub names_mode: bool,
     /// Replaces the usual name of the whole or pooled resource.
     pub resource: Option<String>,
@@ -81,7 +83,7 @@ keywords! {
     }
 }
 
-/// How the IDs of a device are chosen and handed over.
+/// How a device's shards are chosen for a container, and injected into it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Policy {
@@ -113,15 +115,6 @@ keywords! {
 }
 
 keywords! {
-    /// An [`Allocation`] once `auto` has been decided.
-    pub enum Handover {
-        Env = "env",
-        Cdi = "cdi",
-        Opaque = "opaque",
-    }
-}
-
-keywords! {
     #[derive(Default)]
     pub enum Placement {
         #[default]
@@ -131,7 +124,7 @@ keywords! {
 }
 
 keywords! {
-    /// What to do when a container is handed two shards of one device.
+    /// What to do when a container is assigned two shards of one device.
     #[derive(Default)]
     pub enum SameDevice {
         #[default]
@@ -172,7 +165,7 @@ impl Default for Mode {
 }
 
 impl Allocation {
-    /// The handover that was asked for by name; absent for `auto`.
+    /// The injection that the rule names, or `None` for `auto`.
     pub fn explicit(self) -> Option<Handover> {
         match self {
             Self::Auto => None,

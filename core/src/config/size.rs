@@ -12,7 +12,7 @@ pub(super) const WHOLE: u32 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size {
-    // The order of the fields is the order of sizes.
+    // Sizes sort by these fields in this order, so the smallest memory comes first.
     pub memory: Memory,
     /// Percent of the compute, from 1.
     pub cores: u8,
@@ -21,17 +21,19 @@ pub struct Size {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(extend("pattern" = "^[0-9.]+ ?(%|[KMGT]iB?)$")))]
 pub enum Memory {
-    /// Of [`WHOLE`].
+    /// Hundredths of a percent, so 1250 is an eighth.
     Part(u32),
     Mib(u32),
 }
 
 impl Memory {
-    /// Rounded down, so that the parts of a card never add up to more than it.
-    pub fn mib_of(self, card_mib: u64) -> u64 {
+    /// Rounds down, so that the slices of a device never add up to more than it has.
+    pub fn mib_of(self, device_mib: u64) -> u64 {
         match self {
-            Self::Part(part) => card_mib.saturating_mul(part.into()) / u64::from(WHOLE),
+            Self::Part(part) => device_mib.saturating_mul(part.into()) / u64::from(WHOLE),
             Self::Mib(mib) => mib.into(),
         }
     }
@@ -62,7 +64,7 @@ impl TryFrom<String> for Memory {
                 .map(|percent| (percent * 100.0).round())
                 .filter(|part| (1.0..=WHOLE.into()).contains(part))
                 .map(|part| Self::Part(part as u32)),
-            // Decimal units are left out: whoever writes 4G for a card's memory means 4Gi.
+            // We refuse decimal units, because someone who writes 4G here most likely means 4Gi.
             None => Some(compact.trim_end_matches('B'))
                 .filter(|it| it.ends_with('i'))
                 .and_then(quantity::parse)
@@ -78,13 +80,17 @@ impl TryFrom<String> for Memory {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Written {
+    /// A part such as 12.5%, or an amount such as 4Gi.
     memory: Memory,
+    /// A whole 1% to 100%.
     cores: Option<Cores>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(extend("pattern" = "^[0-9]+ ?%$")))]
 struct Cores(u8);
 
 impl TryFrom<String> for Cores {
@@ -101,10 +107,7 @@ impl TryFrom<String> for Cores {
 impl Written {
     pub(super) fn named(self, name: &str) -> Result<Size, String> {
         if name == "units" || name.starts_with("memory-") || name.starts_with("cores-") {
-            return Err(format!(
-                "{} is reserved for stating a need; rename the size",
-                quoted(name)
-            ));
+            return Err(format!("{} is reserved for requests; rename the size", quoted(name)));
         }
         if !resource::is_name_part(name) || name.len() > 52 {
             let rule = "up to 52 letters, digits, `-`, `_` and `.`";

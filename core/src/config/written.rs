@@ -5,60 +5,77 @@ use std::num::NonZeroU16;
 
 use serde::Deserialize;
 
-use super::rule::{DEFAULT_SHARDS, ModeName};
-use super::size::WHOLE;
-use super::{
-    Allocation, Enforcer, Matcher, Memory, Mode, Naming, Placement, Policy, Rule, SameDevice,
-    Scheduler, Scheduling, Size, Slicing,
+use super::matcher::Matcher;
+use super::rule::{
+    Allocation, DEFAULT_SHARDS, Enforcer, Mode, ModeName, Naming, Placement, Policy, Rule,
+    SameDevice, Scheduler, Scheduling, Slicing,
 };
+use super::size::{Memory, Size, WHOLE};
 use crate::keyword::unknown;
 use crate::resource;
 use crate::text::FileError;
 use crate::vendor::{Partitions, Vendor, templates};
-use crate::yaml::{Spanned, error_at};
+use crate::yaml::Located;
 
 const MAX_SHARDS: u16 = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Written {
     #[serde(rename = "match", deserialize_with = "crate::yaml::or_default")]
     matcher: Matcher,
     mode: Option<ModeName>,
+    /// How many pods can share a device.
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_SHARDS)))]
     shards: Key<u64>,
+    /// Which resources the IDs are offered in.
     naming: Key<Naming>,
+    /// Whether a container may get two shards of one device.
     same_device: Key<SameDevice>,
+    /// Another name of the vendor's family, such as nvidia.com/gpu.
     resource: Key<String>,
+    /// How a device is injected into a container.
     allocation: Key<Allocation>,
     placement: Key<Placement>,
-    slices: Key<Vec<Spanned<String>>>,
+    /// The sizes to cut each device into.
+    slices: Key<Vec<Located<String>>>,
     enforcer: Key<EnforcerKeys>,
+    /// For `mode: scheduled`.
     scheduler: Key<SchedulerKeys>,
-    partitions: Key<Vec<Spanned<String>>>,
+    /// Ascend's vNPU templates.
+    partitions: Key<Vec<Located<String>>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct EnforcerKeys {
+    /// A host path.
+    #[cfg_attr(test, schemars(pattern("^/")))]
     library: Option<String>,
+    /// If false, slices are offered without it, as accounting only.
     required: Option<bool>,
+    /// Ascend only.
     policy: Option<Scheduling>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct SchedulerKeys {
     name: Option<String>,
     slicing: Option<Slicing>,
 }
 
-type Key<T> = Option<Spanned<T>>;
+type Key<T> = Option<Located<T>>;
 
 pub(super) fn rule(
-    written: Spanned<Written>,
+    written: Located<Written>,
     sizes: &BTreeMap<String, Size>,
 ) -> Result<Rule, FileError> {
-    let (line, written) = (written.referenced.line(), written.value);
+    let (line, written) = (written.line, written.value);
+    let names_mode = written.mode.is_some();
     let name = written.mode.unwrap_or(ModeName::Shared);
     written.reject_keys_foreign_to(name)?;
     let mode = match name {
@@ -77,31 +94,21 @@ pub(super) fn rule(
         placement: or_default(&written.placement),
         same_device: or_default(&written.same_device),
     };
-    Ok(Rule {
-        line,
-        matcher: written.matcher,
-        mode,
-        names_mode: written.mode.is_some(),
-        resource,
-        policy,
-    })
+    Ok(Rule { line, matcher: written.matcher, mode, names_mode, resource, policy })
 }
 
 impl Written {
     fn reject_keys_foreign_to(&self, mode: ModeName) -> Result<(), FileError> {
         use ModeName::{Partitioned, Scheduled, Shared, Sliced, Whole};
         let vendor_naming = or_default(&self.naming) == Naming::Vendor;
+        let offering = &[Whole, Shared, Sliced, Partitioned, Scheduled];
         let keys: [(&str, Option<u64>, &[ModeName]); 11] = [
             ("shards", line(&self.shards), &[Shared, Scheduled]),
             ("naming: vendor", line(&self.naming).filter(|_| vendor_naming), &[Partitioned]),
             ("naming", line(&self.naming).filter(|_| !vendor_naming), &[Shared, Partitioned]),
             ("sameDevice", line(&self.same_device), &[Shared]),
             ("resource", line(&self.resource), &[Whole, Shared]),
-            (
-                "allocation",
-                line(&self.allocation),
-                &[Whole, Shared, Sliced, Partitioned, Scheduled],
-            ),
+            ("allocation", line(&self.allocation), offering),
             ("placement", line(&self.placement), &[Whole, Shared, Sliced, Partitioned]),
             ("slices", line(&self.slices), &[Sliced]),
             ("enforcer", line(&self.enforcer), &[Sliced, Scheduled]),
@@ -110,10 +117,8 @@ impl Written {
         ];
         for (key, line, modes) in keys {
             if let Some(line) = line.filter(|_| !modes.contains(&mode)) {
-                let cause = format!(
-                    "`{key}` means nothing under `mode: {mode}`; remove it, or set `mode: {}`",
-                    modes[0]
-                );
+                let advice = format!("remove it, or set `mode: {}`", modes[0]);
+                let cause = format!("`{key}` means nothing under `mode: {mode}`; {advice}");
                 return Err(FileError::at(line, cause));
             }
         }
@@ -124,33 +129,24 @@ impl Written {
         let Some(written) = &self.shards else { return Ok(DEFAULT_SHARDS) };
         let shards = u16::try_from(written.value).ok().filter(|count| *count <= MAX_SHARDS);
         match shards.and_then(NonZeroU16::new) {
-            None => Err(error_at(written, format!("`shards` must be from 1 to {MAX_SHARDS}"))),
+            None => Err(written.error(format!("`shards` must be from 1 to {MAX_SHARDS}"))),
             Some(NonZeroU16::MIN) if or_default(&self.naming) == Naming::Both => {
-                Err(error_at(written, "`naming: both` splits the shards, so it needs at least 2"))
+                Err(written.error("`naming: both` splits the shards, so it needs at least 2"))
             }
             Some(shards) => Ok(shards),
         }
     }
 
     fn enforcer(&self) -> Result<Enforcer, FileError> {
-        match &self.enforcer {
-            Some(written)
-                if written.value.library.as_ref().is_some_and(|it| !is_plain_path(it)) =>
-            {
-                Err(error_at(
-                    written,
-                    "`library` must be an absolute host path without spaces or colons",
-                ))
-            }
-            written => {
-                let EnforcerKeys { library, required, policy } = or_default(written);
-                Ok(Enforcer {
-                    library,
-                    required: required.unwrap_or(true),
-                    policy: policy.unwrap_or_default(),
-                })
-            }
+        let EnforcerKeys { library, required, policy } = or_default(&self.enforcer);
+        if let Some(written) = &self.enforcer
+            && library.as_deref().is_some_and(|path| !is_plain_path(path))
+        {
+            let cause = "`library` must be an absolute host path without spaces or colons";
+            return Err(written.error(cause));
         }
+        let (required, policy) = (required.unwrap_or(true), policy.unwrap_or_default());
+        Ok(Enforcer { library, required, policy })
     }
 
     fn scheduled(&self, line: u64) -> Result<Mode, FileError> {
@@ -173,33 +169,31 @@ impl Written {
     }
 
     fn sliced(&self, line: u64, sizes: &BTreeMap<String, Size>) -> Result<Mode, FileError> {
-        let names =
-            self.slices.as_ref().filter(|names| !names.value.is_empty()).ok_or_else(|| {
-                FileError::at(
-                    line,
-                    "`mode: sliced` needs `slices`, a list of sizes like [half, half]",
-                )
-            })?;
-        let size = |name: &Spanned<String>| {
-            sizes.get(&name.value).cloned().ok_or_else(|| {
-                let cause =
-                    unknown("size", &name.value, &Vec::from_iter(sizes.keys().map(String::as_str)));
-                error_at(name, format!("{cause} (sizes are defined under the top-level `slices`)"))
-            })
+        let Some(names) = self.slices.as_ref().filter(|names| !names.value.is_empty()) else {
+            let cause = "`mode: sliced` needs `slices`, a list of sizes like [half, half]";
+            return Err(FileError::at(line, cause));
         };
-        let slices: Vec<Size> = names.value.iter().map(size).collect::<Result<_, _>>()?;
-        let part =
-            |size: &Size| if let Memory::Part(part) = size.memory { u64::from(part) } else { 0 };
-        let memory: u64 = slices.iter().map(part).sum();
-        let cores: u64 = slices.iter().map(|size| u64::from(size.cores) * 100).sum();
-        if let Some((what, total)) =
-            [("memory", memory), ("cores", cores)].into_iter().find(|it| it.1 > WHOLE.into())
-        {
-            let percent = total as f64 / 100.0;
-            return Err(error_at(
-                names,
-                format!("these slices take {percent}% of a card's {what}; remove or shrink one"),
-            ));
+        let known = Vec::from_iter(sizes.keys().map(String::as_str));
+        let (mut slices, mut memory, mut cores) = (Vec::new(), 0, 0);
+        for name in &names.value {
+            let Some(size) = sizes.get(&name.value) else {
+                let hint = "sizes are defined under the top-level `slices`";
+                return Err(
+                    name.error(format!("{} ({hint})", unknown("size", &name.value, &known)))
+                );
+            };
+            // A size in MiB can only be checked against a real device, which the plugin does.
+            if let Memory::Part(part) = size.memory {
+                memory += u64::from(part);
+            }
+            cores += u64::from(size.cores) * 100;
+            slices.push(size.clone());
+        }
+        for (what, total) in [("memory", memory), ("cores", cores)] {
+            if total > u64::from(WHOLE) {
+                let taken = format!("{}% of a card's {what}", total as f64 / 100.0);
+                return Err(names.error(format!("these slices take {taken}; remove or shrink one")));
+            }
         }
         Ok(Mode::Sliced { slices, enforcer: self.enforcer()? })
     }
@@ -210,10 +204,7 @@ impl Written {
         let known = templates::names();
         if let Some(name) = listed.clone().find(|name| !known.contains(&name.value.as_str())) {
             let cause = unknown("Ascend template", &name.value, &known);
-            return Err(error_at(
-                name,
-                format!("{cause} (MIG instances are found, and not listed)"),
-            ));
+            return Err(name.error(format!("{cause} (MIG instances are found, and not listed)")));
         }
         let templates = Vec::from_iter(listed.map(|name| name.value.clone()));
         let cause = match self.matcher.vendor.map(|vendor| vendor.profile().partitions) {
@@ -235,7 +226,7 @@ impl Written {
     fn resource(&self, mode: &Mode) -> Result<Option<String>, FileError> {
         let Some(written) = &self.resource else { return Ok(None) };
         let name = &written.value;
-        resource::validate(name).map_err(|cause| error_at(written, cause))?;
+        resource::validate(name).map_err(|cause| written.error(cause))?;
         let cause = match (Vendor::of_resource(name), self.matcher.vendor) {
             _ if matches!(mode, Mode::Shared { naming: Naming::PerDevice, .. }) => {
                 "`resource` renames the pool, and `naming: perDevice` has none; remove one".into()
@@ -244,25 +235,23 @@ impl Written {
                 let base = vendor.profile().base;
                 format!("{name} is not in {vendor}'s family; use {base} or {base}.<anything>")
             }
-            (None, _) => {
-                format!(
-                    "{name} is in no vendor's family; use a name like nvidia.com/gpu.<anything>"
-                )
-            }
+            (None, _) => format!(
+                "{name} is in no vendor's family; use a name like nvidia.com/gpu.<anything>"
+            ),
             _ => return Ok(Some(name.clone())),
         };
-        Err(error_at(written, cause))
+        Err(written.error(cause))
     }
 }
 
-/// `ld.so.preload` splits at these characters.
+/// `ld.so.preload` splits its entries at spaces and colons, so a path may contain neither.
 fn is_plain_path(path: &str) -> bool {
     path.starts_with('/')
         && !path.contains(|c: char| c.is_whitespace() || c.is_control() || c == ':')
 }
 
 fn line<T>(key: &Key<T>) -> Option<u64> {
-    key.as_ref().map(|it| it.referenced.line())
+    key.as_ref().map(|it| it.line)
 }
 
 fn or_default<T: Clone + Default>(key: &Key<T>) -> T {

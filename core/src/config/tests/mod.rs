@@ -1,3 +1,5 @@
+mod schema;
+
 use std::collections::BTreeMap;
 
 use super::*;
@@ -112,7 +114,7 @@ fn the_first_matching_rule_wins() {
     );
     let pool = BTreeMap::from([("pool".into(), "7".into())]);
     let node_labels = &BTreeMap::new();
-    let card = Candidate {
+    let device = Candidate {
         vendor: Vendor::Nvidia,
         index: 0,
         uuid: "GPU-a",
@@ -120,12 +122,12 @@ fn the_first_matching_rule_wins() {
         node_labels,
     };
     let line = |device| config.rule_for(&device).map(|rule| rule.line);
-    assert_eq!(line(card), None);
-    assert_eq!(line(Candidate { vendor: Vendor::Amd, index: 1, ..card }), Some(2));
-    assert_eq!(line(Candidate { index: 2, ..card }), Some(3));
-    assert_eq!(line(Candidate { index: 2, model: "A10", ..card }), None);
-    assert_eq!(line(Candidate { uuid: "GPU-b", ..card }), Some(4));
-    assert_eq!(line(Candidate { node_labels: &pool, ..card }), Some(5));
+    assert_eq!(line(device), None);
+    assert_eq!(line(Candidate { vendor: Vendor::Amd, index: 1, ..device }), Some(2));
+    assert_eq!(line(Candidate { index: 2, ..device }), Some(3));
+    assert_eq!(line(Candidate { index: 2, model: "A10", ..device }), None);
+    assert_eq!(line(Candidate { uuid: "GPU-b", ..device }), Some(4));
+    assert_eq!(line(Candidate { node_labels: &pool, ..device }), Some(5));
 }
 
 #[test]
