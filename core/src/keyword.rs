@@ -1,6 +1,4 @@
-//! Enums that people type: read in any case, with a suggestion for a near miss.
-
-use std::fmt::Write as _;
+//! Enums that people type. They are read in any case, and a near miss gets a suggestion.
 
 /// Declares an enum together with the word that stands for each variant, and any aliases.
 #[macro_export]
@@ -47,13 +45,12 @@ macro_rules! keywords {
 
 /// The message for a `what` that is none of `choices`.
 pub fn unknown(what: &str, given: &str, choices: &[&str]) -> String {
-    let mut message = format!("unknown {what} {}", crate::text::quoted(given));
-    let _ = match nearest(given, choices.iter().copied()).filter(|(likeness, _)| *likeness > 0.85) {
-        Some((_, choice)) => write!(message, "; did you mean `{choice}`?"),
-        None if choices.is_empty() => Ok(()),
-        None => write!(message, "; use one of: {}", choices.join(", ")),
+    let hint = match nearest(given, choices.iter().copied()) {
+        Some((likeness, choice)) if likeness > 0.85 => format!("; did you mean `{choice}`?"),
+        Some(_) => format!("; use one of: {}", choices.join(", ")),
+        None => String::new(),
     };
-    message
+    format!("unknown {what} {}{hint}", crate::text::quoted(given))
 }
 
 /// The choice that is most like `given`, and how like it is, from 0 to 1.
@@ -64,9 +61,9 @@ pub fn nearest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Optio
         .max_by(|a, b| a.0.total_cmp(&b.0))
 }
 
-/// The choice that `given` is, but for case, separators and one slip of the fingers.
+/// Finds the choice that differs from `given` only in case, separators or one typing error.
 ///
-/// It is for formats that are not ours, where a key that is merely similar may be a real one.
+/// This is stricter than [`nearest`], for formats where a similar key may be a real one.
 pub fn misspelt<'a>(given: &str, mut choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let bare = |word: &str| crate::text::clipped(word, 128).replace(['_', '-'], "").to_lowercase();
     let given = bare(given);

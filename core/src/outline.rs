@@ -1,4 +1,4 @@
-//! The shape of a YAML value, without its scalars.
+//! The keys of a YAML value and their lines, so that an error can point into the file.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,7 +18,7 @@ impl Outline {
         self.0.get(key).map(|(line, inner)| (*line, inner))
     }
 
-    /// Each with its line.
+    /// Each key, with its line.
     pub fn keys(&self) -> impl Iterator<Item = (&str, u64)> {
         self.0.iter().map(|(key, (line, _))| (key.as_str(), *line))
     }

@@ -5,18 +5,20 @@ pub const VNPU_NUMBER: &str = "huawei.com/vnpu-number";
 pub const VNPU_CORES: &str = "huawei.com/vnpu-cores";
 pub const VNPU_MEMORY: &str = "huawei.com/vnpu-memory.1Gi";
 
+const AMOUNT_KEYS: [&str; 4] = ["units", "memory-mib", "memory-percentage", "cores-percentage"];
+
 /// Whether `name` is `<base>`, `<base>.<anything>` or `<base><digits>`.
 pub fn in_family(base: &str, name: &str) -> bool {
     name.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         || device_index(base, name).is_some()
 }
 
-/// The resource that pools the tickets to all of a vendor's shared devices.
+/// The resource that pools the replicas of all of a vendor's shared devices.
 pub fn pooled(base: &str) -> String {
     format!("{base}.shared")
 }
 
-/// The resource that holds the tickets to one device.
+/// The resource that holds the replicas of one device.
 pub fn per_device(base: &str, index: u32) -> String {
     format!("{base}{index}")
 }
@@ -31,14 +33,14 @@ pub fn partitioned(base: &str, profile: &str) -> String {
     format!("{base}.partitioned.{profile}")
 }
 
-/// What a name of a vendor's asks for.
+/// What one of a vendor's resource names asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind<'a> {
     Whole,
     Shared,
-    /// `<base>.sliced`, which comes with a need.
+    /// `<base>.sliced`, which asks for any slice that has the stated memory and cores.
     AnySlice,
-    /// A part of a need, such as `memory-mib`.
+    /// One of those stated amounts, such as `<base>.sliced.memory-mib`.
     Need(&'a str),
     Size(&'a str),
     /// `<base>.partitioned` or its `.units`, which come with a profile.
@@ -49,21 +51,15 @@ pub enum Kind<'a> {
 impl<'a> Kind<'a> {
     pub fn of(base: &str, name: &'a str) -> Option<Self> {
         let Some(rest) = name.strip_prefix(base) else {
-            return name
-                .split_once('/')
-                .map(|it| it.1)
-                .filter(|it| it.starts_with("mig-"))
-                .map(Self::Profile);
+            let (_, profile) = name.split_once('/')?;
+            return profile.starts_with("mig-").then_some(Self::Profile(profile));
         };
         let rest = rest.strip_prefix('.').map(|it| it.split_once('.').unwrap_or((it, "")));
         Some(match rest {
             None if name == base => Self::Whole,
             None | Some(("shared", "")) => Self::Shared,
             Some(("sliced", "")) => Self::AnySlice,
-            Some((
-                "sliced",
-                key @ ("units" | "memory-mib" | "memory-percentage" | "cores-percentage"),
-            )) => Self::Need(key),
+            Some(("sliced", key)) if AMOUNT_KEYS.contains(&key) => Self::Need(key),
             Some(("sliced", size)) => Self::Size(size),
             Some(("partitioned", key @ ("" | "units"))) => Self::AnyPartition(key),
             Some(("partitioned", profile)) => Self::Profile(profile),
@@ -81,7 +77,7 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// The digits of a per-device name.
+/// The digits of a per-device name: `3` for `nvidia.com/gpu3`.
 pub fn device_index<'a>(base: &str, name: &'a str) -> Option<&'a str> {
     name.strip_prefix(base).filter(|it| !it.is_empty() && it.bytes().all(|b| b.is_ascii_digit()))
 }

@@ -1,4 +1,4 @@
-//! The IDs that the kubelet counts: `<device>::<n>`, or `<device>::<n>-<hash>` for a cut.
+//! The IDs that the kubelet counts: `<device>::<n>`, with `-<hash>` for a slice or partition.
 //!
 //! The kubelet stores them in its checkpoint, so this format can never change. They are only
 //! ever compared, so nothing parses them.
@@ -12,9 +12,9 @@ pub fn id(device: &str, number: u16) -> String {
     format!("{device}::{number}")
 }
 
-/// `cut` describes the share in full, so that an edited one gets a new ID.
-pub fn cut_id(device: &str, number: u16, cut: &str) -> String {
-    format!("{}-{}", id(device, number), short_hash(cut, 6))
+/// `description` must cover everything about the shard, so that an edited shard gets a new ID.
+pub fn cut_id(device: &str, number: u16, description: &str) -> String {
+    format!("{}-{}", id(device, number), short_hash(description, 6))
 }
 
 /// Whether `name` is safe as `<device>`: in an ID, a variable, a CDI name and a file name.

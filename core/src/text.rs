@@ -1,4 +1,4 @@
-//! Text at the edges: files as editors save them, and foreign words inside our messages.
+//! Decodes files as editors save them, and makes other people's text safe to show in messages.
 
 use std::fmt;
 use std::hash::Hasher as _;
@@ -65,7 +65,7 @@ pub fn clipped(text: &str, limit: usize) -> &str {
 
 /// Replaces what a terminal would act on, for text that is shown without quotes.
 pub fn printable(text: &str) -> String {
-    // These break a line, or reverse it.
+    // These characters break a line or reverse its direction.
     let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if c.is_control() || is_layout(c) { ' ' } else { c }).collect()
 }

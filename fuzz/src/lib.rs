@@ -18,7 +18,7 @@ use shardgate_plugin::invariants::{self, Sample};
 use shardgate_webhook::cluster::{Class, Cluster, Nodes};
 use tempfile::TempDir;
 
-const CARDS: &[u8] = b"[{manufacturer: nvidia, index: 0, uuid: GPU-a, memory: 8192},
+const DEVICES: &[u8] = b"[{manufacturer: nvidia, index: 0, uuid: GPU-a, memory: 8192},
     {manufacturer: nvidia, index: 1, uuid: GPU-b, memory: 81920}]";
 
 static ROOT: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
@@ -35,7 +35,7 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
 /// Messages stay text, a patch applies, and a second pass has nothing to change.
 pub fn review(input: &[u8]) -> bool {
     let Some(patch) = patch_for(&CONFIG, input) else { return false };
-    // We pass over what we do not read, so this can fail where we did not.
+    // The webhook skips the fields that it does not read, so it may accept JSON that this refuses.
     let Ok(mut review) = serde_json::from_slice::<Value>(input) else { return false };
     json_patch::patch(review.pointer_mut("/request/object").unwrap(), &patch).unwrap();
     assert_eq!(patch_for(&CONFIG, review.to_string().as_bytes()), None);
@@ -67,10 +67,10 @@ pub fn resource(input: &[u8]) -> bool {
     verdict.is_ok()
 }
 
-/// The input is IDs, apart by spaces. Each also serves as the name of a device.
+/// The input is IDs separated by spaces. Each also serves as the name of a device.
 pub fn shard(input: &[u8]) -> bool {
     static SAMPLE: LazyLock<Sample> =
-        LazyLock::new(|| Sample::new(ROOT.path(), b"", CARDS).unwrap());
+        LazyLock::new(|| Sample::new(ROOT.path(), b"", DEVICES).unwrap());
     let ids =
         Vec::from_iter(String::from_utf8_lossy(input).split_terminator(' ').map(String::from));
     SAMPLE.takes_only_its_own_ids(&ids, input.len() % 5);
@@ -89,7 +89,7 @@ pub fn config(input: &[u8]) -> bool {
     });
     let Ok(config) = config else { return false };
     patch_for(&config, include_bytes!("../seeds/review/privileged"));
-    Sample::new(ROOT.path(), input, CARDS).unwrap();
+    Sample::new(ROOT.path(), input, DEVICES).unwrap();
     true
 }
 

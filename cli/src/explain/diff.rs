@@ -1,4 +1,4 @@
-//! A mutation as a diff: each field that changes, its lines before and after, and why.
+//! Shows a mutation as a diff: each field that changes, its lines before and after, and why.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Manifests in, and the pods that they hold out.
+//! Reads manifests, and finds the pods and pod templates in them.
 
 use std::cell::LazyCell;
 use std::fs::File;
@@ -18,7 +18,7 @@ use super::spelling;
 use crate::output;
 
 const MAX_BYTES: u64 = 8 << 20;
-const MAX_DOUBTS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 /// The kinds of Kubernetes itself that must hold a pod, and where.
 const WORKLOADS: [(&str, &str); 9] = [
     ("CronJob", "/spec/jobTemplate/spec/template"),
@@ -34,7 +34,7 @@ const WORKLOADS: [(&str, &str); 9] = [
 
 pub(super) struct Object {
     pub(super) value: Value,
-    /// Each with the pointer to it.
+    /// Each pod in the object, with the JSON Pointer to it.
     pub(super) pods: Vec<(String, Pod)>,
 }
 
@@ -43,7 +43,7 @@ impl Object {
         self.value["metadata"]["namespace"].as_str().filter(|it| !it.is_empty())
     }
 
-    /// As kubectl would call it.
+    /// Names the object as kubectl would: `deployment/web`.
     pub(super) fn title(&self) -> String {
         let metadata = &self.value["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
@@ -57,33 +57,32 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
     let name = if is_input { "<stdin>".to_owned() } else { path.display().to_string() };
     let mut bytes = Vec::new();
     let mut take = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    if is_input {
-        take(&mut io::stdin())
-    } else {
-        File::open(path).and_then(|mut it| take(&mut it))
-    }
-    .with_context(|| format!("cannot read {name}"))?;
+    let read = match is_input {
+        true => take(&mut io::stdin()),
+        false => File::open(path).and_then(|mut file| take(&mut file)),
+    };
+    read.with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is over the limit of 8 MiB; split it");
-    let (objects, doubts) = parse(&bytes).map_err(|error| anyhow!(error.in_file(&name)))?;
-    doubts.iter().for_each(|doubt| output::complain("warning", &doubt.in_file(&name)));
+    let (objects, warnings) = parse(&bytes).map_err(|error| anyhow!(error.in_file(&name)))?;
+    warnings.iter().for_each(|it| output::complain("warning", &it.in_file(&name)));
     Ok(objects)
 }
 
-/// Also returns what looks wrong, and does not change the result.
+/// Returns the objects, and warnings about unknown keys that do not change the result.
 fn parse(bytes: &[u8]) -> Result<(Vec<Object>, Vec<FileError>), FileError> {
     let text = text::decode(bytes)?;
     let outline = LazyCell::new(|| yaml::manifests::<Outline>(&text).unwrap_or_default());
-    let (mut objects, mut doubts) = (Vec::new(), Vec::new());
+    let (mut objects, mut warnings) = (Vec::new(), Vec::new());
     for (index, document) in yaml::manifests::<Value>(&text)?.into_iter().enumerate() {
         let locate = |fault: Fault| fault.locate(&outline, index);
         let mut unknown = Vec::new();
         collect(document.value, &mut objects, &mut unknown).map_err(locate)?;
-        doubts.extend(unknown.into_iter().take(MAX_DOUBTS - doubts.len()).map(locate));
+        warnings.extend(unknown.into_iter().take(MAX_WARNINGS - warnings.len()).map(locate));
     }
     if objects.is_empty() {
         return Err(FileError::at(0, "there is no object in it; give a Pod or a workload"));
     }
-    Ok((objects, doubts))
+    Ok((objects, warnings))
 }
 
 fn collect(
@@ -101,9 +100,9 @@ fn collect(
             if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
                 fields.entry("kind").or_insert(item_kind.into());
             }
-            let (place, mut doubts) = (format!("/items/{index}"), Vec::new());
-            collect(item, objects, &mut doubts).map_err(|it| it.under(&place))?;
-            unknown.extend(doubts.into_iter().map(|it| it.under(&place)));
+            let (place, mut warnings) = (format!("/items/{index}"), Vec::new());
+            collect(item, objects, &mut warnings).map_err(|it| it.under(&place))?;
+            unknown.extend(warnings.into_iter().map(|it| it.under(&place)));
         }
         return Ok(());
     }
@@ -112,9 +111,9 @@ fn collect(
         let Some(pod) = value.pointer(&place) else {
             return Err(Fault::new(format!("this {kind} has no `template`; add it")));
         };
-        let mut doubts = Vec::new();
-        let pod = spelling::read(pod, &mut doubts).map_err(|it| it.under(&place))?;
-        unknown.extend(doubts.into_iter().map(|it| it.under(&place)));
+        let mut warnings = Vec::new();
+        let pod = spelling::read(pod, &mut warnings).map_err(|it| it.under(&place))?;
+        unknown.extend(warnings.into_iter().map(|it| it.under(&place)));
         pods.push((place, pod));
     }
     objects.push(Object { value, pods });
@@ -123,7 +122,7 @@ fn collect(
 
 /// Pointers to the pods of an object.
 fn places(kind: &str, object: &Value) -> Result<Vec<String>, Fault> {
-    // Every custom group has a dot in its name. Volcano's has a Job of its own.
+    // Volcano has a `Job` of its own, so the kind is not enough. Custom groups have a dot.
     let is_built_in = object["apiVersion"].as_str().is_none_or(|it| !it.contains('.'));
     match WORKLOADS.iter().find(|it| is_built_in && it.0 == kind) {
         Some((_, place)) => Ok(vec![(*place).to_owned()]),
@@ -134,7 +133,7 @@ fn places(kind: &str, object: &Value) -> Result<Vec<String>, Fault> {
     }
 }
 
-/// Custom kinds keep any number of pod templates, anywhere.
+/// Searches a custom kind, which may keep any number of pod templates at any depth.
 fn templates(value: &Value, place: &str) -> Vec<String> {
     let below = |token: Token<'_>, value| templates(value, &format!("{place}/{}", token.encoded()));
     match value {

@@ -37,17 +37,17 @@ pub(crate) struct Args {
     output: Format,
 }
 
-enum Fate {
-    /// Why the webhook never sees it.
+enum Outcome {
+    /// The webhook never sees the object, for this reason.
     Unseen(String),
     Refused(String),
-    /// For each of its pods.
+    /// It is admitted, with one mutation for each of its pods.
     Admitted(Vec<Mutation>),
 }
 
 struct Case {
     object: Object,
-    fate: Fate,
+    outcome: Outcome,
     after: Value,
 }
 
@@ -62,9 +62,9 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> 
     };
     let cases = objects.into_iter().map(|object| judge(&setting, object));
     let cases = cases.collect::<anyhow::Result<Vec<Case>>>()?;
-    let is_refused = |case: &Case| matches!(case.fate, Fate::Refused(_));
+    let is_refused = |case: &Case| matches!(case.outcome, Outcome::Refused(_));
     if args.output != Format::Text {
-        cases.iter().for_each(remark);
+        cases.iter().for_each(print_remarks);
     }
     let admitted = Vec::from_iter(cases.iter().filter(|it| !is_refused(it)).map(|it| &it.after));
     let document = match (&cases[..], &admitted[..]) {
@@ -81,32 +81,32 @@ fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
     let review = |(_, pod): &(String, Pod)| {
         mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
     };
-    let fate = match setting.why_unseen(namespace) {
-        _ if object.pods.is_empty() => Fate::Unseen("it holds no pod template".to_owned()),
-        Some(why) => Fate::Unseen(why),
+    let outcome = match setting.why_unseen(namespace) {
+        _ if object.pods.is_empty() => Outcome::Unseen("it holds no pod template".to_owned()),
+        Some(why) => Outcome::Unseen(why),
         None => match object.pods.iter().map(review).collect() {
-            Ok(mutations) => Fate::Admitted(mutations),
-            Err(denial) => Fate::Refused(denial.to_string()),
+            Ok(mutations) => Outcome::Admitted(mutations),
+            Err(denial) => Outcome::Refused(denial.to_string()),
         },
     };
-    if let Fate::Admitted(mutations) = &fate {
+    if let Outcome::Admitted(mutations) = &outcome {
         for ((place, _), mutation) in object.pods.iter().zip(mutations) {
             let pod = after.pointer_mut(place);
             pod.map(|pod| mutation.patch.apply(pod)).transpose()?;
         }
     }
-    Ok(Case { object, fate, after })
+    Ok(Case { object, outcome, after })
 }
 
 fn describe(case: &Case, page: &mut Page) {
-    let (style, verdict) = match &case.fate {
-        Fate::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
-        Fate::Refused(why) => (BAD, format!("refused: {why}")),
-        Fate::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
-        Fate::Admitted(_) => (PLAIN, "changed".to_owned()),
+    let (style, verdict) = match &case.outcome {
+        Outcome::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
+        Outcome::Refused(why) => (BAD, format!("refused: {why}")),
+        Outcome::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
+        Outcome::Admitted(_) => (PLAIN, "changed".to_owned()),
     };
     page.line([(BOLD, &*case.object.title()), (PLAIN, " would be "), (style, &verdict)]);
-    let Fate::Admitted(mutations) = &case.fate else { return };
+    let Outcome::Admitted(mutations) = &case.outcome else { return };
     for ((place, _), mutation) in case.object.pods.iter().zip(mutations) {
         if !mutation.patch.is_empty() {
             diff::describe(&case.object.value, &case.after, place, &mutation.changes, page);
@@ -119,13 +119,13 @@ fn describe(case: &Case, page: &mut Page) {
     }
 }
 
-/// What does not fit into the printed objects goes to standard error.
-fn remark(Case { object, fate, .. }: &Case) {
+/// JSON and YAML output has no place for refusals and warnings, so they go to standard error.
+fn print_remarks(Case { object, outcome, .. }: &Case) {
     let about = |text: &str| format!("{}: {text}", object.title());
-    match fate {
-        Fate::Unseen(_) => {}
-        Fate::Refused(why) => output::complain("refused", &about(why)),
-        Fate::Admitted(all) => {
+    match outcome {
+        Outcome::Unseen(_) => {}
+        Outcome::Refused(why) => output::complain("refused", &about(why)),
+        Outcome::Admitted(all) => {
             all.iter().flat_map(warnings).for_each(|it| output::complain("warning", &about(it)))
         }
     }

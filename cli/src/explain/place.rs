@@ -1,4 +1,4 @@
-//! From a place in an object to a line of its file.
+//! Turns a mistake at a JSON Pointer into an error at a line of the file.
 
 use json_patch::jsonptr::Pointer;
 use shardgate_core::outline::Outline;
@@ -15,7 +15,7 @@ impl Fault {
         Self { pointer: String::new(), cause: cause.into() }
     }
 
-    /// The same fault, as seen from the value in which `pointer` leads to it.
+    /// Prefixes the pointer: a fault at `/spec` under `/items/0` is at `/items/0/spec`.
     pub(super) fn under(self, pointer: &str) -> Self {
         Self { pointer: format!("{pointer}{}", self.pointer), ..self }
     }

@@ -19,7 +19,7 @@ use crate::install::{self, Install};
 pub(super) struct Setting {
     pub(super) config: Arc<Config>,
     pub(super) cluster: Cluster,
-    /// For objects that name none.
+    /// The namespace for objects that do not name one.
     pub(super) namespace: String,
     reach: Reach,
 }
@@ -47,7 +47,7 @@ impl Setting {
         })
     }
 
-    /// With a `file`, Shardgate need not be installed yet.
+    /// Reads the cluster. If a configuration `file` is given, Shardgate need not be installed yet.
     pub(super) async fn of_cluster(file: Option<&Path>, target: &Target) -> anyhow::Result<Self> {
         const ADVICE: &str = "cannot explain by the cluster (--offline needs none)";
         let given = file.map(|_| config::load(file)).transpose()?;
@@ -64,7 +64,7 @@ impl Setting {
                     (config.map_err(|error| anyhow!(error))?.into(), reach)
                 }
             };
-            // Few users may list every LimitRange, and few pods depend on one.
+            // Few users may list every LimitRange and few pods depend on one, so we go on without.
             let ranges = all(&client).await.unwrap_or_default();
             let cluster =
                 Cluster::of(all(&client).await?, all(&client).await?).with_limit_ranges(ranges);

@@ -16,7 +16,8 @@ const DECISIVE: &str = "add annotations capabilities containers env envFrom init
     postStart preStop prefix privileged requests resources runtimeClassName schedulerName seconds \
     securityContext sleep spec terminationGracePeriodSeconds value valueFrom volumeMounts";
 
-/// Adds to `unknown` the keys that may be of a later Kubernetes than ours.
+/// Fails on a misspelt key that admission depends on. Other unknown keys may belong to a later
+/// Kubernetes, so they are only added to `unknown`.
 pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<Pod, Fault> {
     let mut ignored = Vec::new();
     let mut note = |path: serde_ignored::Path<'_>| ignored.push(path.to_string().replace(".?", ""));
@@ -32,9 +33,7 @@ pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<Pod, Fault
             Some(known) if known == key => {
                 format!("`{key}` does not belong here; check the indentation")
             }
-            Some(known) => {
-                format!("unknown key {}; did you mean `{known}`?", quoted(key))
-            }
+            Some(known) => format!("unknown key {}; did you mean `{known}`?", quoted(key)),
             None => {
                 let cause = format!("unknown key {}; admission does not read it", quoted(key));
                 unknown.push(Fault::new(cause).under(&pointer(path)));

@@ -164,7 +164,7 @@ fn another_vendors_key_is_no_way_to_nvidias_variable() {
 }
 
 #[test]
-fn the_cards_stay_with_their_container_when_another_is_put_before_it() {
+fn the_devices_stay_with_their_container_when_another_is_put_before_it() {
     for config in [PER_DEVICE, ENV] {
         let mut pod = admit(config, picking(json!({"nvidia.com/devices": "0"}))).pod;
         let main = pod["spec"]["containers"][0].clone();
