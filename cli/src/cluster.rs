@@ -21,7 +21,7 @@ pub(crate) struct Target {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 
-    /// For explain, the namespace of objects that name none; otherwise, the only one whose pods to show
+    /// Show only this namespace's pods; for explain, the namespace of objects that name none
     #[arg(short, long, global = true, value_name = "NAME")]
     pub(crate) namespace: Option<String>,
 
@@ -48,11 +48,15 @@ impl Target {
     }
 }
 
-/// Lists in pages, so that each call on a large cluster is short.
-pub(crate) async fn list<K>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+/// The bounds that kube's `Api` needs to read a kind of object.
+pub(crate) trait Object:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
 {
+}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object for K {}
+
+/// Lists in pages, so that each call on a large cluster is short.
+pub(crate) async fn list<K: Object>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>> {
     let (mut all, mut selector) = (Vec::new(), selector.limit(250));
     loop {
         let page = call(api.list(&selector)).await;
@@ -65,16 +69,10 @@ where
     }
 }
 
-pub(crate) async fn all<K>(client: &Client) -> anyhow::Result<Vec<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
+pub(crate) async fn all<K: Object>(client: &Client) -> anyhow::Result<Vec<K>> {
     list(Api::all(client.clone()), ListParams::default()).await
 }
 
-pub(crate) async fn get<K>(api: Api<K>, name: &str) -> anyhow::Result<Option<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
+pub(crate) async fn get<K: Object>(api: Api<K>, name: &str) -> anyhow::Result<Option<K>> {
     call(api.get_opt(name)).await.with_context(|| format!("cannot read {} {name}", K::kind(&())))
 }

@@ -1,6 +1,6 @@
-//! The installation in a cluster: its configuration, and what its pods say of themselves.
+//! The installation in a cluster: its configuration, and the status that its pods report.
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use futures_util::{StreamExt as _, stream};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
@@ -14,35 +14,38 @@ use shardgate_daemon::config::KEY;
 
 use crate::cluster::{Target, get, list};
 
-/// Of the ConfigMap and the MutatingWebhookConfiguration.
+/// The name of both the ConfigMap and the MutatingWebhookConfiguration.
 const NAME: &str = "shardgate";
-const USUAL_NAMESPACE: &str = "shardgate-system";
+const SOURCE: &str = "configmap/shardgate";
+const DEFAULT_NAMESPACE: &str = "shardgate-system";
 const PARALLEL_CALLS: usize = 32;
+const PROXY_REMEDY: &str =
+    "you need `get` on pods/proxy, and the API server must reach the pod's ops port";
 
 pub(crate) struct Install {
     pub(crate) client: Client,
     pub(crate) namespace: String,
-    /// The error gives line and cause.
+    /// An error names the line and the cause.
     pub(crate) config: Result<Config, String>,
 }
 
 /// One pod of the webhook or the plugin.
-pub(crate) struct Replica<T> {
-    pub(crate) pod: String,
+pub(crate) struct ServerPod<T> {
+    pub(crate) name: String,
     pub(crate) node: String,
-    pub(crate) status: Result<T, Silence>,
+    pub(crate) status: Result<T, StatusError>,
 }
 
-/// Why a pod has said nothing.
+/// Why a pod's status could not be read.
 #[derive(Debug)]
-pub(crate) enum Silence {
-    NotRunning(String),
-    Unreachable(String),
+pub(crate) struct StatusError {
+    pub(crate) message: String,
+    pub(crate) remedy: String,
 }
 
 impl Install {
     pub(crate) async fn find(client: &Client, target: &Target) -> anyhow::Result<Option<Self>> {
-        let namespace = target.shardgate_namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
+        let namespace = target.shardgate_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
         let found = match get(Api::<ConfigMap>::namespaced(client.clone(), namespace), NAME).await {
             Ok(None) if target.shardgate_namespace.is_none() => {
                 let ours = ListParams::default()
@@ -54,12 +57,9 @@ impl Install {
             found => found?,
         };
         Ok(found.map(|map: ConfigMap| {
-            let text = map.data.as_ref().and_then(|data| data.get(KEY));
-            let config = match text {
-                Some(text) => {
-                    Config::parse(text.as_bytes()).map_err(|it| it.in_file("configmap/shardgate"))
-                }
-                None => Err(format!("configmap/{NAME} has no {KEY}")),
+            let config = match map.data.as_ref().and_then(|data| data.get(KEY)) {
+                Some(text) => Config::parse(text.as_bytes()).map_err(|it| it.in_file(SOURCE)),
+                None => Err(format!("{SOURCE} has no {KEY}")),
             };
             Self { client: client.clone(), namespace: map.namespace().unwrap_or_default(), config }
         }))
@@ -70,12 +70,12 @@ impl Install {
         found.context("Shardgate is not installed here; see --context and --shardgate-namespace")
     }
 
-    /// Asks each pod of a component, on `node` or on all, through the API server's proxy.
-    pub(crate) async fn replicas<T: DeserializeOwned>(
+    /// Reads the status of a component's pods, on `node` or on every node.
+    pub(crate) async fn pods<T: DeserializeOwned>(
         &self,
         component: &str,
         node: Option<&str>,
-    ) -> anyhow::Result<Vec<Replica<T>>> {
+    ) -> anyhow::Result<Vec<ServerPod<T>>> {
         let mut ours = ListParams::default().labels(&format!(
             "app.kubernetes.io/name=shardgate,app.kubernetes.io/component={component}"
         ));
@@ -83,12 +83,21 @@ impl Install {
         let mut pods: Vec<Pod> =
             list(Api::namespaced(self.client.clone(), &self.namespace), ours).await?;
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
-        let ask = async |pod: &Pod| Replica {
-            pod: pod.name_any(),
+        let ask = async |pod: &Pod| ServerPod {
+            name: pod.name_any(),
             node: pod.spec.as_ref().and_then(|it| it.node_name.clone()).unwrap_or_default(),
             status: match why_not_running(pod) {
-                Some(cause) => Err(Silence::NotRunning(cause)),
-                None => self.ask(pod).await.map_err(|it| Silence::Unreachable(it.to_string())),
+                Some(cause) => Err(StatusError {
+                    message: format!("the {component} is not running: {cause}"),
+                    remedy: format!(
+                        "read the events in `kubectl -n {} describe pods`",
+                        self.namespace
+                    ),
+                }),
+                None => self.fetch_status(pod).await.map_err(|cause| StatusError {
+                    message: format!("the {component} cannot be asked: {cause}"),
+                    remedy: PROXY_REMEDY.to_owned(),
+                }),
             },
         };
         let mut all: Vec<_> = stream::iter(&pods).map(ask).buffered(PARALLEL_CALLS).collect().await;
@@ -96,36 +105,15 @@ impl Install {
         Ok(all)
     }
 
-    async fn ask<T: DeserializeOwned>(&self, pod: &Pod) -> anyhow::Result<T> {
+    /// Goes through the API server's proxy, because pods are not reachable from outside.
+    async fn fetch_status<T: DeserializeOwned>(&self, pod: &Pod) -> anyhow::Result<T> {
         let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
         let mut ports = containers.flat_map(|it| it.ports.iter().flatten());
         let port = ports.find(|it| it.name.as_deref() == Some("ops"));
-        let port = port.ok_or_else(|| anyhow!("it has no port named ops"))?.container_port;
+        let port = port.context("the pod has no port named ops")?.container_port;
         let (namespace, pod) = (&self.namespace, pod.name_any());
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/v1/status");
         call(self.client.request(http::Request::get(path).body(Vec::new())?)).await
-    }
-}
-
-impl Silence {
-    /// `kubectl` is the start of a command in our namespace.
-    pub(crate) fn remedy(&self, kubectl: &str) -> String {
-        match self {
-            Self::NotRunning(_) => format!("read the events in `{kubectl} describe pods`"),
-            Self::Unreachable(_) => {
-                "you need `get` on pods/proxy, and the API server must reach the pod's ops port"
-                    .to_owned()
-            }
-        }
-    }
-}
-
-impl std::fmt::Display for Silence {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::NotRunning(cause) => write!(f, "is not running: {cause}"),
-            Self::Unreachable(cause) => write!(f, "cannot be asked: {cause}"),
-        }
     }
 }
 
@@ -143,20 +131,21 @@ pub(crate) fn covers(registration: &MutatingWebhookConfiguration, namespace: &Na
     })
 }
 
+/// Returns `None` for a running pod. For a crashed one, the last line of its log is the best cause.
 fn why_not_running(pod: &Pod) -> Option<String> {
     let status = pod.status.clone().unwrap_or_default();
     let Some(container) = status.container_statuses.into_iter().flatten().next() else {
-        let verdict = status.conditions.into_iter().flatten().find_map(|it| it.message);
-        return status.message.or(verdict).or(status.phase).or(Some("Pending".to_owned()));
+        let condition = status.conditions.into_iter().flatten().find_map(|it| it.message);
+        return status.message.or(condition).or(status.phase).or(Some("Pending".to_owned()));
     };
     let state = container.state.unwrap_or_default();
     if state.running.is_some() {
         return None;
     }
     let ended = state.terminated.or(container.last_state.and_then(|it| it.terminated));
-    let last_words = ended.and_then(|it| {
+    let last_output = ended.and_then(|it| {
         it.message.and_then(|log| log.lines().last().map(str::to_owned)).or(it.reason)
     });
     let (reason, message) = state.waiting.map(|it| (it.reason, it.message)).unwrap_or_default();
-    Some(Vec::from_iter(reason.into_iter().chain(last_words.or(message))).join(": "))
+    Some(Vec::from_iter(reason.into_iter().chain(last_output.or(message))).join(": "))
 }

@@ -6,6 +6,7 @@ mod cordon;
 mod doctor;
 mod explain;
 mod install;
+mod outcome;
 mod output;
 mod status;
 
@@ -14,11 +15,14 @@ use std::process::ExitCode;
 use clap::{CommandFactory as _, Parser, Subcommand};
 
 use self::cluster::Target;
+use self::outcome::Outcome;
+// `explain` imports `Outcome` under this name.
+use self::outcome::Outcome as Verdict;
 
-/// Explains admission, shows who holds which card, and finds what is broken
+/// Explains admission, shows who holds which device, and finds what is broken
 #[derive(Debug, Parser)]
 #[command(version, bin_name = "kubectl shardgate")]
-#[command(after_help = "Exits with 1 on a finding, and with 2 if it could not look.")]
+#[command(after_help = "Exits with 1 if it finds a problem, and with 2 if it cannot run.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,29 +34,16 @@ struct Cli {
 enum Command {
     /// Show what would happen to a pod, and why
     Explain(explain::Args),
-    /// Show who holds which card
+    /// Show who holds which device
     Status(status::Args),
-    /// Find out why it does not work
+    /// Check the installation, and suggest a remedy for each problem
     Doctor(doctor::Args),
-    /// Stop offering a card; its pods keep running
+    /// Stop offering a device; its pods keep running
     Cordon(cordon::Args),
-    /// Offer a cordoned card again
+    /// Offer a cordoned device again
     Uncordon(cordon::Args),
     /// Print a shell's completions for kubectl-shardgate
     Completion { shell: clap_complete::Shell },
-}
-
-/// Whether a command found something wrong.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Verdict {
-    Fine,
-    Finding,
-}
-
-impl Verdict {
-    fn finding_if(found: bool) -> Self {
-        if found { Self::Finding } else { Self::Fine }
-    }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -62,8 +53,7 @@ async fn main() -> ExitCode {
         None => run(Cli::parse()).await,
     };
     match outcome {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Finding) => ExitCode::from(1),
+        Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             output::complain("error", &format!("{error:#}"));
             ExitCode::from(2)
@@ -71,7 +61,7 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(Cli { command, target }: Cli) -> anyhow::Result<Verdict> {
+async fn run(Cli { command, target }: Cli) -> anyhow::Result<Outcome> {
     match command {
         Command::Explain(args) => explain::run(args, &target).await,
         Command::Status(args) => status::run(args, &target).await,

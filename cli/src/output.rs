@@ -1,6 +1,6 @@
-//! Printing. Colour reaches only a terminal, and text from a cluster or a file stays text.
+//! Printing. Only a terminal gets colour, and control characters in the text become spaces.
 
-use std::borrow::Borrow;
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write as _};
 
 use anstyle::{AnsiColor, Style};
@@ -20,7 +20,7 @@ pub(crate) enum Format {
     Yaml,
 }
 
-/// Lines for people.
+/// The text form of a command's output.
 #[derive(Default)]
 pub(crate) struct Page(String);
 
@@ -32,7 +32,7 @@ impl Page {
         self.0.push('\n');
     }
 
-    /// Columns as wide as their widest cell. Empty cells at the end of a row are left out.
+    /// Makes each column as wide as its widest cell. Empty cells at the end of a row are left out.
     pub(crate) fn table<const N: usize>(&mut self, rows: &[[(Style, String); N]]) {
         let width = |column: usize| rows.iter().map(|row| row[column].1.chars().count()).max();
         let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 3);
@@ -48,7 +48,7 @@ impl Page {
 }
 
 impl Format {
-    /// Prints `value`, or for people the page that `describe` makes of it.
+    /// Prints `value` as JSON or YAML, or as the text that `describe` writes.
     pub(crate) fn print<T: Serialize>(
         self,
         value: &T,
@@ -66,7 +66,7 @@ impl Format {
     }
 }
 
-/// It is no error if the reader has seen enough.
+/// A closed pipe is not an error, because a reader such as `head` may stop early.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -78,11 +78,15 @@ pub(crate) fn complain(level: &str, text: &str) {
     drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
 }
 
-/// The first few names of nodes or pods, and a count of the rest.
-pub(crate) fn some_of(names: &[impl Borrow<str>]) -> String {
+/// Lists the first few names of nodes or pods, and counts the rest.
+pub(crate) fn some_of(names: &BTreeSet<String>) -> String {
     const MAX_NAMED: usize = 5;
-    match names.split_at_checked(MAX_NAMED).filter(|(_, rest)| !rest.is_empty()) {
-        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
-        None => names.join(", "),
-    }
+    let first = Vec::from_iter(names.iter().take(MAX_NAMED).cloned()).join(", ");
+    let rest = names.len().saturating_sub(MAX_NAMED);
+    if rest == 0 { first } else { format!("{first} and {rest} more") }
+}
+
+/// Returns `3 nodes` or `1 node`, for example.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

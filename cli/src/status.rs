@@ -1,4 +1,4 @@
-//! `status`: who holds which card.
+//! `status` shows which pods hold which device.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,12 +7,12 @@ use anyhow::ensure;
 use serde::Serialize;
 use shardgate_core::status::{Device, Holder, Plugin};
 
-use crate::Verdict;
 use crate::cluster::Target;
-use crate::install::{Install, Replica};
+use crate::install::{Install, ServerPod};
+use crate::outcome::Outcome;
 use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page, some_of};
 
-const BAR: usize = 10;
+const BAR_WIDTH: usize = 10;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -26,46 +26,46 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Node {
     node: String,
-    /// Why nothing is known of it.
+    /// Why the plugin's status could not be read.
     error: Option<String>,
-    devices: Vec<Card>,
+    devices: Vec<Usage>,
     unplaced: Vec<Holder>,
 }
 
 #[derive(Serialize)]
-struct Card {
+struct Usage {
     #[serde(flatten)]
     device: Device,
     shards: usize,
-    /// By the pods of every namespace.
+    /// The shards that pods hold, including pods that `--namespace` hides.
     held: usize,
 }
 
 type Row = [(Style, String); 7];
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> {
+pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
     let install = Install::require(&target.connect().await?, target).await?;
-    let replicas = install.replicas("plugin", args.node.as_deref()).await?;
+    let pods = install.pods("plugin", args.node.as_deref()).await?;
     let place = args.node.as_deref().unwrap_or("any node");
-    ensure!(!replicas.is_empty(), "no plugin runs on {place}; `kubectl shardgate doctor` says why");
-    let nodes =
-        Vec::from_iter(replicas.into_iter().map(|it| node(it, target.namespace.as_deref())));
+    ensure!(!pods.is_empty(), "no plugin runs on {place}; `kubectl shardgate doctor` says why");
+    let nodes = Vec::from_iter(pods.into_iter().map(|it| node(it, target.namespace.as_deref())));
     args.output.print(&nodes, |nodes, page| describe(nodes, page))?;
-    let is_sound = |it: &Node| it.error.is_none() && it.devices.iter().all(|it| it.device.healthy);
-    Ok(Verdict::finding_if(!nodes.iter().all(is_sound)))
+    let is_healthy =
+        |node: &Node| node.error.is_none() && node.devices.iter().all(|it| it.device.healthy);
+    Ok(Outcome::finding_if(!nodes.iter().all(is_healthy)))
 }
 
-fn node(Replica { node, status, .. }: Replica<Plugin>, namespace: Option<&str>) -> Node {
-    let error = status.as_ref().err().map(|silence| format!("the plugin {silence}"));
+fn node(ServerPod { node, status, .. }: ServerPod<Plugin>, namespace: Option<&str>) -> Node {
+    let error = status.as_ref().err().map(|error| error.message.clone());
     let Plugin { devices, mut unplaced, .. } = status.unwrap_or_default();
     let is_shown = |holder: &Holder| namespace.is_none_or(|it| it == holder.namespace);
-    let card = |mut device: Device| {
+    let usage = |mut device: Device| {
         let held = BTreeSet::from_iter(device.holders.iter().flat_map(|it| &it.ids)).len();
         device.holders.retain(is_shown);
-        Card { shards: device.shards(), held, device }
+        Usage { shards: device.shards(), held, device }
     };
     unplaced.retain(is_shown);
-    Node { node, error, devices: devices.into_iter().map(card).collect(), unplaced }
+    Node { node, error, devices: devices.into_iter().map(usage).collect(), unplaced }
 }
 
 fn describe(nodes: &[Node], page: &mut Page) {
@@ -74,11 +74,11 @@ fn describe(nodes: &[Node], page: &mut Page) {
     let mut notes = Vec::new();
     for Node { node, error, devices, unplaced } in nodes {
         notes.extend(error.as_ref().map(|error| (BAD, format!("{node}: {error}"))));
-        for card in devices {
-            let Device { vendor, index, model, mode, holders, .. } = &card.device;
+        for usage in devices {
+            let Device { vendor, index, model, mode, holders, .. } = &usage.device;
             let (name, (style, health, reason)) =
-                (format!("{vendor} {index}"), health(&card.device));
-            let mut row = plain([node, &name, model, mode, "", &bar(card), ""]);
+                (format!("{vendor} {index}"), health(&usage.device));
+            let mut row = plain([node, &name, model, mode, "", &bar(usage), ""]);
             row[4] = (style, health.to_owned());
             rows.extend(with_holders(row, holders));
             notes.extend(reason.map(|it| (style, format!("{node}, {name}: {it}"))));
@@ -99,21 +99,18 @@ fn describe(nodes: &[Node], page: &mut Page) {
     notes.iter().for_each(|(style, note)| page.line([(*style, note.as_str())]));
 }
 
-/// One line for each way in which devices are injected, with the nodes that use it.
+/// Returns one line for each kind of injection, with the nodes that use it.
 fn injections(nodes: &[Node]) -> Vec<String> {
-    let mut users: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
+    let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for Node { node, devices, .. } in nodes {
-        for injection in devices.iter().filter_map(|card| card.device.injection()) {
-            users.entry(injection).or_default().insert(node);
+        for injection in devices.iter().filter_map(|usage| usage.device.injection()) {
+            users.entry(injection).or_default().insert(node.clone());
         }
     }
-    let line = |(injection, nodes): (String, BTreeSet<&str>)| {
-        format!("{}: {injection}", some_of(&Vec::from_iter(nodes)))
-    };
-    users.into_iter().map(line).collect()
+    users.iter().map(|(injection, nodes)| format!("{}: {injection}", some_of(nodes))).collect()
 }
 
-/// One pod to a row.
+/// Puts the first holder in the device's row, and each further holder in a row of its own.
 fn with_holders(first: Row, holders: &[Holder]) -> Vec<Row> {
     let mut names = Vec::from_iter(holders.iter().map(name));
     names.sort();
@@ -125,17 +122,18 @@ fn with_holders(first: Row, holders: &[Holder]) -> Vec<Row> {
 
 fn name(Holder { uid, namespace, pod, resource, ids }: &Holder) -> String {
     let mut name = if pod.is_empty() { format!("uid {uid}") } else { format!("{namespace}/{pod}") };
-    if let Some((_, cut)) =
-        [".sliced.", ".partitioned."].iter().find_map(|it| resource.split_once(it))
+    if let Some((_, profile)) =
+        resource.split_once(".sliced.").or(resource.split_once(".partitioned."))
     {
-        name += &format!(" ({cut})");
+        name += &format!(" ({profile})");
     }
     if ids.len() > 1 { format!("{name} x{}", ids.len()) } else { name }
 }
 
-/// A word, and the reason for it.
+/// Returns the word for the HEALTH column, and the reason to print below the table.
 fn health(device: &Device) -> (Style, &'static str, Option<String>) {
-    let retiring = || format!("{} IDs of an earlier layout wait for their pods", device.retiring);
+    let retiring =
+        || format!("{} shards of an earlier layout wait for their pods", device.retiring);
     match device {
         Device { fault: Some(fault), .. } => (BAD, "unhealthy", Some(fault.clone())),
         Device { cordoned: true, .. } => (ODD, "cordoned", None),
@@ -145,11 +143,11 @@ fn health(device: &Device) -> (Style, &'static str, Option<String>) {
     }
 }
 
-/// It is empty only when no ID is held, and full only when all are.
-fn bar(Card { device, shards, held }: &Card) -> String {
+/// The bar is empty only when no shard is held, and full only when all are.
+fn bar(Usage { device, shards, held }: &Usage) -> String {
     if *shards == 0 || device.mode == "scheduled" {
         return "-".to_owned();
     }
-    let filled = (held * BAR / shards).clamp((*held).min(1), BAR);
-    format!("{}{} {held}/{shards}", "█".repeat(filled), "░".repeat(BAR - filled))
+    let filled = (held * BAR_WIDTH / shards).clamp((*held).min(1), BAR_WIDTH);
+    format!("{}{} {held}/{shards}", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled))
 }

@@ -1,4 +1,4 @@
-//! Whether the API server reaches and trusts the webhook. Only a request through it can tell.
+//! Tests whether the API server reaches and trusts the webhook, by sending a request through it.
 //!
 //! The request is a dry run of a pod with a mistake that only our webhook would mention.
 
@@ -17,11 +17,11 @@ const MISTAKE: &str = "a-test-by-kubectl-shardgate-doctor";
 #[derive(Debug, PartialEq)]
 pub(super) enum Probe {
     Answered,
-    /// What the API server said of its call.
+    /// The API server's call to the webhook failed with this error.
     Failed(String),
-    /// The pod was accepted, and the webhook had no say.
+    /// The API server accepted the pod without an answer from the webhook.
     Bypassed,
-    /// Why the request shows nothing.
+    /// The request proves nothing about the webhook, for this reason.
     Inconclusive(String),
 }
 
@@ -35,9 +35,9 @@ pub(super) async fn send(
         namespaces.sort_by_key(|it| it.name_any() != client.default_namespace());
         let namespace = namespaces
             .iter()
-            .filter(|it| it.metadata.deletion_timestamp.is_none() && covers(registration, it))
+            .filter(|ns| ns.metadata.deletion_timestamp.is_none() && covers(registration, ns))
             .find(|it| config.admission.rules_for(&it.name_any()).is_some())
-            .context("it applies to no namespace")?;
+            .context("the webhook covers no namespace")?;
         let path =
             format!("/api/v1/namespaces/{}/pods?dryRun=All&timeout=40s", namespace.name_any());
         let request = http::Request::post(path).header("content-type", "application/json");
@@ -46,7 +46,7 @@ pub(super) async fn send(
         let body: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
         let warnings =
             head.headers.get_all("warning").into_iter().filter_map(|it| it.to_str().ok());
-        anyhow::Ok(read(body["message"].as_str(), &String::from_iter(warnings)))
+        anyhow::Ok(interpret(body["message"].as_str(), &String::from_iter(warnings)))
     };
     attempt.await.unwrap_or_else(|error| Probe::Inconclusive(format!("{error:#}")))
 }
@@ -65,8 +65,8 @@ fn pod() -> Value {
     })
 }
 
-/// Under `mode: audit` the webhook's word comes as a warning.
-fn read(refusal: Option<&str>, warnings: &str) -> Probe {
+/// Under `mode: audit` the webhook answers with a warning instead of a refusal.
+fn interpret(refusal: Option<&str>, warnings: &str) -> Probe {
     let ours = |text: &str| text.contains(MISTAKE) || text.contains("shardgate.dev\" denied");
     match refusal {
         _ if ours(refusal.unwrap_or_default()) || warnings.contains("shardgate: ") => {

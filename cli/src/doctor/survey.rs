@@ -1,4 +1,4 @@
-//! Everything that the checks need to know of a cluster.
+//! Reads everything that the checks need from the cluster, so that they do no I/O themselves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,23 +16,23 @@ use shardgate_core::{quantity, status};
 
 use super::probe::{self, Probe};
 use crate::cluster::{Target, all, get, list};
-use crate::install::{self, Install, Replica};
+use crate::install::{self, Install, ServerPod};
 
 #[derive(Default)]
 pub(super) struct Survey {
     /// Absent if Shardgate is not installed.
     pub(super) namespace: Option<String>,
-    /// The defaults, while there is an error.
+    /// Holds the defaults if the ConfigMap is invalid.
     pub(super) config: Config,
     pub(super) config_error: Option<String>,
     /// Absent if the API server knows of no webhook.
     pub(super) probe: Option<Probe>,
     /// Configured resources whose pods the API server does not send to the webhook.
     pub(super) unmatched: BTreeSet<String>,
-    pub(super) webhook: Vec<Replica<status::Webhook>>,
-    /// On how many nodes the plugin should run; absent if it is switched off.
+    pub(super) webhook: Vec<ServerPod<status::Webhook>>,
+    /// The number of nodes that should run the plugin. Absent if the plugin is switched off.
     pub(super) plugins_wanted: Option<usize>,
-    pub(super) plugin: Vec<Replica<status::Plugin>>,
+    pub(super) plugin: Vec<ServerPod<status::Plugin>>,
     pub(super) classes: BTreeSet<String>,
     pub(super) nodes: Vec<Node>,
     pub(super) unscheduled: Vec<Pod>,
@@ -47,24 +47,21 @@ impl Survey {
             Some(namespace) => Api::namespaced(client.clone(), namespace),
             None => Api::all(client.clone()),
         };
+        let unscheduled = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
         let mut survey = Self {
             classes: all::<RuntimeClass>(&client).await?.iter().map(|it| it.name_any()).collect(),
             nodes: all(&client).await?,
-            unscheduled: list(
-                pods,
-                ListParams::default().fields("spec.nodeName=,status.phase=Pending"),
-            )
-            .await?,
+            unscheduled: list(pods, unscheduled).await?,
             now: Timestamp::now(),
             ..Self::default()
         };
         if let Some(install) = install {
             let daemons = Api::<DaemonSet>::namespaced(client.clone(), &install.namespace);
-            let wanted = |it: DaemonSet| it.status.unwrap_or_default().desired_number_scheduled;
-            survey.plugins_wanted =
-                get(daemons, "shardgate-plugin").await?.map(|it| wanted(it) as usize);
-            survey.webhook = install.replicas("webhook", None).await?;
-            survey.plugin = install.replicas("plugin", None).await?;
+            let status =
+                get(daemons, "shardgate-plugin").await?.map(|it| it.status.unwrap_or_default());
+            survey.plugins_wanted = status.map(|it| it.desired_number_scheduled as usize);
+            survey.webhook = install.pods("webhook", None).await?;
+            survey.plugin = install.pods("plugin", None).await?;
             survey.config_error = install.config.as_ref().err().cloned();
             survey.config = install.config.unwrap_or_default();
             survey.namespace = Some(install.namespace);
@@ -76,30 +73,34 @@ impl Survey {
         Ok(survey)
     }
 
-    /// The start of a command about our own objects.
+    /// Returns the start of a kubectl command in Shardgate's namespace.
     pub(super) fn kubectl(&self) -> String {
         format!("kubectl -n {}", self.namespace.as_deref().unwrap_or_default())
     }
 
     pub(super) fn is_down(&self, node: &str) -> bool {
-        let statuses =
-            self.nodes.iter().filter(|it| it.name_any() == node).flat_map(|it| &it.status);
-        let mut conditions = statuses.flat_map(|it| it.conditions.iter().flatten());
+        let status = self.nodes.iter().find(|it| it.name_any() == node).map(|it| &it.status);
+        let mut conditions = status.into_iter().flatten().flat_map(|it| &it.conditions).flatten();
         conditions.any(|it| it.type_ == "Ready" && it.status != "True")
     }
 
-    /// Those that answered, by pod.
+    /// The status of each webhook that answered, by pod name.
     pub(super) fn webhooks(&self) -> impl Iterator<Item = (&str, &status::Webhook)> {
-        self.webhook.iter().filter_map(|it| Some((it.pod.as_str(), it.status.as_ref().ok()?)))
+        self.webhook.iter().filter_map(|pod| Some((&*pod.name, pod.status.as_ref().ok()?)))
     }
 
-    /// Those that answered, by node.
+    /// The status of each plugin that answered, by node name.
     pub(super) fn plugins(&self) -> impl Iterator<Item = (&str, &status::Plugin)> {
-        self.plugin.iter().filter_map(|it| Some((it.node.as_str(), it.status.as_ref().ok()?)))
+        self.plugin.iter().filter_map(|pod| Some((&*pod.node, pod.status.as_ref().ok()?)))
+    }
+
+    /// Every device that a plugin reported, with the name of its node.
+    pub(super) fn devices(&self) -> impl Iterator<Item = (&str, &status::Device)> {
+        self.plugins().flat_map(|(node, plugin)| plugin.devices.iter().map(move |it| (node, it)))
     }
 }
 
-/// The chart writes these names into the conditions, and an edit of the ConfigMap does not.
+/// Only the chart writes the match conditions, so they miss a name that is added to the ConfigMap.
 fn unmatched(registration: &MutatingWebhookConfiguration, config: &Config) -> BTreeSet<String> {
     let webhooks = registration.webhooks.iter().flatten();
     let conditions = webhooks.flat_map(|it| it.match_conditions.iter().flatten());
@@ -113,23 +114,21 @@ fn unmatched(registration: &MutatingWebhookConfiguration, config: &Config) -> BT
     named.filter(is_missing).map(str::to_owned).collect()
 }
 
-/// How many IDs of a resource a node has.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Stock {
+/// How many shards of one resource a node has.
+pub(super) struct Capacity {
     pub(super) listed: u64,
     pub(super) healthy: u64,
 }
 
-/// The extended resources that a node lists at all.
-pub(super) fn stock(node: &Node) -> BTreeMap<&str, Stock> {
+/// Returns the extended resources of which a node lists at least one shard.
+pub(super) fn capacities(node: &Node) -> BTreeMap<&str, Capacity> {
     let Some(status) = &node.status else { return BTreeMap::new() };
-    let healthy =
-        |name: &String| status.allocatable.as_ref().and_then(|it| it.get(name)).map_or(0, amount);
-    let extended =
-        status.capacity.iter().flatten().filter(|(name, it)| name.contains('/') && amount(it) > 0);
-    extended
-        .map(|(name, it)| (name.as_str(), Stock { listed: amount(it), healthy: healthy(name) }))
-        .collect()
+    let extended = status.capacity.iter().flatten().filter_map(|(name, listed)| {
+        let healthy = status.allocatable.as_ref().and_then(|it| it.get(name)).map_or(0, amount);
+        let listed = amount(listed);
+        (name.contains('/') && listed > 0).then_some((name.as_str(), Capacity { listed, healthy }))
+    });
+    extended.collect()
 }
 
 pub(super) fn amount(quantity: &Quantity) -> u64 {

@@ -1,31 +1,29 @@
-//! The checks, over clusters that are hard to bring about for real.
+//! Runs the checks on states that are hard to produce in a real cluster.
 
 use serde_json::{Value, from_value, json};
 
 use super::probe::Probe;
 use super::*;
-use crate::install::{Replica, Silence};
+use crate::install::{ServerPod, StatusError};
 
 const SHARED: &str = "nvidia.com/gpu.shared";
 
-fn replica<T: serde::de::DeserializeOwned>(status: Value) -> Vec<Replica<T>> {
-    vec![Replica { pod: "p".into(), node: "n".into(), status: Ok(from_value(status).unwrap()) }]
+fn pods<T: serde::de::DeserializeOwned>(status: Value) -> Vec<ServerPod<T>> {
+    vec![ServerPod { name: "p".into(), node: "n".into(), status: Ok(from_value(status).unwrap()) }]
 }
 
-fn sound() -> Survey {
+fn healthy() -> Survey {
     let amounts = |shared: &str| json!({SHARED: shared, "amd.com/gpu": "1"});
     let node = json!({"metadata": {"name": "n"}, "status": {"capacity": amounts("20"), "allocatable": amounts("10")}});
     let other = json!({"status": {"capacity": {"hygon.com/dcu": "1"}, "allocatable": {"hygon.com/dcu": "1"}}});
     let holders = json!([{"resource": SHARED, "ids": ["1", "2", "3", "4", "5", "6", "7", "8"]}]);
-    let card = json!({"vendor": "nvidia", "healthy": true, "allocation": "env", "resources": {SHARED: 10}, "holders": holders});
+    let device = json!({"vendor": "nvidia", "healthy": true, "allocation": "env", "resources": {SHARED: 10}, "holders": holders});
     Survey {
         namespace: Some("ours".into()),
         probe: Some(Probe::Answered),
-        webhook: replica(
-            json!({"certificateExpires": "1970-03-01T00:00:00Z", "runtimeClasses": []}),
-        ),
+        webhook: pods(json!({"certificateExpires": "1970-03-01T00:00:00Z", "runtimeClasses": []})),
         plugins_wanted: Some(1),
-        plugin: replica(json!({"devices": [card], "resources": {SHARED: {}}})),
+        plugin: pods(json!({"devices": [device], "resources": {SHARED: {}}})),
         classes: ["nvidia".into(), "amd".into()].into(),
         nodes: from_value(json!([node, other])).unwrap(),
         ..Survey::default()
@@ -34,17 +32,17 @@ fn sound() -> Survey {
 
 #[track_caller]
 fn check(expected: &str, spoil: impl FnOnce(&mut Survey)) {
-    let mut survey = sound();
+    let mut survey = healthy();
     spoil(&mut survey);
-    let problems = examine(&survey).into_iter().filter(|it| it.level == Level::Problem);
+    let problems = run_checks(&survey).into_iter().filter(|it| it.level == Level::Problem);
     let problems =
         Vec::from_iter(problems.map(|it| format!("{} -> {}", it.message, it.remedy.unwrap())));
     assert!(matches!(&problems[..], [only] if only.contains(expected)), "{problems:#?}");
 }
 
 #[test]
-fn a_sound_cluster_has_no_findings() {
-    assert!(examine(&sound()).iter().all(|it| it.level == Level::Ok));
+fn a_healthy_cluster_has_no_findings() {
+    assert!(run_checks(&healthy()).iter().all(|it| it.level == Level::Ok));
 }
 
 #[test]
@@ -60,7 +58,7 @@ fn names_each_fault_once_with_its_remedy() {
     });
     check("the RuntimeClass nvidia does not exist", |it| _ = it.classes.remove("nvidia"));
     check("line 2", |it| (it.config_error, it.classes) = (Some("line 2".into()), [].into()));
-    check("no plugin has found a device", |it| it.plugin = replica(json!({})));
+    check("no plugin has found a device", |it| it.plugin = pods(json!({})));
     check("the kubelet runs", |it| {
         it.plugin[0].status.as_mut().unwrap().waiting_for = Some("x".into())
     });
@@ -69,14 +67,15 @@ fn names_each_fault_once_with_its_remedy() {
 #[test]
 fn what_may_be_intended_or_is_not_ours_is_a_note() {
     let note = |expected: &str, spoil: fn(&mut Survey)| {
-        let mut survey = sound();
+        let mut survey = healthy();
         spoil(&mut survey);
-        let found = Vec::from_iter(examine(&survey).into_iter().filter(|it| it.level != Level::Ok));
+        let found =
+            Vec::from_iter(run_checks(&survey).into_iter().filter(|it| it.level != Level::Ok));
         let is_it = |it: &Finding| it.level == Level::Note && it.message.contains(expected);
         assert!(matches!(&found[..], [only] if is_it(only)), "{found:#?}");
     };
     note("the node is not ready", |it| {
-        it.plugin[0].status = Err(Silence::Unreachable("timeout".into()));
+        it.plugin[0].status = Err(StatusError { message: "timeout".into(), remedy: String::new() });
         let unknown = json!([{"type": "Ready", "status": "Unknown"}]);
         it.nodes[0].status.as_mut().unwrap().conditions = from_value(unknown).unwrap();
     });
@@ -89,6 +88,77 @@ fn what_may_be_intended_or_is_not_ours_is_a_note() {
         let spec = json!({"schedulingGates": [{"name": "queue"}], "containers": [container]});
         it.unscheduled = from_value(json!([{"spec": spec}])).unwrap();
     });
+}
+
+/// Returns the findings other than `ok`, for a plugin that reports this device and this warning.
+fn report(mut device: Value, warning: Option<(&str, &str)>) -> Vec<String> {
+    device["vendor"] = json!("nvidia");
+    let (codes, texts): (Vec<_>, Vec<_>) = warning.into_iter().unzip();
+    let status = json!({"devices": [device], "resources": {SHARED: {}}, "warnings": texts, "warningCodes": codes});
+    let findings = run_checks(&Survey { plugin: pods(status), ..healthy() });
+    let line = |Finding { level, check, message, remedy, .. }| {
+        format!("{level:?} {check}: {message} -> {}", remedy.unwrap_or_default())
+    };
+    findings.into_iter().filter(|it| it.level != Level::Ok).map(line).collect()
+}
+
+#[test]
+fn held_by_other_plugin_is_a_note_in_any_words() {
+    assert_eq!(
+        report(json!({"fault": "new words", "faultCode": "held-by-other-plugin"}), None),
+        [
+            "Note devices: nvidia 0 is not offered yet: new words -> wait for those pods to end, or delete them"
+        ]
+    );
+}
+
+#[test]
+fn enforcer_missing_suggests_the_enforcer_in_any_words() {
+    assert_eq!(
+        report(json!({"withheld": "new words; do this", "withheldCode": "enforcer-missing"}), None),
+        ["Problem devices: nvidia 0 is not offered: new words -> install the enforcer, or do this"]
+    );
+}
+
+#[test]
+fn driver_missing_is_a_problem_in_any_words() {
+    assert_eq!(
+        report(json!({}), Some(("driver-missing", "new words"))),
+        [
+            "Problem devices: new words -> install or load the vendor's driver; the plugin then finds the devices"
+        ]
+    );
+}
+
+#[test]
+fn not_offered_is_reported_once_in_any_words() {
+    let device = json!({"withheld": "new words", "withheldCode": "mig-off"});
+    assert_eq!(
+        report(device, Some(("not-offered", "other words"))),
+        ["Problem devices: nvidia 0 is not offered: new words -> change its rule"]
+    );
+}
+
+#[test]
+fn injection_unavailable_is_reported_once_in_any_words() {
+    let device = json!({"fault": "other words", "faultCode": "injection-unavailable", "allocationReason": "new words; do this"});
+    assert_eq!(
+        report(device, None),
+        ["Problem injection: nvidia cannot be injected: new words -> do this"]
+    );
+}
+
+#[test]
+fn familiar_words_under_an_unknown_code_get_no_special_treatment() {
+    let device =
+        json!({"withheld": "the enforcer is missing", "withheldCode": "from-a-later-release"});
+    assert_eq!(
+        report(device, Some(("from-a-later-release", "the driver is missing"))),
+        [
+            "Problem devices: nvidia 0 is not offered: the enforcer is missing -> change its rule",
+            "Note devices: the driver is missing -> ",
+        ]
+    );
 }
 
 #[test]
@@ -127,7 +197,7 @@ fn says_why_a_pod_fits_nowhere() {
             json!({SHARED: "1"}),
             json!([]),
             "0/2 nodes are available: 1 Insufficient nvidia.com/gpu.shared, 1 had a taint. preemption: no",
-            "the cards exist",
+            "the devices exist",
         ),
         (
             json!({SHARED: "1"}),
@@ -136,10 +206,10 @@ fn says_why_a_pod_fits_nowhere() {
             "says: 1 had a taint. ->",
         ),
     ];
-    for (limits, early, message, expected) in cases {
-        let verdict = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
-        let spec = json!({"containers": [container(limits)], "initContainers": early});
-        let pod = json!({"spec": spec, "status": {"conditions": [verdict]}});
+    for (limits, init, message, expected) in cases {
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+        let spec = json!({"containers": [container(limits)], "initContainers": init});
+        let pod = json!({"spec": spec, "status": {"conditions": [condition]}});
         let bystander = json!({"spec": {"containers": [container(json!({"cpu": "900"}))]}});
         check(expected, |it| it.unscheduled = from_value(json!([pod, bystander])).unwrap());
     }

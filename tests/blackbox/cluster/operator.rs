@@ -135,7 +135,11 @@ fn doctor_finds_rivals_stuck_pods_a_missing_enforcer_and_distrust() {
 
     let edit = r#"{"data": {"config.yaml": "admission: {rewrite: {example.com/card: amd.com/gpu.shared}}"}}"#;
     cluster.run(&format!("{OURS} patch configmap shardgate -p '{edit}'"));
-    await_words(&cluster, "doctor", &["it names example.com/card, but such pods are not sent"]);
+    await_words(
+        &cluster,
+        "doctor",
+        &["the ConfigMap names example.com/card, but such pods are not sent"],
+    );
 
     let _rival = Rival::register(&cluster.plugin_dir(), "nvidia.com/gpu");
     await_words(&cluster, "doctor", &["another plugin serves nvidia.com/gpu\n"]);

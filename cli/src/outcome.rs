@@ -1,0 +1,13 @@
+//! The result of a command that ran to its end, from which `main` takes the exit code.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Fine = 0,
+    Finding = 1,
+}
+
+impl Outcome {
+    pub(crate) fn finding_if(found: bool) -> Self {
+        if found { Self::Finding } else { Self::Fine }
+    }
+}
