@@ -76,11 +76,11 @@ metadata:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: 0.1.0
 rules:
-  # To read its own Node, and to taint, label and annotate it. A ValidatingAdmissionPolicy allows no other change.
+  # The plugin reads, taints, labels and annotates its own Node. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # To name the holders of IDs, and to learn when they have ended.
+  # The plugin reads pods to name the holders of shards, and to learn when they have ended.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -96,11 +96,11 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  # For the resources that they offer.
+  # The webhook reads Nodes to learn which resources they offer.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # For their defaults and bounds on the requests that it renames.
+  # The webhook reads LimitRanges, because their defaults and bounds affect the requests that it renames.
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
@@ -131,7 +131,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgat
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
 ---
-# Both binaries watch the ConfigMap, because its volume is up to a minute behind.
+# Both binaries watch the ConfigMap, because its mounted volume can be a minute out of date.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -146,7 +146,7 @@ rules:
     resourceNames: [shardgate]
     verbs: [list, watch]
 ---
-# OpenShift's default constraints forbid host paths and the host's network. Elsewhere this grants nothing.
+# OpenShift's default constraints forbid host paths and the host's network. On other platforms this role has no effect.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -161,7 +161,7 @@ rules:
     resourceNames: [privileged]
     verbs: [use]
 ---
-# The Events of a Node are kept in this namespace.
+# Kubernetes keeps the Events of a Node in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -310,7 +310,7 @@ spec:
             - {name: SHARDGATE_LOG_FORMAT, value: text}
             - {name: SHARDGATE_OPS_LISTEN, value: "[::]:8081"}
             - {name: SHARDGATE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-          # The usual path would put a file into the host's /dev.
+          # The default path would put a file into the host's /dev.
           terminationMessagePath: /run/termination-log
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -331,7 +331,7 @@ spec:
             # The kubelet's directory belongs to root.
             runAsUser: 0
             readOnlyRootFilesystem: true
-            # Nothing less lets a container open device nodes that no plugin has given it.
+            # Only a privileged container can open device nodes that no plugin has given it.
             privileged: true
           volumeMounts:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
@@ -392,7 +392,7 @@ spec:
             matchLabels:
               app.kubernetes.io/name: shardgate
               app.kubernetes.io/component: webhook
-      # The user is the image's, or one that the platform assigns.
+      # No user is set, so the pod runs as the image's user or as one that the platform assigns.
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -476,7 +476,8 @@ webhooks:
             'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
             'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 ---
-# RBAC would let the plugin change anything on any Node. This leaves it one taint, its labels and its annotations, on its own.
+# RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
+# and annotations, on the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -515,7 +516,7 @@ spec:
         [variables.new, variables.old].all(it, it.metadata.?labels.orValue({}).all(key,
           key.matches('^shardgate[.]dev/(vendor|[a-z]+[.](model|memory-mib|count))$') ||
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
-      message: the Shardgate plugin may change only the labels that describe its cards
+      message: the Shardgate plugin may change only the labels that describe its devices
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

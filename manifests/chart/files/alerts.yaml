@@ -1,4 +1,4 @@
-# They expect the jobs shardgate-webhook and shardgate-plugin and a `node` label, as the ServiceMonitor sets them.
+# These alerts expect the jobs shardgate-webhook and shardgate-plugin and a `node` label, as the ServiceMonitor sets them.
 groups:
   - name: shardgate-webhook
     rules:
@@ -22,7 +22,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The webhook's certificate expires within a week"
-          description: "It should have been replaced by now. Run `kubectl shardgate doctor`."
+          description: "The certificate should have been renewed by now. Run `kubectl shardgate doctor`."
       - alert: ShardgateWebhookConfigRejected
         expr: min(shardgate_webhook_config_accepted) == 0
         for: 5m
@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The plugin on {{ $labels.node }} is down"
-          description: "The node offers no cards. Run `kubectl shardgate doctor`."
+          description: "The node offers no devices. Run `kubectl shardgate doctor`."
       - alert: ShardgatePluginNotRegistered
         expr: shardgate_plugin_registered == 0
         for: 5m
@@ -52,17 +52,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The plugin on {{ $labels.node }} has rejected the configuration"
-          description: "It serves the last good one. Run `kubectl shardgate doctor`."
+          description: "The plugin keeps serving the last valid configuration. Run `kubectl shardgate doctor`."
       - alert: ShardgateDeviceUnhealthy
         expr: min by (node, vendor, index) (shardgate_plugin_device_healthy) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.vendor }} {{ $labels.index }} on {{ $labels.node }} is unhealthy"
-          description: "`kubectl shardgate status` gives the reason, and the pods on it."
+          description: "`kubectl shardgate status` gives the reason, and lists the pods on the device."
       - alert: ShardgateAllocationsRefused
         expr: increase(shardgate_plugin_allocations_total{outcome="refused"}[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Pods have failed on {{ $labels.node }} for want of {{ $labels.resource }}"
+          summary: "Pods have failed on {{ $labels.node }} because the plugin could not allocate {{ $labels.resource }}"
           description: "The plugin's log and the pods' status say why."

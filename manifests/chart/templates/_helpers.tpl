@@ -1,5 +1,5 @@
 {{/*
-Names are fixed: two installations would offer each device twice.
+Object names are fixed, because two installations would offer each device twice.
 
 `helm upgrade --reuse-values` keeps the defaults of the chart that was installed. So a template
 must give each value that 0.1.0 lacked its default again.
@@ -15,7 +15,7 @@ app.kubernetes.io/name: shardgate
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* A JSON list of the halves that are switched on. */}}
+{{/* Returns a JSON list of the components (plugin, webhook) that are switched on. */}}
 {{- define "shardgate.halves" -}}
 {{- $halves := list }}
 {{- if dig "enabled" true .Values.AsMap }}
@@ -25,21 +25,21 @@ app.kubernetes.io/component: {{ . }}
 {{- toJson $halves }}
 {{- end }}
 
-{{/* Each is not empty if that half is switched on. */}}
+{{/* Each of these returns a non-empty string if its component is switched on. */}}
 {{- define "shardgate.plugin" }}{{ if include "shardgate.halves" . | fromJsonArray | has "plugin" }}true{{ end }}{{ end }}
 {{- define "shardgate.webhook" }}{{ if include "shardgate.halves" . | fromJsonArray | has "webhook" }}true{{ end }}{{ end }}
 
-{{/* The Secret of a certificate that someone else renews; empty if the webhook issues its own. */}}
+{{/* Names the Secret of an externally renewed certificate. It is empty if the webhook issues its own. */}}
 {{- define "shardgate.tlsSecret" -}}
 {{- .Values.webhook.tls.certManager | ternary "shardgate-webhook-issued" .Values.webhook.tls.secretName }}
 {{- end }}
 
-{{/* Not empty if some rule has `mode: scheduled`. */}}
+{{/* Returns a non-empty string if some rule has `mode: scheduled`. */}}
 {{- define "shardgate.scheduled" -}}
 {{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}
 {{- end }}
 
-{{/* CEL: `variables.new` and `variables.old` differ in no metadata but these annotations, and labels. */}}
+{{/* This CEL is true if the old and new metadata differ only in labels and in the given annotations. */}}
 {{- define "shardgate.sameMetadata" -}}
 ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
 [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in {{ toJson . }} ||

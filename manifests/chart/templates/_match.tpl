@@ -1,6 +1,6 @@
 {{/* CEL for the webhook's matchConditions. It follows the configuration's `admission` section. */}}
 
-{{/* A regular expression for every resource name that makes an accelerator pod. */}}
+{{/* Returns a regular expression that matches every resource name that makes an accelerator pod. */}}
 {{- define "shardgate.resources" -}}
 {{- $bases := list }}
 {{- range include "shardgate.vendors" . | fromYamlArray }}{{ $bases = append $bases .resource }}{{ end }}
@@ -23,7 +23,7 @@ object.metadata.?annotations.orValue({}).exists(key, key in [
   'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 {{- end }}
 
-{{/* Whether `key` is `value` in the request's namespace: "true", "false", or an expression. */}}
+{{/* Returns CEL that is true if the setting `key` is `value` in the request's namespace. */}}
 {{- define "shardgate.holdsHere" -}}
 {{- $base := get .admission .key | default .default }}
 {{- $result := eq (lower $base) (lower .value) | toString }}

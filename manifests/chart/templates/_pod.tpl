@@ -1,4 +1,4 @@
-{{/* What the pods of both halves have in common. Each takes a list of the root and a half's name. */}}
+{{/* The plugin's and the webhook's pods share these templates. Each takes a list of the root and the component's name. */}}
 
 {{- define "shardgate.podMetadata" -}}
 {{- $root := first . }}
@@ -52,13 +52,13 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{/* These two take the root alone. */}}
+{{/* The remaining templates need no component name. */}}
 
 {{- define "shardgate.image" -}}
 {{- $image := .Values.image }}
 {{- $repository := $image.repository }}
 {{- with (.Values.global).imageRegistry }}
-{{- /* As for a container runtime, a first part with a dot or a port is a registry. */}}
+{{- /* Like a container runtime, treat a first part with a dot or a port as the registry. */}}
 {{- $path := regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "" }}
 {{- $repository = printf "%s/%s" (trimSuffix "/" .) $path }}
 {{- end }}

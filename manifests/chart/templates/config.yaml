@@ -14,7 +14,7 @@ data:
     {{- toPrettyJson . | nindent 4 }}
   {{- end }}
 ---
-# Both binaries watch the ConfigMap, because its volume is up to a minute behind.
+# Both binaries watch the ConfigMap, because its mounted volume can be a minute out of date.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -16,7 +16,7 @@ metadata:
     app.kubernetes.io/component: metrics
 spec:
   clusterIP: None
-  # A pod that is not ready is the one whose metrics matter.
+  # Pods that are not ready are scraped too, because their metrics show what is wrong.
   publishNotReadyAddresses: true
   selector:
     {{- include "shardgate.selector" . | nindent 4 }}
@@ -37,7 +37,7 @@ spec:
       {{- include "shardgate.selector" "metrics" | nindent 6 }}
   endpoints:
     - port: ops
-      # `namespace` and `pod` name the holder of a card, and not the plugin.
+      # `namespace` and `pod` name the pod that holds a device, so Prometheus must not overwrite them.
       honorLabels: true
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}

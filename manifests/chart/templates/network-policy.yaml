@@ -21,7 +21,7 @@ spec:
     {{- end }}
     - ports: [{port: ops}]
       from: {{ $policy.opsFrom | default list | toJson }}
-  # Both halves call only the API server, by its address.
+  # The plugin and the webhook call only the API server, by IP address, so they need no DNS.
   egress:
     - ports:
         {{- range $policy.apiServerPorts | default (list 443 6443) }}

@@ -2,7 +2,7 @@
 {{- $constraint := get (dict "plugin" "privileged" "webhook" ($.Values.webhook.hostNetwork | default false | ternary "hostnetwork-v2" "")) $half }}
 {{- with $constraint }}
 ---
-# OpenShift's default constraints forbid host paths and the host's network. Elsewhere this grants nothing.
+# OpenShift's default constraints forbid host paths and the host's network. On other platforms this role has no effect.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

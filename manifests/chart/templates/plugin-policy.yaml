@@ -1,5 +1,6 @@
 {{- if include "shardgate.plugin" . }}
-# RBAC would let the plugin change anything on any Node. This leaves it one taint, its labels and its annotations, on its own.
+# RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
+# and annotations, on the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -25,7 +26,7 @@ spec:
         {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
         {{- include "shardgate.sameMetadata" (prepend $vnpu "shardgate.dev/injection") | nindent 8 }} &&
         {{- if not (include "shardgate.scheduled" .) }}
-        {{- /* It must still be able to clean up after that mode. */}}
+        {{- /* The plugin must still be able to clean up after `mode: scheduled` is removed. */}}
         {{ toJson $vnpu }}.all(key,
           !variables.new.metadata.?annotations[?key].hasValue() ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]) &&
@@ -42,7 +43,7 @@ spec:
           key in ['nvidia.com/gpu.product', 'nvidia.com/gpu.memory', 'nvidia.com/gpu.count'] ||
           {{- end }}
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
-      message: the Shardgate plugin may change only the labels that describe its cards
+      message: the Shardgate plugin may change only the labels that describe its devices
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -8,11 +8,11 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
-  # To read its own Node, and to taint, label and annotate it. A ValidatingAdmissionPolicy allows no other change.
+  # The plugin reads, taints, labels and annotates its own Node. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # To name the holders of IDs, and to learn when they have ended.
+  # The plugin reads pods to name the holders of shards, and to learn when they have ended.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -27,7 +27,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgat
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
 ---
-# The Events of a Node are kept in this namespace.
+# Kubernetes keeps the Events of a Node in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

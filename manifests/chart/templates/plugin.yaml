@@ -2,8 +2,8 @@
 {{- $privileged := and .Values.plugin.privileged (not .Values.plugin.inventory) }}
 {{- $opsPort := .Values.plugin.opsPort | default 8081 | int }}
 
-{{- /* A way to send the plugin off a node, so that its driver can be unloaded. A node need match
-only one term, so each of the user's gets this expression. */}}
+{{- /* The `paused` label takes the plugin off a node, so that its driver can be unloaded. A node needs to match
+only one term, so each of the user's terms gets this expression. */}}
 {{- $notPaused := dict "key" "shardgate.dev/plugin" "operator" "NotIn" "values" (list "paused") }}
 {{- $affinity := .Values.plugin.affinity | default dict | deepCopy }}
 {{- $terms := (($affinity.nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
@@ -70,7 +70,7 @@ spec:
             {{- with .Values.plugin.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          # The usual path would put a file into the host's /dev.
+          # The default path would put a file into the host's /dev.
           terminationMessagePath: /run/termination-log
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -86,10 +86,10 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
-            # SELinux keeps the usual type away from the kubelet's socket.
+            # SELinux keeps the default container type away from the kubelet's socket.
             seLinuxOptions: {type: spc_t}
             {{- else }}
-            # Nothing less lets a container open device nodes that no plugin has given it.
+            # Only a privileged container can open device nodes that no plugin has given it.
             privileged: true
             {{- end }}
           volumeMounts:

@@ -1,5 +1,5 @@
 {{- if and (include "shardgate.plugin" .) (include "shardgate.scheduled" .) }}
-# Only `mode: scheduled` reads assignments from pods and strikes them out.
+# Only `mode: scheduled` needs to patch pods: the plugin removes each assignment that it has served.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -12,11 +12,11 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  # For the resources that they offer.
+  # The webhook reads Nodes to learn which resources they offer.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # For their defaults and bounds on the requests that it renames.
+  # The webhook reads LimitRanges, because their defaults and bounds affect the requests that it renames.
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]

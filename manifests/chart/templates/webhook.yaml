@@ -81,7 +81,7 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      # The user is the image's, or one that the platform assigns.
+      # No user is set, so the pod runs as the image's user or as one that the platform assigns.
       securityContext:
         {{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
         {{- mergeOverwrite $confined (.Values.webhook.podSecurityContext | default dict) | toYaml | nindent 8 }}
