@@ -16,8 +16,6 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 
 use self::cluster::Target;
 use self::outcome::Outcome;
-// `explain` imports `Outcome` under this name.
-use self::outcome::Outcome as Verdict;
 
 /// Explains admission, shows who holds which device, and finds what is broken
 #[derive(Debug, Parser)]

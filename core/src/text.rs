@@ -37,18 +37,14 @@ impl fmt::Display for FileError {
 /// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte-order mark and
 /// a terminal's escape codes.
 pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
-            Ok(text) => Ok(text.to_owned()),
-            Err(error) => {
-                let breaks = rest[..error.valid_up_to()].iter().filter(|b| **b == b'\n').count();
-                Err(FileError::at(breaks as u64 + 1, "this is not UTF-8; save the file as UTF-8"))
-            }
-        },
-    };
-    text.map(|text| without_escapes(&text))
+    let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
+    match text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| is_broken) {
+        Some((before, _)) => Err(FileError::at(
+            before.matches('\n').count() as u64 + 1,
+            "this is not UTF-8; save the file as UTF-8",
+        )),
+        None => Ok(without_escapes(&text)),
+    }
 }
 
 /// Quotes someone else's text: bounded, on one line, and free of control characters.
@@ -87,15 +83,6 @@ fn without_escapes(text: &str) -> String {
         after.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(it)
     });
     first.chain(rest).collect()
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<String, _>>()
-        .ok()
-        .filter(|_| odd.is_empty())
-        .ok_or_else(|| FileError::at(0, "this is broken UTF-16; save the file as UTF-8"))
 }
 
 #[cfg(test)]

@@ -14,8 +14,8 @@ use shardgate_webhook::pod::Pod;
 
 use self::input::Object;
 use self::setting::Setting;
-use crate::Verdict;
 use crate::cluster::Target;
+use crate::outcome::Outcome;
 use crate::output::{self, BAD, BOLD, Format, ODD, PLAIN, Page};
 
 #[derive(Debug, clap::Args)]
@@ -37,7 +37,7 @@ pub(crate) struct Args {
     output: Format,
 }
 
-enum Outcome {
+enum Verdict {
     /// The webhook never sees the object, for this reason.
     Unseen(String),
     Refused(String),
@@ -47,11 +47,11 @@ enum Outcome {
 
 struct Case {
     object: Object,
-    outcome: Outcome,
+    verdict: Verdict,
     after: Value,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> {
+pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
     let mut objects = Vec::new();
     for file in &args.files {
         objects.extend(input::read(file)?);
@@ -62,7 +62,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> 
     };
     let cases = objects.into_iter().map(|object| judge(&setting, object));
     let cases = cases.collect::<anyhow::Result<Vec<Case>>>()?;
-    let is_refused = |case: &Case| matches!(case.outcome, Outcome::Refused(_));
+    let is_refused = |case: &Case| matches!(case.verdict, Verdict::Refused(_));
     if args.output != Format::Text {
         cases.iter().for_each(print_remarks);
     }
@@ -72,7 +72,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Verdict> 
         _ => json!({"apiVersion": "v1", "kind": "List", "items": admitted}),
     };
     args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
-    Ok(Verdict::finding_if(cases.iter().any(is_refused)))
+    Ok(Outcome::finding_if(cases.iter().any(is_refused)))
 }
 
 fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
@@ -81,32 +81,32 @@ fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
     let review = |(_, pod): &(String, Pod)| {
         mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
     };
-    let outcome = match setting.why_unseen(namespace) {
-        _ if object.pods.is_empty() => Outcome::Unseen("it holds no pod template".to_owned()),
-        Some(why) => Outcome::Unseen(why),
+    let verdict = match setting.why_unseen(namespace) {
+        _ if object.pods.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
+        Some(why) => Verdict::Unseen(why),
         None => match object.pods.iter().map(review).collect() {
-            Ok(mutations) => Outcome::Admitted(mutations),
-            Err(denial) => Outcome::Refused(denial.to_string()),
+            Ok(mutations) => Verdict::Admitted(mutations),
+            Err(denial) => Verdict::Refused(denial.to_string()),
         },
     };
-    if let Outcome::Admitted(mutations) = &outcome {
+    if let Verdict::Admitted(mutations) = &verdict {
         for ((place, _), mutation) in object.pods.iter().zip(mutations) {
             let pod = after.pointer_mut(place);
             pod.map(|pod| mutation.patch.apply(pod)).transpose()?;
         }
     }
-    Ok(Case { object, outcome, after })
+    Ok(Case { object, verdict, after })
 }
 
 fn describe(case: &Case, page: &mut Page) {
-    let (style, verdict) = match &case.outcome {
-        Outcome::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
-        Outcome::Refused(why) => (BAD, format!("refused: {why}")),
-        Outcome::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
-        Outcome::Admitted(_) => (PLAIN, "changed".to_owned()),
+    let (style, words) = match &case.verdict {
+        Verdict::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
+        Verdict::Refused(why) => (BAD, format!("refused: {why}")),
+        Verdict::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
+        Verdict::Admitted(_) => (PLAIN, "changed".to_owned()),
     };
-    page.line([(BOLD, &*case.object.title()), (PLAIN, " would be "), (style, &verdict)]);
-    let Outcome::Admitted(mutations) = &case.outcome else { return };
+    page.line([(BOLD, &*case.object.title()), (PLAIN, " would be "), (style, &words)]);
+    let Verdict::Admitted(mutations) = &case.verdict else { return };
     for ((place, _), mutation) in case.object.pods.iter().zip(mutations) {
         if !mutation.patch.is_empty() {
             diff::describe(&case.object.value, &case.after, place, &mutation.changes, page);
@@ -120,12 +120,12 @@ fn describe(case: &Case, page: &mut Page) {
 }
 
 /// JSON and YAML output has no place for refusals and warnings, so they go to standard error.
-fn print_remarks(Case { object, outcome, .. }: &Case) {
+fn print_remarks(Case { object, verdict, .. }: &Case) {
     let about = |text: &str| format!("{}: {text}", object.title());
-    match outcome {
-        Outcome::Unseen(_) => {}
-        Outcome::Refused(why) => output::complain("refused", &about(why)),
-        Outcome::Admitted(all) => {
+    match verdict {
+        Verdict::Unseen(_) => {}
+        Verdict::Refused(why) => output::complain("refused", &about(why)),
+        Verdict::Admitted(all) => {
             all.iter().flat_map(warnings).for_each(|it| output::complain("warning", &about(it)))
         }
     }
