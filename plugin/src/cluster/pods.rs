@@ -5,7 +5,7 @@ use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::objects::Pod;
+use shardgate_daemon::objects::{Container, Pod};
 
 use super::node::Access;
 
@@ -28,15 +28,17 @@ pub(crate) fn uids(pod: &ObjectMeta) -> impl Iterator<Item = &String> {
 
 /// Whether the kubelet has yet to give this pod its accelerators.
 pub(crate) fn awaits_devices(pod: &Pod) -> bool {
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-    let mut limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    let limits =
+        containers(pod).filter_map(|container| container.resources.as_ref()?.limits.as_ref());
     // The kubelet reports a start time as soon as it has admitted a pod.
     let admitted =
         pod.status.as_ref().is_some_and(|it| it.start_time.is_some()) || phase(pod) == "Running";
-    !admitted && limits.any(|(name, _)| Vendor::of_resource(name).is_some())
+    !admitted && limits.flatten().any(|(name, _)| Vendor::of_resource(name).is_some())
+}
+
+/// The pod's containers, init containers included.
+pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()))
 }
 
 fn phase(pod: &Pod) -> &str {

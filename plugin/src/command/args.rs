@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shardgate_core::config::Config;
 
-use crate::discovery::{Detector, Source};
+use crate::discovery::Source;
 use crate::host::Host;
 use crate::inject::{Observer, find_device_files};
 use crate::model::DeviceWithFiles;
@@ -78,7 +78,7 @@ impl NodeArgs {
         // Even a short quiet period should span several probes.
         let period = (config.node.quiet_period.0 / 4)
             .clamp(Duration::from_millis(200), Duration::from_secs(2));
-        Ok(Source::Detection(Detector::start(&self.host.host()?, period, self.state().load())))
+        Ok(Source::detect(&self.host.host()?, period, self.state().load()))
     }
 
     /// For commands that look once.

@@ -12,7 +12,7 @@ use crate::discovery::probe;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Resource the node's devices to the kubelet
+    /// Offer the node's devices to the kubelet
     Serve(serve::Args),
     /// List the devices, with mode, resource, policy and health
     Devices(devices::Args),
@@ -30,7 +30,7 @@ impl Command {
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
             Self::Probe(args) => {
-                probe::run(&args.host.host()?, args.vendor, args.period.into(), &args.deadly)
+                probe::run(&args.host.host()?, args.vendor, args.period.into(), &args.crashing)
             }
         }
     }
@@ -41,7 +41,7 @@ pub struct ProbeArgs {
     #[arg(value_parser = |name: &str| Vendor::try_from(name.to_owned()))]
     vendor: Vendor,
     period: humantime::Duration,
-    deadly: Vec<u32>,
+    crashing: Vec<u32>,
     #[command(flatten)]
     host: HostArgs,
 }

@@ -72,9 +72,8 @@ impl Directory {
     /// Removes what a killed instance left behind.
     pub(super) fn remove_stale_sockets(&self) {
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let ours =
-                name.to_str().is_some_and(|it| it.starts_with(PREFIX) && it.ends_with(".sock"));
+            let name = entry.file_name().into_string().unwrap_or_default();
+            let ours = name.starts_with(PREFIX) && name.ends_with(".sock");
             let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
             if ours && UnixStream::connect(entry.path()).is_err_and(refused) {
                 drop(fs::remove_file(entry.path()));

@@ -5,24 +5,18 @@
 
 use std::error::Error as _;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use shardgate_daemon::last_error::LastError;
 use shardgate_proto::registration_client::RegistrationClient;
 use shardgate_proto::{RegisterRequest, VERSION};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use super::directory::{Directory, Identity};
 use super::server::Server;
-use super::service::{OPTIONS, Service, Streams};
-use super::volcano::Volcano;
-use crate::plan::Resource;
-use crate::status::EndpointStatus;
+use super::service::{OPTIONS, Service};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// A socket exists before it accepts, and nothing tells us when it starts to.
@@ -37,10 +31,7 @@ const STEADY: Duration = Duration::from_secs(1);
 pub(super) struct Endpoint {
     directory: Directory,
     socket: PathBuf,
-    status: Arc<EndpointStatus>,
-    volcano: Arc<Volcano>,
-    updates: watch::Receiver<Arc<Resource>>,
-    streams: watch::Sender<Streams>,
+    service: Service,
     server: Option<Server>,
 }
 
@@ -49,40 +40,32 @@ pub(super) struct Endpoint {
 struct Refused(String);
 
 impl Endpoint {
-    pub(super) fn new(
-        directory: Directory,
-        status: Arc<EndpointStatus>,
-        volcano: Arc<Volcano>,
-        updates: watch::Receiver<Arc<Resource>>,
-    ) -> Self {
-        let socket = directory.socket_of(&status.resource);
+    pub(super) fn new(directory: Directory, service: Service) -> Self {
         Self {
+            socket: directory.socket_of(&service.status.resource),
             directory,
-            socket,
-            status,
-            volcano,
-            updates,
-            streams: watch::Sender::default(),
+            service,
             server: None,
         }
     }
 
     /// Runs until the resource is no longer served.
     pub(super) async fn run(mut self) {
-        let mut updates = self.updates.clone();
+        let mut updates = self.service.updates.clone();
         tokio::select! {
             () = self.stay_registered() => {}
             _ = updates.wait_for(|_| false) => {}
         }
         // Streams end by themselves, once they have sent the last list.
-        drop(timeout(STEADY, self.streams.subscribe().wait_for(|it| it.open == 0)).await);
+        let mut streams = self.service.streams.subscribe();
+        drop(timeout(STEADY, streams.wait_for(|it| it.open == 0)).await);
         if let Some(server) = self.server {
             server.close().await;
         }
     }
 
     async fn stay_registered(&mut self) {
-        let resource = self.status.resource.clone();
+        let resource = self.service.status.resource.clone();
         let mut last_error = LastError::default();
         let mut pause = FIRST_PAUSE;
         loop {
@@ -91,7 +74,9 @@ impl Endpoint {
             if let Some(reason) = last_error.news(&outcome) {
                 tracing::warn!(%resource, %reason, "not registered; trying again");
             }
-            self.status.set_waiting(last_error.current().or(outcome.as_ref().ok().copied()));
+            self.service
+                .status
+                .set_waiting(last_error.current().or(outcome.as_ref().ok().copied()));
             let longest = match outcome {
                 Err(error) if error.is::<Refused>() => LONGEST_PAUSE_IF_REFUSED,
                 Err(_) => LONGEST_PAUSE,
@@ -112,28 +97,25 @@ impl Endpoint {
     async fn lifetime(&mut self) -> anyhow::Result<&'static str> {
         let path = self.directory.kubelet_socket();
         let kubelet = Identity::of(&path);
-        let channel = tonic::transport::Endpoint::try_from(format!("unix://{}", path.display()))?
-            .connect()
-            .await;
+        let address = tonic::transport::Endpoint::try_from(format!("unix://{}", path.display()))?;
+        let channel = address.connect().await;
         // The kubelet clears the directory before it listens, so only now is our socket safe.
         self.listen().await?;
         let channel = channel.map_err(|_| anyhow!("no kubelet listens on {}", path.display()))?;
 
-        let earlier = self.streams.borrow().ever;
+        let earlier = self.service.streams.borrow().ever;
         let request = RegisterRequest {
             version: VERSION.to_owned(),
             endpoint: self.socket.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            resource_name: self.status.resource.clone(),
+            resource_name: self.service.status.resource.clone(),
             options: Some(OPTIONS),
         };
-        let (status, mut streams) = (self.status.clone(), self.streams.subscribe());
+        let (status, mut streams) = (self.service.status.clone(), self.service.streams.subscribe());
         let registration = async {
             let reply = timeout(REGISTRATION_TIMEOUT, register(channel, request)).await;
             reply.context("the kubelet did not answer the registration")??;
-            let listed = timeout(REGISTRATION_TIMEOUT, streams.wait_for(|it| it.ever > earlier))
-                .await
-                .map(drop);
-            listed.context("the kubelet did not ask for the device list")?;
+            let listed = timeout(REGISTRATION_TIMEOUT, streams.wait_for(|it| it.ever > earlier));
+            listed.await.map(drop).context("the kubelet did not ask for the device list")?;
             tracing::info!(resource = %status.resource, "registered with the kubelet");
             status.set_registered();
             // The kubelet never reopens a stream.
@@ -152,19 +134,9 @@ impl Endpoint {
             server.close().await;
         }
         if self.server.is_none() {
-            let service = Service {
-                status: self.status.clone(),
-                volcano: self.volcano.clone(),
-                updates: self.updates.clone(),
-                streams: self.streams.clone(),
-                stop: CancellationToken::new(),
-            };
-            let server = Server::bind(&self.socket, service).with_context(|| {
-                format!(
-                    "cannot listen on {}; is --plugin-dir the kubelet's?",
-                    self.socket.display()
-                )
-            })?;
+            let path = self.socket.display();
+            let advice = || format!("cannot listen on {path}; is --plugin-dir the kubelet's?");
+            let server = Server::bind(&self.socket, &self.service).with_context(advice)?;
             self.server = Some(server);
         }
         Ok(())

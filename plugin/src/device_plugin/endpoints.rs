@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::directory::Directory;
 use super::endpoint::Endpoint;
+use super::service::Service;
 use super::volcano::Volcano;
 use crate::plan::Resource;
 use crate::status::SharedStatus;
@@ -101,10 +102,14 @@ impl Endpoints {
 
     fn start(&mut self, name: String, resource: Arc<Resource>) {
         let (updates, receiver) = watch::channel(resource);
-        let status = self.status.add_endpoint(&name);
-        let endpoint =
-            Endpoint::new(self.directory.clone(), status, self.volcano.clone(), receiver);
-        let task = tokio::spawn(endpoint.run());
+        let service = Service {
+            status: self.status.add_endpoint(&name),
+            volcano: self.volcano.clone(),
+            updates: receiver,
+            streams: Default::default(),
+            stop: Default::default(),
+        };
+        let task = tokio::spawn(Endpoint::new(self.directory.clone(), service).run());
         self.running.insert(name, Running { updates, task, uncounted: None });
     }
 }

@@ -75,7 +75,7 @@ pub fn believes_only_sound_assignments(annotation: &str, policy: &str) -> usize 
         let Ok(next) = decision::next(&pod) else { break };
         assert!(turn < 2, "two containers got a third part");
         for (entry, slicing) in
-            next.entries.iter().flat_map(|it| Slicing::ALL.iter().map(move |how| (it, *how)))
+            next.entries.iter().flat_map(|entry| Slicing::ALL.iter().map(move |how| (entry, *how)))
         {
             match next.shard_kind(entry, &chip, &Vnpu { slicing, library: Some("/lib".into()) }) {
                 Ok(ShardKind::Slice(quota)) => {

@@ -27,13 +27,14 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn bind(path: &Path, service: Service) -> io::Result<Self> {
+    pub(super) fn bind(path: &Path, service: &Service) -> io::Result<Self> {
         drop(fs::remove_file(path));
         let socket = UnixSocket::new_stream()?;
         socket.bind(path)?;
         // Nobody can connect before `listen`, so the socket is never open to others.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        let stop = service.stop.clone();
+        let stop = service.stop.child_token();
+        let service = Service { stop: stop.clone(), ..service.clone() };
         let task = tokio::spawn(serve(socket.listen(64)?, service));
         Ok(Self { path: path.to_owned(), identity: Identity::of(path), stop, task })
     }
@@ -65,8 +66,6 @@ async fn serve(listener: UnixListener, service: Service) {
         accepted
     });
     let stop = service.stop.clone().cancelled_owned();
-    let server = tonic::transport::Server::builder();
-    drop(
-        server.serve_with_incoming_shutdown(DevicePluginServer::new(service), incoming, stop).await,
-    );
+    let (server, service) = (tonic::transport::Server::builder(), DevicePluginServer::new(service));
+    drop(server.serve_with_incoming_shutdown(service, incoming, stop).await);
 }

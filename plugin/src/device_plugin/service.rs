@@ -26,6 +26,7 @@ pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOption
     get_preferred_allocation_available: true,
 };
 
+#[derive(Clone)]
 pub(super) struct Service {
     pub(super) status: Arc<EndpointStatus>,
     pub(super) volcano: Arc<Volcano>,
@@ -55,7 +56,8 @@ impl DevicePlugin for Service {
     }
 
     async fn list_and_watch(&self, _: Request<proto::Empty>) -> Reply<Self::ListAndWatchStream> {
-        let open = OpenStream::new(self.streams.clone());
+        self.streams.send_modify(|it| *it = Streams { open: it.open + 1, ever: it.ever + 1 });
+        let open = OpenStream(self.streams.clone());
         let lists = WatchStream::new(self.updates.clone()).map(move |resource| {
             let _counted = &open;
             Ok(device_list(&resource))
@@ -84,14 +86,12 @@ impl DevicePlugin for Service {
         let resource = self.updates.borrow().clone();
         let containers = &request.get_ref().container_requests;
         let is_scheduled =
-            |it: &Member| matches!(it.shards[0].shard.terms.kind, ShardKind::Scheduled(_));
+            |member: &Member| matches!(member.shards[0].shard.terms.kind, ShardKind::Scheduled(_));
         let container_responses = if resource.members.iter().any(is_scheduled) {
             vec![self.answer(self.grant_as_scheduled(&resource, containers).await)?]
         } else {
-            containers
-                .iter()
-                .map(|it| self.answer(self.grant(&resource, &it.ids)))
-                .collect::<Result<_, _>>()?
+            let granted = containers.iter().map(|container| self.grant(&resource, &container.ids));
+            granted.map(|outcome| self.answer(outcome)).collect::<Result<_, _>>()?
         };
         Ok(Response::new(proto::AllocateResponse { container_responses }))
     }
@@ -178,13 +178,6 @@ fn response(injection: Injection) -> proto::ContainerAllocateResponse {
 
 /// Counts a stream as open until it is dropped, which is how its end shows.
 struct OpenStream(watch::Sender<Streams>);
-
-impl OpenStream {
-    fn new(streams: watch::Sender<Streams>) -> Self {
-        streams.send_modify(|it| *it = Streams { open: it.open + 1, ever: it.ever + 1 });
-        Self(streams)
-    }
-}
 
 impl Drop for OpenStream {
     fn drop(&mut self) {

@@ -4,10 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use shardgate_core::reason::{Code, Reason};
+
 use super::probe::{Reading, Snapshot};
 use super::supervisor::Report;
 use crate::model::Device;
-use shardgate_core::reason::{Code, Reason};
 
 /// What each slot last held.
 pub(crate) type Slots = BTreeMap<u32, Vec<Device>>;
@@ -36,18 +37,17 @@ impl KnownDevices {
         match report {
             Report::Snapshot(snapshot) => self.merge(snapshot),
             Report::Unavailable(cause) => {
-                blame(self.slots.values_mut().flatten(), &cause.text);
+                mark_unreadable(self.slots.values_mut().flatten(), &cause.text);
                 (self.problems, self.settled) = (vec![cause], true);
             }
             Report::Absent => *self = Self { settled: true, ..Self::default() },
         }
     }
 
-    fn merge(&mut self, Snapshot { slots: readings, partial, problems }: Snapshot) {
+    fn merge(&mut self, Snapshot { slots: readings, partial, mut problems }: Snapshot) {
         let mut before = std::mem::take(&mut self.slots);
         let known: BTreeMap<_, _> =
             before.values().flatten().map(|it| (it.name(), it.clone())).collect();
-        self.problems = problems.into_iter().map(|text| Code::Unreadable.with(text)).collect();
         self.settled |= !readings.values().any(|reading| *reading == Reading::Slow);
         self.confirmed = true;
         // Answers go first: after a renumbering, a silent slot may remember a card that has moved.
@@ -63,30 +63,24 @@ impl KnownDevices {
             devices.retain(|device| names.insert(device.name()));
             match reading {
                 Reading::Failed(cause) if devices.is_empty() => {
-                    self.problems.push(
-                        Code::Unreadable
-                            .with(format!("cannot read the card in slot {slot}: {cause}")),
-                    );
+                    problems.push(format!("cannot read the card in slot {slot}: {cause}"));
                 }
-                Reading::Failed(cause) => blame(&mut devices, &cause),
-                Reading::Devices(_) if devices.len() < listed => {
-                    self.problems.push(Code::Unreadable.with(format!(
-                        "the card in slot {slot} has the identity of another, and is left out"
-                    )));
-                }
+                Reading::Failed(cause) => mark_unreadable(&mut devices, &cause),
+                Reading::Devices(_) if devices.len() < listed => problems.push(format!(
+                    "the card in slot {slot} has the identity of another, and is left out"
+                )),
                 Reading::Devices(_) | Reading::Slow => {}
             }
             self.slots.insert(slot, devices);
         }
+        self.problems = problems.into_iter().map(|text| Code::Unreadable.with(text)).collect();
         let mut devices = Vec::from_iter(self.slots.values_mut().flatten());
         keep_indexes(&mut devices, &known);
         // A fallback sees too little to overrule what the library said.
         for device in devices.into_iter().filter(|_| partial) {
-            if let Some(earlier) =
-                known.get(&device.name()).filter(|it| it.memory_mib.is_some()).cloned()
-            {
-                (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig);
-                device.fault = device.fault.take().or(earlier.fault);
+            if let Some(earlier) = known.get(&device.name()).filter(|it| it.memory_mib.is_some()) {
+                (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig.clone());
+                device.fault = device.fault.take().or(earlier.fault.clone());
             }
         }
     }
@@ -111,6 +105,6 @@ fn keep_indexes(devices: &mut [&mut Device], known: &BTreeMap<String, Device>) {
     }
 }
 
-fn blame<'a>(devices: impl IntoIterator<Item = &'a mut Device>, cause: &str) {
+fn mark_unreadable<'a>(devices: impl IntoIterator<Item = &'a mut Device>, cause: &str) {
     devices.into_iter().for_each(|device| device.fault = Some(Code::Unreadable.with(cause)));
 }

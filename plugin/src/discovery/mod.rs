@@ -3,7 +3,6 @@
 //! Devices come from an `inventory` file or from the vendors' drivers. A driver is called only in
 //! a child process, the `probe`, so that its hangs and crashes harm no other vendor.
 
-mod detector;
 mod driver;
 mod health;
 pub(crate) mod inventory;
@@ -13,7 +12,6 @@ mod source;
 mod supervisor;
 mod sysfs;
 
-pub(crate) use self::detector::Detector;
 pub(crate) use self::driver::find_library;
 pub(crate) use self::health::Health;
 pub(crate) use self::source::Source;

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write as _};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 use shardgate_core::reason::{Code, Reason};
@@ -56,12 +56,12 @@ pub(super) enum Reading {
 
 /// Runs until the driver fails or standard input ends, which it does with the parent.
 ///
-/// The `deadly` slots crashed an earlier probe, and are not asked.
+/// The `crashing` slots crashed an earlier probe, and are not asked.
 pub(crate) fn run(
     host: &Host,
     vendor: Vendor,
     period: Duration,
-    deadly: &[u32],
+    crashing: &[u32],
 ) -> anyhow::Result<()> {
     thread::spawn(|| {
         drop(io::copy(&mut io::stdin(), &mut io::sink()));
@@ -69,9 +69,12 @@ pub(crate) fn run(
         kill_process(getpid(), Signal::KILL)
     });
     let rounds = || -> anyhow::Result<Infallible> {
-        let mut probe = Probe::new(host.clone(), driver::open(host, vendor)?)?;
+        // A call that hangs keeps borrowing both, so they live as long as the process.
+        let (driver, host) =
+            (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
+        let mut probe = Probe { slots: driver.slots()?, ..Probe::default() };
         loop {
-            send(&Message::Round(probe.round(deadly)?))?;
+            send(&Message::Round(probe.round(driver, host, crashing)?))?;
             thread::sleep(period);
         }
     };
@@ -84,9 +87,8 @@ fn send(message: &Message) -> io::Result<()> {
     writeln!(io::stdout(), "\n{}", serde_json::to_string(message)?)
 }
 
+#[derive(Default)]
 struct Probe {
-    host: Host,
-    driver: Arc<dyn Driver>,
     count: Call<anyhow::Result<Vec<u32>>>,
     slots: Vec<u32>,
     reads: BTreeMap<u32, Call<anyhow::Result<Vec<Device>>>>,
@@ -99,69 +101,49 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(host: Host, driver: Arc<dyn Driver>) -> anyhow::Result<Self> {
-        let (reads, announced, links) = Default::default();
-        let (count, events, survey) = (Call(None), Call(None), Call(None));
-        Ok(Self {
-            slots: driver.slots()?,
-            host,
-            driver,
-            count,
-            reads,
-            events,
-            announced,
-            survey,
-            links,
-        })
-    }
-
-    fn round(&mut self, deadly: &[u32]) -> anyhow::Result<Snapshot> {
-        let shortcoming = self.driver.shortcoming();
-        let mut snapshot = Snapshot {
-            partial: shortcoming.is_some(),
-            problems: Vec::from_iter(shortcoming),
-            ..Snapshot::default()
-        };
-        let driver = self.driver.clone();
-        match self.count.poll(move || driver.slots()) {
+    fn round(
+        &mut self,
+        driver: &'static dyn Driver,
+        host: &'static Host,
+        crashing: &[u32],
+    ) -> anyhow::Result<Snapshot> {
+        let mut problems = Vec::from_iter(driver.shortcoming());
+        let (partial, mut slots) = (!problems.is_empty(), BTreeMap::new());
+        match self.count.poll(|| driver.slots()) {
             Ok(slots) => self.slots = slots?,
             Err(waited) if waited < DEADLINE => {}
-            Err(_) => snapshot.problems.push("listing the cards hangs".to_owned()),
+            Err(_) => problems.push("listing the devices hangs".to_owned()),
         }
         for slot in self.slots.clone() {
-            let reading = if deadly.contains(&slot) {
+            let reading = if crashing.contains(&slot) {
                 Reading::Failed("asking about it crashes the vendor's library".to_owned())
             } else {
                 send(&Message::Asking(slot))?;
-                self.read(slot)
+                self.read(driver, host, slot)
             };
-            snapshot.slots.insert(slot, reading);
+            slots.insert(slot, reading);
         }
-        let driver = self.driver.clone();
-        match self.events.poll(move || driver.events()) {
+        match self.events.poll(|| driver.events()) {
             Ok(Ok(faults)) => self.announced.extend(faults),
-            Ok(Err(error)) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
+            Ok(Err(error)) => problems.push(format!("Xids can go unseen: {error:#}")),
             Err(waited) if waited < DEADLINE => {}
-            Err(_) => {
-                snapshot.problems.push("Xids can go unseen: waiting for them hangs".to_owned())
-            }
+            Err(_) => problems.push("Xids can go unseen: waiting for them hangs".to_owned()),
         }
-        self.annotate(&mut snapshot);
-        Ok(snapshot)
+        self.annotate(driver, &mut slots);
+        Ok(Snapshot { slots, partial, problems })
     }
 
-    /// Adds what is not learnt from one slot alone.
-    fn annotate(&mut self, snapshot: &mut Snapshot) {
+    /// Adds the announced faults and the links, which no read of a single slot shows.
+    fn annotate(&mut self, driver: &'static dyn Driver, slots: &mut BTreeMap<u32, Reading>) {
         let mut devices = Vec::new();
-        for reading in snapshot.slots.values_mut() {
+        for reading in slots.values_mut() {
             if let Reading::Devices(found) = reading {
                 devices.extend(found);
             }
         }
-        let (driver, uuids) =
-            (self.driver.clone(), Vec::from_iter(devices.iter().map(|it| it.uuid.clone())));
+        let uuids = Vec::from_iter(devices.iter().map(|it| it.uuid.clone()));
         if uuids != self.links.1
-            && let Ok(links) = self.survey.poll(move || driver.links())
+            && let Ok(links) = self.survey.poll(|| driver.links())
         {
             self.links = (links, uuids);
         }
@@ -173,10 +155,9 @@ impl Probe {
         }
     }
 
-    fn read(&mut self, slot: u32) -> Reading {
-        let (driver, host) = (self.driver.clone(), self.host.clone());
-        let read = move || driver.read(slot)?.into_iter().map(|it| complete(&host, it)).collect();
-        match self.reads.entry(slot).or_insert(Call(None)).poll(read) {
+    fn read(&mut self, driver: &'static dyn Driver, host: &'static Host, slot: u32) -> Reading {
+        let read = move || driver.read(slot)?.into_iter().map(|it| complete(host, it)).collect();
+        match self.reads.entry(slot).or_default().poll(read) {
             Ok(Ok(devices)) => Reading::Devices(devices),
             Ok(Err(error)) => Reading::Failed(format!("{error:#}")),
             Err(waited) if waited < DEADLINE => Reading::Slow,
@@ -187,11 +168,10 @@ impl Probe {
 
 fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
     ensure!(is_device_name(&device.name()), "the driver gave {} as the UUID", quoted(&device.uuid));
-    let is_address = |it: &String| {
-        it.len() < 20 && it.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
-    };
-    if let Some(address) = device.pci_address.as_ref().filter(|it| !is_address(it)) {
-        bail!("the driver gave {} as the PCI address", quoted(address));
+    if let Some(address) = &device.pci_address {
+        let is_valid = address.len() < 20
+            && address.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c));
+        ensure!(is_valid, "the driver gave {} as the PCI address", quoted(address));
     }
     sysfs::complete(host, &mut device);
     // Guessing a number could hand a container another card's node.
@@ -205,6 +185,12 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
 
 /// A call on a thread of its own, which we can walk away from. At most one is under way.
 struct Call<T>(Option<(mpsc::Receiver<T>, Instant)>);
+
+impl<T> Default for Call<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
 
 impl<T: Send + 'static> Call<T> {
     /// Starts `call` unless the last one is still out. The error is for how long it has been.

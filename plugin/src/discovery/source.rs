@@ -1,36 +1,70 @@
-//! Where the devices come from: a file, or the drivers.
+//! Where the devices come from: an inventory file, or the vendors' drivers. Each vendor has its
+//! own supervisor, so a driver that fails does not keep the others from being served.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use shardgate_core::reason::Reason;
+use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use super::detector::{Detector, StoredDevices};
 use super::inventory;
+use super::known_devices::{KnownDevices, Slots};
+use super::supervisor::{Report, Supervisor};
+use crate::host::Host;
 use crate::model::Device;
+use crate::store::Stored;
 
 const TICK: Duration = Duration::from_secs(1);
 
-pub(crate) enum Source {
+/// Detected devices are stored, so that one which is lost during a restart stays listed.
+pub(crate) type StoredDevices = BTreeMap<Vendor, Slots>;
+
+impl Stored for StoredDevices {
+    const FILE: &str = "devices.json";
+}
+
+pub(crate) struct Source {
+    input: Input,
+    /// What the drivers have reported. It stays empty with an inventory.
+    vendors: BTreeMap<Vendor, KnownDevices>,
+}
+
+enum Input {
     Inventory { file: Reloading<Vec<Device>>, devices: Vec<Device>, rejected: Option<String> },
-    Detection(Detector),
+    Drivers(UnboundedReceiver<(Vendor, Report)>),
 }
 
 impl Source {
     pub(crate) fn inventory(path: &Path) -> anyhow::Result<Self> {
-        Reloading::open(path, inventory::parse).map(|(file, devices)| Self::Inventory {
-            file,
-            devices,
-            rejected: None,
-        })
+        let (file, devices) = Reloading::open(path, inventory::parse)?;
+        let input = Input::Inventory { file, devices, rejected: None };
+        Ok(Self { input, vendors: BTreeMap::new() })
     }
 
-    /// Resolves when it is time to look at the node again.
+    /// Starts a supervisor for each vendor. `period` is the pause between two probes of a device.
+    pub(crate) fn detect(host: &Host, period: Duration, mut stored: StoredDevices) -> Self {
+        let (sender, reports) = mpsc::unbounded_channel();
+        let mut vendors = BTreeMap::new();
+        for vendor in Vendor::ALL.iter().copied() {
+            let slots = stored.remove(&vendor).unwrap_or_default();
+            vendors.insert(vendor, KnownDevices::remembering(slots));
+            let supervisor =
+                Supervisor { host: host.clone(), vendor, period, reports: sender.clone() };
+            std::thread::spawn(|| supervisor.run());
+        }
+        Self { input: Input::Drivers(reports), vendors }
+    }
+
+    /// Resolves after one tick, or as soon as a driver reports a change.
     pub(crate) async fn tick(&mut self) {
-        match self {
-            Self::Detection(detector) => drop(tokio::time::timeout(TICK, detector.changed()).await),
-            Self::Inventory { file, devices, rejected } => {
+        match &mut self.input {
+            Input::Drivers(reports) => {
+                drop(tokio::time::timeout(TICK, next_change(reports, &mut self.vendors)).await);
+            }
+            Input::Inventory { file, devices, rejected } => {
                 tokio::time::sleep(TICK).await;
                 match file.poll() {
                     Some(Ok(edited)) => (*devices, *rejected) = (edited, None),
@@ -45,34 +79,54 @@ impl Source {
     }
 
     pub(crate) fn devices(&self) -> Vec<Device> {
-        match self {
-            Self::Inventory { devices, .. } => devices.clone(),
-            Self::Detection(detector) => detector.devices(),
-        }
+        let mut devices = match &self.input {
+            Input::Inventory { devices, .. } => devices.clone(),
+            Input::Drivers(_) => {
+                self.vendors.values().flat_map(|it| it.devices()).cloned().collect()
+            }
+        };
+        devices.sort_by_key(|device| (device.vendor, device.index));
+        devices
     }
 
-    /// Whether the first look at the node is complete.
+    /// Whether the first search for devices is complete.
     pub(crate) fn is_settled(&self) -> bool {
-        self.detector().is_none_or(Detector::is_settled)
+        self.vendors.values().all(|known| known.settled)
     }
 
     pub(crate) fn problems(&self) -> Vec<Reason> {
-        self.detector().map(Detector::problems).unwrap_or_default()
+        let problems = self.vendors.iter().flat_map(|(vendor, known)| {
+            known.problems.iter().map(move |why| why.code.with(format!("{vendor}: {why}")))
+        });
+        problems.collect()
     }
 
-    /// What is wrong with the latest edit of the inventory.
+    /// Why the latest edit of the inventory was rejected.
     pub(crate) fn rejected(&self) -> Option<String> {
-        if let Self::Inventory { rejected, .. } = self { rejected.clone() } else { None }
+        if let Input::Inventory { rejected, .. } = &self.input { rejected.clone() } else { None }
     }
 
     pub(crate) fn known(&self) -> StoredDevices {
-        self.detector().map(Detector::known).unwrap_or_default()
+        let vendors = self.vendors.iter().filter(|(_, known)| !known.slots.is_empty());
+        vendors.map(|(vendor, known)| (*vendor, known.slots.clone())).collect()
     }
+}
 
-    fn detector(&self) -> Option<&Detector> {
-        match self {
-            Self::Inventory { .. } => None,
-            Self::Detection(detector) => Some(detector),
+/// Stops at the first report that changes anything, since the next one could hide an Xid.
+async fn next_change(
+    reports: &mut UnboundedReceiver<(Vendor, Report)>,
+    vendors: &mut BTreeMap<Vendor, KnownDevices>,
+) {
+    let view = |known: &KnownDevices| {
+        (Vec::from_iter(known.devices().cloned()), known.problems.clone(), known.settled)
+    };
+    while let Some((vendor, report)) = reports.recv().await {
+        let known = vendors.entry(vendor).or_default();
+        let before = view(known);
+        known.update(report);
+        if view(known) != before {
+            return;
         }
     }
+    std::future::pending().await
 }

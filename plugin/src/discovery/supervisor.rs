@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, WaitOptions, waitpid};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
@@ -15,9 +16,9 @@ use super::{driver, sysfs};
 use crate::host::Host;
 
 /// Without its persistence daemon, NVIDIA's driver takes seconds to start each card.
-const SILENCE: Duration = Duration::from_secs(60);
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A probe with a lost card is replaced after this, as only a new one may see it healed.
-const FIRST_RENEWAL: Duration = Duration::from_secs(30);
+const FIRST_RESTART: Duration = Duration::from_secs(30);
 const MAX_DOUBLINGS: u32 = 4;
 /// Between looks at the PCI bus, and between attempts at a driver that is not loaded.
 const RESCAN: Duration = Duration::from_secs(3);
@@ -41,9 +42,9 @@ pub(super) struct Supervisor {
 #[derive(Default)]
 struct History {
     /// Since all was last well.
-    renewals: u32,
+    restarts: u32,
     /// Slots that crash the library.
-    deadly: Vec<u32>,
+    crashing: Vec<u32>,
 }
 
 impl Supervisor {
@@ -51,41 +52,38 @@ impl Supervisor {
     pub(super) fn run(self) {
         let mut history = History::default();
         // Our own loader may know of a library that we cannot see, so it gets one chance.
-        let mut hopeful = true;
+        let mut try_anyway = true;
         while !self.reports.is_closed() {
-            let cards = sysfs::accelerators(&self.host, self.vendor);
-            let has_sign = !cards.is_empty() || driver::is_installed(&self.host, self.vendor);
-            let outcome = (has_sign || hopeful).then(|| self.follow(&cards, &mut history));
-            hopeful = matches!(outcome, Some(Ok(())));
-            match outcome {
+            let addresses = sysfs::accelerators(&self.host, self.vendor);
+            let is_present = !addresses.is_empty() || driver::is_installed(&self.host, self.vendor);
+            let outcome = (is_present || try_anyway).then(|| self.follow(&addresses, &mut history));
+            try_anyway = matches!(outcome, Some(Ok(())));
+            let report = match outcome {
                 Some(Ok(())) => {
                     thread::sleep(self.period);
                     continue;
                 }
-                Some(Err(cause)) if !cards.is_empty() => {
-                    let cards = cards.join(", ");
-                    self.report(Report::Unavailable(
-                        Code::DriverMissing
-                            .with(format!("waiting for the driver of {cards}: {cause}")),
-                    ));
+                Some(Err(cause)) if !addresses.is_empty() => {
+                    let text =
+                        format!("waiting for the driver of {}: {cause}", addresses.join(", "));
+                    Report::Unavailable(Code::DriverMissing.with(text))
                 }
-                Some(Err(cause)) if has_sign => {
-                    self.report(Report::Unavailable(Code::Unreadable.with(cause)))
-                }
-                Some(Err(_)) | None => self.report(Report::Absent),
-            }
+                Some(Err(cause)) if is_present => Report::Unavailable(Code::Unreadable.with(cause)),
+                Some(Err(_)) | None => Report::Absent,
+            };
+            self.report(report);
             thread::sleep(RESCAN);
         }
     }
 
     /// Passes on what one probe says. It is no error if a new probe should just take over.
-    fn follow(&self, cards: &[String], history: &mut History) -> Result<(), String> {
-        let spawned = Process::spawn(self, &history.deadly);
+    fn follow(&self, addresses: &[String], history: &mut History) -> Result<(), String> {
+        let spawned = Process::spawn(self, &history.crashing);
         let mut probe = spawned.map_err(|error| format!("cannot start a probe: {error}"))?;
-        let (mut sound, mut scanned) = (Instant::now(), Instant::now());
-        let (mut heard, mut asking) = (false, None);
+        let (mut last_healthy, mut scanned) = (Instant::now(), Instant::now());
+        let (mut has_reported, mut asking) = (false, None);
         loop {
-            let snapshot = match probe.messages.recv_timeout(SILENCE) {
+            let snapshot = match probe.messages.recv_timeout(MESSAGE_TIMEOUT) {
                 Ok(Message::Round(snapshot)) => snapshot,
                 Ok(Message::Asking(slot)) => {
                     asking = Some(slot);
@@ -94,28 +92,29 @@ impl Supervisor {
                 Ok(Message::Failed(cause)) => return Err(cause),
                 Err(RecvTimeoutError::Timeout) => return Err("a driver call hangs".to_owned()),
                 // One crash after good answers is not yet any card's fault.
-                Err(RecvTimeoutError::Disconnected) if heard => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) if has_reported => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => {
-                    return asking
-                        .map(|slot| history.deadly.push(slot))
-                        .ok_or_else(|| probe.epitaph());
+                    history.crashing.push(asking.ok_or_else(|| probe.crash_message())?);
+                    return Ok(());
                 }
             };
-            heard = true;
+            has_reported = true;
             let answered = snapshot.slots.values().all(|it| matches!(it, Reading::Devices(_)));
             if answered && snapshot.problems.is_empty() {
-                (sound, history.renewals) = (Instant::now(), 0);
+                (last_healthy, history.restarts) = (Instant::now(), 0);
             }
             self.report(Report::Snapshot(snapshot));
-            if sound.elapsed() > FIRST_RENEWAL * 2u32.pow(history.renewals.min(MAX_DOUBLINGS)) {
-                *history = History { renewals: history.renewals + 1, deadly: Vec::new() };
+            if last_healthy.elapsed()
+                > FIRST_RESTART * 2u32.pow(history.restarts.min(MAX_DOUBLINGS))
+            {
+                *history = History { restarts: history.restarts + 1, crashing: Vec::new() };
                 return Ok(());
             }
             // Libraries list the devices once, when they start.
             if scanned.elapsed() > RESCAN {
                 scanned = Instant::now();
-                if sysfs::accelerators(&self.host, self.vendor) != cards {
-                    history.deadly.clear();
+                if sysfs::accelerators(&self.host, self.vendor) != addresses {
+                    history.crashing.clear();
                     return Ok(());
                 }
             }
@@ -134,14 +133,12 @@ struct Process {
 }
 
 impl Process {
-    fn spawn(
-        Supervisor { host, vendor, period, .. }: &Supervisor,
-        deadly: &[u32],
-    ) -> io::Result<Self> {
+    fn spawn(supervisor: &Supervisor, crashing: &[u32]) -> io::Result<Self> {
+        let Supervisor { host, vendor, period, .. } = supervisor;
         // Unlike our path, this still leads to our own binary after an upgrade has replaced it.
         let mut child = Command::new("/proc/self/exe")
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
-            .args(deadly.iter().map(u32::to_string))
+            .args(crashing.iter().map(u32::to_string))
             .args(host.flags())
             .env("LD_LIBRARY_PATH", driver::loader_path(host, *vendor))
             .stdin(Stdio::piped())
@@ -151,14 +148,13 @@ impl Process {
         let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
             let lines = output.split(b'\n').map_while(Result::ok);
-            lines
-                .filter_map(|line| serde_json::from_slice(&line).ok())
-                .try_for_each(|it| sender.send(it))
+            let mut messages = lines.filter_map(|line| serde_json::from_slice(&line).ok());
+            messages.try_for_each(|message| sender.send(message))
         });
         Ok(Self { child, messages })
     }
 
-    fn epitaph(&mut self) -> String {
+    fn crash_message(&mut self) -> String {
         let status = self.child.wait().map_or_else(|error| error.to_string(), |it| it.to_string());
         format!("the vendor's library crashed ({status})")
     }
@@ -168,9 +164,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         drop(self.child.kill());
         // A process that is stuck in the kernel outlives even that, so we must not wait for it.
-        let pid = rustix::process::Pid::from_child(&self.child);
-        thread::spawn(move || {
-            rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty())
-        });
+        let pid = Pid::from_child(&self.child);
+        thread::spawn(move || waitpid(Some(pid), WaitOptions::empty()));
     }
 }

@@ -46,12 +46,8 @@ pub(crate) fn lay_out(
         }
         Mode::Whole => {
             let resource = rule.resource.as_deref().unwrap_or(vendor.profile().base).to_owned();
-            Ok(vec![Shard::new(
-                shard::id(&device.name(), 1),
-                resource,
-                ShardKind::Whole,
-                rule.policy,
-            )])
+            let id = shard::id(&device.name(), 1);
+            Ok(vec![Shard::new(id, resource, ShardKind::Whole, rule.policy)])
         }
     };
     let cordoned = node.cordon.iter().any(|it| device.is_called(it));

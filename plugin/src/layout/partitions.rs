@@ -67,12 +67,8 @@ fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Shard>, O
     }
     let shard = |(number, name): (u16, &String)| {
         let resource = resource::partitioned(device.vendor.profile().base, name);
-        Shard::new(
-            shard::cut_id(&device.name(), number, name),
-            resource,
-            ShardKind::Template(name.clone()),
-            policy,
-        )
+        let id = shard::cut_id(&device.name(), number, name);
+        Shard::new(id, resource, ShardKind::Template(name.clone()), policy)
     };
     Ok((1..).zip(names).map(shard).collect())
 }

@@ -1,9 +1,9 @@
 //! Cuts a device into soft slices.
 
-use shardgate_core::reason::Code;
 use std::collections::BTreeSet;
 
 use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
+use shardgate_core::reason::Code;
 use shardgate_core::vendor::{Slicer, Vendor};
 use shardgate_core::{resource, shard};
 
@@ -27,7 +27,7 @@ pub(super) fn cut(
             "the slices take {total} MiB, and {device} has {device_mib}; remove or shrink one"
         )));
     }
-    let mut enforcers = Enforcers { libraries, device, enforcer, next_unit: 0 };
+    let mut next_unit = 0;
     let shard = |(number, size): (u16, &Size)| {
         let memory_mib = size.memory.mib_of(device_mib);
         // To an enforcer, a limit of zero is no limit.
@@ -38,11 +38,24 @@ pub(super) fn cut(
             )));
         }
         let is_all = memory_mib == device_mib && size.cores == 100;
-        let quota = Quota {
-            memory_mib,
-            cores: size.cores,
-            enforcement: enforcers.enforcement(size, number, is_all)?,
+        let enforcement = match (device.vendor.profile().slicer, device.cores) {
+            (Some(Slicer::HamiCore), _) => {
+                Enforcement::Hami { library: library(libraries, enforcer, HAMI_LIBRARY)? }
+            }
+            (Some(Slicer::Vcann), _) if is_all => Enforcement::WholeNpu,
+            (Some(Slicer::Vcann), _) => match library(libraries, enforcer, VCANN_LIBRARY)? {
+                Some(library) => {
+                    Enforcement::Vcann { library, virtual_id: number - 1, policy: enforcer.policy }
+                }
+                None => Enforcement::None,
+            },
+            (Some(Slicer::CuMask), Some(units)) => mask(device, size, units, &mut next_unit)?,
+            (Some(Slicer::CuMask), None) => {
+                unenforced(enforcer, "its number of compute units is unknown")?
+            }
+            (None, _) => unenforced(enforcer, "no enforcer is known for this vendor")?,
         };
+        let quota = Quota { memory_mib, cores: size.cores, enforcement };
         let id = shard::cut_id(&device.name(), number, &quota.description());
         let resource = resource::sliced(device.vendor.profile().base, &size.name);
         Ok(Shard::new(id, resource, ShardKind::Slice(quota), rule.policy))
@@ -66,20 +79,12 @@ pub(super) fn scheduled(
     }
     memory_mib(device)?;
     let (library, policy) = match slicing {
-        Slicing::Soft => (
-            Enforcers { libraries, device, enforcer, next_unit: 0 }.library(VCANN_LIBRARY)?,
-            rule.policy,
-        ),
+        Slicing::Soft => (library(libraries, enforcer, VCANN_LIBRARY)?, rule.policy),
         Slicing::Hard => (None, partitions::by_runtime(rule.policy)?),
     };
     let shard = |number| {
         let kind = ShardKind::Scheduled(Vnpu { slicing, library: library.clone() });
-        Shard::new(
-            shard::id(&device.name(), number),
-            resource::VNPU_NUMBER.to_owned(),
-            kind,
-            policy,
-        )
+        Shard::new(shard::id(&device.name(), number), resource::VNPU_NUMBER.into(), kind, policy)
     };
     Ok((1..=count).map(shard).collect())
 }
@@ -88,75 +93,38 @@ fn memory_mib(device: &Device) -> Result<u64, Obstacle> {
     device.memory_mib.ok_or(Withheld(Code::MemoryUnknown.with("its memory size is unknown")))
 }
 
-/// Picks the enforcement of each slice of one device.
-struct Enforcers<'a> {
-    libraries: &'a BTreeSet<String>,
-    device: &'a Device,
-    enforcer: &'a Enforcer,
-    /// The first compute unit that no slice has yet.
-    next_unit: u32,
+/// The path of the enforcer's library, or `None` if the host lacks it and the rule allows that.
+fn library(
+    libraries: &BTreeSet<String>,
+    enforcer: &Enforcer,
+    usual: &str,
+) -> Result<Option<String>, Obstacle> {
+    let path = enforcer.library.as_deref().unwrap_or(usual);
+    if libraries.contains(path) {
+        return Ok(Some(path.to_owned()));
+    }
+    unenforced(enforcer, &format!("the host has no {path} to enforce its slices")).map(|_| None)
 }
 
-impl Enforcers<'_> {
-    fn enforcement(
-        &mut self,
-        size: &Size,
-        number: u16,
-        is_all: bool,
-    ) -> Result<Enforcement, Obstacle> {
-        Ok(match (self.device.vendor.profile().slicer, self.device.cores) {
-            (Some(Slicer::HamiCore), _) => {
-                Enforcement::Hami { library: self.library(HAMI_LIBRARY)? }
-            }
-            (Some(Slicer::Vcann), _) if is_all => Enforcement::WholeNpu,
-            (Some(Slicer::Vcann), _) => {
-                self.library(VCANN_LIBRARY)?.map_or(Enforcement::None, |library| {
-                    Enforcement::Vcann {
-                        library,
-                        virtual_id: number - 1,
-                        policy: self.enforcer.policy,
-                    }
-                })
-            }
-            (Some(Slicer::CuMask), Some(units)) => self.mask(size, units)?,
-            (Some(Slicer::CuMask), None) => {
-                self.unenforced("its number of compute units is unknown")?
-            }
-            (None, _) => self.unenforced("no enforcer is known for this vendor")?,
-        })
+fn unenforced(enforcer: &Enforcer, why: &str) -> Result<Enforcement, Obstacle> {
+    if enforcer.required {
+        let text = format!("{why}; `enforcer: {{required: false}}` offers them as accounting only");
+        return Err(Withheld(Code::EnforcerMissing.with(text)));
     }
+    Ok(Enforcement::None)
+}
 
-    fn library(&self, usual: &str) -> Result<Option<String>, Obstacle> {
-        let path = self.enforcer.library.as_deref().unwrap_or(usual);
-        if self.libraries.contains(path) {
-            return Ok(Some(path.to_owned()));
-        }
-        self.unenforced(&format!("the host has no {path} to enforce its slices")).map(|_| None)
+/// Takes a slice's compute units, starting at `next`. ROCm treats an invalid mask as the whole
+/// device, so units come in the pairs that RDNA needs, with enough for each die or shader engine.
+fn mask(device: &Device, size: &Size, units: u32, next: &mut u32) -> Result<Enforcement, Obstacle> {
+    let fewest = if units > 128 { 8 } else { 6 };
+    let count = (u64::from(units) * u64::from(size.cores) / 200 * 2) as u32;
+    if count < fewest {
+        let (name, percent) = (&size.name, (fewest * 100).div_ceil(units.max(1)));
+        return Err(Mistake(format!(
+            "{name} is too few compute units of {device}; give it at least {percent}% cores"
+        )));
     }
-
-    fn unenforced(&self, why: &str) -> Result<Enforcement, Obstacle> {
-        if self.enforcer.required {
-            return Err(Withheld(Code::EnforcerMissing.with(format!(
-                "{why}; `enforcer: {{required: false}}` offers them as accounting only"
-            ))));
-        }
-        Ok(Enforcement::None)
-    }
-
-    /// ROCm takes an invalid mask for the whole device. So units come in the pairs that RDNA
-    /// needs, and never so few that a die or shader engine would be left without one.
-    fn mask(&mut self, size: &Size, units: u32) -> Result<Enforcement, Obstacle> {
-        let fewest = if units > 128 { 8 } else { 6 };
-        let count = (u64::from(units) * u64::from(size.cores) / 200 * 2) as u32;
-        if count < fewest {
-            let (name, device, percent) =
-                (&size.name, self.device, (fewest * 100).div_ceil(units.max(1)));
-            return Err(Mistake(format!(
-                "{name} is too few compute units of {device}; give it at least {percent}% cores"
-            )));
-        }
-        let first = self.next_unit;
-        self.next_unit += count;
-        Ok(Enforcement::CuMask { first, last: self.next_unit - 1 })
-    }
+    *next += count;
+    Ok(Enforcement::CuMask { first: *next - count, last: *next - 1 })
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::resource::is_name_part;
@@ -22,10 +22,10 @@ use crate::plan::Resource;
 
 /// For all calls up to the answer. The kubelet admits no other pod meanwhile.
 const DEADLINE: Duration = Duration::from_secs(9);
-const TIDYING: Duration = Duration::from_secs(3);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 /// For the kubelet to report on a pod that it has just rejected.
-const REPORTING: Duration = Duration::from_secs(2);
-const REMEMBERED: usize = 256;
+const POD_STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_SERVED_PODS: usize = 256;
 const NOT_SCHEDULED: &str = "this pod did not come through the vNPU scheduler; set its `schedulerName` to Volcano's, and no `nodeName`";
 
 impl Volcano {
@@ -39,21 +39,19 @@ impl Volcano {
         let (deadline, slow) = (Instant::now() + DEADLINE, "the API server is too slow");
         let mut served = self.served.lock().await;
         let (lock, pod) = timeout_at(deadline, identify(access, &served)).await.context(slow)??;
-        let outcome = timeout_at(deadline, self.consume(&lock, &pod, resource, count))
-            .await
-            .context(slow)
-            .flatten();
+        let consumed = timeout_at(deadline, self.consume(&lock, &pod, resource, count)).await;
+        let outcome = consumed.context(slow).flatten();
         if !outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
-            served.truncate(REMEMBERED);
+            served.truncate(MAX_SERVED_PODS);
             served.push_front(pod.uid().unwrap_or_default());
             // This cannot change the outcome. What it leaves undone, the heartbeat does.
-            let tidy = async {
+            let cleanup = async {
                 if outcome.is_err() {
                     lock.annotate(&pod, json!({PHASE: "failed"})).await?;
                 }
                 lock.release().await
             };
-            if let Err(error) = timeout(TIDYING, tidy).await.context(slow).flatten() {
+            if let Err(error) = timeout(CLEANUP_TIMEOUT, cleanup).await.context(slow).flatten() {
                 tracing::warn!(error = format!("{error:#}"), "the node stays locked for now");
             }
         }
@@ -100,21 +98,15 @@ impl Volcano {
             let id = entry.physical_id;
             let mut chips = resource.members.iter().map(|member| &member.device);
             let planned = chips.find(|chip| chip.layout.device.index == id);
-            let Some((planned, (served, terms))) =
-                planned.and_then(|it| Some((it, scheduled_shard(it)?)))
-            else {
-                bail!("this node offers no chip {id} to the scheduler");
-            };
+            let scheduled = planned.and_then(|planned| Some((planned, scheduled_shard(planned)?)));
+            let (planned, (served, terms)) = scheduled
+                .with_context(|| format!("this node offers no chip {id} to the scheduler"))?;
             let chip = &planned.layout.device;
             ensure!(!seen.contains(&id), "{chip} is assigned twice");
             ensure!(planned.is_healthy(served), "{chip} is out of service; create the pod again");
             seen.push(id);
-            let provision = enforcer::provision(
-                &decision.shard_kind(entry, chip, terms)?,
-                chip,
-                &installed,
-                directory,
-            );
+            let kind = decision.shard_kind(entry, chip, terms)?;
+            let provision = enforcer::provision(&kind, chip, &installed, directory);
             served.injection.iter().for_each(|device| injection.merge(device));
             injection.edits.merge(&provision.edits);
             files.extend(provision.files);
@@ -134,20 +126,20 @@ async fn identify<'a>(
             && matches!(annotation(pod, PHASE), Some("allocating" | "success"))
     };
     let pod = lock.pod().await?.filter(is_due).context(NOT_SCHEDULED)?;
-    rule_out_strangers(access, &pod, served).await?;
+    ensure_unambiguous(access, &pod, served).await?;
     Ok((lock, pod))
 }
 
 /// With another such pod waiting on this node, the call could be for either, and that one
 /// would get this one's chips. The lock stays, since its pod may yet be served.
-async fn rule_out_strangers(
+async fn ensure_unambiguous(
     access: &Access,
     locked: &Pod,
     served: &VecDeque<String>,
 ) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
-        let is_stranger = |pod: &Pod| {
+        let is_other_candidate = |pod: &Pod| {
             // Its annotations would not do, since its author can write them.
             let is_served = pod.uid().is_some_and(|uid| served.contains(&uid));
             pod.uid() != locked.uid()
@@ -155,14 +147,14 @@ async fn rule_out_strangers(
                 && pods::awaits_devices(pod)
                 && !is_served
         };
-        let Some(stranger) = pods::live(access).await?.into_iter().find(is_stranger) else {
+        let Some(other) = pods::live(access).await?.into_iter().find(is_other_candidate) else {
             return Ok(());
         };
-        let name = stranger.name_any();
+        let name = other.name_any();
         ensure!(
-            began.elapsed() < REPORTING,
+            began.elapsed() < POD_STATUS_TIMEOUT,
             "pod {name} did not come through the vNPU scheduler, and cannot be told from the one that did"
         );
-        sleep(REPORTING / 10).await;
+        sleep(POD_STATUS_TIMEOUT / 10).await;
     }
 }

@@ -11,7 +11,7 @@ use shardgate_core::text::quoted;
 use shardgate_core::vendor::templates;
 use shardgate_daemon::objects::{Container, Pod};
 
-use crate::cluster::pods::annotation;
+use crate::cluster::pods::{self, annotation};
 use crate::model::{Device, Enforcement, Quota, ShardKind, Vnpu};
 
 pub(crate) const TO_ALLOCATE: &str = "huawei.com/vnpu-devices-to-allocate";
@@ -48,25 +48,19 @@ pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
     let mut groups = Vec::from_iter(text.split(';'));
     // A container with only a memory limit has an empty group, or under some schedulers none.
     let asking = |names: &[&str]| {
-        Vec::from_iter(
-            spec.containers.iter().filter(|it| names.iter().any(|name| limit(it, name).is_some())),
-        )
+        let asks = |container: &&Container| names.iter().any(|it| limit(container, it).is_some());
+        Vec::from_iter(spec.containers.iter().filter(asks))
     };
     let readings = [asking(&[VNPU_NUMBER]), asking(&[VNPU_NUMBER, VNPU_MEMORY])];
     let filled =
         groups.iter().rposition(|group| !group.trim().is_empty()).map_or(0, |last| last + 1);
-    let containers = readings
-        .iter()
-        .find(|it| it.len() == groups.len())
-        .or(readings.iter().find(|it| it.len() == filled));
-    let containers = containers
-        .filter(|_| filled > 0)
-        .with_context(|| {
-            format!("{TO_ALLOCATE} has nothing left, or not one group for each container")
-        })?
-        .iter()
-        .copied();
-    let mut open = containers.zip(groups.clone()).enumerate().filter(|(_, (container, group))| {
+    let with_length = |length| readings.iter().find(|containers| containers.len() == length);
+    let Some(containers) = with_length(groups.len()).or(with_length(filled)).filter(|_| filled > 0)
+    else {
+        bail!("{TO_ALLOCATE} has nothing left, or not one group for each container");
+    };
+    let parts = containers.iter().copied().zip(groups.clone());
+    let mut open = parts.enumerate().filter(|(_, (container, group))| {
         limit(container, VNPU_NUMBER).is_some() && !group.trim().is_empty()
     });
     let (position, (container, group)) = open
@@ -75,24 +69,14 @@ pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
     let entries =
         group.split(':').filter(|it| !it.is_empty()).map(Entry::parse).collect::<Result<_, _>>()?;
     groups[position] = "";
-    let policy = annotation(pod, POLICY)
-        .and_then(|it| Scheduling::try_from(it.to_owned()).ok())
-        .unwrap_or_default();
-    Ok(Decision {
-        container,
-        entries,
-        rest: groups.join(";"),
-        is_last: open.next().is_none(),
-        policy,
-    })
+    let policy =
+        annotation(pod, POLICY).and_then(|name| Scheduling::try_from(name.to_owned()).ok());
+    let (rest, is_last) = (groups.join(";"), open.next().is_none());
+    Ok(Decision { container, entries, rest, is_last, policy: policy.unwrap_or_default() })
 }
 
 pub(crate) fn asks_for_vnpus(pod: &Pod) -> bool {
-    let mut containers = pod
-        .spec
-        .iter()
-        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-    containers.any(|container| limit(container, VNPU_NUMBER).is_some())
+    pods::containers(pod).any(|container| limit(container, VNPU_NUMBER).is_some())
 }
 
 impl Decision<'_> {
@@ -116,13 +100,10 @@ impl Decision<'_> {
         );
         let most_cores = limit(self.container, VNPU_CORES).unwrap_or(100.0);
         let most_mib = limit(self.container, VNPU_MEMORY).map_or(f64::MAX, |gib| gib * 1024.0);
+        let most_percent = most_cores.min(100.0 * most_mib / total as f64);
         let is_full = memory_mib == total && cores == 100;
         let kind = match terms.slicing {
-            Slicing::Hard => ShardKind::Template(entry.template(
-                chip,
-                is_full,
-                most_cores.min(100.0 * most_mib / total as f64),
-            )?),
+            Slicing::Hard => ShardKind::Template(entry.template(chip, is_full, most_percent)?),
             Slicing::Soft => {
                 // Zero would be no limit. Hard slicing leaves both at zero, as the template says all.
                 let has_cores = cores > 0 || self.policy == Scheduling::BestEffort;
@@ -156,6 +137,7 @@ impl Decision<'_> {
 
 impl<'a> Entry<'a> {
     fn parse(text: &'a str) -> anyhow::Result<Self> {
+        const FORMAT: &str = "physicalId,dieId,NPU,memoryMiB,corePercent,virtualId,template";
         let parse = || {
             let [id, die, "NPU", memory, cores, virtual_id, template] =
                 Vec::from_iter(text.split(','))[..]
@@ -163,21 +145,10 @@ impl<'a> Entry<'a> {
                 return None;
             };
             let (physical_id, memory_mib) = (id.parse().ok()?, memory.parse().ok()?);
-            Some(Self {
-                physical_id,
-                die,
-                memory_mib,
-                cores: cores.parse().ok()?,
-                virtual_id: virtual_id.parse().ok()?,
-                template,
-            })
+            let (cores, virtual_id) = (cores.parse().ok()?, virtual_id.parse().ok()?);
+            Some(Self { physical_id, die, memory_mib, cores, virtual_id, template })
         };
-        parse().with_context(|| {
-            format!(
-                "{} is not physicalId,dieId,NPU,memoryMiB,corePercent,virtualId,template",
-                quoted(text)
-            )
-        })
+        parse().with_context(|| format!("{} is not {FORMAT}", quoted(text)))
     }
 
     /// The scheduler rounds to a template, so the limit allows the smallest that covers it.
@@ -192,20 +163,14 @@ impl<'a> Entry<'a> {
             );
             return Ok(name.to_owned());
         };
-        let sizes = table
-            .templates
-            .iter()
-            .map(|it| (it.0, it.1))
-            .chain([(templates::FULL, table.ai_cores)]);
+        let partial = table.templates.iter().map(|(name, ai_cores, _)| (*name, *ai_cores));
+        let sizes = partial.chain([(templates::FULL, table.ai_cores)]);
         let Some((_, ai_cores)) = sizes.clone().find(|it| it.0 == name) else {
             bail!("{chip}, a {}, has no template {}", chip.model, quoted(name));
         };
         let asked = f64::from(table.ai_cores) * most_percent / 100.0;
-        let allowed = sizes
-            .map(|it| it.1)
-            .filter(|size| f64::from(*size) >= asked)
-            .min()
-            .unwrap_or(table.ai_cores);
+        let covering = sizes.map(|(_, size)| size).filter(|size| f64::from(*size) >= asked);
+        let allowed = covering.min().unwrap_or(table.ai_cores);
         ensure!(ai_cores <= allowed, "the template {name} is beyond the container's own limits");
         Ok(name.to_owned())
     }

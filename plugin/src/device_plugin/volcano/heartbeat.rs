@@ -27,7 +27,7 @@ const HEARTBEAT: Duration = Duration::from_secs(20);
 /// A failure is tried again at the next tick, however often it comes.
 pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatus>) {
     let Some(access) = &volcano.access else { return };
-    let (mut reported, mut when, mut last_error) =
+    let (mut reported, mut reported_at, mut last_error) =
         (String::new(), Instant::now(), LastError::default());
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -39,7 +39,7 @@ pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatu
             continue;
         }
         let mut outcome = free_stale_lock(access).await;
-        if register != reported || when.elapsed() > HEARTBEAT {
+        if register != reported || reported_at.elapsed() > HEARTBEAT {
             let announced = announce(access, &register).await;
             let ids =
                 register.split_terminator(':').map(|entry| entry.split(',').next()?.parse().ok());
@@ -51,7 +51,7 @@ pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatu
                 );
             }
             if announced.is_ok() {
-                (reported, when) = (register, Instant::now());
+                (reported, reported_at) = (register, Instant::now());
             }
             outcome = outcome.and(announced).and(volcano.sweep(access).await);
         }
@@ -63,21 +63,14 @@ pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatu
 
 fn entry(planned: &PlannedDevice) -> Option<String> {
     let ((served, terms), chip) = (scheduled_shard(planned)?, &planned.layout.device);
-    let replicas = planned
-        .shards
-        .iter()
-        .filter(|it| {
-            it.stage == Stage::Active && matches!(it.shard.terms.kind, ShardKind::Scheduled(_))
-        })
-        .count();
+    let active = planned.shards.iter().filter(|listed| listed.stage == Stage::Active);
+    let replicas =
+        active.filter(|it| matches!(it.shard.terms.kind, ShardKind::Scheduled(_))).count();
     let model = chip.model.trim_start_matches("Ascend").replace([',', ':'], "");
     let ai_cores =
         chip.cores.or(templates::chip(&chip.model).map(|it| it.ai_cores)).unwrap_or_default();
-    let (id, die, memory) = (
-        chip.index,
-        chip.compact_uuid().replace([',', ':'], ""),
-        chip.memory_mib.unwrap_or_default(),
-    );
+    let die = chip.compact_uuid().replace([',', ':'], "");
+    let (id, memory) = (chip.index, chip.memory_mib.unwrap_or_default());
     let (healthy, numa) =
         (replicas > 0 && planned.is_healthy(served), chip.numa_nodes.first().unwrap_or(&0));
     Some(format!(

@@ -1,7 +1,7 @@
 //! The node lock, by which the scheduler names the one pod that it is placing, and that pod's
 //! bind phase.
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -29,14 +29,12 @@ impl<'a> Lock<'a> {
         let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
             return Ok(None);
         };
-        let named = match Vec::from_iter(text.split(','))[..] {
+        let (namespace, name) = match Vec::from_iter(text.split(','))[..] {
             [_, namespace, name] if is_dns_subdomain(namespace) && is_dns_subdomain(name) => {
-                Some((namespace, name))
+                (namespace, name)
             }
-            _ => None,
+            _ => bail!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)),
         };
-        let (namespace, name) = named
-            .with_context(|| format!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)))?;
         let (pods, name) = (Api::namespaced(access.client.clone(), namespace), name.to_owned());
         Ok(Some(Self { access, text, pods, name }))
     }
@@ -52,9 +50,8 @@ impl<'a> Lock<'a> {
 
     /// The UID keeps this from a later pod of the same name.
     pub(super) async fn annotate(&self, pod: &Pod, annotations: Value) -> anyhow::Result<()> {
-        let patch = Patch::Merge(
-            json!({"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}),
-        );
+        let metadata = json!({"uid": pod.metadata.uid, "annotations": annotations});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
         call(self.pods.patch(&self.name, &PatchParams::default(), &patch)).await.map(drop)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, MIB, memory_fault};
+use super::binding::{Driver, MIB, memory_fault, numbered};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::{ADDRESS_UUID, Device};
@@ -14,17 +14,17 @@ use crate::model::{ADDRESS_UUID, Device};
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology/nodes";
 const XGMI: u64 = 11;
 
-pub(super) struct Amdgpu(Host);
+struct Amdgpu(Host);
 
 type Properties = BTreeMap<String, u64>;
 
-impl Amdgpu {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        let driver = Self(host.clone());
-        ensure!(!driver.addresses().is_empty(), "the amdgpu kernel module has no card; load it");
-        Ok(driver)
-    }
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    let driver = Amdgpu(host.clone());
+    ensure!(!driver.addresses().is_empty(), "the amdgpu kernel module has no device; load it");
+    Ok(Box::new(driver))
+}
 
+impl Amdgpu {
     /// In the order of ROCm's indexes.
     fn addresses(&self) -> Vec<String> {
         sysfs::drm_devices(&self.0, Vendor::Amd)
@@ -44,16 +44,14 @@ impl Amdgpu {
 
     fn properties(&self, directory: &str) -> Properties {
         let text = self.0.read(&format!("{directory}/properties")).unwrap_or_default();
-        let pairs = text.lines().filter_map(|line| line.split_once(' '));
-        pairs
-            .filter_map(|(key, value)| Some((key.to_owned(), value.trim().parse().ok()?)))
-            .collect()
+        let property = |(key, value): (&str, &str)| Some((key.into(), value.trim().parse().ok()?));
+        text.lines().filter_map(|line| property(line.split_once(' ')?)).collect()
     }
 }
 
 impl Driver for Amdgpu {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(self.addresses().len().try_into()?)
+        numbered(self.addresses().len().try_into()?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
@@ -75,7 +73,7 @@ impl Driver for Amdgpu {
         Ok(vec![Device {
             model: printable(&model.unwrap_or_default()),
             memory_mib: attribute("mem_info_vram_total")
-                .and_then(|it| Some(it.parse::<u64>().ok()? / MIB)),
+                .and_then(|bytes| Some(bytes.parse::<u64>().ok()? / MIB)),
             cores: cores.and_then(|(simds, each)| simds.checked_div(*each)?.try_into().ok()),
             fault: errors.and_then(memory_fault),
             pci_address: Some(address),

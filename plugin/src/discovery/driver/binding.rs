@@ -1,10 +1,12 @@
 //! What the binding of each vendor's interface must provide.
 
+use anyhow::ensure;
 use shardgate_core::reason::{Code, Reason};
 
 use crate::model::Device;
 
 pub(super) const MIB: u64 = 1 << 20;
+const MAX_DEVICES: u32 = 256;
 
 /// A slot is what the driver enumerates. It holds a device, or something else that it lists.
 pub(crate) trait Driver: Send + Sync {
@@ -36,10 +38,6 @@ pub(super) fn memory_fault(errors: u64) -> Option<Reason> {
 
 /// Slots from 0. An absurd count is a broken library, and not a reason to ask that often.
 pub(super) fn numbered(count: u32) -> anyhow::Result<Vec<u32>> {
-    const MAX_DEVICES: u32 = 256;
-    anyhow::ensure!(
-        count <= MAX_DEVICES,
-        "the library claims {count} devices; reinstall the driver"
-    );
+    ensure!(count <= MAX_DEVICES, "the library claims {count} devices; reinstall the driver");
     Ok((0..count).collect())
 }

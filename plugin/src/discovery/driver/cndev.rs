@@ -6,8 +6,8 @@ use anyhow::ensure;
 use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::Driver;
-use super::library::{Codes, Library, Status, Text, health, interface, out};
+use super::binding::{Driver, numbered};
+use super::library::{Codes, Text, health, interface, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -75,35 +75,30 @@ const CODES: Codes = Codes {
     ],
 };
 
-pub(super) struct Cndev(Api);
-
-impl Cndev {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        let api = Api(Library::open(host, Vendor::Cambricon, &CODES)?);
-        api.cndevInit(0)?;
-        Ok(Self(api))
-    }
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    let api = Api(Library::open(host, Vendor::Cambricon, &CODES)?);
+    api.cndevInit(0)?;
+    Ok(Box::new(api))
 }
 
-impl Driver for Cndev {
+impl Driver for Api {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(out(|it| self.0.cndevGetDeviceCount(it))?.1)
+        numbered(out(|it| self.cndevGetDeviceCount(it))?.1)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
-        let api = &self.0;
-        let device = out(|it| api.cndevGetDeviceHandleByIndex(index, it))?;
-        let uuid = out(|it| api.cndevGetUUID(it, device))?.1.to_string();
+        let device = out(|it| self.cndevGetDeviceHandleByIndex(index, it))?;
+        let uuid = out(|it| self.cndevGetUUID(it, device))?.1.to_string();
         ensure!(!uuid.is_empty(), "cndevGetUUID gave an empty UUID");
-        let memory = out(|it| api.cndevGetMemoryUsageV2(it, device)).ok();
-        let pci = out(|it| api.cndevGetPCIeInfoV2(it, device)).ok();
-        let state = out(|it| api.cndevGetCardHealthState(it, device));
+        let memory = out(|it| self.cndevGetMemoryUsageV2(it, device)).ok();
+        let pci = out(|it| self.cndevGetPCIeInfoV2(it, device)).ok();
+        let state = out(|it| self.cndevGetCardHealthState(it, device));
         Ok(vec![Device {
-            model: api.cndevGetCardNameStringByDevId(device).ok().flatten().unwrap_or_default(),
+            model: self.cndevGetCardNameStringByDevId(device).ok().flatten().unwrap_or_default(),
             memory_mib: memory.and_then(|it| it.mib.try_into().ok()),
             pci_address: pci.map(|it| sysfs::address(it.domain, it.bus, it.device, it.function)),
             fault: health(state, |it| {
-                (it.healthy == 0).then(|| Code::DeviceFault.with("the card reports a fault"))
+                (it.healthy == 0).then(|| Code::DeviceFault.with("the device reports a fault"))
             }),
             ..Device::new(Vendor::Cambricon, index, format!("MLU-{uuid}"))
         }])

@@ -12,7 +12,7 @@ use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::binding::Driver;
-use super::library::{Codes, Library, Outcome, Status, Text, health, interface, out};
+use super::library::{Codes, Text, health, interface, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -47,6 +47,9 @@ interface! {
 
 type List = [u32; CAPACITY as usize];
 type Die = [u32; 5];
+/// Both memory structs start with the size in MiB, which is all that we read.
+type Hbm = [u64; 4];
+type Memory = [u64; 14];
 
 #[derive(Default)]
 #[repr(C)]
@@ -56,20 +59,6 @@ struct Chip {
     _version: Text<32>,
     ai_cores: u32,
     _npu_name: Text<32>,
-}
-
-#[derive(Default)]
-#[repr(C)]
-struct Hbm {
-    mib: u64,
-    _rest: [u64; 3],
-}
-
-#[derive(Default)]
-#[repr(C)]
-struct Memory {
-    mib: u64,
-    _rest: [u64; 13],
 }
 
 #[derive(Default)]
@@ -104,7 +93,7 @@ const NPU: c_int = 0;
 const VIRTUAL_DIE: c_int = 1;
 const DATA_DIE: c_int = 2;
 
-pub(super) struct Dcmi {
+struct Dcmi {
     api: Api,
     second_generation: bool,
     /// How many chips each card had when it last said.
@@ -122,26 +111,23 @@ struct Answers {
     alarm: Outcome<u32>,
 }
 
-impl Dcmi {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        let api = Api(Library::open(host, Vendor::Ascend, &CODES)?);
-        // A 950's library exports the first generation too, and refuses it.
-        let second_generation = match api.dcmi_init() {
-            Ok(()) => false,
-            Err(first) => api
-                .dcmiv2_init()
-                .map(|()| true)
-                .map_err(|second| anyhow!("{first}, and {second}"))?,
-        };
-        Ok(Self { api, second_generation, chips: Mutex::default() })
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    let api = Api(Library::open(host, Vendor::Ascend, &CODES)?);
+    // A 950's library exports the first generation too, but fails to initialise it.
+    let first = api.dcmi_init();
+    if let Err(first) = &first {
+        api.dcmiv2_init().map_err(|second| anyhow!("{first}, and {second}"))?;
     }
+    Ok(Box::new(Dcmi { api, second_generation: first.is_err(), chips: Mutex::default() }))
+}
 
+impl Dcmi {
     fn read_chip(&self, card: c_int, chip: c_int) -> anyhow::Result<Device> {
         let api = &self.api;
         let logic_id = out(|it| api.dcmi_get_device_logic_id(it, card, chip))?;
-        let hbm = out(|it| api.dcmi_get_device_hbm_info(card, chip, it)).ok().map(|it| it.mib);
+        let hbm = out(|it| api.dcmi_get_device_hbm_info(card, chip, it)).ok().map(|it| it[0]);
         let ddr =
-            || out(|it| api.dcmi_get_device_memory_info_v3(card, chip, it)).ok().map(|it| it.mib);
+            || out(|it| api.dcmi_get_device_memory_info_v3(card, chip, it)).ok().map(|it| it[0]);
         let answers = Answers {
             logic_id,
             physical_id: out(|it| api.dcmi_get_device_phyid_from_logicid(logic_id, it)),
@@ -167,7 +153,7 @@ impl Dcmi {
             physical_id: out(|it| api.dcmiv2_get_chip_phy_id_by_dev_id(logic_id, it)),
             die: die(VIRTUAL_DIE).or_else(|_| die(DATA_DIE)),
             chip: out(|it| api.dcmiv2_get_device_chip_info(id, it)),
-            memory_mib: out(|it| api.dcmiv2_get_device_hbm_info(id, it)).ok().map(|it| it.mib),
+            memory_mib: out(|it| api.dcmiv2_get_device_hbm_info(id, it)).ok().map(|it| it[0]),
             pci: out(|it| api.dcmiv2_get_device_pcie_info(id, it)),
             alarm: out(|it| api.dcmiv2_get_device_health(id, it)),
         };
@@ -184,7 +170,7 @@ impl Driver for Dcmi {
             self.api.dcmi_get_card_list(&mut count, &mut list, CAPACITY)?;
         }
         let listed = usize::try_from(count).ok().and_then(|count| list.get(..count));
-        let listed = listed.with_context(|| format!("the library claims {count} cards"))?;
+        let listed = listed.with_context(|| format!("the library claims {count} devices"))?;
         if self.second_generation {
             return Ok(listed.to_vec());
         }
@@ -193,12 +179,10 @@ impl Driver for Dcmi {
         let mut slots = Vec::new();
         for card in listed {
             let known = chips.entry(*card).or_insert(1);
-            *known = out(|it| self.api.dcmi_get_device_num_in_card(*card as c_int, it))
-                .unwrap_or(*known);
-            slots.extend(
-                (0..CHIPS_PER_CARD.min(*known))
-                    .map(|chip| card.saturating_mul(CHIPS_PER_CARD).saturating_add(chip)),
-            );
+            let count = out(|it| self.api.dcmi_get_device_num_in_card(*card as c_int, it));
+            *known = count.unwrap_or(*known);
+            let first = card.saturating_mul(CHIPS_PER_CARD);
+            slots.extend((0..CHIPS_PER_CARD.min(*known)).map(|chip| first.saturating_add(chip)));
         }
         Ok(slots)
     }
@@ -229,16 +213,14 @@ impl Answers {
         // IDs go by the physical id, so a chip that hides its die can still be offered.
         let die = self.die.map(|words| words.map(|word| format!("{word:X}")).join(" "));
         let uuid = die.ok().or(address.clone()).unwrap_or_default();
+        let alarm = |level| Code::DeviceFault.with(format!("health alarm of level {level}"));
         Ok(Device {
             model: chip.name.to_string(),
             memory_mib: self.memory_mib,
             cores: Some(chip.ai_cores).filter(|cores| *cores > 0),
             pci_address: address,
             logic_id: Some(self.logic_id),
-            fault: health(self.alarm, |alarm| {
-                (alarm != 0)
-                    .then(|| Code::DeviceFault.with(format!("health alarm of level {alarm}")))
-            }),
+            fault: health(self.alarm, |level| (level != 0).then(|| alarm(level))),
             ..Device::new(Vendor::Ascend, self.physical_id?, uuid)
         })
     }

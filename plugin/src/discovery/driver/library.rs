@@ -4,7 +4,7 @@
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::fmt;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::printable;
@@ -17,14 +17,13 @@ use crate::host::Host;
 /// old driver may lack any of them. The declarations must match the library's header.
 macro_rules! interface {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
-        struct Api($crate::discovery::driver::library::Library);
+        use super::library::{Library, Outcome, Returned, Status};
+
+        struct Api(Library);
 
         #[allow(non_snake_case, unsafe_code)]
         impl Api {$(
-            fn $name(
-                &self,
-                $($argument: $type),*
-            ) -> $crate::discovery::driver::library::Outcome<<$returned as $crate::discovery::driver::library::Returned>::Value> {
+            fn $name(&self, $($argument: $type),*) -> Outcome<<$returned as Returned>::Value> {
                 type Function = unsafe extern "C" fn($($type),*) -> $returned;
                 // SAFETY: this is the header's signature, and every pointer is a live reference.
                 unsafe { self.0.call(stringify!($name), |function: Function| function($($argument),*)) }
@@ -90,17 +89,17 @@ impl Library {
         let may_use_own_loader =
             host.is_ours() || std::env::var_os("LD_LIBRARY_PATH").is_some_and(|it| !it.is_empty());
         let handle = match names.iter().find_map(|name| search::find_library(host, vendor, name)) {
-            Some(path) => load(host, vendor, path.as_os_str(), 0)?,
-            None => names
-                .iter()
-                .filter(|_| may_use_own_loader)
-                .find_map(|name| load(host, vendor, name.as_ref(), 0).ok())
-                .ok_or_else(|| {
-                    anyhow!(
-                        "the host has no {}; install the driver, or set --driver-root",
-                        names.join(" or ")
-                    )
-                })?,
+            Some(path) => Some(load(host, vendor, path.as_os_str(), 0)?),
+            None if may_use_own_loader => {
+                names.iter().find_map(|name| load(host, vendor, name.as_ref(), 0).ok())
+            }
+            None => None,
+        };
+        let Some(handle) = handle else {
+            bail!(
+                "the host has no {}; install the driver, or set --driver-root",
+                names.join(" or ")
+            );
         };
         Ok(Self { handle, codes, rename: None })
     }
@@ -124,12 +123,8 @@ impl Library {
             let meaning =
                 self.codes.meanings.iter().find(|it| it.0 == code).map_or("error", |it| it.1);
             let cause = format!("failed: {meaning} ({code})");
-            Failure {
-                function,
-                cause,
-                code: Some(code),
-                unsupported: self.codes.unsupported.contains(&code),
-            }
+            let unsupported = self.codes.unsupported.contains(&code);
+            Failure { function, cause, code: Some(code), unsupported }
         })
     }
 }
@@ -157,9 +152,9 @@ fn load(
     host: &Host,
     vendor: Vendor,
     library: &OsStr,
-    depth: usize,
+    depth: u8,
 ) -> anyhow::Result<&'static Handle> {
-    const MAX_DEPTH: usize = 8;
+    const MAX_DEPTH: u8 = 8;
     let mut supplied = Vec::new();
     loop {
         // SAFETY: this runs the library's initialisers. The host's administrator is trusted.

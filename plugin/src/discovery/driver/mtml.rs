@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, MIB, memory_fault};
-use super::library::{Codes, Library, Opaque, Status, Text, health, interface, out};
+use super::binding::{Driver, MIB, memory_fault, numbered};
+use super::library::{Codes, Opaque, Text, health, interface, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -41,17 +41,17 @@ const UNCORRECTED: c_int = 1;
 const VOLATILE: c_int = 0;
 const DRAM: c_int = 1;
 
-pub(super) struct Mtml {
+struct Mtml {
     api: Api,
     library: Opaque,
 }
 
-impl Mtml {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        let api = Api(Library::open(host, Vendor::Mthreads, &CODES)?);
-        Ok(Self { library: out(|it| api.mtmlLibraryInit(it))?, api })
-    }
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    let api = Api(Library::open(host, Vendor::Mthreads, &CODES)?);
+    Ok(Box::new(Mtml { library: out(|it| api.mtmlLibraryInit(it))?, api }))
+}
 
+impl Mtml {
     fn describe(&self, index: u32, handle: Opaque) -> anyhow::Result<Device> {
         let api = &self.api;
         let uuid = out(|it| api.mtmlDeviceGetUUID(handle, it, 48))?.to_string();
@@ -73,7 +73,7 @@ impl Mtml {
 
 impl Driver for Mtml {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(out(|it| self.api.mtmlLibraryCountDevice(self.library, it))?)
+        numbered(out(|it| self.api.mtmlLibraryCountDevice(self.library, it))?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {

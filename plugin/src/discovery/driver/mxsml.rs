@@ -2,8 +2,8 @@
 
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, memory_fault};
-use super::library::{Codes, Library, Status, Text, health, interface, out};
+use super::binding::{Driver, memory_fault, numbered};
+use super::library::{Codes, Text, health, interface, out};
 use crate::host::Host;
 use crate::model::Device;
 
@@ -49,26 +49,21 @@ const CODES: Codes = Codes {
     meanings: &[(2, "no device"), (6, "invalid device"), (8, "no permission")],
 };
 
-pub(super) struct Mxsml(Api);
-
-impl Mxsml {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        let api = Api(Library::open(host, Vendor::Metax, &CODES)?);
-        api.mxSmlInit()?;
-        Ok(Self(api))
-    }
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    let api = Api(Library::open(host, Vendor::Metax, &CODES)?);
+    api.mxSmlInit()?;
+    Ok(Box::new(api))
 }
 
-impl Driver for Mxsml {
+impl Driver for Api {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(self.0.mxSmlGetDeviceCount()?)
+        numbered(self.mxSmlGetDeviceCount()?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
-        let api = &self.0;
-        let info = out(|it| api.mxSmlGetDeviceInfo(index, it))?;
-        let memory = out(|it| api.mxSmlGetMemoryInfo(index, it)).ok();
-        let errors = out(|it| api.mxSmlGetTotalEccErrors(index, it));
+        let info = out(|it| self.mxSmlGetDeviceInfo(index, it))?;
+        let memory = out(|it| self.mxSmlGetMemoryInfo(index, it)).ok();
+        let errors = out(|it| self.mxSmlGetTotalEccErrors(index, it));
         Ok(vec![Device {
             model: info.name.to_string(),
             memory_mib: memory.and_then(|it| (it.vram_kib / 1024).try_into().ok()),

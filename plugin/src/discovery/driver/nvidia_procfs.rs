@@ -5,13 +5,13 @@ use shardgate_core::reason::Code;
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::Driver;
+use super::binding::{Driver, numbered};
 use crate::host::Host;
 use crate::model::Device;
 
 const GPUS: &str = "/proc/driver/nvidia/gpus";
 
-pub(super) struct Procfs {
+struct Procfs {
     host: Host,
     why: String,
     unusable: bool,
@@ -22,23 +22,18 @@ pub(super) fn addresses(host: &Host) -> Vec<String> {
     host.list(GPUS)
 }
 
-impl Procfs {
-    /// `cause` is why NVML failed, which is also the better error where there is no procfs.
-    pub(super) fn open(host: &Host, cause: anyhow::Error) -> anyhow::Result<Self> {
-        if addresses(host).is_empty() {
-            return Err(cause);
-        }
-        Ok(Self {
-            host: host.clone(),
-            why: format!("{cause:#}"),
-            unusable: super::nvml::is_mismatch(&cause),
-        })
+/// `cause` is why NVML failed. If procfs lists no device either, that is the error.
+pub(super) fn open(host: &Host, cause: anyhow::Error) -> anyhow::Result<Box<dyn Driver>> {
+    if addresses(host).is_empty() {
+        return Err(cause);
     }
+    let unusable = super::nvml::is_mismatch(&cause);
+    Ok(Box::new(Procfs { host: host.clone(), why: format!("{cause:#}"), unusable }))
 }
 
 impl Driver for Procfs {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(addresses(&self.host).len().try_into()?)
+        numbered(addresses(&self.host).len().try_into()?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {

@@ -7,10 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, MIB, memory_fault};
-use super::library::{
-    Codes, Failure, Library, Opaque, Outcome, Status, Text, health, interface, out,
-};
+use super::binding::{Driver, MIB, memory_fault, numbered};
+use super::library::{Codes, Failure, Opaque, Text, health, interface, out};
 use crate::host::Host;
 use crate::model::{Device, MigInstance};
 
@@ -86,13 +84,14 @@ const UNCORRECTED: c_int = 1;
 const VOLATILE: c_int = 0;
 const DRAM: c_int = 2;
 const NVLINK: c_int = 2;
+const MIG_ENABLED: u32 = 1;
 const XID_EVENT: u64 = 0x8;
 /// Xids that an application causes, and that say nothing about the card.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 const MAX_MIG_INSTANCES: u32 = 64;
 const MAX_EVENTS_AT_ONCE: usize = 1024;
 
-pub(super) struct Nvml {
+struct Nvml {
     api: Api,
     vendor: Vendor,
     event_set: Option<Outcome<Opaque>>,
@@ -107,16 +106,16 @@ struct Seen {
     registered: bool,
 }
 
-impl Nvml {
-    pub(super) fn open(host: &Host, vendor: Vendor) -> anyhow::Result<Self> {
-        let mut library = Library::open(host, vendor, &CODES)?;
-        library.rename = (vendor == Vendor::Thead).then_some(("nvml", "hgml"));
-        let api = Api(library);
-        api.nvmlInitWithFlags(0).or_else(|first| api.nvmlInit_v2().map_err(|_| first))?;
-        let event_set = (vendor == Vendor::Nvidia).then(|| out(|set| api.nvmlEventSetCreate(set)));
-        Ok(Self { event_set, api, vendor, seen: Mutex::default() })
-    }
+pub(super) fn open(host: &Host, vendor: Vendor) -> anyhow::Result<Box<dyn Driver>> {
+    let mut library = Library::open(host, vendor, &CODES)?;
+    library.rename = (vendor == Vendor::Thead).then_some(("nvml", "hgml"));
+    let api = Api(library);
+    api.nvmlInitWithFlags(0).or_else(|first| api.nvmlInit_v2().map_err(|_| first))?;
+    let event_set = (vendor == Vendor::Nvidia).then(|| out(|set| api.nvmlEventSetCreate(set)));
+    Ok(Box::new(Nvml { event_set, api, vendor, seen: Mutex::default() }))
+}
 
+impl Nvml {
     fn seen(&self) -> MutexGuard<'_, BTreeMap<Opaque, Seen>> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -136,9 +135,8 @@ impl Nvml {
 
     fn mig(&self, device: Opaque, memory_mib: Option<u64>) -> Option<Vec<MigInstance>> {
         let api = &self.api;
-        out(|mode| api.nvmlDeviceGetMigMode(device, mode, &mut 0))
-            .ok()
-            .filter(|mode| *mode == 1)?;
+        let mode = out(|it| api.nvmlDeviceGetMigMode(device, it, &mut 0));
+        mode.ok().filter(|mode| *mode == MIG_ENABLED)?;
         let slots = out(|it| api.nvmlDeviceGetMaxMigDeviceCount(device, it)).unwrap_or(0);
         let instance = |slot| -> Outcome<MigInstance> {
             let instance = out(|it| api.nvmlDeviceGetMigDeviceHandleByIndex(device, slot, it))?;
@@ -162,7 +160,7 @@ impl Nvml {
 
 impl Driver for Nvml {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(out(|it| self.api.nvmlDeviceGetCount_v2(it))?)
+        numbered(out(|it| self.api.nvmlDeviceGetCount_v2(it))?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
@@ -192,13 +190,15 @@ impl Driver for Nvml {
 
     fn links(&self) -> Vec<(u32, u32)> {
         let seen = self.seen().clone();
-        let pairs = seen.iter().flat_map(|from| seen.iter().map(move |to| (from, to)));
-        let linked = |from, to| {
-            out(|status| self.api.nvmlDeviceGetP2PStatus(from, to, NVLINK, status))
-                .is_ok_and(|it| it == 0)
-        };
-        let links = pairs.filter(|(from, to)| from.0 != to.0 && linked(*from.0, *to.0));
-        links.map(|(from, to)| (from.1.index, to.1.index)).collect()
+        let mut links = Vec::new();
+        for (from, source) in &seen {
+            for (to, target) in seen.iter().filter(|(to, _)| *to != from) {
+                if let Ok(0) = out(|it| self.api.nvmlDeviceGetP2PStatus(*from, *to, NVLINK, it)) {
+                    links.push((source.index, target.index));
+                }
+            }
+        }
+        links
     }
 
     fn events(&self) -> anyhow::Result<Vec<(String, Reason)>> {
@@ -209,32 +209,22 @@ impl Driver for Nvml {
         };
         let mut faults = Vec::new();
         for _ in 0..MAX_EVENTS_AT_ONCE {
-            let Event { device, kind, data: xid, .. } =
-                match out(|it| self.api.nvmlEventSetWait_v2(set, it, 0)) {
-                    Ok(event) => event,
-                    Err(failure)
-                        if failure.code == Some(TIMEOUT)
-                            || failure.unsupported
-                            || !faults.is_empty() =>
-                    {
-                        break;
-                    }
-                    Err(failure) => return Err(failure.into()),
-                };
-            if kind == XID_EVENT && !APPLICATION_XIDS.contains(&xid) {
-                // An event that names no card of ours could be about any of them.
-                let seen = self.seen();
-                let cards = seen.iter().filter(|it| *it.0 == device || !seen.contains_key(&device));
-                faults
-                    .extend(cards.map(|(_, card)| {
-                        (card.uuid.clone(), Code::Xid.with(format!("Xid {xid}")))
-                    }));
+            let event = match out(|it| self.api.nvmlEventSetWait_v2(set, it, 0)) {
+                Ok(event) => event,
+                Err(failure) if failure.code == Some(TIMEOUT) || failure.unsupported => break,
+                Err(_) if !faults.is_empty() => break,
+                Err(failure) => return Err(failure.into()),
+            };
+            if event.kind == XID_EVENT && !APPLICATION_XIDS.contains(&event.data) {
+                let (seen, fault) = (self.seen(), Code::Xid.with(format!("Xid {}", event.data)));
+                // An event that names no known device could be about any of them.
+                let affected =
+                    seen.get(&event.device).map_or(seen.values().collect(), |it| vec![it]);
+                faults.extend(affected.iter().map(|device| (device.uuid.clone(), fault.clone())));
             }
         }
-        if let Some(deaf) =
-            self.seen().values().find(|card| !card.registered).filter(|_| faults.is_empty())
-        {
-            anyhow::bail!("card {} could not be registered for events", deaf.index);
+        if let Some(device) = self.seen().values().find(|it| !it.registered && faults.is_empty()) {
+            anyhow::bail!("device {} could not be registered for events", device.index);
         }
         Ok(faults)
     }
@@ -246,11 +236,11 @@ pub(super) fn is_mismatch(error: &anyhow::Error) -> bool {
 }
 
 /// NVIDIA's name for an instance: its memory is a number of eighths of the card's.
-fn profile(instance: &Attributes, card_mib: Option<u64>) -> String {
+fn profile(instance: &Attributes, device_mib: Option<u64>) -> String {
     let Attributes { gpu_slices, compute_slices, memory_mib, .. } = instance;
-    let card = card_mib.unwrap_or(*memory_mib).max(1);
-    let eighths = memory_mib.saturating_mul(8).div_ceil(card);
-    let gigabytes = eighths.saturating_mul(card.div_ceil(1024)).saturating_add(4) / 8;
+    let total = device_mib.unwrap_or(*memory_mib).max(1);
+    let eighths = memory_mib.saturating_mul(8).div_ceil(total);
+    let gigabytes = eighths.saturating_mul(total.div_ceil(1024)).saturating_add(4) / 8;
     let compute =
         if compute_slices == gpu_slices { String::new() } else { format!("{compute_slices}c.") };
     format!("{compute}{gpu_slices}g.{gigabytes}gb")

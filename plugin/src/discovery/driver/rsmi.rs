@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use anyhow::ensure;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, MIB, memory_fault};
-use super::library::{Codes, Library, Status, Text, health, interface, out};
+use super::binding::{Driver, MIB, memory_fault, numbered};
+use super::library::{Codes, Text, health, interface, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -29,7 +29,7 @@ const CODES: Codes = Codes {
 const VRAM: c_int = 0;
 const MEMORY_CONTROLLER: u64 = 1;
 
-pub(super) struct Rsmi {
+struct Rsmi {
     api: Api,
     host: Host,
 }
@@ -40,18 +40,16 @@ pub(super) fn is_hygon(host: &Host) -> bool {
         || !sysfs::accelerators(host, Vendor::Hygon).is_empty()
 }
 
-impl Rsmi {
-    pub(super) fn open(host: &Host) -> anyhow::Result<Self> {
-        ensure!(is_hygon(host), "the host has nothing of Hygon's");
-        let api = Api(Library::open(host, Vendor::Hygon, &CODES)?);
-        api.rsmi_init(0)?;
-        Ok(Self { api, host: host.clone() })
-    }
+pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
+    ensure!(is_hygon(host), "the host has nothing of Hygon's");
+    let api = Api(Library::open(host, Vendor::Hygon, &CODES)?);
+    api.rsmi_init(0)?;
+    Ok(Box::new(Rsmi { api, host: host.clone() }))
 }
 
 impl Driver for Rsmi {
     fn slots(&self) -> anyhow::Result<Vec<u32>> {
-        super::binding::numbered(out(|it| self.api.rsmi_num_monitor_devices(it))?)
+        numbered(out(|it| self.api.rsmi_num_monitor_devices(it))?)
     }
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
@@ -62,12 +60,11 @@ impl Driver for Rsmi {
             return Ok(Vec::new());
         }
         let serial = out(|it| api.rsmi_dev_unique_id_get(index, it))?;
+        let bytes = out(|it| api.rsmi_dev_memory_total_get(index, VRAM, it)).ok();
         let errors = out(|it| api.rsmi_dev_ecc_count_get(index, MEMORY_CONTROLLER, it));
         Ok(vec![Device {
             model: out(|it| api.rsmi_dev_name_get(index, it, 256)).unwrap_or_default().to_string(),
-            memory_mib: out(|it| api.rsmi_dev_memory_total_get(index, VRAM, it))
-                .ok()
-                .map(|it| it / MIB),
+            memory_mib: bytes.map(|bytes| bytes / MIB),
             pci_address: Some(address),
             fault: health(errors, |[_, uncorrected]| memory_fault(uncorrected)),
             ..Device::new(Vendor::Hygon, index, format!("GPU-{serial:016x}"))

@@ -29,10 +29,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
     let entries: Vec<Spanned<Entry>> = yaml::parse(&text)?
         .ok_or_else(|| FileError::at(0, "the inventory is empty; write [] for no devices"))?;
     if let Some(excess) = entries.get(MAX_DEVICES) {
-        return Err(error_at(
-            excess,
-            format!("a node may have {MAX_DEVICES} devices; is this one node's list?"),
-        ));
+        let cause = format!("a node may have {MAX_DEVICES} devices; is this one node's list?");
+        return Err(error_at(excess, cause));
     }
     let mut devices = Vec::new();
     let mut seen = HashSet::new();
@@ -52,11 +50,11 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
 
 /// A device as an inventory lists it.
 pub(crate) fn entry(device: &Device) -> Value {
-    let instance = |it: &MigInstance| {
-        let appendix =
-            json!({"gpu_instance_id": it.gpu_instance, "compute_instance_id": it.compute_instance});
-        json!({"uuid": it.uuid, "name": it.profile, "memory": it.memory_mib, "appendix": appendix})
+    let instance = |mig: &MigInstance| {
+        let ids = json!({"gpu_instance_id": mig.gpu_instance, "compute_instance_id": mig.compute_instance});
+        json!({"uuid": mig.uuid, "name": mig.profile, "memory": mig.memory_mib, "appendix": ids})
     };
+    let instances = device.mig.as_ref().map(|all| Vec::from_iter(all.iter().map(instance)));
     let numa = Vec::from_iter(device.numa_nodes.iter().map(u16::to_string)).join(",");
     let appendix = [
         ("bdf", json!(device.pci_address)),
@@ -66,10 +64,7 @@ pub(crate) fn entry(device: &Device) -> Value {
         ("renderd_id", json!(device.drm_render)),
         ("physical_id", json!(device.logic_id.map(|_| device.index))),
         ("mig", json!(device.mig.as_ref().map(|_| true))),
-        (
-            "mig_devices",
-            json!(device.mig.as_ref().map(|all| Vec::from_iter(all.iter().map(instance)))),
-        ),
+        ("mig_devices", json!(instances)),
         ("peers", json!(Some(&device.peers).filter(|it| !it.is_empty()))),
     ];
     json!({
@@ -169,8 +164,8 @@ impl Entry {
             mig: (appendix.mig == Some(true)).then(|| instances.map(MigEntry::instance).collect()),
             cores: self.cores,
             peers: appendix.peers.clone().unwrap_or_default(),
-            fault: status.map(|it| {
-                Code::DeviceFault.with(format!("the inventory's memory_status is {}", quoted(it)))
+            fault: status.map(|text| {
+                Code::DeviceFault.with(format!("the inventory's memory_status is {}", quoted(text)))
             }),
             ..device
         })
