@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use wildmatch::WildMatch;
 
-/// As many as Linux follows.
+/// Linux follows this many symbolic links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Its methods take and return host paths.
+/// The host's file system. Methods take and return paths as the host sees them, unless they say
+/// otherwise.
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
     root: PathBuf,
@@ -22,7 +23,7 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new(root: &Path, driver_root: &Path) -> anyhow::Result<Self> {
         ensure!(root.is_dir(), "--host-root {} is not a directory", root.display());
-        // The driver may also be named as we see it.
+        // --driver-root may include --host-root, as in `/host/run/nvidia/driver`.
         let inside = driver_root.strip_prefix(root).unwrap_or(driver_root);
         let inside = inside.to_str().context("--driver-root is not UTF-8")?.trim_matches('/');
         let driver_root = if inside.is_empty() { String::new() } else { format!("/{inside}") };
@@ -33,7 +34,7 @@ impl Host {
         self.root == Path::new("/")
     }
 
-    /// What gives a child process the same view.
+    /// The flags that give a child process the same view of the host.
     pub(crate) fn flags(&self) -> [OsString; 4] {
         let driver_root = format!("{}/", self.driver_root);
         ["--host-root".into(), self.root.clone().into(), "--driver-root".into(), driver_root.into()]
@@ -68,7 +69,7 @@ impl Host {
         self.root.join(walked)
     }
 
-    /// The host path of one of ours. Outside the root, a path is mounted where the host has it.
+    /// The inverse of `locate`. A path outside the root is taken to be the same on the host.
     pub(crate) fn host_path(&self, ours: &Path) -> String {
         let ours = std::path::absolute(ours).unwrap_or(ours.to_owned());
         Path::new("/").join(ours.strip_prefix(&self.root).unwrap_or(&ours)).display().to_string()

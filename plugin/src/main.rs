@@ -14,7 +14,7 @@ struct Cli {
     log: LogArgs,
 }
 
-// The main thread reads files and may block. The one worker answers the kubelet and never does.
+// The main thread reads files and may block, so a separate worker answers the kubelet.
 #[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let Cli { command, log } = Cli::parse();

@@ -20,7 +20,7 @@ pub(crate) trait Stored: Default + Serialize + DeserializeOwned {
     const FILE: &str;
 }
 
-/// What we need right after a reboot, when we register before the API server has answered.
+/// What a start after a reboot needs, since we register before the API server has answered.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Memory {

@@ -1,6 +1,6 @@
-//! The names of this node's live pods, for telling people who holds what.
+//! The names of this node's live pods, which show users who holds each shard.
 //!
-//! No decision rests on them: a watch can lag, and so cannot show that a pod is gone.
+//! No decision depends on them, because a watch can lag and so cannot prove that a pod is gone.
 
 use kube::Api;
 use kube::core::PartialObjectMeta;
@@ -22,7 +22,7 @@ impl PodNames {
         }))
     }
 
-    /// Absent for a pod that has ended. While pods are unknown, each holder is its UID alone.
+    /// Returns `None` for a pod that has ended. While pods are unknown, a holder has only its UID.
     pub(crate) fn holder(&self, uid: &str) -> Option<Holder> {
         let (namespace, pod) = match self.0.as_ref().map(|view| view.borrow()).as_deref() {
             Some(View::Known(pods)) => pods.get(uid)?.clone(),

@@ -81,7 +81,7 @@ impl NodeArgs {
         Ok(Source::detect(&self.host.host()?, period, self.state().load()))
     }
 
-    /// For commands that look once.
+    /// Waits for the first complete search, for commands that print once and exit.
     pub(super) async fn devices(&self, config: &Config) -> anyhow::Result<Vec<DeviceWithFiles>> {
         let mut source = self.source(config)?;
         while !source.is_settled() {
@@ -92,7 +92,7 @@ impl NodeArgs {
     }
 }
 
-/// Unlike `println!`, this does not panic when the reader has seen enough.
+/// Unlike `println!`, this does not panic when the reader closes the pipe, as `head` does.
 pub(super) fn print(text: &str) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -41,7 +41,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let host = args.node.observer()?.observe(node.runtime.as_deref(), &[config]);
     let node_state = NodeState::idle(config, &node, &host, &devices);
 
-    // Where two rules clash, the serving instance's ledger decides which of them is blamed.
+    // Where two rules clash, the serving instance's ledger decides which one is reported.
     let serving: Ledger = state.load();
     let history = History { ledger: serving.clone(), ..History::default() };
     if let Some(mistake) = plan(&node_state, history).mistake() {
@@ -103,7 +103,7 @@ fn table(planned: &[PlannedDevice]) -> String {
     table.trim_fmt()
 }
 
-/// One line for each way in which a vendor's devices are injected, after an empty one.
+/// An empty line, and then one line for each way in which a vendor's devices are injected.
 fn reasons(planned: &[PlannedDevice]) -> String {
     let described = planned.iter().map(describe);
     let lines = BTreeSet::from_iter(described.filter_map(|device| device.injection()));

@@ -63,7 +63,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         client.clone().zip(args.node_name.clone()).map(|(client, node)| Access { client, node });
     let (state, mut lock) = (args.node.state(), None);
     let outcome = serve(args, client, access.clone(), &mut lock).await;
-    // While another instance has the lock, the taint is its business.
+    // If another instance holds the lock, it owns the taint, so we leave the taint alone.
     if let Some(access) = access
         && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
     {
@@ -134,7 +134,7 @@ async fn serve(
         endpoints: Endpoints::new(directory, status.clone(), volcano),
         status,
     };
-    // On a node that has pods, one mistake must not take every other device away.
+    // A mistake is fatal only at a first start. Later, exiting would take every other device away.
     let mut strict = !has_served;
     let outcome = loop {
         let outcome = reconciler.pass(strict).await;

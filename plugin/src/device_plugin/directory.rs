@@ -1,4 +1,4 @@
-//! The kubelet's plugin directory: the names of sockets in it, and news of changes to them.
+//! The kubelet's plugin directory: names our sockets in it, and watches it for changes.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 const MAX_SOCKET_PATH: usize = 107;
 const PREFIX: &str = "shardgate-";
-/// Only while there is no watch: the directory is missing, or the host is out of watches.
+/// We poll only while there is no watch: the directory is missing, or the host is out of watches.
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -69,7 +69,7 @@ impl Directory {
         }
     }
 
-    /// Removes what a killed instance left behind.
+    /// Removes the sockets that a killed instance left behind.
     pub(super) fn remove_stale_sockets(&self) {
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let name = entry.file_name().into_string().unwrap_or_default();
@@ -89,7 +89,7 @@ impl Identity {
     }
 }
 
-/// Ends when the directory does.
+/// Signals each change to a socket, until the directory is removed.
 async fn forward(path: &Path, changes: &watch::Sender<()>) -> io::Result<()> {
     let inotify = Inotify::init()?;
     inotify.watches().add(path, WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE)?;

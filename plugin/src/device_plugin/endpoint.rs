@@ -1,7 +1,7 @@
 //! Keeps one resource registered with the kubelet.
 //!
-//! A restarted kubelet admits its pods again within half a second, and fails for good those
-//! whose resource is not back by then. So we never wait long between attempts.
+//! A restarted kubelet admits its pods again within half a second, and permanently fails those
+//! whose resource is not registered by then. So the pauses between attempts are short.
 
 use std::error::Error as _;
 use std::path::PathBuf;
@@ -21,11 +21,11 @@ use super::service::{OPTIONS, Service};
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// A socket exists before it accepts, and nothing tells us when it starts to.
 const LONGEST_PAUSE: Duration = Duration::from_millis(80);
-/// For a kubelet that answers and refuses, and logs each time.
+/// A kubelet logs every registration that it refuses, so we retry those slowly.
 const LONGEST_PAUSE_IF_REFUSED: Duration = Duration::from_secs(5);
 /// The kubelet allows itself 10 s to dial us back.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(12);
-/// A registration that lasted this long was no failed attempt.
+/// A registration that lasted this long counts as a success, and resets the back-off.
 const STEADY: Duration = Duration::from_secs(1);
 
 pub(super) struct Endpoint {
@@ -129,7 +129,7 @@ impl Endpoint {
     }
 
     async fn listen(&mut self) -> anyhow::Result<()> {
-        // The old stream ends first: ending later, it would take the new one with it.
+        // The old stream must end first. If it ended later, the kubelet would drop the new one too.
         if let Some(server) = self.server.take_if(|server| !server.is_reachable()) {
             server.close().await;
         }

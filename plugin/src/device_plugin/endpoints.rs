@@ -57,7 +57,7 @@ impl Endpoints {
         for (name, resource) in resources {
             match self.running.get(&name) {
                 Some(running) if **running.updates.borrow() == resource => {}
-                // The kubelet would take our list, and ask the other plugin for our IDs.
+                // The kubelet would accept our new list, but send Allocate to the other plugin.
                 Some(_) if contested.contains(&name) => {
                     self.reclaim(name, resource.into(), "another plugin has registered it").await;
                 }

@@ -31,7 +31,7 @@ impl Sample {
         Ok(Self(first.unwrap_or_default().1))
     }
 
-    /// Only IDs that are on offer are preferred or granted, and no suffix reaches a container.
+    /// Checks that only advertised IDs are preferred or granted, and no suffix reaches a container.
     pub fn takes_only_its_own_ids(&self, ids: &[String], size: usize) {
         let shards = self.0.members.iter().flat_map(|it| &it.shards);
         let offered = BTreeSet::from_iter(shards.map(|it| &it.shard.id));

@@ -31,7 +31,7 @@ impl Server {
         drop(fs::remove_file(path));
         let socket = UnixSocket::new_stream()?;
         socket.bind(path)?;
-        // Nobody can connect before `listen`, so the socket is never open to others.
+        // Nobody can connect before `listen`, so the socket is never open to other users.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         let stop = service.stop.child_token();
         let service = Service { stop: stop.clone(), ..service.clone() };

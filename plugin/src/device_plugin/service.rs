@@ -32,6 +32,7 @@ pub(super) struct Service {
     pub(super) volcano: Arc<Volcano>,
     pub(super) updates: watch::Receiver<Arc<Resource>>,
     pub(super) streams: watch::Sender<Streams>,
+    /// Ends the open streams. Each server has a child token of its own.
     pub(super) stop: CancellationToken,
 }
 
@@ -176,7 +177,7 @@ fn response(injection: Injection) -> proto::ContainerAllocateResponse {
     }
 }
 
-/// Counts a stream as open until it is dropped, which is how its end shows.
+/// Counts a stream as closed when it is dropped, which is the only sign that it has ended.
 struct OpenStream(watch::Sender<Streams>);
 
 impl Drop for OpenStream {

@@ -12,7 +12,7 @@ use crate::store::Stored;
 /// Each relapse doubles the quiet period, up to this many times.
 const MAX_DOUBLINGS: u32 = 4;
 
-/// By [`Device::key`]. It is stored, and a restart begins any quiet period anew.
+/// Each device's record, by [`Device::key`]. It is stored, but a restart resets any quiet period.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Health(BTreeMap<String, Record>);
 
@@ -21,9 +21,9 @@ pub(crate) struct Health(BTreeMap<String, Record>);
 struct Record {
     #[serde(flatten, with = "crate::model::stored_fault")]
     fault: Option<Reason>,
-    /// Faults since the device was last sound for long.
+    /// How many faults the device has had since it was last healthy for a long time.
     strikes: u32,
-    /// Nodes that were never there have not vanished: at boot they come late.
+    /// A missing device node is a fault only if it once existed, since nodes appear late at boot.
     had_nodes: bool,
     #[serde(skip)]
     passing_since: Option<Instant>,
@@ -39,7 +39,7 @@ impl Health {
         devices.iter_mut().for_each(|(device, files)| self.judge(device, files, quiet, now));
     }
 
-    /// Replaces the fault of the latest probe with the one that the kubelet should hear of.
+    /// Replaces the latest probe's fault with the one that is reported to the kubelet.
     fn judge(
         &mut self,
         device: &mut Device,
@@ -67,7 +67,8 @@ impl Health {
         device.fault.clone_from(&record.fault);
     }
 
-    /// Drops what need not outlast a restart. A node that is missing then is merely late.
+    /// Forgets devices without strikes, and that healthy ones had their nodes. After a reboot, a
+    /// node that is merely late then causes no fault.
     pub(crate) fn after_restart(mut self) -> Self {
         self.0.retain(|_, record| record.strikes > 0);
         self.0.values_mut().for_each(|record| record.had_nodes &= record.fault.is_some());

@@ -1,4 +1,5 @@
-//! Which devices one vendor has, given that a lost card can no longer say who it is.
+//! Tracks one vendor's devices. A lost device cannot report its identity, so we remember what each
+//! slot held.
 //!
 //! Nothing here does I/O.
 
@@ -18,9 +19,9 @@ pub(super) struct KnownDevices {
     pub(super) slots: Slots,
     /// Until the driver has answered, `slots` is only what an earlier run remembered.
     confirmed: bool,
-    /// Whether there has been a verdict on every slot, or on the driver.
+    /// Whether every slot has answered or failed, or the driver as a whole has failed.
     pub(super) settled: bool,
-    /// What is wrong, apart from any known device.
+    /// Problems that belong to no known device.
     pub(super) problems: Vec<Reason>,
 }
 
@@ -50,7 +51,8 @@ impl KnownDevices {
             before.values().flatten().map(|it| (it.name(), it.clone())).collect();
         self.settled |= !readings.values().any(|reading| *reading == Reading::Slow);
         self.confirmed = true;
-        // Answers go first: after a renumbering, a silent slot may remember a card that has moved.
+        // Slots that answered go first. After a renumbering, a silent slot may remember a device
+        // that is now in another slot.
         let mut readings = Vec::from_iter(readings);
         readings.sort_by_key(|(_, reading)| !matches!(reading, Reading::Devices(_)));
         let mut names = BTreeSet::new();
@@ -76,7 +78,7 @@ impl KnownDevices {
         self.problems = problems.into_iter().map(|text| Code::Unreadable.with(text)).collect();
         let mut devices = Vec::from_iter(self.slots.values_mut().flatten());
         keep_indexes(&mut devices, &known);
-        // A fallback sees too little to overrule what the library said.
+        // A fallback cannot see memory, MIG or faults, so we keep what the library last reported.
         for device in devices.into_iter().filter(|_| partial) {
             if let Some(earlier) = known.get(&device.name()).filter(|it| it.memory_mib.is_some()) {
                 (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig.clone());
@@ -86,12 +88,13 @@ impl KnownDevices {
     }
 }
 
-/// A driver renumbers its cards when one goes. Rules by index would then hit the wrong ones.
+/// Keeps each known device's index. A driver renumbers its devices when one is lost, and rules that
+/// match by index would then apply to the wrong ones.
 fn keep_indexes(devices: &mut [&mut Device], known: &BTreeMap<String, Device>) {
     let kept = |device: &Device| known.get(&device.name()).map(|it| it.index);
     let mut taken = BTreeSet::from_iter(devices.iter().filter_map(|device| kept(device)));
     let mut renumbered = BTreeMap::new();
-    // A device that did not answer this time has been through this before.
+    // A device that already has a `driver_index` is from an earlier round, and needs no mapping.
     let mut answered = Vec::from_iter(devices.iter_mut().filter(|it| it.driver_index.is_none()));
     for device in &mut answered {
         let theirs = device.index;

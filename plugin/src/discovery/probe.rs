@@ -1,7 +1,7 @@
 //! The probe: a child process that asks one vendor's driver, round after round.
 //!
-//! It writes one [`Message`] to a line. A crash in the vendor's library ends only the probe, and
-//! starting a new one is how a library is made to look for devices afresh.
+//! It writes one [`Message`] per line. A crash in the vendor's library ends only the probe, and a
+//! new probe makes the library search for devices again.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -23,7 +23,8 @@ use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
 
-/// Calls take turns, as not every library is thread-safe. A slow one loses its turn after this.
+/// Calls run one at a time, as not every library is thread-safe. After this long, the next one
+/// starts anyway.
 const TURN: Duration = Duration::from_secs(2);
 /// A call that takes this long has hung.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -33,7 +34,7 @@ pub(super) enum Message {
     /// If the probe dies before its next message, this slot killed it.
     Asking(u32),
     Round(Snapshot),
-    /// Why the driver cannot be used. It is the probe's last word.
+    /// Why the driver cannot be used. The probe exits after this message.
     Failed(String),
 }
 
@@ -50,13 +51,13 @@ pub(super) struct Snapshot {
 pub(super) enum Reading {
     Devices(Vec<Device>),
     Failed(String),
-    /// No answer yet, and no reason to worry yet.
+    /// The call has not returned, but has not reached its deadline either.
     Slow,
 }
 
-/// Runs until the driver fails or standard input ends, which it does with the parent.
+/// Runs until the driver fails, or until the parent exits and so closes standard input.
 ///
-/// The `crashing` slots crashed an earlier probe, and are not asked.
+/// The `crashing` slots crashed an earlier probe, so they are not read.
 pub(crate) fn run(
     host: &Host,
     vendor: Vendor,
@@ -65,7 +66,7 @@ pub(crate) fn run(
 ) -> anyhow::Result<()> {
     thread::spawn(|| {
         drop(io::copy(&mut io::stdin(), &mut io::sink()));
-        // The library's exit handlers could wait for a call that has hung.
+        // A normal exit runs the library's handlers, which could wait for a call that has hung.
         kill_process(getpid(), Signal::KILL)
     });
     let rounds = || -> anyhow::Result<Infallible> {
@@ -174,7 +175,7 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
         ensure!(is_valid, "the driver gave {} as the PCI address", quoted(address));
     }
     sysfs::complete(host, &mut device);
-    // Guessing a number could hand a container another card's node.
+    // A guessed number could give a container another device's node, so this is a fault.
     let mut needed = device.vendor.profile().device_nodes.iter().filter(|node| node.required);
     let unknown = needed.find(|node| device.number(node.number).is_none());
     let unknown =
@@ -183,7 +184,7 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
     Ok(device)
 }
 
-/// A call on a thread of its own, which we can walk away from. At most one is under way.
+/// A driver call on its own thread, so that we can stop waiting for it. At most one is running.
 struct Call<T>(Option<(mpsc::Receiver<T>, Instant)>);
 
 impl<T> Default for Call<T> {
@@ -193,7 +194,7 @@ impl<T> Default for Call<T> {
 }
 
 impl<T: Send + 'static> Call<T> {
-    /// Starts `call` unless the last one is still out. The error is for how long it has been.
+    /// Starts `call` unless the previous one is still running. The error is the time it has run.
     fn poll(&mut self, call: impl FnOnce() -> T + Send + 'static) -> Result<T, Duration> {
         let (answer, started) = self.0.take().unwrap_or_else(|| {
             let (sender, answer) = mpsc::channel();

@@ -15,12 +15,13 @@ use super::probe::{Message, Reading, Snapshot};
 use super::{driver, sysfs};
 use crate::host::Host;
 
-/// Without its persistence daemon, NVIDIA's driver takes seconds to start each card.
+/// This is long because NVIDIA's driver, without its persistence daemon, takes seconds per device.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
-/// A probe with a lost card is replaced after this, as only a new one may see it healed.
+/// A probe that has reported a problem for this long is restarted, since only a new one may see a
+/// lost device return. Each further restart doubles the time.
 const FIRST_RESTART: Duration = Duration::from_secs(30);
 const MAX_DOUBLINGS: u32 = 4;
-/// Between looks at the PCI bus, and between attempts at a driver that is not loaded.
+/// The pause between scans of the PCI bus, and between attempts at a driver that is not loaded.
 const RESCAN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,20 +39,20 @@ pub(super) struct Supervisor {
     pub(super) reports: UnboundedSender<(Vendor, Report)>,
 }
 
-/// What one probe leaves to the next.
+/// What carries over from one probe to the next.
 #[derive(Default)]
 struct History {
-    /// Since all was last well.
+    /// Restarts since the last round without a problem.
     restarts: u32,
     /// Slots that crash the library.
     crashing: Vec<u32>,
 }
 
 impl Supervisor {
-    /// Runs until nobody listens.
+    /// Runs until the receiver of the reports is dropped.
     pub(super) fn run(self) {
         let mut history = History::default();
-        // Our own loader may know of a library that we cannot see, so it gets one chance.
+        // Our loader may find a library that our search does not, so the first probe always runs.
         let mut try_anyway = true;
         while !self.reports.is_closed() {
             let addresses = sysfs::accelerators(&self.host, self.vendor);
@@ -76,7 +77,7 @@ impl Supervisor {
         }
     }
 
-    /// Passes on what one probe says. It is no error if a new probe should just take over.
+    /// Starts a probe and forwards its snapshots. `Ok` means that a new probe should take over.
     fn follow(&self, addresses: &[String], history: &mut History) -> Result<(), String> {
         let spawned = Process::spawn(self, &history.crashing);
         let mut probe = spawned.map_err(|error| format!("cannot start a probe: {error}"))?;
@@ -91,7 +92,7 @@ impl Supervisor {
                 }
                 Ok(Message::Failed(cause)) => return Err(cause),
                 Err(RecvTimeoutError::Timeout) => return Err("a driver call hangs".to_owned()),
-                // One crash after good answers is not yet any card's fault.
+                // A crash after a complete round is not held against any device.
                 Err(RecvTimeoutError::Disconnected) if has_reported => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => {
                     history.crashing.push(asking.ok_or_else(|| probe.crash_message())?);
@@ -110,7 +111,7 @@ impl Supervisor {
                 *history = History { restarts: history.restarts + 1, crashing: Vec::new() };
                 return Ok(());
             }
-            // Libraries list the devices once, when they start.
+            // Libraries list the devices only at start, so a change on the bus needs a new probe.
             if scanned.elapsed() > RESCAN {
                 scanned = Instant::now();
                 if sysfs::accelerators(&self.host, self.vendor) != addresses {
@@ -126,7 +127,7 @@ impl Supervisor {
     }
 }
 
-/// Killed when dropped.
+/// A probe process, which is killed when this is dropped.
 struct Process {
     child: Child,
     messages: Receiver<Message>,
@@ -135,7 +136,7 @@ struct Process {
 impl Process {
     fn spawn(supervisor: &Supervisor, crashing: &[u32]) -> io::Result<Self> {
         let Supervisor { host, vendor, period, .. } = supervisor;
-        // Unlike our path, this still leads to our own binary after an upgrade has replaced it.
+        // This link still leads to the running binary after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
             .args(crashing.iter().map(u32::to_string))
@@ -163,7 +164,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         drop(self.child.kill());
-        // A process that is stuck in the kernel outlives even that, so we must not wait for it.
+        // A process that is stuck in the kernel survives SIGKILL, so another thread waits for it.
         let pid = Pid::from_child(&self.child);
         thread::spawn(move || waitpid(Some(pid), WaitOptions::empty()));
     }

@@ -1,4 +1,4 @@
-//! What the kernel says of PCI devices, whoever made them.
+//! Reads what the kernel knows about PCI devices of any vendor.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -10,7 +10,7 @@ use crate::model::Device;
 
 const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 
-/// Vendor and base class by address. A server has hundreds, and we look every few seconds.
+/// Caches vendor and base class by address, since we scan hundreds of devices every few seconds.
 static IDENTITIES: Mutex<BTreeMap<String, (u16, u8)>> = Mutex::new(BTreeMap::new());
 
 /// The addresses of a vendor's accelerators, whether or not a driver has them.
@@ -57,7 +57,7 @@ pub(crate) fn attribute(host: &Host, vendor: Vendor, address: &str, name: &str) 
     directories(vendor, address).find_map(|directory| host.read(&format!("{directory}/{name}")))
 }
 
-/// Adds what follows from the device's PCI address.
+/// Fills in the NUMA node and the DRM numbers, which sysfs lists under the PCI address.
 pub(crate) fn complete(host: &Host, device: &mut Device) {
     let (vendor, Some(address)) = (device.vendor, &device.pci_address) else { return };
     // The kernel writes -1 for a node that it does not know.

@@ -1,6 +1,6 @@
 //! Applies the rules to a device, which gives the shards that it should offer.
 //!
-//! This is only what the configuration wants. The ledger decides when the kubelet hears of it.
+//! This is only what the configuration asks for. The ledger decides when it is advertised.
 
 mod partitions;
 mod slices;

@@ -63,7 +63,7 @@ pub(super) fn cut(
     (1..).zip(sizes).map(shard).collect()
 }
 
-/// Replicas that stand for the slices which Volcano will cut.
+/// Placeholder shards for the slices that Volcano sizes when it schedules a pod.
 pub(super) fn scheduled(
     libraries: &BTreeSet<String>,
     device: &Device,

@@ -1,4 +1,5 @@
-//! Allocate, which is told neither pod nor container, and must find both through the lock.
+//! Allocate in `scheduled` mode. The kubelet names neither the pod nor the container, so we find
+//! them through the scheduler's node lock.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -20,16 +21,16 @@ use crate::inject::enforcer::{self, Files};
 use crate::inject::{Injection, write_files};
 use crate::plan::Resource;
 
-/// For all calls up to the answer. The kubelet admits no other pod meanwhile.
+/// The limit for all API calls of one Allocate. The kubelet admits no other pod meanwhile.
 const DEADLINE: Duration = Duration::from_secs(9);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
-/// For the kubelet to report on a pod that it has just rejected.
+/// How long the kubelet may take to update the status of a pod that it has just rejected.
 const POD_STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SERVED_PODS: usize = 256;
 const NOT_SCHEDULED: &str = "this pod did not come through the vNPU scheduler; set its `schedulerName` to Volcano's, and no `nodeName`";
 
 impl Volcano {
-    /// The kubelet's IDs only say how many chips it expects.
+    /// The scheduler picks the chips, so only the `count` of the kubelet's IDs matters.
     pub(crate) async fn allocate(
         &self,
         resource: &Resource,
@@ -44,7 +45,7 @@ impl Volcano {
         if !outcome.as_ref().is_ok_and(|(_, is_last)| !is_last) {
             served.truncate(MAX_SERVED_PODS);
             served.push_front(pod.uid().unwrap_or_default());
-            // This cannot change the outcome. What it leaves undone, the heartbeat does.
+            // A failure here does not change the outcome, and the heartbeat finishes the cleanup.
             let cleanup = async {
                 if outcome.is_err() {
                     lock.annotate(&pod, json!({PHASE: "failed"})).await?;
@@ -58,7 +59,8 @@ impl Volcano {
         outcome.map(|(injection, _)| injection).with_context(|| format!("pod {}", pod.name_any()))
     }
 
-    /// The answer exists before the assignment is struck out, so a failure loses nothing.
+    /// Builds the injection, and only then removes the container's part from the annotation, so
+    /// that a failure loses nothing. Also returns whether this was the pod's last container.
     async fn consume(
         &self,
         lock: &Lock<'_>,
@@ -130,8 +132,8 @@ async fn identify<'a>(
     Ok((lock, pod))
 }
 
-/// With another such pod waiting on this node, the call could be for either, and that one
-/// would get this one's chips. The lock stays, since its pod may yet be served.
+/// Fails if another vNPU pod is waiting on this node, since the call could be for that pod, which
+/// would then get this one's chips. The lock stays, as its pod may yet be served.
 async fn ensure_unambiguous(
     access: &Access,
     locked: &Pod,
@@ -140,7 +142,7 @@ async fn ensure_unambiguous(
     let began = Instant::now();
     loop {
         let is_other_candidate = |pod: &Pod| {
-            // Its annotations would not do, since its author can write them.
+            // We trust our own record, because a pod's author can write its annotations.
             let is_served = pod.uid().is_some_and(|uid| served.contains(&uid));
             pod.uid() != locked.uid()
                 && decision::asks_for_vnpus(pod)

@@ -1,5 +1,5 @@
-//! Reads the scheduler's decision off a pod. The pod's author can write there too, so nothing in
-//! it is believed that the chip or the container's own limits do not bear out.
+//! Reads the scheduler's decision from a pod's annotations. The pod's author can write them too, so
+//! every value is checked against the chip and the container's own limits.
 //!
 //! Nothing here does I/O.
 
@@ -36,7 +36,7 @@ pub(crate) struct Entry<'a> {
     template: &'a str,
 }
 
-/// The kubelet asks for a pod's containers in order, so the first that is left is the one.
+/// The first part that is left, since the kubelet allocates for a pod's containers in order.
 pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
     let spec = pod.spec.as_ref().context("it has no spec")?;
     let early = spec.init_containers.iter().flatten().find(|it| limit(it, VNPU_NUMBER).is_some());
@@ -80,7 +80,8 @@ pub(crate) fn asks_for_vnpus(pod: &Pod) -> bool {
 }
 
 impl Decision<'_> {
-    /// What an entry amounts to on its chip, in the terms of the other modes.
+    /// Checks an entry against its chip, and converts it to the slice or template that it
+    /// describes.
     pub(crate) fn shard_kind(
         &self,
         entry: &Entry<'_>,
@@ -105,7 +106,8 @@ impl Decision<'_> {
         let kind = match terms.slicing {
             Slicing::Hard => ShardKind::Template(entry.template(chip, is_full, most_percent)?),
             Slicing::Soft => {
-                // Zero would be no limit. Hard slicing leaves both at zero, as the template says all.
+                // To an enforcer, zero is no limit. Only hard slicing, which has a template, may
+                // omit both.
                 let has_cores = cores > 0 || self.policy == Scheduling::BestEffort;
                 ensure!(
                     memory_mib > 0 && has_cores,

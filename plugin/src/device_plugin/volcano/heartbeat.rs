@@ -1,5 +1,5 @@
-//! What goes on between allocations: telling the scheduler of the chips, freeing a lock that
-//! nobody else will, and sweeping the files of pods that are gone.
+//! The work between allocations: it reports the chips to the scheduler, frees a stale node lock,
+//! and removes the files of pods that are gone.
 
 use std::fs;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_secs(2);
 /// The scheduler gives up on a node after 60 s without a handshake.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 
-/// A failure is tried again at the next tick, however often it comes.
+/// Runs until the plugin exits. Whatever fails is tried again at the next tick.
 pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatus>) {
     let Some(access) = &volcano.access else { return };
     let (mut reported, mut reported_at, mut last_error) =
@@ -79,7 +79,7 @@ fn entry(planned: &PlannedDevice) -> Option<String> {
     ))
 }
 
-/// An empty register takes the annotations away.
+/// An empty `register` removes the annotations.
 async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
     let handshake = jiff::Zoned::now().strftime("Reported_%Y.%m.%d %H:%M:%S").to_string();
     let value = |text: &str| (!register.is_empty()).then(|| text.to_owned());
@@ -112,7 +112,8 @@ async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
 }
 
 impl Volcano {
-    /// Directories are listed first, so that a pod which the list lacks is not merely new.
+    /// Lists the directories before the pods, so that a new pod is never mistaken for a deleted
+    /// one.
     async fn sweep(&self, access: &Access) -> anyhow::Result<()> {
         let directories =
             Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());

@@ -18,7 +18,7 @@ pub(super) const PHASE: &str = "huawei.com/bind-phase";
 
 pub(super) struct Lock<'a> {
     access: &'a Access,
-    /// As it stands on the node, time included.
+    /// The annotation's whole value, including its time.
     text: String,
     pods: Api<Pod>,
     name: String,
@@ -43,12 +43,12 @@ impl<'a> Lock<'a> {
         call(self.pods.get_opt(&self.name)).await
     }
 
-    /// Absent while it is bound nowhere.
+    /// Returns `None` while the pod is not bound to any node.
     pub(super) fn is_bound_here(&self, pod: &Pod) -> Option<bool> {
         Some(*pod.spec.as_ref()?.node_name.as_ref()? == self.access.node)
     }
 
-    /// The UID keeps this from a later pod of the same name.
+    /// The patch names the UID, so it cannot apply to a later pod of the same name.
     pub(super) async fn annotate(&self, pod: &Pod, annotations: Value) -> anyhow::Result<()> {
         let metadata = json!({"uid": pod.metadata.uid, "annotations": annotations});
         let patch = Patch::Merge(json!({"metadata": metadata}));

@@ -1,7 +1,7 @@
 //! `mode: scheduled`: Volcano picks chip and quota and writes them on the pod, and we carry that out.
 //!
-//! This is the one mode in which Allocate talks to the API server. Nothing here makes a call
-//! unless some chip is in it.
+//! This is the only mode in which Allocate calls the API server. No call is made unless some chip
+//! is in this mode.
 
 mod allocate;
 pub(super) mod decision;

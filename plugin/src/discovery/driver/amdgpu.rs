@@ -1,4 +1,4 @@
-//! AMD's cards, from what the amdgpu and KFD drivers put in sysfs.
+//! AMD's devices, from what the amdgpu and KFD drivers put in sysfs.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
 }
 
 impl Amdgpu {
-    /// In the order of ROCm's indexes.
+    /// The PCI addresses, in the order of ROCm's indexes.
     fn addresses(&self) -> Vec<String> {
         sysfs::drm_devices(&self.0, Vendor::Amd)
     }

@@ -8,11 +8,12 @@ use crate::model::Device;
 pub(super) const MIB: u64 = 1 << 20;
 const MAX_DEVICES: u32 = 256;
 
-/// A slot is what the driver enumerates. It holds a device, or something else that it lists.
+/// A slot is one entry of the driver's list. It holds a device, or something else such as a
+/// controller.
 pub(crate) trait Driver: Send + Sync {
     fn slots(&self) -> anyhow::Result<Vec<u32>>;
 
-    /// Touches no other slot, so that a lost card cannot take others with it.
+    /// Must not touch other slots, so that one lost device does not make the rest unreadable.
     fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>>;
 
     /// Pairs of indexes with a fast link from the first to the second.
@@ -25,18 +26,18 @@ pub(crate) trait Driver: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// What is missing, if this is a fallback.
+    /// What this driver cannot report, if it is a fallback for the vendor's library.
     fn shortcoming(&self) -> Option<String> {
         None
     }
 }
 
-/// The fault that a count of uncorrectable memory errors amounts to.
+/// A single uncorrectable memory error makes a device unhealthy.
 pub(super) fn memory_fault(errors: u64) -> Option<Reason> {
     (errors > 0).then(|| Code::MemoryErrors.with("uncorrectable memory errors"))
 }
 
-/// Slots from 0. An absurd count is a broken library, and not a reason to ask that often.
+/// The slots `0..count`. A huge count means that the library is broken, so it is an error.
 pub(super) fn numbered(count: u32) -> anyhow::Result<Vec<u32>> {
     ensure!(count <= MAX_DEVICES, "the library claims {count} devices; reinstall the driver");
     Ok((0..count).collect())

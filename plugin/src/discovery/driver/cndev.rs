@@ -1,4 +1,4 @@
-//! Cambricon's CNDev. Its output comes first, and many structs start with their version.
+//! Cambricon's CNDev. Output parameters come first, and many structs start with their version.
 
 use std::ffi::c_char;
 
@@ -56,7 +56,7 @@ struct Pci {
 #[repr(C)]
 struct Health {
     _version: Version,
-    /// Unlike elsewhere, zero is the fault.
+    /// Zero means a fault here, unlike in other vendors' interfaces.
     healthy: i32,
     _states: [i32; 2],
 }

@@ -96,7 +96,7 @@ const DATA_DIE: c_int = 2;
 struct Dcmi {
     api: Api,
     second_generation: bool,
-    /// How many chips each card had when it last said.
+    /// The last known number of chips on each card, for when a card stops answering.
     chips: Mutex<BTreeMap<u32, u32>>,
 }
 
@@ -174,7 +174,7 @@ impl Driver for Dcmi {
         if self.second_generation {
             return Ok(listed.to_vec());
         }
-        // Each chip is a slot, so that a lost one spares its neighbour on the card.
+        // Each chip is a slot, so that a lost chip does not affect the others on its card.
         let mut chips = self.chips.lock().unwrap_or_else(PoisonError::into_inner);
         let mut slots = Vec::new();
         for card in listed {
@@ -189,7 +189,7 @@ impl Driver for Dcmi {
 
     fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>> {
         let api = &self.api;
-        // Cards also list their controllers. An old driver cannot tell, and lists only NPUs.
+        // Cards also list their controllers. An old driver gives no type, but lists only NPUs.
         let is_npu = |kind: Outcome<c_int>| kind.unwrap_or(NPU) == NPU;
         let device = if self.second_generation {
             let id = slot.try_into()?;
@@ -210,7 +210,7 @@ impl Answers {
         let chip = self.chip.unwrap_or_default();
         let address =
             self.pci.ok().map(|it| sysfs::address(it.domain, it.bus, it.device, it.function));
-        // IDs go by the physical id, so a chip that hides its die can still be offered.
+        // Shard IDs use the physical id, so a chip with an unreadable die can still be offered.
         let die = self.die.map(|words| words.map(|word| format!("{word:X}")).join(" "));
         let uuid = die.ok().or(address.clone()).unwrap_or_default();
         let alarm = |level| Code::DeviceFault.with(format!("health alarm of level {level}"));

@@ -13,8 +13,9 @@ use shardgate_core::vendor::Vendor;
 use super::search;
 use crate::host::Host;
 
-/// Declares C functions as methods of `Api`. Each is looked up when it is called, since an
-/// old driver may lack any of them. The declarations must match the library's header.
+/// Declares C functions as methods of `Api`, and imports `Library`, `Outcome` and `Status`. The
+/// declarations must match the library's header. Each function is looked up when it is called,
+/// since an old driver may lack any of them.
 macro_rules! interface {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
         use super::library::{Library, Outcome, Returned, Status};
@@ -33,11 +34,11 @@ macro_rules! interface {
 }
 pub(super) use interface;
 
-/// Never unloaded: vendors' libraries leave threads behind.
+/// A vendor's library. It is never unloaded, because it may leave threads running.
 pub(super) struct Library {
     handle: &'static Handle,
     codes: &'static Codes,
-    /// A prefix of the declared names, and the one that this library has in its place.
+    /// Replaces a prefix of each function's name: T-Head has `hgml` in place of `nvml`.
     pub(super) rename: Option<(&'static str, &'static str)>,
 }
 
@@ -54,7 +55,7 @@ pub(super) type Outcome<T> = Result<T, Failure>;
 pub(super) struct Failure {
     function: String,
     cause: String,
-    /// The library or the device does not do this at all, which is no fault.
+    /// The library or the device lacks this function, which is not a fault.
     pub(super) unsupported: bool,
     pub(super) code: Option<c_int>,
 }
@@ -72,7 +73,7 @@ pub(super) trait Returned {
 #[repr(transparent)]
 pub(super) struct Status(c_int);
 
-/// A pointer that only the library looks behind.
+/// A handle that only the library dereferences.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub(super) struct Opaque(usize);
@@ -85,7 +86,8 @@ impl Library {
     /// Loads a vendor's library from the host, or else from where our own loader finds it.
     pub(super) fn open(host: &Host, vendor: Vendor, codes: &'static Codes) -> anyhow::Result<Self> {
         let names = vendor.profile().libraries;
-        // Our own system's libraries say nothing about another root, unless someone points at them.
+        // With another --host-root, our own libraries are not the host's. We then use them only if
+        // `LD_LIBRARY_PATH` is set.
         let may_use_own_loader =
             host.is_ours() || std::env::var_os("LD_LIBRARY_PATH").is_some_and(|it| !it.is_empty());
         let handle = match names.iter().find_map(|name| search::find_library(host, vendor, name)) {
@@ -138,7 +140,8 @@ pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outco
     call(&mut padded.0).map(|()| padded.0)
 }
 
-/// The fault that a health call reports, or that its failure is.
+/// Lets `judge` find a fault in a health call's result. A failed call is a fault too, unless the
+/// call is unsupported.
 pub(super) fn health<T>(
     outcome: Outcome<T>,
     judge: impl FnOnce(T) -> Option<Reason>,
@@ -147,7 +150,8 @@ pub(super) fn health<T>(
     outcome.map_or_else(|failure| (!failure.unsupported).then(|| unreadable(failure)), judge)
 }
 
-/// The loader does not look on the host for what a library needs, so we do, one at a time.
+/// The loader does not search the host for a library's dependencies, so we load each one that it
+/// reports missing, and try again.
 fn load(
     host: &Host,
     vendor: Vendor,

@@ -1,4 +1,4 @@
-//! What NVIDIA's kernel module tells by itself, for a host where NVML cannot be used.
+//! Reads NVIDIA's devices from procfs, as a fallback for a host where NVML cannot be used.
 
 use anyhow::Context as _;
 use shardgate_core::reason::Code;
@@ -17,7 +17,7 @@ struct Procfs {
     unusable: bool,
 }
 
-/// In the order of NVML's indexes.
+/// The PCI addresses, in the order of NVML's indexes.
 pub(super) fn addresses(host: &Host) -> Vec<String> {
     host.list(GPUS)
 }

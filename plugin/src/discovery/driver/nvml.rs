@@ -67,7 +67,7 @@ const _: () = assert!(
 );
 
 const CODES: Codes = Codes {
-    // 13 is a function that the driver behind the library lacks.
+    // 13 means that the driver behind the library lacks the function.
     unsupported: &[3, 13],
     meanings: &[
         (4, "no permission"),
@@ -86,7 +86,7 @@ const DRAM: c_int = 2;
 const NVLINK: c_int = 2;
 const MIG_ENABLED: u32 = 1;
 const XID_EVENT: u64 = 0x8;
-/// Xids that an application causes, and that say nothing about the card.
+/// An application causes these Xids, so they do not make the device unhealthy.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 const MAX_MIG_INSTANCES: u32 = 64;
 const MAX_EVENTS_AT_ONCE: usize = 1024;
@@ -169,7 +169,7 @@ impl Driver for Nvml {
         let uuid = out(|it| api.nvmlDeviceGetUUID(device, it, 96))?.to_string();
         let mut registered = self.seen().get(&device).is_some_and(|it| it.registered);
         if let (Some(Ok(set)), false) = (&self.event_set, registered) {
-            // Some cards have no events, and are judged by their probes alone.
+            // Some devices do not support events, so only probes judge their health.
             let outcome = api.nvmlDeviceRegisterEvents(device, XID_EVENT, *set);
             registered = outcome.err().is_none_or(|failure| failure.unsupported);
         }
@@ -235,7 +235,7 @@ pub(super) fn is_mismatch(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Some(VERSION_MISMATCH))
 }
 
-/// NVIDIA's name for an instance: its memory is a number of eighths of the card's.
+/// NVIDIA's name for an instance, such as `1g.10gb`. Memory counts in eighths of the device's.
 fn profile(instance: &Attributes, device_mib: Option<u64>) -> String {
     let Attributes { gpu_slices, compute_slices, memory_mib, .. } = instance;
     let total = device_mib.unwrap_or(*memory_mib).max(1);

@@ -22,7 +22,7 @@ interface! {
 }
 
 const CODES: Codes = Codes {
-    // A card without ECC has no file to read, which the library reports in either way.
+    // A device without ECC has no file to read, and the library reports that with either code.
     unsupported: &[2, 3],
     meanings: &[(4, "no permission"), (8, "the driver is not loaded")],
 };
@@ -34,7 +34,7 @@ struct Rsmi {
     host: Host,
 }
 
-/// AMD's own library has the same name, so finding that says nothing.
+/// AMD's library has the same file name, so we look for other signs of Hygon.
 pub(super) fn is_hygon(host: &Host) -> bool {
     ["/opt/hyhal", "/opt/dtk", "/dev/mkfd"].iter().any(|path| host.locate(path).exists())
         || !sysfs::accelerators(host, Vendor::Hygon).is_empty()

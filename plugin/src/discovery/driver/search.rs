@@ -8,7 +8,7 @@ use shardgate_core::vendor::Vendor;
 
 use crate::host::Host;
 
-/// A containerised driver comes first, since it is the one that the kernel is running.
+/// Searches a containerised driver first, since that is the one that the kernel is running.
 pub(crate) fn find_library(host: &Host, vendor: Vendor, name: &str) -> Option<PathBuf> {
     let debian = [format!("/usr/lib/{ARCH}-linux-gnu"), format!("/lib/{ARCH}-linux-gnu")];
     let others = ["/usr/lib64", "/lib64", "/usr/lib", "/usr/local/lib"].map(str::to_owned);

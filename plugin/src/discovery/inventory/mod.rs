@@ -1,7 +1,7 @@
 //! Devices from a file, in the format of `gpustack-runtime detect --format json`.
 //!
-//! The format is not ours and keeps growing, so keys that we have no use for are passed over,
-//! unless they look like slips.
+//! The format is not ours and keeps growing, so unknown keys are ignored unless they look like a
+//! misspelling of a key that we read.
 
 mod spelling;
 
@@ -102,7 +102,7 @@ struct Appendix {
     physical_id: Option<u32>,
     mig: Option<bool>,
     mig_devices: Option<Vec<MigEntry>>,
-    /// Our own addition.
+    /// Shardgate adds this key to the format.
     peers: Option<Vec<u32>>,
 }
 

@@ -1,4 +1,4 @@
-//! Finds keys that were meant to be ours. A misspelt `memory_status` would pass for health.
+//! Rejects misspelt keys. Ignoring a misspelt `memory_status` would hide an unhealthy device.
 
 use shardgate_core::keyword::misspelt;
 use shardgate_core::outline::Outline;
