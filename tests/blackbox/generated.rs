@@ -112,7 +112,7 @@ fn pod() -> impl Strategy<Value = Value> {
 }
 
 /// What is left of a pod without the paths that we own.
-fn not_ours(mut pod: Value) -> Value {
+fn without_our_paths(mut pod: Value) -> Value {
     let keep = |object: &mut Value, keep: &dyn Fn(&str) -> bool| {
         *object = object
             .as_object()
@@ -159,7 +159,7 @@ fn a_patch_applies_touches_only_our_paths_and_leaves_nothing_for_a_second_pass()
     for pod in pods(300) {
         if webhook.answer(&review(&pod))["allowed"] == true {
             let stored = webhook.admit(&pod).0;
-            assert_eq!(not_ours(stored.clone()), not_ours(pod.clone()));
+            assert_eq!(without_our_paths(stored.clone()), without_our_paths(pod.clone()));
             assert_eq!(webhook.admit(&stored).0, stored, "{pod}");
             patched += usize::from(stored != pod);
         }

@@ -4,10 +4,10 @@
 //! [`CHECKS`]. A check does no I/O, so any new fact that it needs goes into `survey.rs`.
 
 mod configuration;
+mod dry_run;
 mod findings;
 mod pending;
 mod plugin;
-mod probe;
 mod survey;
 #[cfg(test)]
 mod tests;

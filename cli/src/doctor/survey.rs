@@ -14,7 +14,7 @@ use shardgate_core::config::Config;
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{quantity, status};
 
-use super::probe::{self, Probe};
+use super::dry_run::{self, DryRun};
 use crate::cluster::{Target, all, get, list};
 use crate::install::{self, Install, ServerPod};
 
@@ -26,7 +26,7 @@ pub(super) struct Survey {
     pub(super) config: Config,
     pub(super) config_error: Option<String>,
     /// Absent if the API server knows of no webhook.
-    pub(super) probe: Option<Probe>,
+    pub(super) dry_run: Option<DryRun>,
     /// Configured resources whose pods the API server does not send to the webhook.
     pub(super) unmatched: BTreeSet<String>,
     pub(super) webhook: Vec<ServerPod<status::Webhook>>,
@@ -68,7 +68,7 @@ impl Survey {
         }
         if let Some(registration) = install::registration(&client).await? {
             survey.unmatched = unmatched(&registration, &survey.config);
-            survey.probe = Some(probe::send(&client, &registration, &survey.config).await);
+            survey.dry_run = Some(dry_run::send(&client, &registration, &survey.config).await);
         }
         Ok(survey)
     }

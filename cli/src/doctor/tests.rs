@@ -2,7 +2,7 @@
 
 use serde_json::{Value, from_value, json};
 
-use super::probe::Probe;
+use super::dry_run::DryRun;
 use super::*;
 use crate::install::{ServerPod, StatusError};
 
@@ -20,7 +20,7 @@ fn healthy() -> Survey {
     let device = json!({"vendor": "nvidia", "healthy": true, "allocation": "env", "resources": {SHARED: 10}, "holders": holders});
     Survey {
         namespace: Some("ours".into()),
-        probe: Some(Probe::Answered),
+        dry_run: Some(DryRun::Answered),
         webhook: pods(json!({"certificateExpires": "1970-03-01T00:00:00Z", "runtimeClasses": []})),
         plugins_wanted: Some(1),
         plugin: pods(json!({"devices": [device], "resources": {SHARED: {}}})),
@@ -49,9 +49,9 @@ fn a_healthy_cluster_has_no_findings() {
 fn names_each_fault_once_with_its_remedy() {
     check("expires at 1970-03-01", |it| it.now = "1970-02-27T00:00:00Z".parse().unwrap());
     check("expired at", |it| it.now = "1971-01-01T00:00:00Z".parse().unwrap());
-    check("cannot reach it: timeout", |it| it.probe = Some(Probe::Failed("timeout".into())));
-    check("got past it", |it| it.probe = Some(Probe::Bypassed));
-    check("MutatingWebhookConfiguration is missing", |it| it.probe = None);
+    check("cannot reach it: timeout", |it| it.dry_run = Some(DryRun::Failed("timeout".into())));
+    check("got past it", |it| it.dry_run = Some(DryRun::Bypassed));
+    check("MutatingWebhookConfiguration is missing", |it| it.dry_run = None);
     check("on 1 of 3 nodes", |it| it.plugins_wanted = Some(3));
     check("serves nvidia.com/gpu.shared ->", |it| {
         it.plugin[0].status.as_mut().unwrap().resources.clear()

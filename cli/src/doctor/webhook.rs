@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use shardgate_core::config::ClassChoice;
 use shardgate_core::vendor::Vendor;
 
+use super::dry_run::DryRun;
 use super::findings::{CLUSTER, Findings, Level};
-use super::probe::Probe;
 use super::survey::{Survey, capacities};
 use crate::output::count;
 
@@ -17,7 +17,7 @@ const MIN_VALIDITY: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
     let kubectl = survey.kubectl();
     let read_logs = format!("read `{kubectl} logs deployment/shardgate-webhook`");
-    let probe = match &survey.probe {
+    let dry_run = match &survey.dry_run {
         None if survey.namespace.is_none() => return,
         None if survey.webhook.is_empty() => return findings.otherwise_ok("switched off"),
         None => {
@@ -29,10 +29,10 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
             let remedy = "kubectl delete mutatingwebhookconfiguration shardgate";
             return findings.problem(CLUSTER, message, remedy);
         }
-        Some(probe) => probe,
+        Some(dry_run) => dry_run,
     };
     if survey.webhook.is_empty() {
-        let effect = if *probe == Probe::Bypassed { "go unchecked" } else { "are refused" };
+        let effect = if *dry_run == DryRun::Bypassed { "go unchecked" } else { "are refused" };
         let message = format!("no replica runs, so accelerator pods {effect}");
         let remedy = format!("{kubectl} scale deployment/shardgate-webhook --replicas=2");
         return findings.problem(CLUSTER, &message, &remedy);
@@ -50,28 +50,28 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
         }
     }
     let check_network = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach webhook.port on them; if it cannot reach pods at all, set webhook.hostNetwork";
-    match probe {
-        Probe::Answered => {
+    match dry_run {
+        DryRun::Answered => {
             let replicas = count(survey.webhook.len(), "replica");
             findings.otherwise_ok(&format!("{replicas}; the API server reaches and trusts it"));
         }
-        Probe::Failed(cause) if cause.contains("x509") || cause.contains("certificate") => {
+        DryRun::Failed(cause) if cause.contains("x509") || cause.contains("certificate") => {
             let message = format!("the API server does not trust it: {cause}");
             let remedy = format!(
                 "with webhook.tls, give the chart the CA that signed it; otherwise {read_logs}"
             );
             findings.problem(CLUSTER, &message, &remedy);
         }
-        Probe::Failed(cause) => {
+        DryRun::Failed(cause) => {
             let message = format!("the API server cannot reach it: {cause}");
             findings.problem(CLUSTER, &message, check_network);
         }
-        Probe::Bypassed => {
+        DryRun::Bypassed => {
             let message =
                 "a test pod got past it, so the API server cannot reach or does not trust it";
             findings.problem(CLUSTER, message, check_network);
         }
-        Probe::Inconclusive(cause) => {
+        DryRun::Inconclusive(cause) => {
             let remedy =
                 "run this as a user who may create pods in a namespace that the webhook covers";
             findings.note(CLUSTER, &format!("the webhook could not be tested: {cause}"), remedy);
@@ -97,7 +97,7 @@ pub(super) fn certificate(survey: &Survey, findings: &mut Findings) {
 
 pub(super) fn runtime_classes(survey: &Survey, findings: &mut Findings) {
     // While the ConfigMap is invalid, the webhook uses an older configuration that we cannot see.
-    if survey.probe.is_none() || survey.namespace.is_none() || survey.config_error.is_some() {
+    if survey.dry_run.is_none() || survey.namespace.is_none() || survey.config_error.is_some() {
         return;
     }
     // A Node's status is up to ten seconds behind its plugin, so both are consulted.

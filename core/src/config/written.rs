@@ -191,7 +191,7 @@ impl Written {
         }
         for (what, total) in [("memory", memory), ("cores", cores)] {
             if total > u64::from(WHOLE) {
-                let taken = format!("{}% of a card's {what}", total as f64 / 100.0);
+                let taken = format!("{}% of a device's {what}", total as f64 / 100.0);
                 return Err(names.error(format!("these slices take {taken}; remove or shrink one")));
             }
         }

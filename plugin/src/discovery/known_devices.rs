@@ -65,11 +65,11 @@ impl KnownDevices {
             devices.retain(|device| names.insert(device.name()));
             match reading {
                 Reading::Failed(cause) if devices.is_empty() => {
-                    problems.push(format!("cannot read the card in slot {slot}: {cause}"));
+                    problems.push(format!("cannot read the device in slot {slot}: {cause}"));
                 }
                 Reading::Failed(cause) => mark_unreadable(&mut devices, &cause),
                 Reading::Devices(_) if devices.len() < listed => problems.push(format!(
-                    "the card in slot {slot} has the identity of another, and is left out"
+                    "the device in slot {slot} has the identity of another, and is left out"
                 )),
                 Reading::Devices(_) | Reading::Slow => {}
             }

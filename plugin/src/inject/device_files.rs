@@ -85,7 +85,7 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Missing> {
             (_, None) => return Err(Missing::Number { number: node.number, prefix: node.prefix }),
         }
     }
-    // Where the library's order is not the kernel's, the node would be another device's.
+    // If the library numbered the devices unlike the kernel, this node would be another device's.
     if let Some(minor) = device.minor.filter(|_| profile.verify_minor) {
         let wrong = edits
             .nodes
@@ -100,7 +100,7 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Missing> {
     }
 }
 
-/// An instance needs its device's node, and one capability node for each of its two levels.
+/// A MIG instance needs its device's node, and the capability nodes of its GPU and compute instance.
 fn instances(host: &Host, device: &Device, own: &Edits) -> BTreeMap<String, Edits> {
     let (Some(instances), Some(minor)) = (&device.mig, device.minor) else {
         return BTreeMap::new();

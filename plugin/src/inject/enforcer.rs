@@ -22,7 +22,7 @@ const VCANN_COMPANIONS: [(&str, &str); 3] = [
 #[derive(Debug, Default)]
 pub(crate) struct Provision {
     pub(crate) edits: Edits,
-    /// Our own files that it mounts, by relative path. Each name follows from its content.
+    /// Our own files that it mounts, by relative path. A new content gets a new name.
     pub(crate) files: Files,
 }
 
@@ -116,7 +116,7 @@ impl Builder<'_> {
     }
 
     fn cu_mask(&mut self, device: &Device, first: u32, last: u32) {
-        // The mask's 0 is a position in this list.
+        // The `0:` of the mask means the first device in this variable, so it may list only ours.
         let visible = if device.uuid.starts_with(ADDRESS_UUID) { "0" } else { &device.uuid };
         self.set("ROCR_VISIBLE_DEVICES", visible);
         self.set("HSA_CU_MASK", format!("0:{first}-{last}"));

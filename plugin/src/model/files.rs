@@ -63,7 +63,7 @@ impl Mount {
 }
 
 impl DeviceFiles {
-    /// All that the device, or one of its MIG instances, needs.
+    /// The edits for the whole device, or for one of its MIG instances.
     pub(crate) fn merged(&self, instance: Option<&str>) -> Result<Edits, Missing> {
         let missing = |uuid| Missing::Node(format!("/dev/nvidia-caps nodes for {uuid}"));
         let own = instance
@@ -73,7 +73,7 @@ impl DeviceFiles {
         Ok(edits)
     }
 
-    /// What a container that is given this kit will missing.
+    /// Warnings about what a container will lack if it gets only these files.
     pub(crate) fn advice(&self, vendor: Vendor) -> Vec<String> {
         let unmatched =
             self.unmatched.iter().map(|it| format!("{vendor}: nothing on the host matches {it}"));

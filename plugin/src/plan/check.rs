@@ -1,4 +1,4 @@
-//! Finds the mistakes that show only with the devices at hand.
+//! Finds the mistakes in a configuration that show only on a node's real devices.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub(super) fn mark_mistakes(
     ledger: &Ledger,
     layouts: &mut [Layout],
 ) {
-    // Of two devices that disagree, the one that is served already stays.
+    // If the rules of two devices clash, the device that is already being served wins.
     let mut layouts = Vec::from_iter(layouts);
     layouts.sort_by_key(|layout| {
         let mut pairs = ledger.listed(&layout.device).iter().zip(layout.shards.iter().flatten());

@@ -8,8 +8,8 @@ use super::resource::Resource;
 
 /// Picks `size` IDs, from as many different devices as there are.
 ///
-/// It cannot fail, since an error would fail the pod for good: IDs that we do not know are
-/// passed over, and the kubelet makes up any shortfall.
+/// An error would fail the pod for good, so there is none. We skip IDs that we do not know, and
+/// the kubelet picks the rest if we return too few.
 pub(crate) fn prefer(
     resource: &Resource,
     available: &[String],
@@ -64,14 +64,14 @@ pub(crate) fn prefer(
     chosen
 }
 
-/// Adds `count` of `others` to `held`: by fast links, then by NUMA node, then in their order.
+/// Adds `count` of `others` to `held`. It prefers fast links, then shared NUMA nodes, then their order.
 fn best_linked(
     resource: &Resource,
     held: Vec<usize>,
     others: Vec<usize>,
     count: usize,
 ) -> Vec<usize> {
-    /// Beyond the largest real node, only the first few are tried as a start.
+    /// No real node has more devices. With more, only this many are tried as the first of a set.
     const MAX_STARTS: usize = 16;
     if count >= others.len() || held.len() + count < 2 {
         return Vec::new();
@@ -104,7 +104,7 @@ fn best_linked(
 struct Pool {
     free: Vec<bool>,
     next: usize,
-    /// By this container.
+    /// How many of them this container has been given.
     taken: usize,
 }
 
@@ -113,7 +113,7 @@ impl Pool {
         Self { free: vec![false; size], next: 0, taken: 0 }
     }
 
-    /// Low numbers go first, so that a later cut in `shards` finds the high ones free.
+    /// Low numbers go first, so that the high ones are free if `shards` is lowered later.
     fn take(&mut self) -> Option<usize> {
         let position = (self.next..self.free.len()).find(|position| self.free[*position])?;
         self.next = position + 1;

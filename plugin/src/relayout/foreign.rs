@@ -68,7 +68,7 @@ impl ForeignHolds {
     }
 }
 
-/// The devices that another plugin's ID may stand for: the one that it names, or else all.
+/// The device that another plugin's ID names. If it names none, it could be any of the vendor's.
 fn attribute<'a>(
     Assignment { resource, id, .. }: &Assignment,
     layouts: &'a [Layout],

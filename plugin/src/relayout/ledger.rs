@@ -64,7 +64,7 @@ impl Ledger {
             let shards = follow(shards, layout.wanted(), conditions);
             self.0.insert(key.clone(), Entry { device, shards });
         }
-        // Nothing can be placed on a device that is gone, so there is nothing to wait for.
+        // No pod can start on a device that is gone, so its shards retire without the taint.
         for (_, entry) in
             self.0.iter_mut().filter(|it| conditions.is_complete && !present.contains_key(it.0))
         {

@@ -19,7 +19,7 @@ use crate::model::Device;
 /// Where the Events of objects without a namespace go.
 const NAMESPACE: &str = "default";
 
-/// An Event that cannot be written is dropped: the log and the metrics have the same news.
+/// An Event that cannot be written is dropped, because the log and the metrics say the same.
 pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<NodeStatus>>) {
     let events: Api<Event> = Api::namespaced(access.client, NAMESPACE);
     let (mut faults, mut last_error) = (BTreeMap::new(), LastError::default());
@@ -52,7 +52,7 @@ fn event(node: &str, device: &Device, fault: Option<String>) -> Event {
             api_version: Some("v1".into()),
             kind: Some("Node".into()),
             name: node.clone(),
-            // Like the kubelet's, so that `kubectl describe node` finds it.
+            // The kubelet also uses the name as the UID, and `kubectl describe node` looks for it.
             uid: node.clone(),
             ..ObjectReference::default()
         },

@@ -10,7 +10,7 @@ use crate::model::Device;
 pub(crate) type Edit = BTreeMap<String, Option<String>>;
 
 const VENDOR: &str = "shardgate.dev/vendor";
-/// GPU feature discovery writes this label too, and we do not.
+/// Only GPU feature discovery writes this label, so it shows that the program runs.
 const FAMILY: &str = "nvidia.com/gpu.family";
 
 /// Our own labels, under `node.labels`.
@@ -32,7 +32,7 @@ pub(crate) fn ours(devices: &[&Device]) -> Edit {
 }
 
 /// The three labels of NVIDIA's GPU feature discovery that manifests most often select on.
-/// Where that program runs, they are its business.
+/// Where that program runs, we leave them alone.
 pub(crate) fn of_feature_discovery(
     devices: &[&Device],
     current: &BTreeMap<String, String>,

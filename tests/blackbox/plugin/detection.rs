@@ -210,9 +210,9 @@ fn a_broken_vendor_leaves_the_others_served() {
         json!(["nvidia", "amd", "amd", "cambricon"])
     );
     let expected = [
-        "nvidia: cannot read the card in slot 0: asking about it crashes",
-        "cambricon: cannot read the card in slot 0",
-        "cambricon: the card in slot 2 has the identity of another",
+        "nvidia: cannot read the device in slot 0: asking about it crashes",
+        "cambricon: cannot read the device in slot 0",
+        "cambricon: the device in slot 2 has the identity of another",
         "mxSmlInit is missing from the library",
         "ascend: waiting for the driver of 0000:06:00.0: the host has no libdcmi.so",
     ];

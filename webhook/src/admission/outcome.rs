@@ -37,6 +37,7 @@ keywords! {
         Privilege = "privilege",
         Resources = "resources",
         Env = "env",
+        Tolerations = "tolerations",
     }
 }
 
@@ -96,6 +97,7 @@ impl Change {
             "schedulerName" => Some(ChangeKind::Scheduler),
             "securityContext" => Some(ChangeKind::Privilege),
             "resources" => Some(ChangeKind::Resources),
+            "tolerations" => Some(ChangeKind::Tolerations),
             "env" => Some(ChangeKind::Env),
             _ => None,
         })

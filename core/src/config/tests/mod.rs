@@ -74,12 +74,12 @@ fn errors_give_line_and_cause() {
         (
             "slices: {a: {memory: 51%, cores: 1%}}\ndevices:\n- {mode: sliced, slices: [a, a]}",
             3,
-            "102% of a card's memory",
+            "102% of a device's memory",
         ),
         (
             "slices: {a: {memory: 1Gi, cores: 60%}}\ndevices:\n- {mode: sliced, slices: [a, a]}",
             3,
-            "120% of a card's cores",
+            "120% of a device's cores",
         ),
         ("devices:\n- mode: partitioned\n  partitions: [vir12_3c_31g]", 3, "`vir12_3c_32g`?"),
         ("devices:\n- {match: {vendor: amd}, mode: partitioned}", 2, "only NVIDIA and Ascend"),

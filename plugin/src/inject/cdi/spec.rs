@@ -16,7 +16,7 @@ use crate::model::Device;
 use crate::model::Shard;
 use crate::model::{DeviceFiles, Edits, Missing, Mount};
 
-/// The lowest that allows `hostPath` and names like `0`. Every CDI runtime loads it.
+/// The lowest version that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";
 /// It has a kind of its own, so that a name that the kubelet replays keeps its meaning.
 const DERIVED_KIND: &str = "shardgate.dev/nvidia-toolkit";
@@ -46,7 +46,7 @@ pub(crate) fn slice_name(shard: &Shard) -> String {
     format!("slice-{}", short_hash(&format!("{} {}", shard.terms.resource, shard.id), 12))
 }
 
-/// Slices have a file apart, since the devices' may be the vendor's.
+/// Slices have a file of their own, because their device may be injected by the vendor's spec.
 pub(crate) fn slices_file(vendor: Vendor) -> String {
     format!("shardgate.dev-{vendor}-slices.json")
 }
@@ -76,7 +76,7 @@ impl Spec {
                 devices.push(Entry { name, container_edits: edits.into() });
             }
         };
-        // The names that we hand out come first, so that an alias can never displace one.
+        // The names that we give the kubelet come first, so that an index cannot take their place.
         for (device, files) in all_files {
             add(device.name(), &files.own);
             all.merge(&files.own);

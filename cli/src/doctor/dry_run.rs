@@ -15,7 +15,7 @@ use crate::install::covers;
 const MISTAKE: &str = "a-test-by-kubectl-shardgate-doctor";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Probe {
+pub(super) enum DryRun {
     Answered,
     /// The API server's call to the webhook failed with this error.
     Failed(String),
@@ -29,7 +29,7 @@ pub(super) async fn send(
     client: &Client,
     registration: &MutatingWebhookConfiguration,
     config: &Config,
-) -> Probe {
+) -> DryRun {
     let attempt = async {
         let mut namespaces: Vec<Namespace> = all(client).await?;
         namespaces.sort_by_key(|it| it.name_any() != client.default_namespace());
@@ -48,7 +48,7 @@ pub(super) async fn send(
             head.headers.get_all("warning").into_iter().filter_map(|it| it.to_str().ok());
         anyhow::Ok(interpret(body["message"].as_str(), &String::from_iter(warnings)))
     };
-    attempt.await.unwrap_or_else(|error| Probe::Inconclusive(format!("{error:#}")))
+    attempt.await.unwrap_or_else(|error| DryRun::Inconclusive(format!("{error:#}")))
 }
 
 fn pod() -> Value {
@@ -66,16 +66,18 @@ fn pod() -> Value {
 }
 
 /// Under `mode: audit` the webhook answers with a warning instead of a refusal.
-fn interpret(refusal: Option<&str>, warnings: &str) -> Probe {
+fn interpret(refusal: Option<&str>, warnings: &str) -> DryRun {
     let ours = |text: &str| text.contains(MISTAKE) || text.contains("shardgate.dev\" denied");
     match refusal {
         _ if ours(refusal.unwrap_or_default()) || warnings.contains("shardgate: ") => {
-            Probe::Answered
+            DryRun::Answered
         }
         Some(refusal) => match refusal.split_once(".shardgate.dev\": ") {
-            Some((_, call)) => Probe::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned()),
-            None => Probe::Inconclusive(refusal.to_owned()),
+            Some((_, call)) => {
+                DryRun::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned())
+            }
+            None => DryRun::Inconclusive(refusal.to_owned()),
         },
-        None => Probe::Bypassed,
+        None => DryRun::Bypassed,
     }
 }
