@@ -1,18 +1,18 @@
-# One image for both binaries. It needs glibc, because the vendors' libraries do.
+# One image for both servers, and for the command that `helm test` runs. It needs glibc, because the vendors' libraries do.
 ARG BUILD_IMAGE=rust:1.95-slim-trixie
 ARG BASE_IMAGE=debian:trixie-slim
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin shardgate-webhook --bin shardgate-plugin
+RUN cargo build --release --locked --bin shardgate-webhook --bin shardgate-plugin --bin kubectl-shardgate
 
 # To package binaries that are already built: --build-context binaries=DIR
 FROM scratch AS binaries
-COPY --from=build /src/target/release/shardgate-webhook /src/target/release/shardgate-plugin /
+COPY --from=build /src/target/release/shardgate-webhook /src/target/release/shardgate-plugin /src/target/release/kubectl-shardgate /
 
 FROM ${BASE_IMAGE}
-COPY --from=binaries /shardgate-webhook /shardgate-plugin /usr/local/bin/
+COPY --from=binaries /shardgate-webhook /shardgate-plugin /kubectl-shardgate /usr/local/bin/
 ENV PATH=/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
 CMD ["shardgate-webhook", "serve"]

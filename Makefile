@@ -10,12 +10,12 @@ ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 BINS := --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
 CLUSTER := tests/cluster/cluster
 BLACKBOX := cargo test --locked --workspace --test blackbox --
-SCRIPTS := .ci/run manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
+SCRIPTS := .ci/run cli/src/smoke_test/look.sh manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
 .PHONY: demo test bench soak fuzz lint tools image push manifests dist version
 .NOTPARALLEL:
 
-# Runs the example pods on a throwaway cluster with simulated cards.
+# Runs the example pods on a throwaway cluster with simulated devices.
 demo: tools
 	cargo build --locked --workspace --all-targets
 	$(TARGET)/debug/demo

@@ -21,7 +21,7 @@ pub(crate) struct Target {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 
-    /// Show only this namespace's pods; for explain, the namespace of objects that name none
+    /// Show only this namespace's pods; for explain and smoke-test, the namespace to use
     #[arg(short, long, global = true, value_name = "NAME")]
     pub(crate) namespace: Option<String>,
 

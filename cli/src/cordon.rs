@@ -1,31 +1,24 @@
 //! `cordon` and `uncordon` edit the Node annotation that the plugin follows.
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::node::{CORDON, cordoned};
-use shardgate_core::resource::{is_dns_subdomain, is_name_part};
+use shardgate_core::resource::is_name_part;
 use shardgate_core::status::{Device, Plugin};
-use shardgate_core::text::{printable, quoted};
+use shardgate_core::text::printable;
 use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
 
 use crate::cluster::Target;
+use crate::device::{Args, check_node_name, find, is_called};
 use crate::install::Install;
 use crate::outcome::Outcome;
 use crate::output;
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {
-    /// The node that has the device
-    node: String,
-    /// A UUID, an index, or <vendor>/<index>
-    device: String,
-}
-
 pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Result<Outcome> {
     let Args { node, device: typed } = &args;
-    ensure!(is_dns_subdomain(node), "{} is not a valid node name", quoted(node));
+    check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
     let pod = install.pods::<Plugin>("plugin", Some(node)).await?.pop();
     let devices = pod.and_then(|it| it.status.ok()).map(|it| it.devices);
@@ -57,14 +50,13 @@ fn edit(
     let mut entries = entries.to_vec();
     let is_entry = entries.iter().any(|it| it.eq_ignore_ascii_case(typed));
     let all = devices.unwrap_or_default();
-    let is_meant = |device: &&Device| names(device, typed) || qualified_name(device) == typed;
-    let device = match Vec::from_iter(all.iter().filter(is_meant))[..] {
-        [device] => device,
+    let device = match find(all, typed) {
+        Ok(device) => device,
         _ if is_entry && !cordon => {
             entries.retain(|it| !it.eq_ignore_ascii_case(typed));
             return Ok(entries);
         }
-        [] if devices.is_none() && is_name_part(typed) => {
+        _ if devices.is_none() && is_name_part(typed) => {
             ensure!(
                 cordon || entries.is_empty(),
                 "no plugin can say which device that is; name one of: {}",
@@ -73,36 +65,19 @@ fn edit(
             entries.extend((cordon && !is_entry).then(|| typed.to_owned()));
             return Ok(entries);
         }
-        [] => {
-            let known = all.iter().map(|it| format!("{} ({})", qualified_name(it), it.uuid));
-            let known = Vec::from_iter(known).join(", ");
-            let known = if known.is_empty() { "none that is known" } else { &known };
-            bail!("{} is not a device of this node, which has {known}", quoted(typed))
-        }
-        [first, ..] => bail!(
-            "several vendors have a device {typed}; write {}/{typed}, or a UUID",
-            first.vendor
-        ),
+        Err(error) => return Err(error),
     };
     if !cordon {
         // An index also stands for other vendors' devices, which stay cordoned.
-        let dropped = Vec::from_iter(entries.extract_if(.., |entry| names(device, entry)));
+        let dropped = Vec::from_iter(entries.extract_if(.., |entry| is_called(device, entry)));
         let others = all
             .iter()
-            .filter(|other| *other != device && dropped.iter().any(|name| names(other, name)));
+            .filter(|other| *other != device && dropped.iter().any(|name| is_called(other, name)));
         entries.extend(others.map(|it| it.uuid.clone()));
-    } else if !entries.iter().any(|entry| names(device, entry)) {
+    } else if !entries.iter().any(|entry| is_called(device, entry)) {
         entries.push(device.uuid.clone());
     }
     Ok(entries)
-}
-
-fn qualified_name(device: &Device) -> String {
-    format!("{}/{}", device.vendor, device.index)
-}
-
-fn names(device: &Device, name: &str) -> bool {
-    shardgate_core::node::names_device(name, device.index, &device.uuid)
 }
 
 #[cfg(test)]

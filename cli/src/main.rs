@@ -1,13 +1,16 @@
 //! `kubectl shardgate`. Each command gathers what it needs, decides in plain functions, and prints.
 
+mod clear_fault;
 mod cluster;
 mod completion;
 mod cordon;
+mod device;
 mod doctor;
 mod explain;
 mod install;
 mod outcome;
 mod output;
+mod smoke_test;
 mod status;
 
 use std::process::ExitCode;
@@ -36,10 +39,14 @@ enum Command {
     Status(status::Args),
     /// Check the installation, and suggest a remedy for each problem
     Doctor(doctor::Args),
+    /// Run a small pod for each resource on offer, and check what it sees
+    SmokeTest(smoke_test::Args),
     /// Stop offering a device; its pods keep running
-    Cordon(cordon::Args),
+    Cordon(device::Args),
     /// Offer a cordoned device again
-    Uncordon(cordon::Args),
+    Uncordon(device::Args),
+    /// Offer a device again that needed a reset, and has had one
+    ClearFault(device::Args),
     /// Print a shell's completions for kubectl-shardgate
     Completion { shell: clap_complete::Shell },
 }
@@ -66,6 +73,8 @@ async fn run(Cli { command, target }: Cli) -> anyhow::Result<Outcome> {
         Command::Doctor(args) => doctor::run(args, &target).await,
         Command::Cordon(args) => cordon::run(args, &target, true).await,
         Command::Uncordon(args) => cordon::run(args, &target, false).await,
+        Command::ClearFault(args) => clear_fault::run(args, &target).await,
+        Command::SmokeTest(args) => smoke_test::run(args, &target).await,
         Command::Completion { shell } => completion::script(Cli::command(), shell),
     }
 }

@@ -74,6 +74,11 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// Goes to standard error, so that a command's result stays apart.
+pub(crate) fn progress(text: &str) {
+    drop(writeln!(anstream::stderr(), "{}", printable(text)));
+}
+
 pub(crate) fn complain(level: &str, text: &str) {
     drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
 }

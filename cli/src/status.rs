@@ -135,6 +135,11 @@ fn health(device: &Device) -> (Style, &'static str, Option<String>) {
     let retiring =
         || format!("{} shards of an earlier layout wait for their pods", device.retiring);
     match device {
+        Device { fault: Some(fault), fault_id: Some(_), .. } => (
+            BAD,
+            "unhealthy",
+            Some(format!("{fault}; it needs a reboot, or a reset and `clear-fault`")),
+        ),
         Device { fault: Some(fault), .. } => (BAD, "unhealthy", Some(fault.clone())),
         Device { cordoned: true, .. } => (ODD, "cordoned", None),
         Device { withheld: Some(why), .. } => (ODD, "withheld", Some(why.clone())),

@@ -8,6 +8,8 @@ use crate::keywords;
 
 /// The annotation that lists the devices which are not to be offered.
 pub const CORDON: &str = "shardgate.dev/cordon";
+/// The annotation that lists the IDs of the faults which an administrator has cleared.
+pub const CLEARED_FAULTS: &str = "shardgate.dev/cleared-faults";
 /// The taint that stands while the plugin withdraws IDs.
 pub const TAINT: &str = "shardgate.dev/relayout";
 /// The annotation that holds a node's [`InjectionReport`], as JSON.
@@ -43,12 +45,22 @@ keywords! {
 
 /// The UUIDs and indexes in the value of [`CORDON`].
 pub fn cordoned(annotation: &str) -> Vec<String> {
+    entries(annotation)
+}
+
+/// The entries of an annotation that holds a comma-separated list.
+pub fn entries(annotation: &str) -> Vec<String> {
     annotation.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
 }
 
 /// Whether `name`, as an administrator typed it, is the device with this index and UUID.
 pub fn names_device(name: &str, index: u32, uuid: &str) -> bool {
-    name == index.to_string() || compact_uuid(name).eq_ignore_ascii_case(&compact_uuid(uuid))
+    name == index.to_string() || is_same_uuid(name, uuid)
+}
+
+/// Whether two texts are one UUID, in any case and in any of the forms that we print.
+pub fn is_same_uuid(typed: &str, uuid: &str) -> bool {
+    compact_uuid(typed.trim()).eq_ignore_ascii_case(&compact_uuid(uuid))
 }
 
 /// A UUID without spaces. Ascend's has five words, so `E2 1C` becomes `000000E2-0000001C`.

@@ -10,6 +10,7 @@ keywords! {
     pub enum Code {
         // An unhealthy device.
         Xid = "xid",
+        ResetNeeded = "reset-needed",
         MemoryErrors = "memory-errors",
         DeviceFault = "device-fault",
         Unreadable = "unreadable",
@@ -49,6 +50,19 @@ pub struct Reason {
 impl Code {
     pub fn with(self, text: impl Into<String>) -> Reason {
         Reason { text: text.into(), code: self }
+    }
+
+    /// What an administrator can do about a fault or a warning whose text names no remedy.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::ResetNeeded => "reset the device or reboot the node",
+            Self::DriverMissing => {
+                "install or load the vendor's driver; the plugin then finds the devices"
+            }
+            Self::InvalidRule | Self::MemoryUnknown | Self::NotOffered => "change its rule",
+            Self::Cordoned => "run `kubectl shardgate uncordon`",
+            _ => "repair the device or its driver; it is offered again after node.quietPeriod",
+        }
     }
 
     /// Reads a code from another release, which may have sent none, or one that we do not know.

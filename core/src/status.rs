@@ -2,7 +2,7 @@
 //!
 //! The two may be of different releases, so keys are only ever added, and each has a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,20 @@ pub struct Device {
     pub fault: Option<String>,
     /// A word of [`Code`], or of a later release. So is `withheld_code`.
     pub fault_code: Option<String>,
+    /// Present for a fault that stays until a reboot, or until an administrator clears it.
+    pub fault_id: Option<String>,
+    /// What a container that holds it should find, by resource.
+    pub files: BTreeMap<String, Files>,
     pub holders: Vec<Holder>,
+}
+
+/// Paths in a container. A vendor's runtime or CDI spec may add more.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Files {
+    /// The device's own nodes, and its driver's main one. Empty where they are unknown.
+    pub nodes: BTreeSet<String>,
+    pub mounts: BTreeSet<String>,
 }
 
 /// A pod, and the IDs of one resource that it holds.

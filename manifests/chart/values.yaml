@@ -95,7 +95,8 @@ plugin:
   # Accelerator nodes are usually tainted.
   tolerations:
     - operator: Exists
-  # The vendors' libraries need privilege to open device nodes. AMD's devices are found without it.
+  # The vendors' libraries need privilege to open device nodes. Without it, AMD's devices are found, but not
+  # their compute units, partitions or links.
   privileged: true
   # OnDelete lets you upgrade busy nodes one at a time; see docs/changes.md.
   updateStrategy: RollingUpdate
@@ -124,6 +125,14 @@ plugin:
   resources:
     requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 256Mi}
+
+# `helm test` runs `kubectl shardgate smoke-test`.
+smokeTest:
+  enabled: true
+  # Where the test pods run. It must not be Shardgate's own namespace, which the webhook skips.
+  namespace: default
+  # Further arguments, such as [--image, busybox] or a node's name.
+  extraArgs: []
 
 monitoring:
   # These two need the Prometheus Operator.

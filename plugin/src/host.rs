@@ -1,13 +1,17 @@
 //! The host's file system, as we see it from inside a container.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context as _, ensure};
 use wildmatch::WildMatch;
 
+use crate::model::Platform;
+
+/// Where GKE installs NVIDIA's driver.
+pub(crate) const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
 /// Linux follows this many symbolic links in one path.
 const MAX_LINKS: usize = 40;
 
@@ -75,9 +79,20 @@ impl Host {
         Path::new("/").join(ours.strip_prefix(&self.root).unwrap_or(&ours)).display().to_string()
     }
 
-    /// The trimmed text of a small file.
+    /// The trimmed text of a small file, if it can be read.
     pub(crate) fn read(&self, path: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&fs::read(self.locate(path)).ok()?).trim().to_owned())
+        self.try_read(path).ok().flatten()
+    }
+
+    /// Tells a file that does not exist from one that cannot be read at present.
+    pub(crate) fn try_read(&self, path: &str) -> anyhow::Result<Option<String>> {
+        use io::ErrorKind::{InvalidInput, NotFound, Unsupported};
+        match fs::read(self.locate(path)) {
+            Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).trim().to_owned())),
+            // Some drivers list an attribute that the device lacks, and refuse to read it.
+            Err(error) if matches!(error.kind(), NotFound | InvalidInput | Unsupported) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {path}")),
+        }
     }
 
     /// The sorted names in a directory; none if there is no such directory.
@@ -124,6 +139,29 @@ impl Host {
         let node =
             fs::metadata(self.locate(node)).ok().filter(|it| it.file_type().is_char_device())?;
         Some((rustix::fs::major(node.rdev()), rustix::fs::minor(node.rdev())))
+    }
+
+    pub(crate) fn platform(&self) -> Platform {
+        let marks = [
+            ("/dev/dxg", Platform::Wsl),
+            ("/etc/nv_tegra_release", Platform::Tegra),
+            (GKE_DRIVER, Platform::Gke),
+        ];
+        let found = marks.into_iter().find(|(path, _)| self.locate(path).exists());
+        found.map(|(_, platform)| platform).unwrap_or_default()
+    }
+
+    /// A value that changes with each reboot.
+    pub(crate) fn boot_id(&self) -> Option<String> {
+        self.read("/proc/sys/kernel/random/boot_id")
+    }
+
+    /// The host's memory in whole GiB, since the exact figure varies between boots.
+    pub(crate) fn memory_mib(&self) -> Option<u64> {
+        let table = self.read("/proc/meminfo")?;
+        let total = table.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+        let kib: u64 = total.trim_end_matches("kB").trim().parse().ok()?;
+        Some((kib >> 20) << 10)
     }
 
     pub(crate) fn has_selinux(&self) -> bool {

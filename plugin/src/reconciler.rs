@@ -63,7 +63,7 @@ impl Reconciler {
         self.last_node = self.node.as_ref().and_then(OwnNode::facts).or(self.last_node.take());
         let (node, edit) =
             (self.last_node.clone().unwrap_or_default(), self.edits.borrow().clone());
-        let devices = self.devices();
+        let devices = self.devices(&node);
         let host =
             self.observer.observe(node.runtime.as_deref(), &[&self.config.config, &edit.config]);
         self.assignments.refresh();
@@ -96,6 +96,7 @@ impl Reconciler {
         self.write_files(&mut plan);
         self.assignments.check_pods(plan.awaited_pods);
         self.history = plan.history;
+        let node_edits = self.node_edits(&plan.devices, &plan.injection).unwrap_or_default();
         let status = NodeStatus {
             warnings: self.warnings(&node, &plan.devices),
             devices: plan.devices.into_iter().map(Arc::new).collect(),
@@ -103,7 +104,7 @@ impl Reconciler {
             reloads,
             inventory_error: self.source.rejected(),
             holders: Holders::new(&self.assignments, &self.history.ledger, &self.pod_names),
-            node_edits: self.node_edits(&devices, &plan.injection).unwrap_or_default(),
+            node_edits,
             is_complete,
         };
         self.save(status.devices != self.status.latest().devices);
@@ -112,9 +113,11 @@ impl Reconciler {
         Ok(())
     }
 
-    fn devices(&mut self) -> Vec<DeviceWithFiles> {
-        let mut devices = find_device_files(&self.writer.host, self.source.devices());
-        self.health.judge_all(&mut devices, self.config.config.node.quiet_period.0);
+    fn devices(&mut self, node: &NodeFacts) -> Vec<DeviceWithFiles> {
+        let host = &self.writer.host;
+        let mut devices = find_device_files(host, self.source.devices());
+        let evidence = self.source.evidence(host, &self.config.config, node);
+        self.health.judge_all(&mut devices, &evidence);
         devices
     }
 
@@ -146,13 +149,10 @@ impl Reconciler {
     }
 
     /// Absent until both the Node and its devices are known.
-    fn node_edits(
-        &self,
-        devices: &[DeviceWithFiles],
-        report: &InjectionReport,
-    ) -> Option<NodeEdits> {
+    fn node_edits(&self, planned: &[PlannedDevice], report: &InjectionReport) -> Option<NodeEdits> {
         let node = self.node.as_ref()?.facts().filter(|_| self.source.is_settled())?;
-        let devices: Vec<&Device> = devices.iter().map(|(device, _)| device).collect();
+        let mut devices: Vec<&Device> = planned.iter().map(|it| &it.layout.device).collect();
+        devices.retain(|device| device.fault.as_ref().is_none_or(|it| it.code != Code::DeviceGone));
         let mut wanted = labels::ours(if self.config.config.node.labels { &devices } else { &[] });
         if self.gfd_labels {
             wanted.extend(labels::of_feature_discovery(&devices, &node.labels));

@@ -185,11 +185,10 @@ fn values_that_cannot_work_are_refused() {
 #[ignore = "needs helm"]
 fn the_released_charts_defaults_render_the_same_as_todays() {
     let scratch = Machine::new("");
-    let script =
-        r#"cp -r "$1" chart; helm show values "$2" >chart/values.yaml; helm template chart"#;
+    let script = r#"cp -r "$1" chart; helm show values "$2" >chart/values.yaml
+        helm template "$1" >todays.yaml; helm template chart | diff todays.yaml -"#;
     let mut bash = Command::new("bash");
     bash.args(["-ec", script, "-"]).current_dir(scratch.path("/"));
     bash.args(["manifests/chart", "tests/released/shardgate-0.1.0.tgz"].map(repository));
-    let rendered = String::from_utf8(bash.output().unwrap().stdout).unwrap();
-    assert_eq!(rendered, render("").unwrap());
+    assert_eq!(piped(&mut bash, ""), (0, String::new(), String::new()));
 }

@@ -15,7 +15,7 @@ fn read(path: &str) -> String {
 
 pub(crate) fn render(values: &str) -> Result<String, String> {
     let mut helm = Command::new("helm");
-    helm.args(["template", "-f-"]).arg(repository("manifests/chart"));
+    helm.args(["template", "--skip-tests", "-f-"]).arg(repository("manifests/chart"));
     let (code, rendered, complaints) = piped(&mut helm, values);
     if code == 0 { Ok(rendered) } else { Err(complaints) }
 }

@@ -8,7 +8,7 @@ build_images() {
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
   mkdir -p "$out" "$work/binaries"
-  cp "$binaries"/shardgate-{webhook,plugin} "$work/binaries"
+  cp "$binaries"/{shardgate-webhook,shardgate-plugin,kubectl-shardgate} "$work/binaries"
   strip "$work"/binaries/*
   base_system "$work/root" "$work"/binaries/*
 

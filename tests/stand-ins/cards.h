@@ -6,7 +6,8 @@
  *     <serial, hex> <PCI bus, hex> <minor or physical id> <MiB> <state>
  *
  * The state is `ok`, `sick` (its health call says so), `lost` (calls fail), `hang`, `crash`,
- * `garbage`, or a word that one library knows.
+ * `garbage`, `fail<N>` (only the Nth call about a card fails), or a word that one library knows.
+ * Commas join several states.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -14,13 +15,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 struct card {
     unsigned long long serial, mib;
     unsigned bus, minor;
-    char state[32];
+    char state[64];
 };
 
 /* Counts the cards, and copies out the one at `index`. Returns -1 without a driver. */
@@ -33,7 +35,7 @@ static inline int scan(int index, struct card *wanted) {
     if (!file) return -1;
     struct card it;
     int count = 0;
-    while (fscanf(file, "%llx %x %u %llu %31s", &it.serial, &it.bus, &it.minor, &it.mib, it.state) == 5)
+    while (fscanf(file, "%llx %x %u %llu %63s", &it.serial, &it.bus, &it.minor, &it.mib, it.state) == 5)
         if (count++ == index) *wanted = it;
     fclose(file);
     return count;
@@ -41,12 +43,21 @@ static inline int scan(int index, struct card *wanted) {
 
 static inline int card_count(void) { return scan(-1, NULL); }
 
-static inline bool is(const struct card *card, const char *state) { return !strcmp(card->state, state); }
+/* The number in a state such as `xid79`: 0 if it has none, and -1 if the card is not in that state. */
+static inline int number(const struct card *card, const char *state) {
+    for (const char *word = card->state; word; word = strchr(word, ','), word += !!word)
+        if (!strncmp(word, state, strlen(state))) return atoi(word + strlen(state));
+    return -1;
+}
+
+static inline bool is(const struct card *card, const char *state) { return number(card, state) >= 0; }
 
 /* Whether the card answers. */
 static inline bool ask(int index, struct card *card) {
+    static int calls;
     for (;; usleep(20000)) {
         if (index < 0 || scan(index, card) <= index) return false;
+        if (is(card, "fail") && ++calls == number(card, "fail")) return false;
         if (is(card, "crash")) raise(SIGABRT);
         if (!is(card, "hang")) return !is(card, "lost");
     }

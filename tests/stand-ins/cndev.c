@@ -12,7 +12,11 @@ struct health { int version, health, device_state, driver_state; };
 
 int cndevInit(int reserved) { return card_count() < 0 ? NO_DRIVER : 0; }
 int cndevGetDeviceHandleByIndex(int index, int *device) { return *device = 100 + index, 0; }
-const char *cndevGetCardNameStringByDevId(int device) { return "Stand-in"; }
+
+const char *cndevGetCardNameStringByDevId(int device) {
+    struct card card;
+    return ask(device - 100, &card) ? "Stand-in" : NULL;
+}
 
 int cndevGetDeviceCount(struct count *count) {
     VERSIONED(count);

@@ -26,7 +26,11 @@ static int die(int id, struct die *die) {
     return 0;
 }
 
-static int chip(struct chip *chip) { return *chip = (struct chip){"Ascend", MODEL, "V1", 24}, 0; }
+static int chip(int id, struct chip *chip) {
+    CARD(id);
+    *chip = (struct chip){"Ascend", MODEL, "V1", 24};
+    return 0;
+}
 
 static int hbm(int id, struct hbm *hbm) {
     CARD(id);
@@ -68,7 +72,7 @@ int dcmiv2_get_device_list(int *ids, int *count, int capacity) { return list(ids
 int dcmiv2_get_device_type(int id, int *type) { return *type = 0, 0; }
 int dcmiv2_get_chip_phy_id_by_dev_id(unsigned id, unsigned *out) { return physical(id, out); }
 int dcmiv2_get_device_die_id(int id, int type, struct die *out) { return type == 2 ? die(id, out) : UNSUPPORTED; }
-int dcmiv2_get_device_chip_info(int id, struct chip *out) { return chip(out); }
+int dcmiv2_get_device_chip_info(int id, struct chip *out) { return chip(id, out); }
 int dcmiv2_get_device_hbm_info(int id, struct hbm *out) { return hbm(id, out); }
 int dcmiv2_get_device_pcie_info(int id, struct pci *out) { return pci(id, out); }
 int dcmiv2_get_device_health(int id, unsigned *out) { return health(id, out); }
@@ -90,7 +94,7 @@ int dcmi_get_device_pcie_info_v2(int c, int d, struct pci *out) { return pci(c -
 int dcmi_get_device_health(int c, int d, unsigned *out) { return health(c - FIRST_CARD + d, out); }
 #ifdef OLD
 int dcmi_get_device_die(int c, int d, struct die *out) { return die(c - FIRST_CARD + d, out); }
-int dcmi_get_device_chip_info(int c, int d, struct chip *out) { return chip(out); }
+int dcmi_get_device_chip_info(int c, int d, struct chip *out) { return chip(c - FIRST_CARD + d, out); }
 
 int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
     CARD(c - FIRST_CARD + d);
@@ -99,7 +103,7 @@ int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
 }
 #else
 int dcmi_get_device_die_v2(int c, int d, int type, struct die *out) { return type == 1 ? die(c - FIRST_CARD + d, out) : UNSUPPORTED; }
-int dcmi_get_device_chip_info_v2(int c, int d, struct chip *out) { return chip(out); }
+int dcmi_get_device_chip_info_v2(int c, int d, struct chip *out) { return chip(c - FIRST_CARD + d, out); }
 
 int dcmi_get_device_share_enable(int c, int d, int *enabled) {
     CARD(c - FIRST_CARD + d);

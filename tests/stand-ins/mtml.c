@@ -10,9 +10,13 @@ int mtmlLibraryInit(handle *library) { return *library = 1, card_count() < 0 ? N
 int mtmlLibraryCountDevice(handle library, unsigned *count) { return *count = card_count(), 0; }
 int mtmlLibraryInitDeviceByIndex(handle library, unsigned index, handle *device) { return *device = index + 1, 0; }
 int mtmlLibraryFreeDevice(handle device) { return 0; }
-int mtmlDeviceGetName(handle device, char *name, unsigned size) { return snprintf(name, size, "Stand-in"), 0; }
 int mtmlDeviceInitMemory(handle device, handle *memory) { return *memory = device, 0; }
 int mtmlDeviceFreeMemory(handle memory) { return 0; }
+
+int mtmlDeviceGetName(handle device, char *name, unsigned size) {
+    CARD(device - 1);
+    return snprintf(name, size, "Stand-in"), 0;
+}
 
 int mtmlDeviceGetUUID(handle device, char *uuid, unsigned size) {
     CARD(device - 1);

@@ -1,6 +1,15 @@
 /* NVML. With -DPREFIX=hgml it is T-Head's, and with -DOLD it lacks all that is optional.
- * Further states: `mig`, `nvlink`, and `xid<N>`, which is announced once. On the first card,
- * `mismatch` fails the start, `uncounted` hangs the count, and `deaf` fails the wait for events. */
+ *
+ * Further states:
+ *   mig, nvlink        It has MIG instances, or links to the others in that state.
+ *   xid<N>, on<ID>     It announces that Xid once, for the whole card or for that GPU instance.
+ *   recovery<N>        Its driver has the field for the recovery action, with that value.
+ *   remapped<N>        A remap of a memory row is pending (0) or has failed (1).
+ *   unified, nodeless  It has no memory of its own, or no minor number and PCI address.
+ *   tangled            A query about its links crashes.
+ * On the first card:
+ *   mismatch, uncounted  The start fails, or the count hangs.
+ *   deaf, startled       The wait for events fails, or crashes. */
 #include "cards.h"
 
 #ifndef PREFIX
@@ -45,6 +54,7 @@ API(DeviceGetUUID)(handle device, char *uuid, unsigned size) {
 }
 
 API(DeviceGetName)(handle device, char *name, unsigned size) {
+    DEVICE(device);
     snprintf(name, size, SLOT(device) == 3 ? "Stand-in MIG 1g.10gb+me" : "Stand-in");
     return 0;
 }
@@ -52,13 +62,14 @@ API(DeviceGetName)(handle device, char *name, unsigned size) {
 API(DeviceGetMinorNumber)(handle device, unsigned *minor) {
     DEVICE(device);
     *minor = card.minor;
-    return 0;
+    return is(&card, "nodeless") ? UNSUPPORTED : 0;
 }
 
 struct memory { unsigned long long total, free, used; };
 
 API(DeviceGetMemoryInfo)(handle device, struct memory *memory) {
     DEVICE(device);
+    if (is(&card, "unified")) return UNSUPPORTED;
     *memory = (struct memory){.total = card.mib << 20, .free = 1 << 20, .used = (card.mib - 1) << 20};
     return 0;
 }
@@ -67,6 +78,7 @@ struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char 
 
 API(DeviceGetPciInfo_v3)(handle device, struct pci *pci) {
     DEVICE(device);
+    if (is(&card, "nodeless")) return UNSUPPORTED;
     *pci = (struct pci){.bus = card.bus};
     snprintf(pci->legacy, sizeof pci->legacy, "0000:%02X:00.0", card.bus & 0xff);
     snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0", card.bus);
@@ -80,6 +92,26 @@ API(DeviceGetMemoryErrorCounter)(handle device, int kind, int period, int place,
     return 0;
 }
 
+struct field { unsigned id, scope; long long time, latency; int type, status; unsigned long long value; };
+
+API(DeviceGetFieldValues)(handle device, int count, struct field *fields) {
+    DEVICE(device);
+    for (struct field *it = fields; it < fields + count; it++) {
+        int value = it->id == 230 ? number(&card, "recovery") : it->id == 145 ? number(&card, "remapped") : -1;
+        *it = (struct field){it->id, .type = 1, .status = value < 0 ? UNSUPPORTED : 0, .value = value};
+    }
+    return 0;
+}
+
+API(DeviceGetRemappedRows)(handle device, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    DEVICE(device);
+    if (is(&card, "mig")) return UNSUPPORTED;
+    *corrected = *uncorrected = 2;
+    *pending = is(&card, "remapped");
+    *failed = number(&card, "remapped") == 1;
+    return 0;
+}
+
 int ixmlDeviceGetHealth(handle device, long long *faults) {
     DEVICE(device);
     *faults = is(&card, "sick") ? 4 : 0;
@@ -89,6 +121,7 @@ int ixmlDeviceGetHealth(handle device, long long *faults) {
 API(DeviceGetP2PStatus)(handle from, handle to, int capability, int *status) {
     struct card a, b;
     if (!ask(from - 1, &a) || !ask(to - 1, &b)) return LOST;
+    if (is(&a, "tangled")) raise(SIGABRT);
     *status = capability != 2 || (is(&a, "nvlink") && is(&b, "nvlink")) ? 0 : 5;
     return 0;
 }
@@ -104,38 +137,48 @@ API(DeviceGetMigMode)(handle device, unsigned *current, unsigned *pending) {
     return 0;
 }
 
-API(DeviceGetMaxMigDeviceCount)(handle device, unsigned *count) { return *count = 7, 0; }
+API(DeviceGetMaxMigDeviceCount)(handle device, unsigned *count) {
+    DEVICE(device);
+    return *count = 7, 0;
+}
 
 API(DeviceGetMigDeviceHandleByIndex)(handle device, unsigned slot, handle *instance) {
+    DEVICE(device);
     *instance = device | (slot + 1) << 8;
     return slot < 4 && instances[slot].sm ? 0 : NOT_FOUND;
 }
 
 API(DeviceGetGpuInstanceId)(handle instance, unsigned *id) { return *id = 5 + SLOT(instance), 0; }
 API(DeviceGetComputeInstanceId)(handle instance, unsigned *id) { return *id = SLOT(instance) == 2, 0; }
-API(DeviceGetAttributes_v2)(handle instance, struct attributes *out) { return *out = instances[SLOT(instance)], 0; }
+
+API(DeviceGetAttributes_v2)(handle instance, struct attributes *out) {
+    DEVICE(instance);
+    return *out = instances[SLOT(instance)], 0;
+}
 
 struct event { handle device; unsigned long long kind, data; unsigned gpu_instance, compute_instance; };
-static unsigned long long registered[256], announced[256];
+static unsigned long long registered[256];
+static int announced[256];
 
 API(EventSetCreate)(handle *set) { return *set = 1, 0; }
 API(DeviceRegisterEvents)(handle device, unsigned long long kinds, handle set) { return registered[device - 1] = kinds, 0; }
 
 API(EventSetWait_v2)(handle set, struct event *event, unsigned milliseconds) {
     struct card card;
+    if (first_is("startled")) raise(SIGABRT);
     for (int index = 0; scan(index, &card) > index; index++) {
-        unsigned long long xid = 0, before = announced[index];
-        sscanf(card.state, "xid%llu", &xid);
+        int xid = number(&card, "xid"), before = announced[index], instance = number(&card, "on");
         announced[index] = xid;
-        if (xid && xid != before && registered[index] & 8)
-            return *event = (struct event){index + 1, 8, xid, -1, -1}, 0;
+        if (xid > 0 && xid != before && registered[index] & 8)
+            return *event = (struct event){index + 1, 8, xid, instance, instance < 0 ? -1 : 0}, 0;
     }
     return first_is("deaf") ? 999 : TIMEOUT;
 }
 #endif
 
-/* Only the independent reader needs these. */
 API(SystemGetDriverVersion)(char *version, unsigned size) { return snprintf(version, size, "580.1"), 0; }
+
+/* Only the independent reader needs these. */
 API(SystemGetCudaDriverVersion)(int *version) { return *version = 13000, 0; }
 API(DeviceGetCudaComputeCapability)(handle device, int *major, int *minor) { return *major = 9, *minor = 0, 0; }
 API(DeviceGetHggcComputeCapability)(handle device, int *major, int *minor) { return *major = 8, *minor = 0, 0; }

@@ -5,7 +5,11 @@ enum { NO_DRIVER = 8, LOST = 10 };
 
 int rsmi_init(uint64_t flags) { return card_count() < 0 ? NO_DRIVER : 0; }
 int rsmi_num_monitor_devices(uint32_t *count) { return *count = card_count(), 0; }
-int rsmi_dev_name_get(uint32_t index, char *name, size_t size) { return snprintf(name, size, "Stand-in"), 0; }
+
+int rsmi_dev_name_get(uint32_t index, char *name, size_t size) {
+    CARD(index);
+    return snprintf(name, size, "Stand-in"), 0;
+}
 
 int rsmi_dev_unique_id_get(uint32_t index, uint64_t *id) {
     CARD(index);

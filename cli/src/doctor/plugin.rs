@@ -130,11 +130,7 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
             match code {
                 // `check_device` has already reported the device.
                 Some(Code::NotOffered) => {}
-                Some(Code::DriverMissing) => {
-                    let remedy =
-                        "install or load the vendor's driver; the plugin then finds the devices";
-                    findings.problem(node, warning, remedy);
-                }
+                Some(code @ Code::DriverMissing) => findings.problem(node, warning, code.remedy()),
                 // The warning includes its own remedy, if it has one.
                 _ => findings.add(Level::Note, node, warning, None),
             }
@@ -158,10 +154,14 @@ fn check_device(node: &str, device: &Device, findings: &mut Findings) {
             let remedy = "wait for those pods to end, or delete them";
             findings.note(node, &format!("{vendor} {index} is not offered yet: {fault}"), remedy);
         }
-        (Some(fault), _) => {
-            let remedy =
-                "repair the device or its driver; it is offered again after node.quietPeriod";
-            findings.problem(node, &format!("{vendor} {index} is unhealthy: {fault}"), remedy);
+        (Some(fault), code) => {
+            let mut remedy = code.unwrap_or(Code::DeviceFault).remedy().to_owned();
+            if device.fault_id.is_some() {
+                remedy += &format!(
+                    "; after a reset, run `kubectl shardgate clear-fault {node} {vendor}/{index}`"
+                );
+            }
+            findings.problem(node, &format!("{vendor} {index} is unhealthy: {fault}"), &remedy);
         }
     }
     if device.cordoned {

@@ -9,6 +9,7 @@ use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
+use crate::node::is_same_uuid;
 use crate::text::quoted;
 use crate::vendor::Vendor;
 use crate::yaml::or_default;
@@ -47,13 +48,18 @@ impl Matcher {
         self.matches_with(device, false)
     }
 
+    /// Whether it picks devices by what they are, and not just by vendor or node.
+    pub fn names_devices(&self) -> bool {
+        self.index.is_some() || self.uuid.is_some() || self.model.is_some()
+    }
+
     pub(super) fn matches_with(&self, device: &Candidate<'_>, has_mig: bool) -> bool {
         let is_model = |glob: &String| WildMatch::new_case_insensitive(glob).matches(device.model);
         let has_label = |(key, value)| device.node_labels.get(key) == Some(value);
         self.vendor.is_none_or(|vendor| vendor == device.vendor)
             && self.mig.is_none_or(|mig| mig == has_mig)
             && allows(&self.index, |index| index.0 == device.index)
-            && allows(&self.uuid, |uuid| uuid.eq_ignore_ascii_case(device.uuid))
+            && allows(&self.uuid, |uuid| is_same_uuid(uuid, device.uuid))
             && allows(&self.model, is_model)
             && self.node_labels.iter().all(has_label)
     }

@@ -11,6 +11,7 @@ mod size;
 #[cfg(test)]
 mod tests;
 mod written;
+mod xids;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use self::rule::{
     Slicing,
 };
 pub use self::size::{Memory, Size};
+pub use self::xids::{XidAction, Xids};
 use crate::text::{self, FileError};
 pub use crate::vendor::Handover;
 use crate::yaml::{self, Located, or_default};
@@ -53,6 +55,9 @@ pub struct Node {
     pub generate_cdi: bool,
     /// Whether the plugin labels its Node with what devices it has.
     pub labels: bool,
+    pub xids: Xids,
+    /// How much of the host's memory counts as an integrated device's own.
+    pub integrated_memory: Option<Memory>,
 }
 
 impl Config {
@@ -100,6 +105,8 @@ impl From<NodeKeys> for Node {
             settle_period: keys.settle_period.unwrap_or(Period(Duration::from_secs(10))),
             generate_cdi: keys.generate_cdi.unwrap_or(true),
             labels: keys.labels.unwrap_or(false),
+            xids: keys.xids.unwrap_or_default(),
+            integrated_memory: keys.integrated_memory,
         }
     }
 }
@@ -116,6 +123,10 @@ struct NodeKeys {
     generate_cdi: Option<bool>,
     /// Whether the plugin labels its Node with vendor, model, memory and count.
     labels: Option<bool>,
+    /// Changes to what NVIDIA's Xid catalogue advises.
+    xids: Option<Xids>,
+    /// For devices that share the host's memory: a part of it such as 75%, or an amount such as 96Gi.
+    integrated_memory: Option<Memory>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

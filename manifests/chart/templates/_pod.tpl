@@ -21,15 +21,7 @@ priorityClassName: {{ quote . }}
 enableServiceLinks: false
 nodeSelector:
   {{- toYaml (get $root.Values (last .)).nodeSelector | nindent 2 }}
-{{- /* Charts differ in whether the global list holds names or objects. */}}
-{{- $secrets := list }}
-{{- range concat (($root.Values.global).imagePullSecrets | default list) ($root.Values.image.pullSecrets | default list) }}
-{{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
-{{- end }}
-{{- with uniq $secrets }}
-imagePullSecrets:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+{{- include "shardgate.pullSecrets" $root }}
 {{- end }}
 
 {{- define "shardgate.priorityClass" -}}
@@ -53,6 +45,18 @@ metadata:
 {{- end }}
 
 {{/* The remaining templates need no component name. */}}
+
+{{- define "shardgate.pullSecrets" -}}
+{{- /* Charts differ in whether the global list holds names or objects. */}}
+{{- $secrets := list }}
+{{- range concat ((.Values.global).imagePullSecrets | default list) (.Values.image.pullSecrets | default list) }}
+{{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- with uniq $secrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
 
 {{- define "shardgate.image" -}}
 {{- $image := .Values.image }}

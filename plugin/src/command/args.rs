@@ -1,5 +1,6 @@
 //! The flags that several commands share, and what is built from them.
 
+use std::fmt::Display;
 use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,8 +9,7 @@ use shardgate_core::config::Config;
 
 use crate::discovery::Source;
 use crate::host::Host;
-use crate::inject::{Observer, find_device_files};
-use crate::model::DeviceWithFiles;
+use crate::inject::Observer;
 use crate::store::StateDir;
 
 #[derive(Debug, clap::Args)]
@@ -82,14 +82,17 @@ impl NodeArgs {
     }
 
     /// Waits for the first complete search, for commands that print once and exit.
-    pub(super) async fn devices(&self, config: &Config) -> anyhow::Result<Vec<DeviceWithFiles>> {
+    pub(super) async fn settled_source(&self, config: &Config) -> anyhow::Result<Source> {
         let mut source = self.source(config)?;
         while !source.is_settled() {
             source.tick().await;
         }
-        source.problems().iter().for_each(|problem| eprintln!("warning: {problem}"));
-        Ok(find_device_files(&self.host.host()?, source.devices()))
+        Ok(source)
     }
+}
+
+pub(super) fn warn(warnings: impl IntoIterator<Item = impl Display>) {
+    warnings.into_iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 /// Unlike `println!`, this does not panic when the reader closes the pipe, as `head` does.

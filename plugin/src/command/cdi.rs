@@ -6,8 +6,9 @@ use anyhow::ensure;
 use shardgate_core::config::Config;
 use shardgate_daemon::file;
 
-use super::args::{NodeArgs, print};
+use super::args::{NodeArgs, print, warn};
 use crate::inject::cdi::Spec;
+use crate::inject::find_device_files;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -20,12 +21,14 @@ pub struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let devices = args.node.devices(&Config::default()).await?;
+    let source = args.node.settled_source(&Config::default()).await?;
+    warn(source.problems());
+    let devices = find_device_files(&args.node.host.host()?, source.devices());
     let warnings = devices.iter().flat_map(|(device, files)| match files {
         Ok(files) => files.advice(device.vendor),
         Err(missing) => vec![format!("{device} is left out: {missing}")],
     });
-    BTreeSet::from_iter(warnings).iter().for_each(|warning| eprintln!("warning: {warning}"));
+    warn(BTreeSet::from_iter(warnings));
 
     let specs = Spec::per_vendor(devices.iter().map(|(device, files)| (device, files)));
     ensure!(!specs.is_empty(), "there is no device to describe; see `shardgate-plugin devices`");

@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 use shardgate_core::config::{Handover, Mode};
 use shardgate_daemon::config;
 
-use super::args::{NodeArgs, print};
-use crate::discovery::{Health, inventory};
-use crate::model::{Layout, Stage};
-use crate::plan::{History, NodeState, PlannedDevice, plan};
-use crate::relayout::Ledger;
+use super::args::{NodeArgs, print, warn};
+use super::preview::Preview;
+use crate::discovery::inventory;
+use crate::model::Layout;
+use crate::plan::PlannedDevice;
 use crate::status::describe;
-use crate::store::Memory;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,47 +32,32 @@ enum Format {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let loaded = config::load(args.node.config.as_deref())?;
-    let (config, state) = (&loaded.config, args.node.state());
-    let mut devices = args.node.devices(config).await?;
-    // A serving instance may know of faults that no probe shows, such as an Xid.
-    state.load::<Health>().judge_all(&mut devices, config.node.quiet_period.0);
-    let node = state.load::<Memory>().node.unwrap_or_default();
-    let host = args.node.observer()?.observe(node.runtime.as_deref(), &[config]);
-    let node_state = NodeState::idle(config, &node, &host, &devices);
-
-    // Where two rules clash, the serving instance's ledger decides which one is reported.
-    let serving: Ledger = state.load();
-    let history = History { ledger: serving.clone(), ..History::default() };
-    if let Some(mistake) = plan(&node_state, history).mistake() {
+    let Preview { source, devices: planned, mistake, warnings, .. } =
+        Preview::new(&args.node, &loaded.config, None).await?;
+    warn(source.problems());
+    if let Some(mistake) = mistake {
         anyhow::bail!(loaded.locate(&mistake));
     }
-    for (device, _) in &devices {
-        if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
-            eprintln!(
-                "warning: {device} still lists IDs of an earlier layout, until their pods have ended"
-            );
-        }
-    }
-    let planned = plan(&node_state, History::default()).devices;
-    for warning in BTreeSet::from_iter(planned.iter().flat_map(PlannedDevice::warnings)) {
-        eprintln!("warning: {warning}");
-    }
+    warn(warnings);
     match args.output {
         Format::Json => {
             print(&serde_json::to_string_pretty(&Vec::from_iter(planned.iter().map(entry)))?)
         }
         Format::Table if planned.is_empty() => print("No devices found."),
-        Format::Table => print(&(table(&planned) + &reasons(&planned))),
+        Format::Table => {
+            let lines = String::from_iter(injections(&planned).iter().map(|it| format!("\n{it}")));
+            print(format!("{}\n{lines}", table(&planned)).trim_end())
+        }
     }
 }
 
-fn entry(planned: &PlannedDevice) -> Value {
+pub(super) fn entry(planned: &PlannedDevice) -> Value {
     let mut entry = inventory::entry(&planned.layout.device);
     entry["shardgate"] = json!(describe(planned));
     entry
 }
 
-fn table(planned: &[PlannedDevice]) -> String {
+pub(super) fn table(planned: &[PlannedDevice]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["DEVICE", "ID", "MODEL", "MEMORY", "MODE", "RESOURCE", "POLICY", "HEALTH"]);
@@ -103,10 +87,7 @@ fn table(planned: &[PlannedDevice]) -> String {
     table.trim_fmt()
 }
 
-/// An empty line, and then one line for each way in which a vendor's devices are injected.
-fn reasons(planned: &[PlannedDevice]) -> String {
-    let described = planned.iter().map(describe);
-    let lines = BTreeSet::from_iter(described.filter_map(|device| device.injection()));
-    let text = String::from_iter(lines.iter().map(|line| format!("\n{line}")));
-    if text.is_empty() { text } else { format!("\n{text}") }
+/// One line for each way in which a vendor's devices are injected.
+pub(super) fn injections(planned: &[PlannedDevice]) -> BTreeSet<String> {
+    planned.iter().filter_map(|device| describe(device).injection()).collect()
 }

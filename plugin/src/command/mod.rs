@@ -2,7 +2,9 @@
 
 mod args;
 mod cdi;
+mod check;
 mod devices;
+mod preview;
 mod serve;
 
 use shardgate_core::vendor::Vendor;
@@ -14,6 +16,8 @@ use crate::discovery::probe;
 pub enum Command {
     /// Offer the node's devices to the kubelet
     Serve(serve::Args),
+    /// Check that this node could serve pods; exits with 1 if not
+    Check(check::Args),
     /// List the devices, with mode, resource, policy and health
     Devices(devices::Args),
     /// Print or write the CDI specs that we generate
@@ -27,6 +31,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
             Self::Probe(args) => {
@@ -41,7 +46,7 @@ pub struct ProbeArgs {
     #[arg(value_parser = |name: &str| Vendor::try_from(name.to_owned()))]
     vendor: Vendor,
     period: humantime::Duration,
-    crashing: Vec<u32>,
+    crashing: Vec<probe::Question>,
     #[command(flatten)]
     host: HostArgs,
 }

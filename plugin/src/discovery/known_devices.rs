@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use shardgate_core::reason::{Code, Reason};
 
+use super::driver::Xid;
 use super::probe::{Reading, Snapshot};
 use super::supervisor::Report;
 use crate::model::Device;
@@ -23,6 +24,9 @@ pub(super) struct KnownDevices {
     pub(super) settled: bool,
     /// Problems that belong to no known device.
     pub(super) problems: Vec<Reason>,
+    /// Announced, and not judged yet.
+    pub(super) xids: Vec<Xid>,
+    pub(super) driver_version: Option<String>,
 }
 
 impl KnownDevices {
@@ -45,7 +49,10 @@ impl KnownDevices {
         }
     }
 
-    fn merge(&mut self, Snapshot { slots: readings, partial, mut problems }: Snapshot) {
+    fn merge(&mut self, snapshot: Snapshot) {
+        let Snapshot { slots: readings, partial, mut problems, xids, driver_version } = snapshot;
+        self.xids.extend(xids);
+        self.driver_version = driver_version;
         let mut before = std::mem::take(&mut self.slots);
         let known: BTreeMap<_, _> =
             before.values().flatten().map(|it| (it.name(), it.clone())).collect();
@@ -82,6 +89,7 @@ impl KnownDevices {
         for device in devices.into_iter().filter(|_| partial) {
             if let Some(earlier) = known.get(&device.name()).filter(|it| it.memory_mib.is_some()) {
                 (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig.clone());
+                device.integrated = earlier.integrated;
                 device.fault = device.fault.take().or(earlier.fault.clone());
             }
         }

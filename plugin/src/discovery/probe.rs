@@ -6,36 +6,48 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write as _};
-use std::sync::mpsc;
+use std::str::FromStr;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::ensure;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::reason::Code;
 use shardgate_core::shard::is_device_name;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
-use super::driver::{self, Driver};
+use super::call::{Call, DEADLINE};
+use super::driver::{self, Driver, Xid};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
 
-/// Calls run one at a time, as not every library is thread-safe. After this long, the next one
-/// starts anyway.
-const TURN: Duration = Duration::from_secs(2);
-/// A call that takes this long has hung.
-const DEADLINE: Duration = Duration::from_secs(8);
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// If the probe dies before its next message, this slot killed it.
-    Asking(u32),
+    /// If the probe dies before its next message, this is the likely cause.
+    Asking(Question),
     Round(Snapshot),
     /// Why the driver cannot be used. The probe exits after this message.
     Failed(String),
+}
+
+/// The parts of a round that can be left out if they crash the library.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Question {
+    Slot(u32),
+    Links,
+    Events,
+}
+
+/// On a probe's command line, a question is written as JSON.
+impl FromStr for Question {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_str(text)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +57,9 @@ pub(super) struct Snapshot {
     pub(super) partial: bool,
     /// What is wrong with the driver as a whole.
     pub(super) problems: Vec<String>,
+    /// Those announced since the last round.
+    pub(super) xids: Vec<Xid>,
+    pub(super) driver_version: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,12 +72,12 @@ pub(super) enum Reading {
 
 /// Runs until the driver fails, or until the parent exits and so closes standard input.
 ///
-/// The `crashing` slots crashed an earlier probe, so they are not read.
+/// The `crashing` questions have crashed earlier probes, so they are not asked.
 pub(crate) fn run(
     host: &Host,
     vendor: Vendor,
     period: Duration,
-    crashing: &[u32],
+    crashing: &[Question],
 ) -> anyhow::Result<()> {
     thread::spawn(|| {
         drop(io::copy(&mut io::stdin(), &mut io::sink()));
@@ -73,9 +88,12 @@ pub(crate) fn run(
         // A call that hangs keeps borrowing both, so they live as long as the process.
         let (driver, host) =
             (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
-        let mut probe = Probe { slots: driver.slots()?, ..Probe::default() };
+        let mut probe =
+            Probe { slots: driver.slots()?, crashing: crashing.to_vec(), ..Probe::default() };
+        let driver_version = driver.version();
         loop {
-            send(&Message::Round(probe.round(driver, host, crashing)?))?;
+            let driver_version = driver_version.clone();
+            send(&Message::Round(Snapshot { driver_version, ..probe.round(driver, host)? }))?;
             thread::sleep(period);
         }
     };
@@ -90,15 +108,15 @@ fn send(message: &Message) -> io::Result<()> {
 
 #[derive(Default)]
 struct Probe {
+    crashing: Vec<Question>,
     count: Call<anyhow::Result<Vec<u32>>>,
     slots: Vec<u32>,
     reads: BTreeMap<u32, Call<anyhow::Result<Vec<Device>>>>,
-    events: Call<anyhow::Result<Vec<(String, Reason)>>>,
-    /// Announced faults by UUID, until they have been passed on.
-    announced: BTreeMap<String, Reason>,
-    survey: Call<Vec<(u32, u32)>>,
-    /// The links, and the devices that they were surveyed among.
-    links: (Vec<(u32, u32)>, Vec<String>),
+    events: Call<anyhow::Result<Vec<Xid>>>,
+    survey: Call<anyhow::Result<Vec<(u32, u32)>>>,
+    links: Vec<(u32, u32)>,
+    /// The UUIDs of the devices among which `links` were surveyed.
+    surveyed: Vec<String>,
 }
 
 impl Probe {
@@ -106,64 +124,76 @@ impl Probe {
         &mut self,
         driver: &'static dyn Driver,
         host: &'static Host,
-        crashing: &[u32],
     ) -> anyhow::Result<Snapshot> {
-        let mut problems = Vec::from_iter(driver.shortcoming());
-        let (partial, mut slots) = (!problems.is_empty(), BTreeMap::new());
+        let mut snapshot = Snapshot { partial: driver.is_fallback(), ..Snapshot::default() };
         match self.count.poll(|| driver.slots()) {
             Ok(slots) => self.slots = slots?,
             Err(waited) if waited < DEADLINE => {}
-            Err(_) => problems.push("listing the devices hangs".to_owned()),
+            Err(_) => snapshot.problems.push("listing the devices hangs".to_owned()),
         }
+        snapshot.problems.extend(driver.shortcoming());
         for slot in self.slots.clone() {
-            let reading = if crashing.contains(&slot) {
-                Reading::Failed("asking about it crashes the vendor's library".to_owned())
-            } else {
-                send(&Message::Asking(slot))?;
-                self.read(driver, host, slot)
+            let read =
+                move || driver.read(slot)?.into_iter().map(|it| complete(host, it)).collect();
+            let answer = self.announce(Question::Slot(slot));
+            let reading = match answer.and_then(|()| self.reads.entry(slot).or_default().ask(read))
+            {
+                Ok(Some(devices)) => Reading::Devices(devices),
+                Ok(None) => Reading::Slow,
+                Err(error) => Reading::Failed(format!("{error:#}")),
             };
-            slots.insert(slot, reading);
+            snapshot.slots.insert(slot, reading);
         }
-        match self.events.poll(|| driver.events()) {
-            Ok(Ok(faults)) => self.announced.extend(faults),
-            Ok(Err(error)) => problems.push(format!("Xids can go unseen: {error:#}")),
-            Err(waited) if waited < DEADLINE => {}
-            Err(_) => problems.push("Xids can go unseen: waiting for them hangs".to_owned()),
+        if let Err(error) = self.add_links(driver, &mut snapshot.slots) {
+            snapshot.problems.push(format!("placement may miss links: {error:#}"));
         }
-        self.annotate(driver, &mut slots);
-        Ok(Snapshot { slots, partial, problems })
+        // Events come last, so that no later crash can lose one.
+        match self.announce(Question::Events).and_then(|()| self.events.ask(|| driver.events())) {
+            Ok(xids) => snapshot.xids = xids.unwrap_or_default(),
+            Err(error) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
+        }
+        Ok(snapshot)
     }
 
-    /// Adds the announced faults and the links, which no read of a single slot shows.
-    fn annotate(&mut self, driver: &'static dyn Driver, slots: &mut BTreeMap<u32, Reading>) {
-        let mut devices = Vec::new();
+    /// Tells the supervisor what to blame for a crash. It is an error if `question` must be skipped.
+    fn announce(&self, question: Question) -> anyhow::Result<()> {
+        ensure!(!self.crashing.contains(&question), "asking about it crashes the vendor's library");
+        // A call that is overdue is a likelier cause than the one that starts now.
+        let overdue = self.reads.iter().find(|(_, call)| call.is_running());
+        Ok(send(&Message::Asking(overdue.map_or(question, |(slot, _)| Question::Slot(*slot))))?)
+    }
+
+    /// Surveys the links when the set of devices changes. After an error, the earlier ones stay.
+    fn add_links(
+        &mut self,
+        driver: &'static dyn Driver,
+        slots: &mut BTreeMap<u32, Reading>,
+    ) -> anyhow::Result<()> {
+        let mut devices: Vec<&mut Device> = Vec::new();
         for reading in slots.values_mut() {
             if let Reading::Devices(found) = reading {
                 devices.extend(found);
             }
         }
-        let uuids = Vec::from_iter(devices.iter().map(|it| it.uuid.clone()));
-        if uuids != self.links.1
-            && let Ok(links) = self.survey.poll(|| driver.links())
-        {
-            self.links = (links, uuids);
-        }
+        let (uuids, indexes): (Vec<_>, Vec<_>) =
+            devices.iter().map(|device| (device.uuid.clone(), device.index)).unzip();
+        let mut survey = || {
+            if uuids != self.surveyed {
+                self.announce(Question::Links)?;
+                let among = indexes.clone();
+                if let Some(links) = self.survey.ask(move || driver.links(&among))? {
+                    (self.links, self.surveyed) = (links, uuids.clone());
+                }
+            }
+            Ok(())
+        };
+        let outcome = survey();
         for device in devices {
-            device.fault = device.fault.take().or(self.announced.remove(&device.uuid));
-            let links = self.links.0.iter().filter(|(from, _)| *from == device.index);
+            let links = self.links.iter().filter(|(from, _)| *from == device.index);
             device.peers = links.map(|(_, to)| *to).collect();
             device.peers.sort_unstable();
         }
-    }
-
-    fn read(&mut self, driver: &'static dyn Driver, host: &'static Host, slot: u32) -> Reading {
-        let read = move || driver.read(slot)?.into_iter().map(|it| complete(host, it)).collect();
-        match self.reads.entry(slot).or_default().poll(read) {
-            Ok(Ok(devices)) => Reading::Devices(devices),
-            Ok(Err(error)) => Reading::Failed(format!("{error:#}")),
-            Err(waited) if waited < DEADLINE => Reading::Slow,
-            Err(_) => Reading::Failed("a driver call hangs".to_owned()),
-        }
+        outcome
     }
 }
 
@@ -174,7 +204,10 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
             && address.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c));
         ensure!(is_valid, "the driver gave {} as the PCI address", quoted(address));
     }
-    sysfs::complete(host, &mut device);
+    sysfs::complete(host, &mut device)?;
+    if host.platform().hides_nodes_of(device.vendor) {
+        return Ok(device);
+    }
     // A guessed number could give a container another device's node, so this is a fault.
     let mut needed = device.vendor.profile().device_nodes.iter().filter(|node| node.required);
     let unknown = needed.find(|node| device.number(node.number).is_none());
@@ -182,26 +215,4 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
         unknown.map(|node| format!("the driver does not say which {}<N> is its", node.prefix));
     device.fault = device.fault.or(unknown.map(|text| Code::NodeMissing.with(text)));
     Ok(device)
-}
-
-/// A driver call on its own thread, so that we can stop waiting for it. At most one is running.
-struct Call<T>(Option<(mpsc::Receiver<T>, Instant)>);
-
-impl<T> Default for Call<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<T: Send + 'static> Call<T> {
-    /// Starts `call` unless the previous one is still running. The error is the time it has run.
-    fn poll(&mut self, call: impl FnOnce() -> T + Send + 'static) -> Result<T, Duration> {
-        let (answer, started) = self.0.take().unwrap_or_else(|| {
-            let (sender, answer) = mpsc::channel();
-            thread::spawn(move || drop(sender.send(call())));
-            (answer, Instant::now())
-        });
-        let value = answer.recv_timeout(TURN.saturating_sub(started.elapsed()));
-        value.map_err(|_| self.0.insert((answer, started)).1.elapsed())
-    }
 }

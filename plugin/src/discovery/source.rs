@@ -3,18 +3,20 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
+use shardgate_core::config::Config;
 use shardgate_core::reason::Reason;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
+use super::health::Evidence;
 use super::inventory;
 use super::known_devices::{KnownDevices, Slots};
 use super::supervisor::{Report, Supervisor};
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, NodeFacts};
 use crate::store::Stored;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -89,16 +91,40 @@ impl Source {
         devices
     }
 
+    /// What health is judged by now. Each Xid is handed over once.
+    pub(crate) fn evidence<'a>(
+        &mut self,
+        host: &Host,
+        config: &'a Config,
+        node: &'a NodeFacts,
+    ) -> Evidence<'a> {
+        let xids = self.vendors.values_mut().flat_map(|known| std::mem::take(&mut known.xids));
+        Evidence {
+            settings: &config.node,
+            xids: xids.collect(),
+            cleared: &node.cleared_faults,
+            boot_id: host.boot_id(),
+            now: Instant::now(),
+            date: SystemTime::now(),
+        }
+    }
+
+    pub(crate) fn driver_version(&self, vendor: Vendor) -> Option<String> {
+        self.vendors.get(&vendor)?.driver_version.clone()
+    }
+
     /// Whether the first search for devices is complete.
     pub(crate) fn is_settled(&self) -> bool {
         self.vendors.values().all(|known| known.settled)
     }
 
     pub(crate) fn problems(&self) -> Vec<Reason> {
-        let problems = self.vendors.iter().flat_map(|(vendor, known)| {
-            known.problems.iter().map(move |why| why.code.with(format!("{vendor}: {why}")))
-        });
-        problems.collect()
+        self.vendors.keys().flat_map(|vendor| self.problems_of(*vendor)).collect()
+    }
+
+    pub(crate) fn problems_of(&self, vendor: Vendor) -> impl Iterator<Item = Reason> {
+        let problems = self.vendors.get(&vendor).into_iter().flat_map(|known| &known.problems);
+        problems.map(move |why| why.code.with(format!("{vendor}: {why}")))
     }
 
     /// Why the latest edit of the inventory was rejected.
@@ -112,7 +138,7 @@ impl Source {
     }
 }
 
-/// Stops at the first report that changes anything, since the next one could hide an Xid.
+/// Stops at the first report that changes anything, since the next one could hide a brief fault.
 async fn next_change(
     reports: &mut UnboundedReceiver<(Vendor, Report)>,
     vendors: &mut BTreeMap<Vendor, KnownDevices>,
@@ -124,7 +150,7 @@ async fn next_change(
         let known = vendors.entry(vendor).or_default();
         let before = view(known);
         known.update(report);
-        if view(known) != before {
+        if view(known) != before || !known.xids.is_empty() {
             return;
         }
     }

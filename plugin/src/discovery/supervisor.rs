@@ -7,11 +7,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
+use serde_json::json;
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::probe::{Message, Reading, Snapshot};
+use super::probe::{Message, Question, Reading, Snapshot};
 use super::{driver, sysfs};
 use crate::host::Host;
 
@@ -44,8 +45,18 @@ pub(super) struct Supervisor {
 struct History {
     /// Restarts since the last round without a problem.
     restarts: u32,
-    /// Slots that crash the library.
-    crashing: Vec<u32>,
+    /// What was being asked at each crash.
+    crashes: Vec<Question>,
+}
+
+impl History {
+    /// One crash proves nothing, since a thread of the library's own can cause it at any time.
+    fn crashing(&self) -> impl Iterator<Item = &Question> {
+        let repeats = |(position, question): &(usize, &Question)| {
+            self.crashes[..*position].contains(question)
+        };
+        self.crashes.iter().enumerate().filter(repeats).map(|(_, question)| question)
+    }
 }
 
 impl Supervisor {
@@ -79,15 +90,15 @@ impl Supervisor {
 
     /// Starts a probe and forwards its snapshots. `Ok` means that a new probe should take over.
     fn follow(&self, addresses: &[String], history: &mut History) -> Result<(), String> {
-        let spawned = Process::spawn(self, &history.crashing);
+        let spawned = Process::spawn(self, history);
         let mut probe = spawned.map_err(|error| format!("cannot start a probe: {error}"))?;
         let (mut last_healthy, mut scanned) = (Instant::now(), Instant::now());
         let (mut has_reported, mut asking) = (false, None);
         loop {
             let snapshot = match probe.messages.recv_timeout(MESSAGE_TIMEOUT) {
                 Ok(Message::Round(snapshot)) => snapshot,
-                Ok(Message::Asking(slot)) => {
-                    asking = Some(slot);
+                Ok(Message::Asking(question)) => {
+                    asking = Some(question);
                     continue;
                 }
                 Ok(Message::Failed(cause)) => return Err(cause),
@@ -95,7 +106,9 @@ impl Supervisor {
                 // A crash after a complete round is not held against any device.
                 Err(RecvTimeoutError::Disconnected) if has_reported => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => {
-                    history.crashing.push(asking.ok_or_else(|| probe.crash_message())?);
+                    // If it crashes even without that question, the cause lies elsewhere.
+                    let suspect = asking.filter(|it| !history.crashing().any(|known| known == it));
+                    history.crashes.push(suspect.ok_or_else(|| probe.crash_message())?);
                     return Ok(());
                 }
             };
@@ -108,14 +121,14 @@ impl Supervisor {
             if last_healthy.elapsed()
                 > FIRST_RESTART * 2u32.pow(history.restarts.min(MAX_DOUBLINGS))
             {
-                *history = History { restarts: history.restarts + 1, crashing: Vec::new() };
+                *history = History { restarts: history.restarts + 1, crashes: Vec::new() };
                 return Ok(());
             }
             // Libraries list the devices only at start, so a change on the bus needs a new probe.
             if scanned.elapsed() > RESCAN {
                 scanned = Instant::now();
                 if sysfs::accelerators(&self.host, self.vendor) != addresses {
-                    history.crashing.clear();
+                    history.crashes.clear();
                     return Ok(());
                 }
             }
@@ -134,12 +147,12 @@ struct Process {
 }
 
 impl Process {
-    fn spawn(supervisor: &Supervisor, crashing: &[u32]) -> io::Result<Self> {
+    fn spawn(supervisor: &Supervisor, history: &History) -> io::Result<Self> {
         let Supervisor { host, vendor, period, .. } = supervisor;
         // This link still leads to the running binary after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
-            .args(crashing.iter().map(u32::to_string))
+            .args(history.crashing().map(|question| json!(question).to_string()))
             .args(host.flags())
             .env("LD_LIBRARY_PATH", driver::loader_path(host, *vendor))
             .stdin(Stdio::piped())

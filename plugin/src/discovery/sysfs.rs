@@ -53,21 +53,51 @@ pub(crate) fn is_foreign(host: &Host, vendor: Vendor, address: &str) -> bool {
     identity(host, address).is_some_and(|(id, _)| id != vendor.profile().pci_vendor)
 }
 
-pub(crate) fn attribute(host: &Host, vendor: Vendor, address: &str, name: &str) -> Option<String> {
-    directories(vendor, address).find_map(|directory| host.read(&format!("{directory}/{name}")))
+/// Absent if the device has no such attribute. A driver also refuses reads during a reset.
+pub(crate) fn attribute(
+    host: &Host,
+    vendor: Vendor,
+    address: &str,
+    name: &str,
+) -> anyhow::Result<Option<String>> {
+    let read = |directory| host.try_read(&format!("{directory}/{name}")).transpose();
+    directories(vendor, address).find_map(read).transpose()
+}
+
+/// The name of the kernel driver that has taken a device, and its version if it has one.
+pub(crate) fn kernel_driver(host: &Host, address: &str) -> Option<String> {
+    let driver = host.locate(format!("{PCI_DEVICES}/{address}/driver"));
+    let name = driver.file_name().filter(|_| driver.exists())?.to_str()?;
+    let version = host.read(&format!("/sys/module/{name}/version"));
+    Some(version.map_or(name.to_owned(), |version| format!("{name} {version}")))
 }
 
 /// Fills in the NUMA node and the DRM numbers, which sysfs lists under the PCI address.
-pub(crate) fn complete(host: &Host, device: &mut Device) {
-    let (vendor, Some(address)) = (device.vendor, &device.pci_address) else { return };
+pub(crate) fn complete(host: &Host, device: &mut Device) -> anyhow::Result<()> {
+    let (vendor, Some(address)) = (device.vendor, &device.pci_address) else { return Ok(()) };
     // The kernel writes -1 for a node that it does not know.
-    let numa = attribute(host, vendor, address, "numa_node").and_then(|it| it.parse().ok());
+    let numa = attribute(host, vendor, address, "numa_node")?.and_then(|it| it.parse().ok());
     device.numa_nodes = Vec::from_iter(numa);
-    if !vendor.profile().drm_drivers.is_empty() {
-        let entries = drm_entries(host, vendor, address);
-        let number = |prefix| entries.iter().find_map(|it| it.strip_prefix(prefix)?.parse().ok());
-        (device.drm_card, device.drm_render) = (number("card"), number("renderD"));
+    // A compute partition has nodes of its own.
+    if !vendor.profile().drm_drivers.is_empty() && device.drm_render.is_none() {
+        (device.drm_card, device.drm_render) = drm_numbers(host, vendor, address);
     }
+    Ok(())
+}
+
+/// N and M of a device's `cardN` and `renderDM`.
+pub(crate) fn drm_numbers(
+    host: &Host,
+    vendor: Vendor,
+    address: &str,
+) -> (Option<u32>, Option<u32>) {
+    numbers_in(&drm_entries(host, vendor, address))
+}
+
+/// Likewise, from the names in a `drm` directory.
+pub(crate) fn numbers_in(entries: &[String]) -> (Option<u32>, Option<u32>) {
+    let number = |prefix| entries.iter().find_map(|it| it.strip_prefix(prefix)?.parse().ok());
+    (number("card"), number("renderD"))
 }
 
 /// The name of a device in sysfs.

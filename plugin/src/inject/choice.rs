@@ -4,8 +4,9 @@ use shardgate_core::config::{Allocation, Handover};
 use shardgate_core::vendor::Vendor;
 
 use super::cdi::Coverage;
-use super::facts::{HostFacts, Platform};
+use super::facts::HostFacts;
 use super::toolkit::{Dialect, Toolkit};
+use crate::model::Platform;
 
 /// CUDA needs it, and it may appear late. A container that started without it never gets it.
 pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";
@@ -50,6 +51,9 @@ pub(crate) enum Method {
     OwnSpec,
     /// Those nodes and mounts, without CDI.
     Opaque,
+    /// Both. Only CDI lets a non-root container open a group's nodes, and if the container runtime
+    /// drops the names, a root container still has its device.
+    OpaqueAndSpec,
     /// The nodes and mounts of the vendor's spec, without CDI.
     Borrowed,
     /// No container could use the device. It would be given this way if the host allowed.
@@ -94,8 +98,7 @@ fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<S
 /// Takes CDI where a fresh spec and the container runtime allow it, or else the next best method.
 fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
     let is_nvidia = subject.vendor == Vendor::Nvidia;
-    // Only NVIDIA's runtime knows what a container needs on these two.
-    if is_nvidia && matches!(host.platform, Platform::Wsl | Platform::Tegra) {
+    if host.platform.hides_nodes_of(subject.vendor) {
         return by_toolkit(host, subject);
     }
     let no_cdi = match (by_spec(host, subject), &host.cdi_off) {
@@ -110,11 +113,20 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
         Handover::Env => {
             Choice::new(Method::Runtime(Dialect::PLAIN), "its runtime reads the variable")
         }
-        Handover::Cdi | Handover::Opaque => Choice::new(Method::Opaque, "its nodes are known"),
+        Handover::Cdi | Handover::Opaque => by_nodes(host, subject),
     };
     choice.why = format!("{reason}, and {}", choice.why);
     choice.warnings.extend(no_cdi.err().map(|stale| with_remedy(&stale, subject.vendor)));
     choice
+}
+
+fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
+    let has_cdi = host.knows_runtime && host.cdi_off.is_none() && subject.may_write_specs;
+    if has_cdi && subject.vendor.profile().has_group_nodes {
+        Choice::new(Method::OpaqueAndSpec, "our spec gives its nodes to the container's user")
+    } else {
+        Choice::new(Method::Opaque, "its nodes are known")
+    }
 }
 
 fn by_toolkit(host: &HostFacts, subject: &Subject) -> Choice {
@@ -245,7 +257,7 @@ impl Method {
         match self {
             Self::Runtime(_) => Handover::Env,
             Self::VendorSpec | Self::DerivedSpec | Self::OwnSpec => Handover::Cdi,
-            Self::Opaque | Self::Borrowed => Handover::Opaque,
+            Self::Opaque | Self::OpaqueAndSpec | Self::Borrowed => Handover::Opaque,
             Self::Unavailable(handover) => handover,
         }
     }

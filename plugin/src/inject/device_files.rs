@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use shardgate_core::vendor::{Mounts, Node, Vendor};
 use wildmatch::WildMatch;
 
-use crate::host::Host;
+use crate::host::{GKE_DRIVER, Host};
 use crate::model::{Device, DeviceFiles, DeviceWithFiles, Edits, MigInstance, Missing, Mount};
 
-/// Where GKE installs NVIDIA's driver.
-pub(super) const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
-/// Where containers on GKE expect its parts. NVIDIA's images search `/usr/local/nvidia/lib64`.
+/// Where containers on GKE expect the driver's parts. NVIDIA's images search `/usr/local/nvidia/lib64`.
 const GKE_MOUNTS: [(&str, &str); 2] =
     [("/usr/local/nvidia", ""), ("/etc/vulkan/icd.d", "/vulkan/icd.d")];
 
@@ -82,6 +80,7 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Missing> {
             (Some(source), Some(path)) => drop(edits.nodes.insert(path, source)),
             _ if !node.required => {}
             (_, Some(path)) => absent = absent.or(Some(path)),
+            _ if host.platform().hides_nodes_of(device.vendor) => {}
             (_, None) => return Err(Missing::Number { number: node.number, prefix: node.prefix }),
         }
     }

@@ -8,7 +8,7 @@ use shardgate_core::vendor::templates;
 
 use crate::host::Host;
 use crate::model::{
-    ADDRESS_UUID, Device, Edits, Enforcement, HAMI_LIBRARY, Mount, Quota, ShardKind, VCANN_LIBRARY,
+    Device, Edits, Enforcement, HAMI_LIBRARY, Mount, Quota, ShardKind, VCANN_LIBRARY,
 };
 
 /// Host paths that vCANN-RT uses if they exist, each with its path in the container.
@@ -117,7 +117,8 @@ impl Builder<'_> {
 
     fn cu_mask(&mut self, device: &Device, first: u32, last: u32) {
         // The `0:` of the mask means the first device in this variable, so it may list only ours.
-        let visible = if device.uuid.starts_with(ADDRESS_UUID) { "0" } else { &device.uuid };
+        // Without an id of its own, it goes by its place: the container sees no other device.
+        let visible = device.kfd_id.map_or("0".to_owned(), |id| format!("GPU-{id:016x}"));
         self.set("ROCR_VISIBLE_DEVICES", visible);
         self.set("HSA_CU_MASK", format!("0:{first}-{last}"));
         self.set("HSA_CU_MASK_SKIP_INIT", 0);

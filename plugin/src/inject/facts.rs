@@ -9,11 +9,11 @@ use shardgate_core::vendor::Vendor;
 
 use super::cdi::{Specs, Survey};
 use super::containerd::{self, Version};
-use super::device_files::GKE_DRIVER;
 use super::enforcer;
 use super::toolkit::{self, Toolkit};
 use crate::discovery::find_library;
 use crate::host::Host;
+use crate::model::Platform;
 
 /// The first containerd that takes CDI names from the kubelet.
 const FIRST_WITH_CDI: Version = Version(1, 7, 2);
@@ -27,9 +27,11 @@ pub(crate) struct HostFacts {
     /// The host path of the directory for the files that slices mount.
     pub(crate) slices_dir: String,
     /// Why the container runtime would drop a CDI request.
-    pub(super) cdi_off: Option<String>,
+    pub(crate) cdi_off: Option<String>,
+    /// Whether the container runtime is known. If not, `cdi_off` rests on its files alone.
+    pub(super) knows_runtime: bool,
     pub(super) toolkit: Toolkit,
-    pub(super) platform: Platform,
+    pub(crate) platform: Platform,
     /// Whether NVIDIA's driver is installed. Without it, an inventory may describe any host.
     pub(super) has_nvidia_driver: bool,
     /// A file that could not be read, so that a choice may rest on defaults.
@@ -38,14 +40,14 @@ pub(crate) struct HostFacts {
     pub(super) handler_doubt: Option<String>,
 }
 
-/// The hosts on which NVIDIA's devices are not the usual ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Platform {
-    #[default]
-    Usual,
-    Wsl,
-    Tegra,
-    Gke,
+impl HostFacts {
+    /// How NVIDIA's container toolkit is set up; absent if the host has none.
+    pub(crate) fn toolkit(&self) -> Option<&str> {
+        match &self.toolkit {
+            Toolkit::Absent => None,
+            Toolkit::Unusable(text) | Toolkit::Usable(_, text) => Some(text),
+        }
+    }
 }
 
 pub(crate) struct Observer {
@@ -69,20 +71,15 @@ impl Observer {
         let containerd = containerd::Config::read(host, runtime);
         let unread = containerd.as_ref().err().cloned();
         let containerd = containerd.unwrap_or_default();
-        let marks = [
-            ("/dev/dxg", Platform::Wsl),
-            ("/etc/nv_tegra_release", Platform::Tegra),
-            (GKE_DRIVER, Platform::Gke),
-        ];
-        let platform = marks.into_iter().find(|(path, _)| host.locate(path).exists());
         let is_installed = |name: &&str| find_library(host, Vendor::Nvidia, name).is_some();
         HostFacts {
             specs: self.survey.current(),
             enforcers: enforcer::installed(host, configs),
             slices_dir: self.slices_dir.clone(),
             cdi_off: cdi_off(runtime, &containerd),
+            knows_runtime: runtime.is_some(),
             toolkit: Toolkit::find(host, &containerd),
-            platform: platform.map(|(_, platform)| platform).unwrap_or_default(),
+            platform: host.platform(),
             has_nvidia_driver: Vendor::Nvidia.profile().libraries.iter().any(is_installed),
             unread,
             handler_doubt: containerd.lists_no_handler().then(|| toolkit::no_handler(&containerd)),

@@ -10,12 +10,10 @@ use shardgate_core::vendor::Vendor;
 use super::cdi;
 use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
 use super::device_files::runtime_off;
-use super::facts::{HostFacts, Platform};
+use super::facts::HostFacts;
 use super::injection::Injection;
 use super::toolkit::{Dialect, Toolkit};
-use crate::model::Device;
-use crate::model::{Edits, Missing, Mount};
-use crate::model::{Layout, ShardKind};
+use crate::model::{Device, Edits, Layout, Missing, Mount, Platform, ShardKind};
 
 /// NVIDIA's runtime reads a mount below this directory as a request for the device of that name.
 const MOUNT_REQUESTS: &str = "/var/run/nvidia-container-devices";
@@ -80,6 +78,10 @@ impl<'a> Injector<'a> {
             Method::Unavailable(_) => return Err(Code::InjectionUnavailable.with(&choice.why)),
             Method::Runtime(dialect) => return self.by_runtime(dialect, device, instance, files),
             Method::Opaque => return Ok(complete(vendor, files?)?.into()),
+            Method::OpaqueAndSpec => {
+                let cdi_devices = [cdi::qualified(vendor, &name)].into();
+                return Ok(Injection { cdi_devices, ..files?.into() });
+            }
             Method::Borrowed => {
                 let mut injection = self.nothing_more(vendor);
                 injection.edits.merge(&self.host.specs.fresh_entry(device, instance)?.1.edits());

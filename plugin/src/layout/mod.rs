@@ -10,17 +10,24 @@ use std::sync::Arc;
 
 use shardgate_core::config::{Candidate, Config, Mode, Naming, Rule};
 use shardgate_core::reason::Code;
+use shardgate_core::vendor::Vendor;
 use shardgate_core::{resource, shard};
 
 use crate::model::{Device, DeviceWithFiles, Layout, NodeFacts, Obstacle, Shard, ShardKind, Terms};
 
-/// `libraries` are the paths of the enforcers that the host has.
+/// `libraries` are the paths of the enforcers that the host has. `discrete` are the vendors of which
+/// the node has a device that is not integrated.
 pub(crate) fn lay_out(
     config: &Config,
     libraries: &BTreeSet<String>,
     node: &NodeFacts,
-    (device, files): DeviceWithFiles,
+    discrete: &BTreeSet<Vendor>,
+    (mut device, files): DeviceWithFiles,
 ) -> Layout {
+    if let Some(size) = config.node.integrated_memory.filter(|_| device.integrated) {
+        let usable = device.memory_mib.unwrap_or(0);
+        device.memory_mib = Some(size.mib_of(usable)).filter(|mib| *mib > 0);
+    }
     let Device { vendor, index, uuid, model, .. } = &device;
     let candidate =
         Candidate { vendor: *vendor, index: *index, uuid, model, node_labels: &node.labels };
@@ -28,6 +35,10 @@ pub(crate) fn lay_out(
     let mut rule = rule_for(config, &candidate).cloned().unwrap_or_default();
     if device.mig.is_some() && !rule.names_mode {
         rule.mode = Mode::Partitioned { templates: Vec::new(), naming: Naming::Pooled };
+    }
+    // A pod that asks for a GPU must not get the processor's small one by chance.
+    if device.integrated && discrete.contains(vendor) && !rule.matcher.names_devices() {
+        rule.mode = Mode::Hidden;
     }
     let shards = match &rule.mode {
         Mode::Hidden => Ok(Vec::new()),

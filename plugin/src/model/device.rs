@@ -1,5 +1,7 @@
 //! One physical accelerator.
 
+use std::ops::Not;
+
 use serde::{Deserialize, Serialize};
 use shardgate_core::node;
 use shardgate_core::reason::Reason;
@@ -26,8 +28,20 @@ pub(crate) struct Device {
     pub(crate) minor: Option<u32>,
     pub(crate) drm_card: Option<u32>,
     pub(crate) drm_render: Option<u32>,
-    /// Ascend's other number, which only its library uses.
+    /// Ascend's other number, by which its library knows it.
     pub(crate) logic_id: Option<u32>,
+    /// Whether its node and its runtime go by `logic_id` too, as on the Ascend 950.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) by_logic_id: bool,
+    /// The number by which AMD's runtime and ROCm know it, if no other device has the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) kfd_id: Option<u64>,
+    /// Whether it shares the host's memory.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) integrated: bool,
+    /// Whether its driver says when it needs a reset. If not, we must remember that ourselves.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) reports_recovery: bool,
     /// Present while MIG is on, which leaves the device unusable as a whole.
     pub(crate) mig: Option<Vec<MigInstance>>,
     /// Indexes of the devices that it reaches over NVLink or XGMI.
@@ -37,6 +51,9 @@ pub(crate) struct Device {
     /// Why it must not be given to new pods.
     #[serde(flatten, with = "super::stored_fault")]
     pub(crate) fault: Option<Reason>,
+    /// The ID by which an administrator can clear `fault`, if it does not pass by itself.
+    #[serde(skip)]
+    pub(crate) fault_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,10 +65,10 @@ pub(crate) struct MigInstance {
     pub(crate) memory_mib: Option<u64>,
     pub(crate) gpu_instance: u32,
     pub(crate) compute_instance: u32,
+    /// A fault that spares the device's other instances.
+    #[serde(skip)]
+    pub(crate) fault: Option<Reason>,
 }
-
-/// A device without a UUID gets one made of this prefix and its PCI address.
-pub(crate) const ADDRESS_UUID: &str = "PCI-";
 
 impl Device {
     /// A healthy device of which nothing else is known yet.
@@ -70,10 +87,15 @@ impl Device {
             drm_card: None,
             drm_render: None,
             logic_id: None,
+            by_logic_id: false,
+            kfd_id: None,
+            integrated: false,
+            reports_recovery: false,
             mig: None,
             peers: Vec::new(),
             share_command: None,
             fault: None,
+            fault_id: None,
         }
     }
 
@@ -101,10 +123,16 @@ impl Device {
 
     /// What the vendor's container runtime calls it.
     pub(crate) fn runtime_name(&self) -> String {
-        match self.vendor.profile().runtime_env_takes {
-            Key::Uuid if !self.uuid.starts_with(ADDRESS_UUID) => self.uuid.clone(),
-            Key::Uuid | Key::Index => self.driver_index().to_string(),
+        match (self.kfd_id, self.vendor.profile().runtime_env_takes) {
+            (Some(id), _) => format!("{id:#x}"),
+            (None, Key::Uuid) => self.uuid.clone(),
+            (None, Key::Index) => self.runtime_index().to_string(),
         }
+    }
+
+    /// The index that its node, and the vendor's runtime and CDI spec, go by.
+    pub(crate) fn runtime_index(&self) -> u32 {
+        self.logic_id.filter(|_| self.by_logic_id).unwrap_or(self.driver_index())
     }
 
     pub(crate) fn compact_uuid(&self) -> String {
@@ -113,7 +141,7 @@ impl Device {
 
     pub(crate) fn number(&self, number: Number) -> Option<u32> {
         match number {
-            Number::Index => Some(self.driver_index()),
+            Number::Index => Some(self.runtime_index()),
             Number::Minor => self.minor,
             Number::DrmCard => self.drm_card,
             Number::DrmRender => self.drm_render,

@@ -13,9 +13,9 @@ mod shard;
 pub(crate) mod stored_fault;
 
 pub(crate) use self::assignment::Assignment;
-pub(crate) use self::device::{ADDRESS_UUID, Device, MigInstance};
+pub(crate) use self::device::{Device, MigInstance};
 pub(crate) use self::files::{DeviceFiles, DeviceWithFiles, Edits, Missing, Mount};
 pub(crate) use self::layout::{Layout, Obstacle};
-pub(crate) use self::node::{NamedSpecs, NodeFacts};
+pub(crate) use self::node::{NamedSpecs, NodeFacts, Platform};
 pub(crate) use self::quota::{Enforcement, HAMI_LIBRARY, Quota, VCANN_LIBRARY};
 pub(crate) use self::shard::{Shard, ShardKind, Stage, Terms, Vnpu};

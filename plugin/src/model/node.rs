@@ -14,12 +14,33 @@ pub(crate) struct NodeFacts {
     pub(crate) labels: BTreeMap<String, String>,
     /// UUIDs or indexes of the devices that are not to be offered.
     pub(crate) cordon: Vec<String>,
+    /// The IDs of the faults that an administrator has cleared.
+    #[serde(skip)]
+    pub(crate) cleared_faults: Vec<String>,
     /// The resources that the Node lists at zero.
     #[serde(skip)]
     pub(crate) none_allocatable: BTreeSet<String>,
     /// The value of the annotation `shardgate.dev/injection`.
     #[serde(skip)]
     pub(crate) injection: Option<String>,
+}
+
+/// The hosts on which NVIDIA's devices are not the usual ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Platform {
+    #[default]
+    Usual,
+    Wsl,
+    Tegra,
+    Gke,
+}
+
+impl Platform {
+    /// Whether only the vendor's runtime knows what a container needs.
+    pub(crate) fn hides_nodes_of(self, vendor: Vendor) -> bool {
+        vendor == Vendor::Nvidia && matches!(self, Self::Wsl | Self::Tegra)
+    }
 }
 
 /// Which of our CDI specs some answer has named. The kubelet replays old answers when a container

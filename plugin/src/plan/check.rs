@@ -59,9 +59,10 @@ fn check_injection(
         (Method::OwnSpec | Method::Opaque, Err(missing @ Missing::Knowledge(_))) => {
             Err(format!("{nothing}: {missing}; use `allocation: env`"))
         }
-        (Method::OwnSpec | Method::Opaque, Err(missing @ Missing::Number { .. }))
-            if device.fault.is_none() =>
-        {
+        (
+            Method::OwnSpec | Method::Opaque | Method::OpaqueAndSpec,
+            Err(missing @ Missing::Number { .. }),
+        ) if device.fault.is_none() => {
             Err(format!("{nothing}: {missing}; add it to the inventory, or use `allocation: env`"))
         }
         (Method::OwnSpec, _) if !config.node.generate_cdi => Err(format!(

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shardgate_core::reason::{Code, Reason};
+use shardgate_core::status::Files;
 
 use crate::inject::{Choice, Injection, Method, WriteFailure};
 use crate::model::{Layout, Shard, ShardKind, Stage};
@@ -29,16 +30,24 @@ pub(crate) struct ListedShard {
 impl PlannedDevice {
     pub(crate) fn is_healthy(&self, listed: &ListedShard) -> bool {
         let is_sound = self.layout.device.fault.is_none() && self.foreign.is_none();
-        is_sound && listed.stage != Stage::Retired && listed.injection.is_ok()
+        is_sound && listed.stage != Stage::Retired && self.shard_fault(listed).is_none()
+    }
+
+    /// A fault that may spare the device's other shards.
+    fn shard_fault(&self, listed: &ListedShard) -> Option<Reason> {
+        let uninjectable = (*listed.injection).as_ref().err().cloned();
+        let ShardKind::Mig(uuid) = &listed.shard.terms.kind else { return uninjectable };
+        let instance = self.layout.device.mig.iter().flatten().find(|it| it.uuid == *uuid);
+        let fault = instance.and_then(|instance| instance.fault.as_ref());
+        fault.map(|it| it.code.with(format!("{it} on its instance {uuid}"))).or(uninjectable)
     }
 
     /// Why new pods cannot have it, or some of its shards.
     pub(crate) fn fault(&self) -> Option<Reason> {
         let held = |resource| format!("pods hold it as {resource}, from another plugin");
         let foreign = self.foreign.as_ref().map(|it| Code::HeldByOtherPlugin.with(held(it)));
-        let uninjectable =
-            || self.shards.iter().find_map(|it| (*it.injection).as_ref().err().cloned());
-        self.layout.device.fault.clone().or(foreign).or_else(uninjectable)
+        let of_shard = || self.shards.iter().find_map(|listed| self.shard_fault(listed));
+        self.layout.device.fault.clone().or(foreign).or_else(of_shard)
     }
 
     /// Makes the shards unhealthy whose injection refers to a file that could not be written.
@@ -61,6 +70,39 @@ impl PlannedDevice {
             *counts.entry(listed.shard.terms.resource.as_str()).or_default() += 1;
         }
         counts
+    }
+
+    /// What a container should find, for each resource on offer.
+    pub(crate) fn files(&self) -> BTreeMap<String, Files> {
+        let mut by_resource = BTreeMap::new();
+        for listed in self.shards.iter().filter(|it| it.stage == Stage::Active) {
+            let (resource, _) = listed.shard.key();
+            if let (Ok(injection), false) = (&*listed.injection, by_resource.contains_key(resource))
+            {
+                by_resource.insert(resource.to_owned(), self.files_of(&listed.shard, injection));
+            }
+        }
+        by_resource
+    }
+
+    fn files_of(&self, shard: &Shard, injection: &Injection) -> Files {
+        let mut files =
+            Files { mounts: injection.edits.mounts.keys().cloned().collect(), ..Files::default() };
+        // Ascend's runtime makes a vNPU's node when the container starts.
+        let is_virtual =
+            matches!(shard.terms.kind, ShardKind::Template(_) | ShardKind::Scheduled(_));
+        let (Ok(known), false) = (&self.layout.files, is_virtual) else { return files };
+        let profile = self.layout.device.vendor.profile();
+        let required = profile.device_nodes.iter().filter(|node| node.required).map(|it| it.prefix);
+        let main = profile.control_nodes.first().map(|node| node.path);
+        let nodes =
+            known.own.nodes.keys().filter(|path| required.clone().any(|it| path.starts_with(it)));
+        let main = known.common.nodes.keys().filter(|path| Some(path.as_str()) == main);
+        files.nodes = nodes.chain(main).cloned().collect();
+        if self.choice.method == Method::OwnSpec {
+            files.mounts.extend(known.common.mounts.keys().cloned());
+        }
+        files
     }
 
     /// How many IDs of an earlier layout it still lists.

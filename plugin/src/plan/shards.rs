@@ -81,7 +81,7 @@ impl<'a> ShardPlanner<'a> {
                     .extend(dialect.reads_variable().then(|| terms.resource.clone()));
             }
             Method::DerivedSpec => self.named_specs.derived = true,
-            Method::OwnSpec if self.may_write_specs => {
+            Method::OwnSpec | Method::OpaqueAndSpec if self.may_write_specs => {
                 _ = self.named_specs.devices.insert(device.vendor)
             }
             Method::OwnSpec => {

@@ -59,7 +59,7 @@ impl Ledger {
     pub(crate) fn advance(&mut self, layouts: &[Layout], conditions: &Conditions<'_>) {
         let present: BTreeMap<_, _> = layouts.iter().map(|it| (it.device.key(), it)).collect();
         for (key, layout) in &present {
-            let device = Device { fault: None, ..layout.device.clone() };
+            let device = Device { fault: None, fault_id: None, ..layout.device.clone() };
             let shards = self.0.remove(key).map(|entry| entry.shards).unwrap_or_default();
             let shards = follow(shards, layout.wanted(), conditions);
             self.0.insert(key.clone(), Entry { device, shards });

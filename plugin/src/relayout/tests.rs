@@ -72,6 +72,7 @@ impl Node {
             &self.config,
             &Default::default(),
             &self.facts,
+            &Default::default(),
             (device, Ok(DeviceFiles::default())),
         )
     }

@@ -80,6 +80,8 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::Device {
         healthy: fault.is_none(),
         fault,
         fault_code,
+        fault_id: device.fault_id.clone(),
+        files: planned.files(),
         holders: Vec::new(),
     }
 }

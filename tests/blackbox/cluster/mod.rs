@@ -6,6 +6,7 @@ mod admission;
 mod availability;
 mod cases;
 mod guards;
+mod hardware;
 mod injection;
 mod install;
 mod manual;

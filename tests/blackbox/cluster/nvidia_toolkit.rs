@@ -53,6 +53,8 @@ fn check(cluster: &Cluster, injection: &[&str], mut pod: Value, gpus: usize) {
         &["/dev/nvidiactl", "/dev/nvidia-uvm", "libcuda.so.", "libnvidia-ml.so."],
     );
     cluster.run("kubectl delete pod p");
+    let table = cluster.run("kubectl shardgate smoke-test");
+    assert!(table.contains("passed") && !table.contains("skipped"), "{table}");
 }
 
 #[test]

@@ -14,7 +14,9 @@ fn cards(position: usize) -> String {
 /// The nodes that the second of [`cards`] must bring into a container.
 fn expected_nodes(hardware: &Hardware, position: usize) -> Vec<String> {
     let minor = 10 * position + 4;
-    let own = hardware.card_nodes[1].replace('4', &minor.to_string());
+    // The Ascend 950 goes by logic id.
+    let number = if hardware.vendor == "ascend" { 1 } else { minor };
+    let own = hardware.card_nodes[1].replace('4', &number.to_string());
     let own = own.replace("D132", &format!("D{}", 128 + minor));
     let all = format!("{own} {}", hardware.control_nodes);
     let mut nodes = Vec::from_iter(all.split_whitespace().map(str::to_owned));

@@ -8,7 +8,7 @@ use crate::assert_says;
 
 #[test]
 fn no_code_changes_its_spelling() {
-    let released = "xid memory-errors device-fault unreadable device-gone node-missing \
+    let released = "xid reset-needed memory-errors device-fault unreadable device-gone node-missing \
         held-by-other-plugin injection-unavailable spec-unusable file-unwritable cordoned \
         invalid-rule enforcer-missing memory-unknown mig-on mig-off mig-empty unknown-id same-device \
         several-quotas scheduler-decision driver-missing not-offered advice";

@@ -3,15 +3,11 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use shardgate_tests::{CARDS, Hardware, Machine, Plugin, VENDORS, await_true};
 
-use super::{SHARED, installed, summary};
+use super::{SHARED, column, installed, summary};
 use crate::assert_says;
-
-fn column(devices: &[Value], pointer: &str) -> Value {
-    devices.iter().map(|device| device.pointer(pointer).cloned().unwrap_or_default()).collect()
-}
 
 #[test]
 fn reads_each_vendors_cards() {
@@ -20,7 +16,12 @@ fn reads_each_vendors_cards() {
     let cases = [
         ("nvidia", "", UUID, json!({"minor_number": 5})),
         ("nvidia", "-DOLD", UUID, json!({"minor_number": 5})),
-        ("amd", "", "GPU-a1b2c3d4e5f60718", drm.clone()),
+        (
+            "amd",
+            "",
+            "GPU-a1b2c3d4e5f60718",
+            json!({"card_id": 5, "renderd_id": 133, "kfd_id": "0x0"}),
+        ),
         ("ascend", "", "A1B2C3D4 E5F60718 A 140C979 3039", json!({"physical_id": 5})),
         ("ascend", "-DOLD", "A1B2C3D4 E5F60718 A 140C979 3039", json!({"physical_id": 5})),
         ("ascend", "-DSECOND", "A1B2C3D4 E5F60718 A 140C979 3039", json!({"physical_id": 5})),
@@ -251,4 +252,25 @@ fn says_how_to_make_an_ascend_chip_accept_a_second_container() {
     assert_says(&warning, &["ascend device 4", "`npu-smi set -t device-share -i 11 -d 1`"]);
     machine.write("/config.yaml", "devices: [{mode: whole}]");
     assert_eq!(machine.run("devices", &[]).1, "");
+}
+
+#[test]
+fn a_runtime_gets_the_number_that_it_goes_by() {
+    let cases = [
+        ("ascend", "", "env", "ASCEND_VISIBLE_DEVICES=4"),
+        ("ascend", "-DSECOND", "env", "ASCEND_VISIBLE_DEVICES=1"),
+        ("ascend", "", "opaque", " /dev/davinci4 "),
+        ("ascend", "-DSECOND", "opaque", " /dev/davinci1 "),
+        ("iluvatar", "", "env", "IX_VISIBLE_DEVICES=1"),
+    ];
+    for (vendor, flags, allocation, expected) in cases {
+        let machine = Machine::new(&format!("devices: [{{allocation: {allocation}}}]"));
+        machine.install(vendor, flags, CARDS);
+        machine.add_nodes("/dev/davinci0 /dev/davinci1");
+        let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+        let shared = kubelet.plugin(&Hardware::of(vendor).shared());
+        // The second card, under the ID that it had in 0.1.0.
+        let id = if vendor == "ascend" { "4" } else { "GPU-55667788-0000-4000-8000-00000000cafe" };
+        assert_says(&summary(shared.allocate(&[format!("{id}::1")])), &[expected]);
+    }
 }

@@ -45,6 +45,7 @@ fn ascend_gets_its_renamed_node_and_its_directories() {
 #[test]
 fn only_the_950_gets_the_ub_libraries() {
     let machine = ascend("-DSECOND");
+    machine.add_nodes("/dev/davinci0 /dev/davinci1");
     let (answer, _) = answer(&machine, "huawei.com/npu.shared");
     assert_says(
         &answer,

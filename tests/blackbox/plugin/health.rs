@@ -6,20 +6,8 @@ use std::time::{Duration, Instant};
 use shardgate_proto::HEALTHY;
 use shardgate_tests::{CARDS, Hardware, Machine, Registered, VENDORS, await_true};
 
-use super::{SHARED, installed};
+use super::{BRIEF, SHARED, await_healthy, first_is, installed};
 use crate::assert_says;
-
-const BRIEF: &str = "node: {quietPeriod: 400ms}\n";
-
-/// The first card in `state`, and the second one well.
-fn first_is(state: &str) -> String {
-    CARDS.replacen("ok", state, 1)
-}
-
-#[track_caller]
-fn await_healthy(plugin: &Registered, count: usize) {
-    await_true(&format!("{count} healthy IDs"), || plugin.healthy().len() == count);
-}
 
 #[test]
 fn every_vendors_health_call_counts_both_ways() {
@@ -43,10 +31,10 @@ fn an_xid_flips_all_ids_of_its_card_at_once_for_the_quiet_period() {
 
     // The second card's is the application's own fault.
     let began = Instant::now();
-    machine.set_cards("nvidia", &first_is("xid79").replace("ok", "xid43"));
+    machine.set_cards("nvidia", &first_is("xid61").replace("ok", "xid43"));
     await_healthy(&own, 0);
-    assert_says(&plugin.process.await_log("unhealthy"), &["nvidia device 0", "Xid 79"]);
-    assert_says(&plugin.get("/metrics"), &["reason=\"Xid 79\"} 0"]);
+    assert_says(&plugin.process.await_log("unhealthy"), &["nvidia device 0", "Xid 61"]);
+    assert_says(&plugin.get("/metrics"), &["reason=\"Xid 61\"} 0"]);
     await_healthy(&own, 5);
     await_healthy(&pool, 10);
     assert!(began.elapsed() >= Duration::from_secs(2));

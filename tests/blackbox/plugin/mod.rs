@@ -1,11 +1,14 @@
 //! The plugin, facing a stand-in kubelet.
 
 mod allocation;
+mod amd;
+mod check;
 mod codes;
 mod detection;
 mod edits;
 mod faults;
 mod health;
+mod hosts;
 mod injection;
 mod layout;
 mod lifecycle;
@@ -16,12 +19,15 @@ mod relayout;
 mod scheduled;
 mod slices;
 mod stored;
+mod unknown;
+mod xids;
 
 use serde_json::{Value, json};
 use shardgate_proto::ContainerAllocateResponse;
-use shardgate_tests::{CARDS, Machine};
+use shardgate_tests::{CARDS, Machine, Registered, await_true};
 
 const SHARED: &str = "nvidia.com/gpu.shared";
+const BRIEF: &str = "node: {quietPeriod: 400ms}\n";
 
 /// No device's numbers are its index, so that none can be taken for another.
 fn inventory() -> Value {
@@ -67,4 +73,18 @@ fn installed(config: &str, vendor: &str) -> Machine {
     let machine = Machine::new(config);
     machine.install(vendor, "", CARDS);
     machine
+}
+
+/// The first card in `state`, and the second one well.
+fn first_is(state: &str) -> String {
+    CARDS.replacen("ok", state, 1)
+}
+
+#[track_caller]
+fn await_healthy(plugin: &Registered, count: usize) {
+    await_true(&format!("{count} healthy IDs"), || plugin.healthy().len() == count);
+}
+
+fn column(devices: &[Value], pointer: &str) -> Value {
+    devices.iter().map(|device| device.pointer(pointer).cloned().unwrap_or_default()).collect()
 }

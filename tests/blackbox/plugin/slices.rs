@@ -22,7 +22,11 @@ fn config(rule: &str) -> String {
 /// One card of 32 GiB, with 60 compute units.
 fn machine(vendor: &str, rule: &str) -> Machine {
     let machine = Machine::new(&config(rule));
-    let uuid = if vendor == "ascend" { "E2 1C" } else { "GPU-a" };
+    let uuid = match vendor {
+        "ascend" => "E2 1C",
+        "amd" => "GPU-000000000000000a",
+        _ => "GPU-a",
+    };
     let appendix = json!({"minor_number": 0, "physical_id": 3, "card_id": 0, "renderd_id": 128});
     machine.set_inventory(&json!([
         {"manufacturer": vendor, "index": 0, "uuid": uuid, "memory": 32768, "cores": 60, "appendix": appendix},
@@ -116,7 +120,7 @@ fn amd_gets_disjoint_pairs_of_compute_units() {
         Vec::from_iter(quarters.iter().map(|it| &it.envs["HSA_CU_MASK"])),
         ["0:0-13", "0:44-57"]
     );
-    assert_eq!(quarters[0].envs["ROCR_VISIBLE_DEVICES"], "GPU-a");
+    assert_eq!(quarters[0].envs["ROCR_VISIBLE_DEVICES"], "GPU-000000000000000a");
     assert_says(&machine.run("devices", &[]).1, &["its memory is not"]);
 }
 

@@ -41,8 +41,23 @@ fn protect(context: &Context<'_>, container: &mut ContainerDraft<'_>, edits: &mu
             edits.warn(format!("envFrom of container {name} could override {variable}; {advice}"));
         }
     }
+    remove_aliases(container, edits);
     if hidden {
         let reason = "told the vendors' runtimes to add no device that the container does not hold";
         edits.record(path, reason);
+    }
+}
+
+/// AMD's runtime reads `DOCKER_RESOURCE_GPU` as it does `AMD_VISIBLE_DEVICES`, and the last wins.
+fn remove_aliases(container: &mut ContainerDraft<'_>, edits: &mut Edits) {
+    let prefixes = Vendor::ALL.iter().flat_map(|vendor| vendor.profile().runtime_env_aliases);
+    let original = container.original;
+    for variable in original.env.iter().map(|variable| &variable.name) {
+        let is_alias = prefixes.clone().any(|prefix| variable.starts_with(prefix));
+        if is_alias && container.decide_variable(variable, None) {
+            let (variable, name) = (quoted(variable), quoted(&original.name));
+            let reason = format!("removed {variable} from container {name}: it would add devices");
+            edits.announce(container.place.field(&["env"]), reason);
+        }
     }
 }

@@ -95,6 +95,10 @@ fn errors_give_line_and_cause() {
             4,
             "min 9 above max 5",
         ),
+        ("node:\n  xids: {ignore: [79], reset: [79]}", 2, "Xid 79 is in two lists"),
+        ("node:\n  xids:\n    ignored: [79]", 3, "did you mean `ignore`?"),
+        ("node:\n  xids:\n    ignore: [Xid79]", 3, "whole number"),
+        ("node:\n  integratedMemory: 96G", 2, "4Gi"),
         ("node: {}\ndevices: [", 2, "bracket"),
     ];
     for (text, line, cause) in cases {
@@ -128,6 +132,38 @@ fn the_first_matching_rule_wins() {
     assert_eq!(line(Candidate { index: 2, model: "A10", ..device }), None);
     assert_eq!(line(Candidate { uuid: "GPU-b", ..device }), Some(4));
     assert_eq!(line(Candidate { node_labels: &pool, ..device }), Some(5));
+}
+
+#[test]
+fn a_uuid_matches_in_each_form_that_we_print() {
+    let node_labels = &BTreeMap::new();
+    let device =
+        Candidate { vendor: Vendor::Ascend, index: 0, uuid: "E2 1C", model: "", node_labels };
+    for (uuid, matches) in [("E2 1C", true), ("000000e2-0000001c", true), ("E2 1D", false)] {
+        let config = parse(&format!("devices: [{{match: {{uuid: {uuid}}}}}]"));
+        assert_eq!(config.rule_for(&device).is_some(), matches, "{uuid}");
+    }
+}
+
+#[test]
+fn the_lists_of_xids_win_over_the_catalogue() {
+    use XidAction::{AskDriver, Ignore, Reset, Transient};
+    let xids = parse("node: {xids: {ignore: [79], transient: ['62'], reset: [31, 31]}}").node.xids;
+    // Each Xid, with its action under a driver that reports recovery, and under an older one.
+    let cases = [
+        (13, [Ignore; 2]),
+        (94, [Ignore; 2]),
+        (154, [Ignore; 2]),
+        (61, [Transient; 2]),
+        (109, [AskDriver, Reset]),
+        (48, [AskDriver, Reset]),
+        (79, [Ignore; 2]),
+        (62, [Transient; 2]),
+        (31, [Reset; 2]),
+    ];
+    for (xid, actions) in cases {
+        assert_eq!([true, false].map(|is_new| xids.action(xid, is_new)), actions, "{xid}");
+    }
 }
 
 #[test]

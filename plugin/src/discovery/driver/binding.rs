@@ -1,6 +1,7 @@
 //! What the binding of each vendor's interface must provide.
 
 use anyhow::ensure;
+use serde::{Deserialize, Serialize};
 use shardgate_core::reason::{Code, Reason};
 
 use crate::model::Device;
@@ -14,22 +15,43 @@ pub(crate) trait Driver: Send + Sync {
     fn slots(&self) -> anyhow::Result<Vec<u32>>;
 
     /// Must not touch other slots, so that one lost device does not make the rest unreadable.
+    ///
+    /// A query that fails must fail the read. Only what a device does not support may be left out.
     fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>>;
 
-    /// Pairs of indexes with a fast link from the first to the second.
-    fn links(&self) -> Vec<(u32, u32)> {
-        Vec::new()
-    }
-
-    /// Faults that were announced since the last call, each with its device's UUID.
-    fn events(&self) -> anyhow::Result<Vec<(String, Reason)>> {
+    /// Pairs of these indexes with a fast link from the first to the second.
+    fn links(&self, _among: &[u32]) -> anyhow::Result<Vec<(u32, u32)>> {
         Ok(Vec::new())
     }
 
-    /// What this driver cannot report, if it is a fallback for the vendor's library.
+    /// The errors that were announced since the last call.
+    fn events(&self) -> anyhow::Result<Vec<Xid>> {
+        Ok(Vec::new())
+    }
+
+    /// The driver's version, where its library tells it.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// What this driver cannot report on this host, and why.
     fn shortcoming(&self) -> Option<String> {
         None
     }
+
+    /// Whether it stands in for the vendor's library, and so sees no faults, MIG or memory.
+    fn is_fallback(&self) -> bool {
+        false
+    }
+}
+
+/// An error that NVIDIA's driver announced. It does so only once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Xid {
+    pub(crate) uuid: String,
+    pub(crate) number: u32,
+    /// The GPU instance and the compute instance, if it concerns just one MIG instance.
+    pub(crate) instance: Option<(u32, u32)>,
 }
 
 /// A single uncorrectable memory error makes a device unhealthy.

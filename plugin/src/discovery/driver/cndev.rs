@@ -7,7 +7,7 @@ use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, numbered};
-use super::library::{Codes, Text, health, interface, out};
+use super::library::{Codes, Text, health, interface, optional, out, supported};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -90,11 +90,13 @@ impl Driver for Api {
         let device = out(|it| self.cndevGetDeviceHandleByIndex(index, it))?;
         let uuid = out(|it| self.cndevGetUUID(it, device))?.1.to_string();
         ensure!(!uuid.is_empty(), "cndevGetUUID gave an empty UUID");
-        let memory = out(|it| self.cndevGetMemoryUsageV2(it, device)).ok();
-        let pci = out(|it| self.cndevGetPCIeInfoV2(it, device)).ok();
+        let memory = optional(|it| self.cndevGetMemoryUsageV2(it, device))?;
+        let pci = optional(|it| self.cndevGetPCIeInfoV2(it, device))?;
+        let name = supported(self.cndevGetCardNameStringByDevId(device))?;
+        ensure!(name != Some(None), "cndevGetCardNameStringByDevId gave no name");
         let state = out(|it| self.cndevGetCardHealthState(it, device));
         Ok(vec![Device {
-            model: self.cndevGetCardNameStringByDevId(device).ok().flatten().unwrap_or_default(),
+            model: name.flatten().unwrap_or_default(),
             memory_mib: memory.and_then(|it| it.mib.try_into().ok()),
             pci_address: pci.map(|it| sysfs::address(it.domain, it.bus, it.device, it.function)),
             fault: health(state, |it| {

@@ -1,7 +1,7 @@
 //! Ascend's DCMI, in both generations.
 //!
 //! The first addresses a chip by card and position. The 950 has only the second, which goes by
-//! logic id. In both, it is the physical id that names the device node.
+//! logic id. Shard IDs use the physical id in both, but the 950's device nodes use the logic id.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -12,7 +12,7 @@ use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::binding::Driver;
-use super::library::{Codes, Text, health, interface, out};
+use super::library::{Codes, Text, health, interface, optional, out, supported};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -87,6 +87,7 @@ const CODES: Codes = Codes {
         (-8255, "not supported"),
     ],
 };
+const BAD_PARAMETER: c_int = -8001;
 const CAPACITY: c_int = 64;
 const CHIPS_PER_CARD: u32 = 10;
 const NPU: c_int = 0;
@@ -103,11 +104,11 @@ struct Dcmi {
 /// The answers about one chip, whichever generation gave them.
 struct Answers {
     logic_id: u32,
-    physical_id: Outcome<u32>,
-    die: Outcome<Die>,
-    chip: Outcome<Chip>,
+    physical_id: u32,
+    die: Option<Die>,
+    chip: Option<Chip>,
     memory_mib: Option<u64>,
-    pci: Outcome<Pci>,
+    pci: Option<Pci>,
     alarm: Outcome<u32>,
 }
 
@@ -125,24 +126,28 @@ impl Dcmi {
     fn read_chip(&self, card: c_int, chip: c_int) -> anyhow::Result<Device> {
         let api = &self.api;
         let logic_id = out(|it| api.dcmi_get_device_logic_id(it, card, chip))?;
-        let hbm = out(|it| api.dcmi_get_device_hbm_info(card, chip, it)).ok().map(|it| it[0]);
-        let ddr =
-            || out(|it| api.dcmi_get_device_memory_info_v3(card, chip, it)).ok().map(|it| it[0]);
+        let hbm = optional(|it| api.dcmi_get_device_hbm_info(card, chip, it))?;
+        let ddr = || optional(|it| api.dcmi_get_device_memory_info_v3(card, chip, it));
         let answers = Answers {
             logic_id,
-            physical_id: out(|it| api.dcmi_get_device_phyid_from_logicid(logic_id, it)),
-            die: out(|it| api.dcmi_get_device_die_v2(card, chip, VIRTUAL_DIE, it))
-                .or_else(|_| out(|it| api.dcmi_get_device_die(card, chip, it))),
-            chip: out(|it| api.dcmi_get_device_chip_info_v2(card, chip, it))
-                .or_else(|_| out(|it| api.dcmi_get_device_chip_info(card, chip, it))),
-            memory_mib: hbm.filter(|mib| *mib > 0).or_else(ddr),
-            pci: out(|it| api.dcmi_get_device_pcie_info_v2(card, chip, it)),
+            physical_id: out(|it| api.dcmi_get_device_phyid_from_logicid(logic_id, it))?,
+            die: either(out(|it| api.dcmi_get_device_die_v2(card, chip, VIRTUAL_DIE, it)), || {
+                out(|it| api.dcmi_get_device_die(card, chip, it))
+            })?,
+            chip: either(out(|it| api.dcmi_get_device_chip_info_v2(card, chip, it)), || {
+                out(|it| api.dcmi_get_device_chip_info(card, chip, it))
+            })?,
+            memory_mib: match hbm {
+                Some([mib, ..]) if mib > 0 => Some(mib),
+                _ => ddr()?.map(|[mib, ..]| mib),
+            },
+            pci: optional(|it| api.dcmi_get_device_pcie_info_v2(card, chip, it))?,
             alarm: out(|it| api.dcmi_get_device_health(card, chip, it)),
         };
         let refuses =
             out(|it| api.dcmi_get_device_share_enable(card, chip, it)).is_ok_and(|it| it == 0);
         let share_command = refuses.then(|| format!("npu-smi set -t device-share -i {card} -d 1"));
-        Ok(Device { share_command, ..answers.device()? })
+        Ok(Device { share_command, ..answers.device() })
     }
 
     fn read_by_logic_id(&self, logic_id: u32, id: c_int) -> anyhow::Result<Device> {
@@ -150,14 +155,24 @@ impl Dcmi {
         let die = |kind| out(|it| api.dcmiv2_get_device_die_id(id, kind, it));
         let answers = Answers {
             logic_id,
-            physical_id: out(|it| api.dcmiv2_get_chip_phy_id_by_dev_id(logic_id, it)),
-            die: die(VIRTUAL_DIE).or_else(|_| die(DATA_DIE)),
-            chip: out(|it| api.dcmiv2_get_device_chip_info(id, it)),
-            memory_mib: out(|it| api.dcmiv2_get_device_hbm_info(id, it)).ok().map(|it| it[0]),
-            pci: out(|it| api.dcmiv2_get_device_pcie_info(id, it)),
+            physical_id: out(|it| api.dcmiv2_get_chip_phy_id_by_dev_id(logic_id, it))?,
+            die: either(die(VIRTUAL_DIE), || die(DATA_DIE))?,
+            chip: optional(|it| api.dcmiv2_get_device_chip_info(id, it))?,
+            memory_mib: optional(|it| api.dcmiv2_get_device_hbm_info(id, it))?.map(|it| it[0]),
+            pci: optional(|it| api.dcmiv2_get_device_pcie_info(id, it))?,
             alarm: out(|it| api.dcmiv2_get_device_health(id, it)),
         };
-        answers.device()
+        Ok(Device { by_logic_id: true, ..answers.device() })
+    }
+}
+
+/// Asks the second way only if the chip or the library does not know the first.
+fn either<T>(first: Outcome<T>, second: impl FnOnce() -> Outcome<T>) -> Outcome<Option<T>> {
+    match first {
+        Err(failure) if failure.unsupported || failure.code == Some(BAD_PARAMETER) => {
+            supported(second())
+        }
+        first => first.map(Some),
     }
 }
 
@@ -190,15 +205,15 @@ impl Driver for Dcmi {
     fn read(&self, slot: u32) -> anyhow::Result<Vec<Device>> {
         let api = &self.api;
         // Cards also list their controllers. An old driver gives no type, but lists only NPUs.
-        let is_npu = |kind: Outcome<c_int>| kind.unwrap_or(NPU) == NPU;
+        let is_npu = |kind: Option<c_int>| kind.unwrap_or(NPU) == NPU;
         let device = if self.second_generation {
             let id = slot.try_into()?;
-            is_npu(out(|it| api.dcmiv2_get_device_type(id, it)))
+            is_npu(optional(|it| api.dcmiv2_get_device_type(id, it))?)
                 .then(|| self.read_by_logic_id(slot, id))
         } else {
             let (card, chip) =
                 ((slot / CHIPS_PER_CARD).try_into()?, (slot % CHIPS_PER_CARD).try_into()?);
-            is_npu(out(|it| api.dcmi_get_device_type(card, chip, it)))
+            is_npu(optional(|it| api.dcmi_get_device_type(card, chip, it))?)
                 .then(|| self.read_chip(card, chip))
         };
         device.into_iter().collect()
@@ -206,22 +221,21 @@ impl Driver for Dcmi {
 }
 
 impl Answers {
-    fn device(self) -> anyhow::Result<Device> {
+    fn device(self) -> Device {
         let chip = self.chip.unwrap_or_default();
-        let address =
-            self.pci.ok().map(|it| sysfs::address(it.domain, it.bus, it.device, it.function));
-        // Shard IDs use the physical id, so a chip with an unreadable die can still be offered.
+        let address = self.pci.map(|it| sysfs::address(it.domain, it.bus, it.device, it.function));
+        // Shard IDs use the physical id, so a chip that has no die id can still be offered.
         let die = self.die.map(|words| words.map(|word| format!("{word:X}")).join(" "));
-        let uuid = die.ok().or(address.clone()).unwrap_or_default();
+        let uuid = die.or(address.clone()).unwrap_or_default();
         let alarm = |level| Code::DeviceFault.with(format!("health alarm of level {level}"));
-        Ok(Device {
+        Device {
             model: chip.name.to_string(),
             memory_mib: self.memory_mib,
             cores: Some(chip.ai_cores).filter(|cores| *cores > 0),
             pci_address: address,
             logic_id: Some(self.logic_id),
             fault: health(self.alarm, |level| (level != 0).then(|| alarm(level))),
-            ..Device::new(Vendor::Ascend, self.physical_id?, uuid)
-        })
+            ..Device::new(Vendor::Ascend, self.physical_id, uuid)
+        }
     }
 }

@@ -140,6 +140,16 @@ pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outco
     call(&mut padded.0).map(|()| padded.0)
 }
 
+/// Like [`out`], for a fact that a device or an old library may not have. Any other failure stays
+/// an error, so that no default passes for a fact.
+pub(super) fn optional<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outcome<Option<T>> {
+    supported(out(call))
+}
+
+pub(super) fn supported<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
+    outcome.map(Some).or_else(|failure| if failure.unsupported { Ok(None) } else { Err(failure) })
+}
+
 /// Lets `judge` find a fault in a health call's result. A failed call is a fault too, unless the
 /// call is unsupported.
 pub(super) fn health<T>(

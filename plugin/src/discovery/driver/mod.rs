@@ -1,13 +1,16 @@
 //! Asks a vendor's driver about its devices: one module for each interface.
 //!
 //! These calls can hang or crash, so only a probe process makes them. All `unsafe` code is
-//! in `library` and in the declarations that use it.
+//! in `drm`, in `library` and in the declarations that use it.
 
 mod amdgpu;
 mod binding;
 mod cndev;
 mod dcmi;
+mod drm;
+mod kfd;
 mod library;
+mod loader_cache;
 mod mtml;
 mod mxsml;
 mod nvidia_procfs;
@@ -17,7 +20,7 @@ mod search;
 
 use shardgate_core::vendor::Vendor;
 
-pub(crate) use self::binding::Driver;
+pub(crate) use self::binding::{Driver, Xid};
 pub(crate) use self::search::{find_library, loader_path};
 use crate::discovery::sysfs;
 use crate::host::Host;

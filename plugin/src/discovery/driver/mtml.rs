@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, memory_fault, numbered};
-use super::library::{Codes, Opaque, Text, health, interface, out};
+use super::library::{Codes, Opaque, Text, health, interface, optional, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -55,15 +55,16 @@ impl Mtml {
     fn describe(&self, index: u32, handle: Opaque) -> anyhow::Result<Device> {
         let api = &self.api;
         let uuid = out(|it| api.mtmlDeviceGetUUID(handle, it, 48))?.to_string();
-        let pci = out(|it| api.mtmlDeviceGetPciInfo(handle, it)).ok();
+        let name = optional(|it| api.mtmlDeviceGetName(handle, it, 32))?;
+        let pci = optional(|it| api.mtmlDeviceGetPciInfo(handle, it))?;
         let memory = out(|it| api.mtmlDeviceInitMemory(handle, it))?;
         let errors =
             out(|it| api.mtmlMemoryGetEccErrorCounter(memory, UNCORRECTED, VOLATILE, DRAM, it));
-        let bytes = out(|it| api.mtmlMemoryGetTotal(memory, it)).ok();
+        let bytes = optional(|it| api.mtmlMemoryGetTotal(memory, it));
         drop(api.mtmlDeviceFreeMemory(memory));
         Ok(Device {
-            model: out(|it| api.mtmlDeviceGetName(handle, it, 32)).unwrap_or_default().to_string(),
-            memory_mib: bytes.map(|bytes| bytes / MIB),
+            model: name.unwrap_or_default().to_string(),
+            memory_mib: bytes?.map(|bytes| bytes / MIB),
             pci_address: pci.map(|it| sysfs::address(it.segment, it.bus, it.device, 0)),
             fault: health(errors, memory_fault),
             ..Device::new(Vendor::Mthreads, index, uuid)

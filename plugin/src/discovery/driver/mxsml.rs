@@ -3,7 +3,7 @@
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, memory_fault, numbered};
-use super::library::{Codes, Text, health, interface, out};
+use super::library::{Codes, Text, health, interface, optional, out};
 use crate::host::Host;
 use crate::model::Device;
 
@@ -62,7 +62,7 @@ impl Driver for Api {
 
     fn read(&self, index: u32) -> anyhow::Result<Vec<Device>> {
         let info = out(|it| self.mxSmlGetDeviceInfo(index, it))?;
-        let memory = out(|it| self.mxSmlGetMemoryInfo(index, it)).ok();
+        let memory = optional(|it| self.mxSmlGetMemoryInfo(index, it))?;
         let errors = out(|it| self.mxSmlGetTotalEccErrors(index, it));
         Ok(vec![Device {
             model: info.name.to_string(),

@@ -58,4 +58,8 @@ impl Driver for Procfs {
     fn shortcoming(&self) -> Option<String> {
         Some(format!("read from procfs, without memory, MIG or Xid events, because {}", self.why))
     }
+
+    fn is_fallback(&self) -> bool {
+        true
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, memory_fault, numbered};
-use super::library::{Codes, Text, health, interface, out};
+use super::library::{Codes, Text, health, interface, optional, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
 use crate::model::Device;
@@ -60,10 +60,11 @@ impl Driver for Rsmi {
             return Ok(Vec::new());
         }
         let serial = out(|it| api.rsmi_dev_unique_id_get(index, it))?;
-        let bytes = out(|it| api.rsmi_dev_memory_total_get(index, VRAM, it)).ok();
+        let name = optional(|it| api.rsmi_dev_name_get(index, it, 256))?;
+        let bytes = optional(|it| api.rsmi_dev_memory_total_get(index, VRAM, it))?;
         let errors = out(|it| api.rsmi_dev_ecc_count_get(index, MEMORY_CONTROLLER, it));
         Ok(vec![Device {
-            model: out(|it| api.rsmi_dev_name_get(index, it, 256)).unwrap_or_default().to_string(),
+            model: name.unwrap_or_default().to_string(),
             memory_mib: bytes.map(|bytes| bytes / MIB),
             pci_address: Some(address),
             fault: health(errors, |[_, uncorrected]| memory_fault(uncorrected)),

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use shardgate_core::reason::Code;
 use shardgate_core::shard::{MAX_DEVICE_LEN, is_device_name};
 use shardgate_core::text::{self, FileError, clipped, printable, quoted};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::vendor::{ASCEND_950, Vendor};
 use shardgate_core::yaml::{self, Spanned, error_at, or_default};
+use wildmatch::WildMatch;
 
 use self::spelling::check_spelling;
 use crate::model::{Device, MigInstance};
@@ -56,6 +57,8 @@ pub(crate) fn entry(device: &Device) -> Value {
     };
     let instances = device.mig.as_ref().map(|all| Vec::from_iter(all.iter().map(instance)));
     let numa = Vec::from_iter(device.numa_nodes.iter().map(u16::to_string)).join(",");
+    let is_implied = device.kfd_id == implied_kfd_id(device);
+    let kfd_id = (!is_implied).then(|| format!("{:#x}", device.kfd_id.unwrap_or(0)));
     let appendix = [
         ("bdf", json!(device.pci_address)),
         ("numa", json!(Some(numa).filter(|it| !it.is_empty()))),
@@ -65,6 +68,8 @@ pub(crate) fn entry(device: &Device) -> Value {
         ("physical_id", json!(device.logic_id.map(|_| device.index))),
         ("mig", json!(device.mig.as_ref().map(|_| true))),
         ("mig_devices", json!(instances)),
+        ("kfd_id", json!(kfd_id)),
+        ("integrated", json!(device.integrated.then_some(true))),
         ("peers", json!(Some(&device.peers).filter(|it| !it.is_empty()))),
     ];
     json!({
@@ -102,8 +107,10 @@ struct Appendix {
     physical_id: Option<u32>,
     mig: Option<bool>,
     mig_devices: Option<Vec<MigEntry>>,
-    /// Shardgate adds this key to the format.
+    /// Shardgate adds this key and the next two to the format.
     peers: Option<Vec<u32>>,
+    kfd_id: Option<String>,
+    integrated: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -128,6 +135,7 @@ impl MigEntry {
             memory_mib: self.memory,
             gpu_instance: self.appendix.gpu_instance_id,
             compute_instance: self.appendix.compute_instance_id,
+            fault: None,
         }
     }
 }
@@ -142,6 +150,8 @@ impl Entry {
             let missing = "has no `appendix.physical_id`; add the number of its /dev/davinci node";
             device.index = appendix.physical_id.ok_or_else(|| fault(missing))?;
             device.logic_id = Some(*index);
+            let model = self.name.as_deref().unwrap_or_default();
+            device.by_logic_id = ASCEND_950.iter().any(|glob| WildMatch::new(glob).matches(model));
         } else {
             device.drm_card = appendix.card_id;
         }
@@ -149,6 +159,16 @@ impl Entry {
             let rule = format!("up to {MAX_DEVICE_LEN} letters, digits, `-`, `_` and `.`");
             return Err(fault(&format!("has the `uuid` {}; use {rule}", quoted(uuid))));
         }
+        device.kfd_id = match appendix.kfd_id.as_deref().filter(|_| *vendor == Vendor::Amd) {
+            None => implied_kfd_id(&device),
+            Some(text) => {
+                let id =
+                    text.trim().strip_prefix("0x").and_then(|it| u64::from_str_radix(it, 16).ok());
+                let cause =
+                    format!("has the `appendix.kfd_id` {}; write it like 0x1f", quoted(text));
+                Some(id.ok_or_else(|| fault(&cause))?).filter(|id| *id != 0)
+            }
+        };
         let numa = appendix.numa.as_deref().unwrap_or_default();
         let unreadable = format!("has the `appendix.numa` {}; write 0, 0-1 or 0,2", quoted(numa));
         let status = self.memory_status.as_deref().map(str::trim);
@@ -163,6 +183,7 @@ impl Entry {
             drm_render: appendix.renderd_id,
             mig: (appendix.mig == Some(true)).then(|| instances.map(MigEntry::instance).collect()),
             cores: self.cores,
+            integrated: appendix.integrated == Some(true),
             peers: appendix.peers.clone().unwrap_or_default(),
             fault: status.map(|text| {
                 Code::DeviceFault.with(format!("the inventory's memory_status is {}", quoted(text)))
@@ -170,6 +191,12 @@ impl Entry {
             ..device
         })
     }
+}
+
+/// Unless an inventory says otherwise, an AMD device's UUID is ROCm's: `GPU-` and KFD's id.
+fn implied_kfd_id(device: &Device) -> Option<u64> {
+    let hex = device.uuid.strip_prefix("GPU-").filter(|hex| hex.len() == 16)?;
+    u64::from_str_radix(hex, 16).ok().filter(|id| *id != 0 && device.vendor == Vendor::Amd)
 }
 
 /// Reads the kernel's list notation, where -1 or nothing means unknown.
@@ -218,6 +245,7 @@ mod tests {
             ("manufacturer: amd, index: 1, uuid: a", "same uuid"),
             ("manufacturer: amd, index: 1, uuid: 'a,b'", "`uuid` \"a,b\""),
             ("manufacturer: amd, index: 1, uuid: b, appendix: {numa: 0-99999}", "`appendix.numa`"),
+            ("manufacturer: amd, index: 1, uuid: b, appendix: {kfd_id: 31}", "like 0x1f"),
         ];
         for (entry, cause) in cases {
             let text = format!("[{{manufacturer: amd, index: 0, uuid: a}},\n {{{entry}}}]");

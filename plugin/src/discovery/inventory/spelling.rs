@@ -17,6 +17,8 @@ const APPENDIX: &[&str] = &[
     "mig",
     "mig_devices",
     "peers",
+    "kfd_id",
+    "integrated",
 ];
 
 pub(super) fn check_spelling(text: &str) -> Result<(), FileError> {

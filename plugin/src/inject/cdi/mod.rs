@@ -9,4 +9,4 @@ mod survey;
 pub(crate) use self::spec::{
     DERIVED_FILE, Spec, derived_name, instance_name, qualified, slice_name, slices_file,
 };
-pub(crate) use self::survey::{Coverage, Specs, Survey};
+pub(crate) use self::survey::{Coverage, SpecFile, Specs, Survey};

@@ -12,9 +12,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::format::{BindMount, ContainerEdits, DeviceNode, Document, Entry};
 use super::survey::Specs;
-use crate::model::Device;
-use crate::model::Shard;
-use crate::model::{DeviceFiles, Edits, Missing, Mount};
+use crate::model::{Device, DeviceFiles, Edits, Missing, Mount, Shard};
 
 /// The lowest version that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use serde::Serialize;
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{text, yaml};
@@ -14,15 +15,26 @@ use shardgate_daemon::file::Reloading;
 use super::format::{ContainerEdits, DeviceNode, Document};
 use super::freshness::outdated;
 use crate::host::Host;
-use crate::model::Device;
-use crate::model::Edits;
+use crate::model::{Device, Edits};
 
 /// The GPU Operator's spec for its own pods. Its one device, `all`, has every node of the host.
 const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
 
-/// By qualified name.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Specs(BTreeMap<String, Definition>);
+pub(crate) struct Specs {
+    /// By qualified name.
+    definitions: BTreeMap<String, Definition>,
+    /// The files and names that container runtimes ignore, each with the cause and the remedy.
+    pub(crate) ignored: Vec<String>,
+}
+
+/// One file of another tool's, as `check` shows it.
+#[derive(Debug, Serialize)]
+pub(crate) struct SpecFile {
+    pub(crate) kind: String,
+    pub(crate) devices: Vec<String>,
+    pub(crate) stale: Option<String>,
+}
 
 /// One device of one spec.
 #[derive(Clone, Debug)]
@@ -57,7 +69,19 @@ type Stamp = (PathBuf, u64, Option<SystemTime>);
 
 impl Specs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.definitions.is_empty()
+    }
+
+    /// By path.
+    pub(crate) fn files(&self) -> BTreeMap<String, SpecFile> {
+        let mut files = BTreeMap::new();
+        for Definition { file, document, position, stale } in self.definitions.values() {
+            let empty = SpecFile { kind: document.kind.clone(), devices: Vec::new(), stale: None };
+            let entry = files.entry(file.clone()).or_insert(empty);
+            entry.devices.push(document.devices[*position].name.clone());
+            entry.stale = entry.stale.take().or(stale.clone());
+        }
+        files
     }
 
     /// A vendor's name for `device`, or for one of its MIG instances.
@@ -68,9 +92,10 @@ impl Specs {
     ) -> Option<(&String, &Definition)> {
         let kind = device.vendor.profile().base;
         let names = instance
-            .map_or(vec![device.name(), device.driver_index().to_string()], |it| vec![it.into()]);
-        let entries =
-            names.iter().filter_map(|name| self.0.get_key_value(&format!("{kind}={name}")));
+            .map_or(vec![device.name(), device.runtime_index().to_string()], |it| vec![it.into()]);
+        let entries = names
+            .iter()
+            .filter_map(|name| self.definitions.get_key_value(&format!("{kind}={name}")));
         let own = entries.filter(|(_, definition)| !definition.is_of_another(device));
         own.min_by_key(|(_, definition)| definition.stale.is_some())
     }
@@ -109,7 +134,7 @@ impl Specs {
     }
 
     fn management(&self) -> Option<&Definition> {
-        self.0.get(&format!("{MANAGEMENT_KIND}=all"))
+        self.definitions.get(&format!("{MANAGEMENT_KIND}=all"))
     }
 }
 
@@ -161,11 +186,14 @@ impl Survey {
     pub(crate) fn current(&mut self) -> Specs {
         let stamps: Vec<_> = self.directories.iter().map(|it| spec_files(it)).collect();
         if stamps != self.stamps {
-            self.found = Specs(stamps.iter().flat_map(|files| self.names_in(files)).collect());
+            let mut found = Specs::default();
+            stamps.iter().for_each(|directory| self.add_directory(directory, &mut found));
+            found.ignored.iter().for_each(|problem| tracing::warn!("{problem}"));
+            self.found = found;
             self.stamps = stamps;
         }
         let (mut specs, mut by_file) = (self.found.clone(), BTreeMap::new());
-        for definition in specs.0.values_mut() {
+        for definition in specs.definitions.values_mut() {
             let Definition { file, document, .. } = &*definition;
             let common = by_file.entry(file.clone());
             let common = common.or_insert_with(|| outdated(&self.host, &document.container_edits));
@@ -178,10 +206,16 @@ impl Survey {
         specs
     }
 
-    fn names_in(&self, directory: &[Stamp]) -> Vec<(String, Definition)> {
+    fn add_directory(&self, directory: &[Stamp], specs: &mut Specs) {
         let mut names: BTreeMap<String, Vec<Definition>> = BTreeMap::new();
-        for (path, document) in directory.iter().filter_map(|(path, ..)| Some((path, read(path)?)))
-        {
+        for (path, ..) in directory {
+            let document = read(path).unwrap_or_else(|error| {
+                specs
+                    .ignored
+                    .push(format!("ignoring a broken CDI spec ({error:#}); write it anew"));
+                None
+            });
+            let Some(document) = document else { continue };
             let (file, document) = (self.host.host_path(path), Arc::new(document));
             for (position, entry) in document.devices.iter().enumerate() {
                 let definition = Definition {
@@ -196,15 +230,18 @@ impl Survey {
                     .push(definition);
             }
         }
-        let only = |(name, all): (String, Vec<Definition>)| match <[_; 1]>::try_from(all) {
-            Ok([only]) => Some((name, only)),
-            Err(all) => {
-                let files = Vec::from_iter(all.iter().map(|it| &it.file));
-                tracing::warn!(%name, ?files, "runtimes ignore a CDI device defined twice; keep one");
-                None
+        for (name, all) in names {
+            match <[_; 1]>::try_from(all) {
+                Ok([only]) => _ = specs.definitions.insert(name, only),
+                Err(all) => {
+                    let files = Vec::from_iter(all.iter().map(|it| it.file.as_str())).join(", ");
+                    let problem = format!(
+                        "runtimes ignore a CDI device defined twice: {name}, in {files}; keep one"
+                    );
+                    specs.ignored.push(text::printable(&problem));
+                }
             }
-        };
-        names.into_iter().filter_map(only).collect()
+        }
     }
 }
 
@@ -222,11 +259,8 @@ fn spec_files(directory: &Path) -> Vec<Stamp> {
 }
 
 /// The spec in a file, if it is about accelerators.
-fn read(path: &Path) -> Option<Document> {
-    let opened = Reloading::open(path, |bytes| yaml::parse::<Document>(&text::decode(bytes)?));
-    let report = |error: &anyhow::Error| {
-        tracing::warn!(error = format!("{error:#}"), "ignoring a broken CDI spec");
-    };
-    let (_, document) = opened.inspect_err(report).ok()?;
-    document.filter(|it| it.kind == MANAGEMENT_KIND || Vendor::of_resource(&it.kind).is_some())
+fn read(path: &Path) -> anyhow::Result<Option<Document>> {
+    let (_, document) =
+        Reloading::open(path, |bytes| yaml::parse::<Document>(&text::decode(bytes)?))?;
+    Ok(document.filter(|it| it.kind == MANAGEMENT_KIND || Vendor::of_resource(&it.kind).is_some()))
 }

@@ -72,6 +72,20 @@ fn no_container_sets_a_runtimes_variable() {
 }
 
 #[test]
+fn nor_one_that_a_runtime_reads_in_its_place() {
+    let env = json!([
+        {"name": "DOCKER_RESOURCE_GPU", "value": "all"},
+        {"name": "DOCKER_HOST", "value": "unix:///d"},
+        {"name": "DOCKER_RESOURCE_", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+    ]);
+    let mut pod = pod(&["amd.com/gpu", "cpu"]);
+    (0..2).for_each(|it| pod["spec"]["containers"][it]["env"] = env.clone());
+    let admitted = admit("", pod);
+    assert_eq!([0, 1].map(|it| admitted.env(it, "DOCKER")), ["DOCKER_HOST=unix:///d"; 2]);
+    admitted.warns(&["removed \"DOCKER_RESOURCE_GPU\""]);
+}
+
+#[test]
 fn env_from_draws_a_warning_unless_its_prefix_rules_the_variable_out() {
     for (resource, prefix, warns) in [
         ("nvidia.com/gpu", "", true),

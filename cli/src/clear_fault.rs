@@ -1,0 +1,51 @@
+//! `clear-fault` tells the plugin that a device which needed a reset has had one.
+
+use anyhow::{Context as _, anyhow, bail};
+use kube::ResourceExt as _;
+use serde_json::json;
+use shardgate_core::node::{CLEARED_FAULTS, entries};
+use shardgate_core::status::{Device, Plugin};
+use shardgate_core::text::printable;
+use shardgate_daemon::node;
+use shardgate_daemon::objects::Node;
+
+use crate::cluster::Target;
+use crate::device::{Args, check_node_name, find, qualified_name};
+use crate::install::Install;
+use crate::outcome::Outcome;
+use crate::output;
+
+pub(crate) async fn run(Args { node, device }: Args, target: &Target) -> anyhow::Result<Outcome> {
+    check_node_name(&node)?;
+    let install = Install::require(&target.connect().await?, target).await?;
+    let pod = install.pods::<Plugin>("plugin", Some(&node)).await?.pop();
+    let pod =
+        pod.with_context(|| format!("no plugin runs on {node}; if it is paused, resume it first"))?;
+    let devices = pod.status.map_err(|it| anyhow!("{}; {}", it.message, it.remedy))?.devices;
+    let device = find(&devices, &device)?;
+    let name = printable(&qualified_name(device));
+    let id = match device {
+        Device { fault_id: Some(id), .. } => id,
+        Device { fault: Some(fault), .. } => {
+            bail!(
+                "{name} has no fault that can be cleared; it returns by itself once this has passed: {fault}"
+            )
+        }
+        Device { .. } => {
+            output::print(&format!("node/{node} device {name} has no fault\n"))?;
+            return Ok(Outcome::Fine);
+        }
+    };
+    let decide = |found: Node| {
+        let mut cleared =
+            entries(found.annotations().get(CLEARED_FAULTS).map_or("", String::as_str));
+        // An ID that the plugin no longer reports has done its work.
+        cleared
+            .retain(|old| old != id && devices.iter().any(|it| it.fault_id.as_ref() == Some(old)));
+        cleared.push(id.clone());
+        Ok(Some(json!({"metadata": {"annotations": {CLEARED_FAULTS: cleared.join(",")}}})))
+    };
+    node::edit(&install.client, &node, decide).await?;
+    output::print(&format!("node/{node} device {name} cleared\n"))?;
+    Ok(Outcome::Fine)
+}

@@ -1,0 +1,105 @@
+//! Which resources of a node get a test pod, by what its plugin reports.
+
+use std::collections::BTreeSet;
+
+use shardgate_core::reason::Code;
+use shardgate_core::status::{Device, Plugin};
+
+use super::pod::Paths;
+use super::verdict::Verdict;
+use crate::install::ServerPod;
+
+pub(super) struct Case {
+    pub(super) node: String,
+    pub(super) resource: String,
+    /// What the pod should look for, or the verdict if no pod is needed.
+    pub(super) plan: Result<Paths, Verdict>,
+}
+
+pub(super) fn of_node(plugin: &ServerPod<Plugin>) -> Vec<Case> {
+    let case = |resource: &str, plan| Case {
+        node: plugin.node.clone(),
+        resource: resource.to_owned(),
+        plan,
+    };
+    let devices = match &plugin.status {
+        Ok(status) => &status.devices,
+        Err(error) => {
+            return vec![case("any", Err(Verdict::failed(&error.message, &error.remedy)))];
+        }
+    };
+    let resources = BTreeSet::from_iter(devices.iter().flat_map(|device| device.resources.keys()));
+    resources.into_iter().map(|resource| case(resource, plan(devices, resource))).collect()
+}
+
+fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
+    let members = Vec::from_iter(devices.iter().filter(|it| it.resources.contains_key(resource)));
+    let is_foreign =
+        |it: &Device| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
+    let has_room = |device: &&Device| {
+        let holders = device.holders.iter().filter(|holder| holder.resource == resource);
+        device.healthy
+            && holders.map(|holder| holder.ids.len()).sum::<usize>() < device.resources[resource]
+    };
+    if members.iter().all(|device| !device.healthy && !is_foreign(device)) {
+        let fault = members.iter().find_map(|device| device.fault.as_deref()).unwrap_or_default();
+        let (cause, remedy) =
+            fault.split_once("; ").unwrap_or((fault, "run `kubectl shardgate doctor`"));
+        return Err(Verdict::failed(&format!("no device is healthy: {cause}"), remedy));
+    }
+    if members.iter().any(|device| device.mode == "scheduled") {
+        return Err(Verdict::skipped("only Volcano can place its pods"));
+    }
+    if !members.iter().any(has_room) {
+        return Err(Verdict::busy());
+    }
+    let mut paths = Paths::default();
+    for device in members {
+        let libraries =
+            device.known_vendor().map_or(&[][..], |it| it.profile().container_libraries);
+        paths.libraries.extend(libraries);
+        if let Some(files) = device.files.get(resource) {
+            paths.mounts.extend(files.mounts.iter().cloned());
+            paths.nodes.extend(files.nodes.iter().cloned());
+        }
+    }
+    Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_resource_with_room_gets_a_pod() {
+        let held = |resource| json!({"holders": [{"resource": resource, "ids": ["1", "2"]}]});
+        let sick = json!({"healthy": false, "fault": "no toolkit; install it"});
+        let cases = [
+            (vec![json!({})], "pod"),
+            (vec![held("other")], "pod"),
+            (vec![sick.clone(), held("r"), json!({})], "pod"),
+            (vec![held("r")], "skipped: every shard is busy"),
+            (vec![sick.clone(), held("r")], "skipped: every shard is busy"),
+            (
+                vec![json!({"healthy": false, "faultCode": "held-by-other-plugin"})],
+                "skipped: every shard is busy",
+            ),
+            (vec![json!({"mode": "scheduled"})], "skipped: only Volcano can place its pods"),
+            (vec![sick], "failed: no device is healthy: no toolkit"),
+        ];
+        for (changes, expected) in cases {
+            let device = |change| {
+                let mut device = json!({"healthy": true, "resources": {"r": 2}});
+                json_patch::merge(&mut device, change);
+                serde_json::from_value(device).unwrap()
+            };
+            let outcome = plan(&Vec::from_iter(changes.iter().map(device)), "r");
+            assert_eq!(
+                outcome.map_or_else(|it| format!("{}: {}", it.result, it.detail), |_| "pod".into()),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Judges a test pod by its status and by what it saw.
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::Serialize;
+use shardgate_core::config::{ClassChoice, Config};
+use shardgate_core::keywords;
+use shardgate_core::status::{Device, Files};
+use shardgate_core::vendor::Vendor;
+
+use super::pod::{CONTAINER, Seen};
+
+const RUN_CHECK: &str = "`shardgate-plugin check` on the node shows what is installed";
+
+keywords! {
+    pub(super) enum Grade {
+        Passed = "passed",
+        Skipped = "skipped",
+        Failed = "failed",
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Verdict {
+    pub(super) result: Grade,
+    pub(super) detail: String,
+    pub(super) remedy: Option<String>,
+}
+
+/// What became of the RuntimeClass that runs the vendor's container runtime.
+pub(super) enum Class {
+    Set(String),
+    /// It exists, and the pod did not get it.
+    Unset(String),
+    Missing(String),
+    /// The configuration maps the vendor to none.
+    Unwanted,
+}
+
+impl Verdict {
+    pub(super) fn failed(detail: &str, remedy: &str) -> Self {
+        Self { result: Grade::Failed, detail: detail.to_owned(), remedy: Some(remedy.to_owned()) }
+    }
+
+    pub(super) fn skipped(detail: &str) -> Self {
+        Self { result: Grade::Skipped, detail: detail.to_owned(), remedy: None }
+    }
+
+    pub(super) fn busy() -> Self {
+        Self::skipped("every shard is busy")
+    }
+}
+
+/// The RuntimeClass that the webhook should give a vendor's pods in this namespace.
+pub(super) fn class_for(config: &Config, namespace: &str, vendor: Vendor) -> Option<String> {
+    match config.admission.rules_for(namespace)?.runtime_class.choice_for(vendor.profile().base) {
+        ClassChoice::Mapped(name) | ClassChoice::Fallback(name) => Some(name.to_owned()),
+        _ => None,
+    }
+}
+
+/// The verdict on a pod that will not get as far as looking around.
+pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
+    let status = pod.status.clone()?;
+    let mut conditions = status.conditions.into_iter().flatten();
+    if let Some(condition) = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable")) {
+        let why = condition.message.unwrap_or_default();
+        return Some(Verdict::skipped(&format!("the node has no room for the pod: {why}")));
+    }
+    let container = status.container_statuses.into_iter().flatten().find(|it| it.name == CONTAINER);
+    let state = container.and_then(|container| container.state).unwrap_or_default();
+    let stuck = state.waiting.map(|it| (it.reason, it.message)).filter(|(reason, _)| {
+        reason
+            .as_ref()
+            .is_some_and(|it| !["ContainerCreating", "PodInitializing"].contains(&it.as_str()))
+    });
+    let refused = (status.phase.as_deref() == Some("Failed") && status.reason.is_some())
+        .then_some((status.reason, status.message));
+    let (reason, message) =
+        refused.or(state.terminated.map(|it| (it.reason, it.message))).or(stuck)?;
+    let is_about_image = reason.as_ref().is_some_and(|reason| reason.contains("Image"));
+    let cause = Vec::from_iter(reason.into_iter().chain(message)).join(": ");
+    let remedy = if is_about_image {
+        "name an image that the node can pull with --image"
+    } else {
+        RUN_CHECK
+    };
+    Some(Verdict::failed(&format!("the pod did not run: {cause}"), remedy))
+}
+
+/// Compares what a pod saw with the device that it holds.
+pub(super) fn of_sight(device: &Device, resource: &str, seen: &Seen, class: &Class) -> Verdict {
+    let name = format!("{} {}", device.vendor, device.index);
+    let (Some(vendor), Some(Files { nodes, mounts })) =
+        (device.known_vendor(), device.files.get(resource))
+    else {
+        return Verdict::skipped(
+            "the plugin is of another release, and does not say what the pod should see",
+        );
+    };
+    let profile = vendor.profile();
+    let is_device_node = |path: &&String| {
+        let numbers = profile.device_nodes.iter().filter(|node| node.required);
+        numbers
+            .filter_map(|node| path.strip_prefix(node.prefix))
+            .any(|it| it.parse::<u32>().is_ok())
+    };
+    let extra =
+        list(seen.nodes.difference(nodes).filter(is_device_node).filter(|_| !nodes.is_empty()));
+    if !extra.is_empty() {
+        let remedy =
+            "the vendor's runtime adds more than it is asked for; see `kubectl shardgate doctor`";
+        return Verdict::failed(&format!("holds {name}, but also sees {extra}"), remedy);
+    }
+    let lacks =
+        |library: &&&str| !seen.libraries.iter().any(|path| path.contains(&format!("/{library}")));
+    let files =
+        nodes.difference(&seen.nodes).chain(mounts.difference(&seen.mounts)).map(String::as_str);
+    let missing = list(files.chain(profile.container_libraries.iter().filter(lacks).copied()));
+    if !missing.is_empty() {
+        let (cause, remedy) = why_missing(device, class);
+        return Verdict::failed(&format!("holds {name}, but lacks {missing}: {cause}"), &remedy);
+    }
+    let closed = list(nodes.difference(&seen.opened));
+    if !closed.is_empty() {
+        let remedy = "if the nodes belong to a group, turn CDI on, or give non-root pods that group in `supplementalGroups`";
+        return Verdict::failed(&format!("holds {name}, but cannot open {closed}"), remedy);
+    }
+    let found =
+        list(nodes.iter().map(String::as_str).chain(profile.container_libraries.iter().copied()));
+    if found.is_empty() {
+        return Verdict::skipped(&format!("runs with {name}, whose files only its runtime knows"));
+    }
+    Verdict { result: Grade::Passed, detail: format!("{name}: {found}"), remedy: None }
+}
+
+fn why_missing(device: &Device, class: &Class) -> (String, String) {
+    let method = device.allocation.as_deref().unwrap_or_default();
+    let (cause, remedy) = match class {
+        _ if method != "env" => (format!("injection by {method} did not add that"), RUN_CHECK),
+        Class::Missing(name) => (
+            format!("the RuntimeClass {name} does not exist"),
+            "create it, as the vendor's toolkit does",
+        ),
+        Class::Unset(name) => (
+            format!("the pod did not get the RuntimeClass {name}"),
+            "use -n to pick a namespace in which the webhook changes pods",
+        ),
+        Class::Set(name) => {
+            (format!("the runtime of the RuntimeClass {name} did not add that"), RUN_CHECK)
+        }
+        Class::Unwanted => (
+            "the node's default runtime did not add that".to_owned(),
+            "name the vendor's RuntimeClass in admission.runtimeClass.map",
+        ),
+    };
+    (cause, remedy.to_owned())
+}
+
+fn list(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+    Vec::from_iter(names.map(|name| name.as_ref().to_owned())).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_must_see_exactly_what_it_was_given() {
+        let files = json!({"r": {"nodes": ["/dev/nvidia1"], "mounts": ["/etc/ld.so.preload"]}});
+        let device = json!({"vendor": "nvidia", "allocation": "env", "files": files});
+        let device: Device = serde_json::from_value(device).unwrap();
+        let good = "node /dev/nvidia1\nnode /dev/nvidia-uvm\nopen /dev/nvidia1\nmount /etc/ld.so.preload\n\
+                    library /a/libcuda.so.1\nlibrary /a/libnvidia-ml.so.580\nend\n";
+        let cases = [
+            ("", "", "passed nvidia 0: /dev/nvidia1, libcuda.so, libnvidia-ml.so"),
+            ("nvidia-uvm", "nvidia10", "failed holds nvidia 0, but also sees /dev/nvidia10"),
+            (
+                "node /dev/nvidia1",
+                "",
+                "failed holds nvidia 0, but lacks /dev/nvidia1: the RuntimeClass n does not exist",
+            ),
+            ("open", "", "failed holds nvidia 0, but cannot open /dev/nvidia1"),
+            ("mount", "", "failed holds nvidia 0, but lacks /etc/ld.so.preload: "),
+            ("libcuda.so", "libcudart.so", "failed holds nvidia 0, but lacks libcuda.so: "),
+        ];
+        for (from, to, expected) in cases {
+            let seen = Seen::parse(&good.replace(from, to)).unwrap();
+            let verdict = of_sight(&device, "r", &seen, &Class::Missing("n".into()));
+            let said = format!("{} {}", verdict.result, verdict.detail);
+            assert!(said.starts_with(expected), "{said}");
+        }
+        assert!(Seen::parse(&good.replace("end", "")).is_none());
+    }
+
+    #[test]
+    fn a_pod_that_cannot_start_is_not_waited_for() {
+        let state = |state| json!({"containerStatuses": [{"name": CONTAINER, "state": state}]});
+        let cases = [
+            (json!({"phase": "Pending"}), None),
+            (state(json!({"waiting": {"reason": "ContainerCreating"}})), None),
+            (state(json!({"running": {}})), None),
+            (json!({"conditions": [{"reason": "Unschedulable"}]}), Some(Grade::Skipped)),
+            (state(json!({"waiting": {"reason": "ErrImagePull"}})), Some(Grade::Failed)),
+            (state(json!({"terminated": {"reason": "StartError"}})), Some(Grade::Failed)),
+            (json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"}), Some(Grade::Failed)),
+        ];
+        for (status, expected) in cases {
+            let pod = serde_json::from_value(json!({"status": status})).unwrap();
+            assert_eq!(of_start(&pod).map(|verdict| verdict.result), expected, "{status}");
+        }
+    }
+}

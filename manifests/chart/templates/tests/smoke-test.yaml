@@ -1,0 +1,93 @@
+{{- /* The permissions exist only while the test runs. `helm test --logs` takes every hook for a pod, so all
+have the pod's name. */}}
+{{- define "shardgate.testHook" -}}
+name: shardgate-smoke-test
+labels:
+  {{- include "shardgate.labels" . | nindent 2 }}
+annotations:
+  helm.sh/hook: test
+  helm.sh/hook-weight: "-1"
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+
+{{- $test := .Values.smokeTest | default dict }}
+{{- if and (include "shardgate.plugin" .) (dig "enabled" true $test) }}
+{{- $namespace := $test.namespace | default "default" }}
+
+{{- $grants := list
+  (dict "kind" "ClusterRole" "rules" (list
+    (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "get"))
+    (dict "apiGroups" (list "node.k8s.io") "resources" (list "runtimeclasses") "verbs" (list "get"))))
+  (dict "kind" "Role" "namespace" .Release.Namespace "rules" (list
+    (dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "shardgate") "verbs" (list "get"))
+    (dict "apiGroups" (list "apps") "resources" (list "daemonsets") "resourceNames" (list "shardgate-plugin") "verbs" (list "get"))
+    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list"))
+    (dict "apiGroups" (list "") "resources" (list "pods/proxy") "verbs" (list "get")))) }}
+{{- if ne $namespace .Release.Namespace }}
+{{- $grants = append $grants (dict "kind" "Role" "namespace" $namespace "rules" (list
+    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "create" "get" "delete"))
+    (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get"))
+    (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "list")))) }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: {{ quote .Release.Namespace }}
+  {{- include "shardgate.testHook" . | nindent 2 }}
+{{- range $grants }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  {{- include "shardgate.testHook" $ | nindent 2 }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  {{- include "shardgate.testHook" $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: shardgate-smoke-test}
+subjects:
+  - {kind: ServiceAccount, name: shardgate-smoke-test, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: shardgate-smoke-test
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "shardgate.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: test
+    # The pod stays, so that its log can be read.
+    helm.sh/hook-delete-policy: before-hook-creation
+spec:
+  restartPolicy: Never
+  serviceAccountName: shardgate-smoke-test
+  enableServiceLinks: false
+  {{- include "shardgate.pullSecrets" . | nindent 2 }}
+  nodeSelector: {{ toJson .Values.webhook.nodeSelector }}
+  tolerations: {{ toJson .Values.webhook.tolerations }}
+  securityContext:
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+    - name: smoke-test
+      {{- include "shardgate.image" . | nindent 6 }}
+      command: [kubectl-shardgate, smoke-test, --namespace, {{ quote $namespace }}, --shardgate-namespace, {{ quote .Release.Namespace }}]
+      args: {{ toJson ($test.extraArgs | default list) }}
+      resources:
+        requests: {cpu: 10m, memory: 32Mi}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+{{- end }}

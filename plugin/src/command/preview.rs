@@ -1,0 +1,60 @@
+//! What `serve` would offer on this node, worked out without writing anything.
+
+use shardgate_core::config::Config;
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::text::FileError;
+
+use super::args::NodeArgs;
+use crate::discovery::{Health, Source};
+use crate::inject::{HostFacts, find_device_files};
+use crate::model::{NodeFacts, Stage};
+use crate::plan::{History, NodeState, PlannedDevice, plan};
+use crate::relayout::Ledger;
+use crate::store::Memory;
+
+pub(super) struct Preview {
+    pub(super) source: Source,
+    pub(super) node: NodeFacts,
+    pub(super) host: HostFacts,
+    pub(super) devices: Vec<PlannedDevice>,
+    /// The first rule that cannot work on its device.
+    pub(super) mistake: Option<FileError>,
+    pub(super) warnings: Vec<Reason>,
+}
+
+impl Preview {
+    /// `runtime` replaces the container runtime that a serving instance last saw on the Node.
+    pub(super) async fn new(
+        args: &NodeArgs,
+        config: &Config,
+        runtime: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let (state, file_system) = (args.state(), args.host.host()?);
+        let mut node = state.load::<Memory>().node.unwrap_or_default();
+        node.runtime = runtime.or(node.runtime);
+        let mut source = args.settled_source(config).await?;
+        let mut found = find_device_files(&file_system, source.devices());
+        // A serving instance may know of faults that no probe shows, such as an Xid.
+        state.load::<Health>().judge_all(&mut found, &source.evidence(&file_system, config, &node));
+        let host = args.observer()?.observe(node.runtime.as_deref(), &[config]);
+        let node_state = NodeState::idle(config, &node, &host, &found);
+
+        // Where two rules clash, the serving instance's ledger decides which one is reported.
+        let serving: Ledger = state.load();
+        let mistake =
+            plan(&node_state, History { ledger: serving.clone(), ..History::default() }).mistake();
+        let devices = plan(&node_state, History::default()).devices;
+        let mut warnings = Vec::from_iter(devices.iter().flat_map(PlannedDevice::warnings));
+        for (device, _) in &found {
+            if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
+                let text = format!(
+                    "{device} still lists IDs of an earlier layout, until their pods have ended"
+                );
+                warnings.push(Code::Advice.with(text));
+            }
+        }
+        warnings.sort();
+        warnings.dedup();
+        Ok(Self { source, node, host, devices, mistake, warnings })
+    }
+}

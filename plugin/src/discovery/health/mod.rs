@@ -1,0 +1,168 @@
+//! Turns probes and Xids into health. A fault counts at once, and a recovery only once it has
+//! lasted. Nothing here does I/O or reads a clock.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use shardgate_core::config::{Node, XidAction};
+use shardgate_core::reason::{Code, Reason};
+use shardgate_core::text::short_hash;
+
+use super::driver::Xid;
+use crate::model::{Device, DeviceFiles, DeviceWithFiles, Missing};
+use crate::store::Stored;
+
+/// Each relapse doubles the quiet period, up to this many times.
+const MAX_DOUBLINGS: u32 = 4;
+
+/// The record of each device by [`Device::key`], and of each MIG instance that has had a fault.
+/// It is stored, but a restart resets any quiet period.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Health(BTreeMap<String, Record>);
+
+/// What counts beside the devices' own probes.
+pub(crate) struct Evidence<'a> {
+    pub(crate) settings: &'a Node,
+    pub(crate) xids: Vec<Xid>,
+    /// The IDs of the faults that an administrator has cleared.
+    pub(crate) cleared: &'a [String],
+    pub(crate) boot_id: Option<String>,
+    pub(crate) now: Instant,
+    /// It only serves to give each fault an ID of its own.
+    pub(crate) date: SystemTime,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Record {
+    #[serde(flatten, with = "crate::model::stored_fault")]
+    fault: Option<Reason>,
+    /// How many faults the device has had since it was last healthy for a long time.
+    strikes: u32,
+    /// A missing device node is a fault only if it once existed, since nodes appear late at boot.
+    had_nodes: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    needs_reset: Option<ResetFault>,
+    #[serde(skip)]
+    passing_since: Option<Instant>,
+}
+
+/// A fault that no probe can see the end of.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResetFault {
+    xid: u32,
+    /// An administrator clears a fault by this, so an old request never clears a later fault.
+    id: String,
+    boot_id: Option<String>,
+}
+
+impl Stored for Health {
+    const FILE: &str = "health.json";
+}
+
+impl Health {
+    /// Replaces the latest probe's faults with those that are reported to the kubelet.
+    pub(crate) fn judge_all(&mut self, devices: &mut [DeviceWithFiles], evidence: &Evidence<'_>) {
+        for (device, files) in devices {
+            self.apply_xids(device, evidence);
+            self.judge(device, files, evidence);
+            self.judge_instances(device, evidence);
+        }
+    }
+
+    /// Forgets devices without faults, and that healthy ones had their nodes. After a reboot, a
+    /// node that is merely late then causes no fault.
+    pub(crate) fn after_restart(mut self) -> Self {
+        self.0.retain(|_, record| record.strikes > 0 || record.needs_reset.is_some());
+        self.0.values_mut().for_each(|record| record.had_nodes &= record.fault.is_some());
+        self
+    }
+
+    fn apply_xids(&mut self, device: &mut Device, evidence: &Evidence<'_>) {
+        for Xid { number, instance, .. } in evidence.xids.iter().filter(|it| it.uuid == device.uuid)
+        {
+            let fault = Code::Xid.with(format!("Xid {number}"));
+            let mut instances = device.mig.iter_mut().flatten();
+            let instance =
+                instances.find(|it| Some((it.gpu_instance, it.compute_instance)) == *instance);
+            match (evidence.settings.xids.action(*number, device.reports_recovery), instance) {
+                (XidAction::Ignore, _) => {}
+                (XidAction::Transient, Some(instance)) => instance.fault = Some(fault),
+                (XidAction::Transient | XidAction::AskDriver, _) => {
+                    _ = device.fault.get_or_insert(fault)
+                }
+                (XidAction::Reset, _) => {
+                    let id = short_hash(&format!("{} {:?}", device.key(), evidence.date), 12);
+                    let new = ResetFault { xid: *number, id, boot_id: evidence.boot_id.clone() };
+                    self.0.entry(device.key()).or_default().needs_reset.get_or_insert(new);
+                }
+            }
+        }
+    }
+
+    fn judge(
+        &mut self,
+        device: &mut Device,
+        files: &Result<DeviceFiles, Missing>,
+        evidence: &Evidence<'_>,
+    ) {
+        let record = self.0.entry(device.key()).or_default();
+        record.had_nodes |= files.is_ok();
+        let vanished = match files {
+            Err(missing @ Missing::Node(_)) if record.had_nodes => Some(missing.clone().into()),
+            _ => None,
+        };
+        device.fault = record.advance(device.fault.take().or(vanished), evidence);
+        record.needs_reset.take_if(|fault| fault.has_ended(evidence));
+        if let Some(ResetFault { xid, id, .. }) = &record.needs_reset {
+            device.fault = Some(Code::ResetNeeded.with(format!("Xid {xid}")));
+            device.fault_id = Some(id.clone());
+        }
+    }
+
+    fn judge_instances(&mut self, device: &mut Device, evidence: &Evidence<'_>) {
+        let prefix = format!("{}/", device.key());
+        let mut earlier =
+            BTreeMap::from_iter(self.0.extract_if(.., |key, _| key.starts_with(&prefix)));
+        for instance in device.mig.iter_mut().flatten() {
+            let key = format!("{prefix}{}", instance.uuid);
+            let mut record = earlier.remove(&key).unwrap_or_default();
+            instance.fault = record.advance(instance.fault.take(), evidence);
+            self.0.extend((record.strikes > 0).then_some((key, record)));
+        }
+    }
+}
+
+impl Record {
+    /// Takes the latest probe's fault, and returns the one that stands.
+    fn advance(&mut self, probed: Option<Reason>, evidence: &Evidence<'_>) -> Option<Reason> {
+        let (quiet, now): (Duration, _) = (evidence.settings.quiet_period.0, evidence.now);
+        if probed.is_some() {
+            self.strikes = self.strikes.saturating_add(self.fault.is_none().into());
+            (self.fault, self.passing_since) = (probed, None);
+        } else {
+            let passing = now - *self.passing_since.get_or_insert(now);
+            let needed = quiet * 2u32.pow(self.strikes.saturating_sub(1).min(MAX_DOUBLINGS));
+            self.fault.take_if(|_| passing >= needed);
+            if passing >= needed + quiet * 2u32.pow(MAX_DOUBLINGS) {
+                self.strikes = 0;
+            }
+        }
+        self.fault.clone()
+    }
+}
+
+impl ResetFault {
+    fn has_ended(&self, evidence: &Evidence<'_>) -> bool {
+        let boots = self.boot_id.as_ref().zip(evidence.boot_id.as_ref());
+        let is_ignored = evidence.settings.xids.action(self.xid, false) == XidAction::Ignore;
+        boots.is_some_and(|(then, now)| then != now)
+            || evidence.cleared.contains(&self.id)
+            || is_ignored
+    }
+}
