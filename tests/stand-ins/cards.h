@@ -6,8 +6,8 @@
  *     <serial, hex> <PCI bus, hex> <minor or physical id> <MiB> <state>
  *
  * The state is `ok`, `sick` (its health call says so), `lost` (calls fail), `hang`, `crash`,
- * `garbage`, `fail<N>` (only the Nth call about a card fails), or a word that one library knows.
- * Commas join several states.
+ * `garbage`, `fail<N>` (only the Nth call about a card fails), `slow` (the first call takes over
+ * two seconds), or a word that one library knows. Commas join several states.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -54,10 +54,11 @@ static inline bool is(const struct card *card, const char *state) { return numbe
 
 /* Whether the card answers. */
 static inline bool ask(int index, struct card *card) {
-    static int calls;
+    static int calls, delays;
     for (;; usleep(20000)) {
         if (index < 0 || scan(index, card) <= index) return false;
         if (is(card, "fail") && ++calls == number(card, "fail")) return false;
+        if (is(card, "slow") && !delays++) usleep(2200000);
         if (is(card, "crash")) raise(SIGABRT);
         if (!is(card, "hang")) return !is(card, "lost");
     }

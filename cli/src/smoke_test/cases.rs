@@ -36,12 +36,7 @@ fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
     let members = Vec::from_iter(devices.iter().filter(|it| it.resources.contains_key(resource)));
     let is_foreign =
         |it: &Device| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
-    let has_room = |device: &&Device| {
-        let holders = device.holders.iter().filter(|holder| holder.resource == resource);
-        device.healthy
-            && holders.map(|holder| holder.ids.len()).sum::<usize>() < device.resources[resource]
-    };
-    if members.iter().all(|device| !device.healthy && !is_foreign(device)) {
+    if members.iter().all(|device| !is_usable(device, resource) && !is_foreign(device)) {
         let fault = members.iter().find_map(|device| device.fault.as_deref()).unwrap_or_default();
         let (cause, remedy) =
             fault.split_once("; ").unwrap_or((fault, "run `kubectl shardgate doctor`"));
@@ -50,7 +45,7 @@ fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
     if members.iter().any(|device| device.mode == "scheduled") {
         return Err(Verdict::skipped("only Volcano can place its pods"));
     }
-    if !members.iter().any(has_room) {
+    if is_busy(devices, resource) {
         return Err(Verdict::busy());
     }
     let mut paths = Paths::default();
@@ -64,6 +59,20 @@ fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
         }
     }
     Ok(paths)
+}
+
+/// A fault of one MIG instance makes its device unhealthy, though the others are still served.
+fn is_usable(device: &Device, resource: &str) -> bool {
+    device.healthy || device.files.contains_key(resource)
+}
+
+/// Whether pods hold every usable shard of the resource.
+pub(super) fn is_busy(devices: &[Device], resource: &str) -> bool {
+    devices.iter().filter(|device| is_usable(device, resource)).all(|device| {
+        let holders = device.holders.iter().filter(|holder| holder.resource == resource);
+        let held: usize = holders.map(|holder| holder.ids.len()).sum();
+        device.resources.get(resource).is_none_or(|offered| held >= *offered)
+    })
 }
 
 #[cfg(test)]
@@ -80,6 +89,7 @@ mod tests {
             (vec![json!({})], "pod"),
             (vec![held("other")], "pod"),
             (vec![sick.clone(), held("r"), json!({})], "pod"),
+            (vec![json!({"healthy": false, "files": {"r": {"nodes": [], "mounts": []}}})], "pod"),
             (vec![held("r")], "skipped: every shard is busy"),
             (vec![sick.clone(), held("r")], "skipped: every shard is busy"),
             (

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
@@ -12,6 +12,7 @@ use shardgate_daemon::cluster::call;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::cases;
 use super::pod::{self, CONTAINER, Image, Paths, Seen};
 use super::verdict::{self, Class, Verdict};
 use crate::cluster::{get, list};
@@ -38,13 +39,14 @@ impl Runner<'_> {
         }
         // Creation is never cut short, because we need the pod's name in order to delete it.
         let pod = match self.create(node, resource, paths).await {
-            Ok(pod) => pod,
+            Ok(Some(pod)) => pod,
+            Ok(None) => return Some(Verdict::skipped("the node is cordoned")),
             Err(error) => {
                 let remedy = "choose another namespace with -n, or run `kubectl shardgate doctor`";
                 return Some(Verdict::failed(&format!("cannot create the pod: {error:#}"), remedy));
             }
         };
-        let verdict = self.interrupted.run_until_cancelled(self.follow(node, &pod)).await;
+        let verdict = self.interrupted.run_until_cancelled(self.follow(node, resource, &pod)).await;
         self.delete(&pod.name_any()).await;
         verdict
     }
@@ -53,19 +55,28 @@ impl Runner<'_> {
         Api::namespaced(self.install.client.clone(), self.namespace)
     }
 
-    async fn create(&self, node: &str, resource: &str, paths: &Paths) -> anyhow::Result<Pod> {
-        let found = get(Api::<Node>::all(self.install.client.clone()), node).await?;
-        let manifest =
-            pod::manifest(&found.context("its node is gone")?, resource, &self.image, paths)?;
-        call(self.pods().create(&PostParams::default(), &manifest)).await
+    /// A cordoned node gets no pod.
+    async fn create(
+        &self,
+        node: &str,
+        resource: &str,
+        paths: &Paths,
+    ) -> anyhow::Result<Option<Pod>> {
+        let node = get(Api::<Node>::all(self.install.client.clone()), node).await?;
+        let node = node.context("its node is gone")?;
+        if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+            return Ok(None);
+        }
+        let manifest = pod::manifest(&node, resource, &self.image, paths)?;
+        call(self.pods().create(&PostParams::default(), &manifest)).await.map(Some)
     }
 
-    /// An API call that fails is tried again, and reported only if time runs out.
-    async fn follow(&self, node: &str, pod: &Pod) -> Verdict {
+    /// An error may pass, so it is reported only if time runs out.
+    async fn follow(&self, node: &str, resource: &str, pod: &Pod) -> Verdict {
         let mut last_error = None;
         let poll = async {
             loop {
-                match self.look(node, &pod.name_any()).await {
+                match self.look(node, resource, &pod.name_any()).await {
                     Ok(Some(verdict)) => return verdict,
                     outcome => last_error = outcome.err().map(|error| format!("{error:#}")),
                 }
@@ -82,10 +93,24 @@ impl Runner<'_> {
     }
 
     /// There is no verdict while the pod is on its way.
-    async fn look(&self, node: &str, name: &str) -> anyhow::Result<Option<Verdict>> {
+    async fn look(
+        &self,
+        node: &str,
+        resource: &str,
+        name: &str,
+    ) -> anyhow::Result<Option<Verdict>> {
         let Some(pod) = get(self.pods(), name).await? else {
             return Ok(Some(Verdict::failed("something deleted the pod", "run the test again")));
         };
+        let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+        if let Some(condition) = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"))
+        {
+            // Another pod may have taken the last shard. Any other cause is a fault of the node.
+            let why = condition.message.as_deref().unwrap_or_default();
+            let is_busy = cases::is_busy(&self.devices(node).await?, resource);
+            ensure!(is_busy, "the pod cannot be scheduled: {why}");
+            return Ok(Some(Verdict::busy()));
+        }
         if let Some(verdict) = verdict::of_start(&pod) {
             return Ok(Some(verdict));
         }
@@ -99,18 +124,25 @@ impl Runner<'_> {
         Ok(Some(verdict::of_sight(&device, &resource, &seen, &self.class(&pod, &device).await?)))
     }
 
-    /// The device that a pod was given, and the resource, which the webhook may have renamed.
-    async fn held_by(&self, node: &str, pod: &Pod) -> anyhow::Result<(Device, String)> {
+    async fn devices(&self, node: &str) -> anyhow::Result<Vec<Device>> {
         let plugin = self.install.pods::<Plugin>("plugin", Some(node)).await?.pop();
         let status = plugin.context("the plugin is gone")?.status;
-        let devices = status.map_err(|error| anyhow::anyhow!(error.message))?.devices;
+        Ok(status.map_err(|error| anyhow::anyhow!(error.message))?.devices)
+    }
+
+    /// The device that a pod was given, and the resource, which the webhook may have renamed.
+    async fn held_by(&self, node: &str, pod: &Pod) -> anyhow::Result<(Device, String)> {
         let held = |device: Device| {
             let holder =
                 device.holders.iter().find(|holder| Some(&holder.uid) == pod.metadata.uid.as_ref());
             let resource = holder?.resource.clone();
             Some((device, resource))
         };
-        devices.into_iter().find_map(held).context("our plugin gave the pod no device")
+        self.devices(node)
+            .await?
+            .into_iter()
+            .find_map(held)
+            .context("our plugin gave the pod no device")
     }
 
     async fn class(&self, pod: &Pod, device: &Device) -> anyhow::Result<Class> {

@@ -61,11 +61,6 @@ pub(super) fn class_for(config: &Config, namespace: &str, vendor: Vendor) -> Opt
 /// The verdict on a pod that will not get as far as looking around.
 pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
     let status = pod.status.clone()?;
-    let mut conditions = status.conditions.into_iter().flatten();
-    if let Some(condition) = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable")) {
-        let why = condition.message.unwrap_or_default();
-        return Some(Verdict::skipped(&format!("the node has no room for the pod: {why}")));
-    }
     let container = status.container_statuses.into_iter().flatten().find(|it| it.name == CONTAINER);
     let state = container.and_then(|container| container.state).unwrap_or_default();
     let stuck = state.waiting.map(|it| (it.reason, it.message)).filter(|(reason, _)| {
@@ -90,6 +85,9 @@ pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
 /// Compares what a pod saw with the device that it holds.
 pub(super) fn of_sight(device: &Device, resource: &str, seen: &Seen, class: &Class) -> Verdict {
     let name = format!("{} {}", device.vendor, device.index);
+    if let (Some(fault), false) = (&device.fault, device.files.contains_key(resource)) {
+        return Verdict::failed(&format!("{name} became unhealthy: {fault}"), RUN_CHECK);
+    }
     let (Some(vendor), Some(Files { nodes, mounts })) =
         (device.known_vendor(), device.files.get(resource))
     else {
@@ -169,7 +167,8 @@ mod tests {
     #[test]
     fn a_pod_must_see_exactly_what_it_was_given() {
         let files = json!({"r": {"nodes": ["/dev/nvidia1"], "mounts": ["/etc/ld.so.preload"]}});
-        let device = json!({"vendor": "nvidia", "allocation": "env", "files": files});
+        let device =
+            json!({"vendor": "nvidia", "allocation": "env", "healthy": true, "files": files});
         let device: Device = serde_json::from_value(device).unwrap();
         let good = "node /dev/nvidia1\nnode /dev/nvidia-uvm\nopen /dev/nvidia1\nmount /etc/ld.so.preload\n\
                     library /a/libcuda.so.1\nlibrary /a/libnvidia-ml.so.580\nend\n";
@@ -195,13 +194,22 @@ mod tests {
     }
 
     #[test]
+    fn a_device_that_fails_under_the_pod_fails_the_test() {
+        let device = json!({"vendor": "nvidia", "fault": "Xid 79"});
+        let device = serde_json::from_value(device).unwrap();
+        let Verdict { result, detail, .. } =
+            of_sight(&device, "r", &Seen::default(), &Class::Unwanted);
+        assert_eq!((result, &*detail), (Grade::Failed, "nvidia 0 became unhealthy: Xid 79"));
+    }
+
+    #[test]
     fn a_pod_that_cannot_start_is_not_waited_for() {
         let state = |state| json!({"containerStatuses": [{"name": CONTAINER, "state": state}]});
         let cases = [
             (json!({"phase": "Pending"}), None),
             (state(json!({"waiting": {"reason": "ContainerCreating"}})), None),
             (state(json!({"running": {}})), None),
-            (json!({"conditions": [{"reason": "Unschedulable"}]}), Some(Grade::Skipped)),
+            (json!({"conditions": [{"reason": "Unschedulable"}]}), None),
             (state(json!({"waiting": {"reason": "ErrImagePull"}})), Some(Grade::Failed)),
             (state(json!({"terminated": {"reason": "StartError"}})), Some(Grade::Failed)),
             (json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"}), Some(Grade::Failed)),

@@ -55,11 +55,17 @@ impl Matcher {
 
     pub(super) fn matches_with(&self, device: &Candidate<'_>, has_mig: bool) -> bool {
         let is_model = |glob: &String| WildMatch::new_case_insensitive(glob).matches(device.model);
+        // The UUID of an AMD card stands for all of its partitions, which add `-p1` and so on.
+        let card = device.uuid.rsplit_once("-p").filter(|_| device.vendor == Vendor::Amd);
+        let is_uuid = |uuid: &String| {
+            is_same_uuid(uuid, device.uuid)
+                || card.is_some_and(|(card, _)| is_same_uuid(uuid, card))
+        };
         let has_label = |(key, value)| device.node_labels.get(key) == Some(value);
         self.vendor.is_none_or(|vendor| vendor == device.vendor)
             && self.mig.is_none_or(|mig| mig == has_mig)
             && allows(&self.index, |index| index.0 == device.index)
-            && allows(&self.uuid, |uuid| is_same_uuid(uuid, device.uuid))
+            && allows(&self.uuid, is_uuid)
             && allows(&self.model, is_model)
             && self.node_labels.iter().all(has_label)
     }

@@ -34,8 +34,8 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
-            Self::Probe(args) => {
-                probe::run(&args.host.host()?, args.vendor, args.period.into(), &args.crashing)
+            Self::Probe(ProbeArgs { vendor, period, crashing, after_crash, host }) => {
+                probe::run(&host.host()?, vendor, period.into(), &crashing, after_crash)
             }
         }
     }
@@ -47,6 +47,8 @@ pub struct ProbeArgs {
     vendor: Vendor,
     period: humantime::Duration,
     crashing: Vec<probe::Question>,
+    #[arg(long)]
+    after_crash: bool,
     #[command(flatten)]
     host: HostArgs,
 }

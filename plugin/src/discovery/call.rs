@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// Calls run one at a time, as not every library is thread-safe. After this long, the next one
 /// starts anyway.
-const TURN: Duration = Duration::from_secs(2);
+pub(super) const TURN: Duration = Duration::from_secs(2);
 /// A call that takes this long has hung.
 pub(super) const DEADLINE: Duration = Duration::from_secs(8);
 
@@ -20,9 +20,11 @@ impl<T> Default for Call<T> {
 }
 
 impl<T: Send + 'static> Call<T> {
-    /// Starts `call` unless the previous one is still running. The error is the time it has run.
+    /// Starts `call` unless the previous one is still running, and waits until it has had its
+    /// `turn`. The error is the time it has run.
     pub(super) fn poll(
         &mut self,
+        turn: Duration,
         call: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Duration> {
         let (answer, started) = self.0.take().unwrap_or_else(|| {
@@ -30,12 +32,8 @@ impl<T: Send + 'static> Call<T> {
             thread::spawn(move || drop(sender.send(call())));
             (answer, Instant::now())
         });
-        let value = answer.recv_timeout(TURN.saturating_sub(started.elapsed()));
+        let value = answer.recv_timeout(turn.saturating_sub(started.elapsed()));
         value.map_err(|_| self.0.insert((answer, started)).1.elapsed())
-    }
-
-    pub(super) fn is_running(&self) -> bool {
-        self.0.is_some()
     }
 }
 
@@ -43,9 +41,10 @@ impl<T: Send + 'static> Call<anyhow::Result<T>> {
     /// Like `poll`, but a hang is one more error. There is no answer while the call is only slow.
     pub(super) fn ask(
         &mut self,
+        turn: Duration,
         call: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<Option<T>> {
-        match self.poll(call) {
+        match self.poll(turn, call) {
             Ok(answer) => answer.map(Some),
             Err(waited) if waited < DEADLINE => Ok(None),
             Err(_) => anyhow::bail!("a driver call hangs"),

@@ -18,7 +18,7 @@ use shardgate_core::shard::is_device_name;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
-use super::call::{Call, DEADLINE};
+use super::call::{Call, DEADLINE, TURN};
 use super::driver::{self, Driver, Xid};
 use crate::discovery::sysfs;
 use crate::host::Host;
@@ -72,12 +72,14 @@ pub(super) enum Reading {
 
 /// Runs until the driver fails, or until the parent exits and so closes standard input.
 ///
-/// The `crashing` questions have crashed earlier probes, so they are not asked.
+/// The `crashing` questions have crashed earlier probes, so they are not asked. `after_crash` makes
+/// the first round wait for each call, so that a second crash is blamed on the call that caused it.
 pub(crate) fn run(
     host: &Host,
     vendor: Vendor,
     period: Duration,
     crashing: &[Question],
+    after_crash: bool,
 ) -> anyhow::Result<()> {
     thread::spawn(|| {
         drop(io::copy(&mut io::stdin(), &mut io::sink()));
@@ -88,12 +90,14 @@ pub(crate) fn run(
         // A call that hangs keeps borrowing both, so they live as long as the process.
         let (driver, host) =
             (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
+        let turn = if after_crash { DEADLINE } else { TURN };
         let mut probe =
-            Probe { slots: driver.slots()?, crashing: crashing.to_vec(), ..Probe::default() };
+            Probe { slots: driver.slots()?, crashing: crashing.to_vec(), turn, ..Probe::default() };
         let driver_version = driver.version();
         loop {
             let driver_version = driver_version.clone();
             send(&Message::Round(Snapshot { driver_version, ..probe.round(driver, host)? }))?;
+            probe.turn = TURN;
             thread::sleep(period);
         }
     };
@@ -109,6 +113,7 @@ fn send(message: &Message) -> io::Result<()> {
 #[derive(Default)]
 struct Probe {
     crashing: Vec<Question>,
+    turn: Duration,
     count: Call<anyhow::Result<Vec<u32>>>,
     slots: Vec<u32>,
     reads: BTreeMap<u32, Call<anyhow::Result<Vec<Device>>>>,
@@ -126,7 +131,7 @@ impl Probe {
         host: &'static Host,
     ) -> anyhow::Result<Snapshot> {
         let mut snapshot = Snapshot { partial: driver.is_fallback(), ..Snapshot::default() };
-        match self.count.poll(|| driver.slots()) {
+        match self.count.poll(self.turn, || driver.slots()) {
             Ok(slots) => self.slots = slots?,
             Err(waited) if waited < DEADLINE => {}
             Err(_) => snapshot.problems.push("listing the devices hangs".to_owned()),
@@ -136,7 +141,8 @@ impl Probe {
             let read =
                 move || driver.read(slot)?.into_iter().map(|it| complete(host, it)).collect();
             let answer = self.announce(Question::Slot(slot));
-            let reading = match answer.and_then(|()| self.reads.entry(slot).or_default().ask(read))
+            let reading = match answer
+                .and_then(|()| self.reads.entry(slot).or_default().ask(self.turn, read))
             {
                 Ok(Some(devices)) => Reading::Devices(devices),
                 Ok(None) => Reading::Slow,
@@ -148,7 +154,10 @@ impl Probe {
             snapshot.problems.push(format!("placement may miss links: {error:#}"));
         }
         // Events come last, so that no later crash can lose one.
-        match self.announce(Question::Events).and_then(|()| self.events.ask(|| driver.events())) {
+        match self
+            .announce(Question::Events)
+            .and_then(|()| self.events.ask(self.turn, || driver.events()))
+        {
             Ok(xids) => snapshot.xids = xids.unwrap_or_default(),
             Err(error) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
         }
@@ -158,9 +167,7 @@ impl Probe {
     /// Tells the supervisor what to blame for a crash. It is an error if `question` must be skipped.
     fn announce(&self, question: Question) -> anyhow::Result<()> {
         ensure!(!self.crashing.contains(&question), "asking about it crashes the vendor's library");
-        // A call that is overdue is a likelier cause than the one that starts now.
-        let overdue = self.reads.iter().find(|(_, call)| call.is_running());
-        Ok(send(&Message::Asking(overdue.map_or(question, |(slot, _)| Question::Slot(*slot))))?)
+        Ok(send(&Message::Asking(question))?)
     }
 
     /// Surveys the links when the set of devices changes. After an error, the earlier ones stay.
@@ -181,7 +188,7 @@ impl Probe {
             if uuids != self.surveyed {
                 self.announce(Question::Links)?;
                 let among = indexes.clone();
-                if let Some(links) = self.survey.ask(move || driver.links(&among))? {
+                if let Some(links) = self.survey.ask(self.turn, move || driver.links(&among))? {
                     (self.links, self.surveyed) = (links, uuids.clone());
                 }
             }

@@ -153,6 +153,7 @@ impl Process {
         let mut child = Command::new("/proc/self/exe")
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
             .args(history.crashing().map(|question| json!(question).to_string()))
+            .args((!history.crashes.is_empty()).then_some("--after-crash"))
             .args(host.flags())
             .env("LD_LIBRARY_PATH", driver::loader_path(host, *vendor))
             .stdin(Stdio::piped())

@@ -50,14 +50,20 @@ impl PlannedDevice {
         self.layout.device.fault.clone().or(foreign).or_else(of_shard)
     }
 
-    /// Makes the shards unhealthy whose injection refers to a file that could not be written.
+    /// Makes the shards unhealthy whose injection needs a file that could not be written.
     pub(crate) fn note_failure(&mut self, WriteFailure { spec, reason }: &WriteFailure<'_>) {
         for ListedShard { shard, injection, .. } in &mut self.shards {
-            let needs_file = |injection: &Injection| match spec {
-                Some(spec) => injection.cdi_devices.iter().any(|name| spec.defines(name)),
+            let Ok(planned) = &**injection else { continue };
+            let uses_file = match spec {
+                Some(spec) => planned.cdi_devices.iter().any(|name| spec.defines(name)),
                 None => matches!(shard.terms.kind, ShardKind::Slice(_)),
             };
-            if (**injection).as_ref().is_ok_and(needs_file) {
+            if uses_file && spec.is_some() && self.choice.method == Method::OpaqueAndSpec {
+                *injection = Arc::new(Ok(planned.edits.clone().into()));
+                self.choice
+                    .warnings
+                    .push(format!("only root may be able to open its nodes: {reason}"));
+            } else if uses_file {
                 *injection = Arc::new(Err(reason.clone()));
             }
         }
@@ -72,10 +78,12 @@ impl PlannedDevice {
         counts
     }
 
-    /// What a container should find, for each resource on offer.
+    /// What a container should find, for each resource with a healthy shard on offer.
     pub(crate) fn files(&self) -> BTreeMap<String, Files> {
         let mut by_resource = BTreeMap::new();
-        for listed in self.shards.iter().filter(|it| it.stage == Stage::Active) {
+        for listed in
+            self.shards.iter().filter(|it| it.stage == Stage::Active && self.is_healthy(it))
+        {
             let (resource, _) = listed.shard.key();
             if let (Ok(injection), false) = (&*listed.injection, by_resource.contains_key(resource))
             {

@@ -8,7 +8,6 @@ use super::{OURS, SHARED, dry_run, pod};
 use crate::assert_says;
 
 const WHOLE: &str = "nvidia.com/gpu";
-const HELM_TEST: &str = "helm -n shardgate-system test shardgate --logs";
 const TEST_PODS: &str = "kubectl get pods -l shardgate.dev/smoke-test -o name";
 
 #[test]
@@ -29,6 +28,7 @@ fn a_node_is_proven_and_its_faults_are_judged() {
 
     smoke_test_names_what_is_missing(&cluster);
     smoke_test_passes_with_the_libraries(&cluster);
+    smoke_test_fails_on_a_node_that_takes_no_pod(&cluster);
     smoke_test_cleans_up_when_interrupted(&cluster);
     only_a_fault_that_needs_a_reset_outlives_a_restart(&cluster);
 }
@@ -40,6 +40,16 @@ fn smoke_test(cluster: &Cluster, flags: &str) -> String {
     println!("{said}");
     assert_eq!(cluster.run(TEST_PODS), "");
     Vec::from_iter(said.split_whitespace()).join(" ")
+}
+
+/// Whether it passes or fails, none of its roles may be left.
+#[track_caller]
+fn helm_test(cluster: &Cluster) -> Result<String, String> {
+    let said = cluster.try_run("helm -n shardgate-system test shardgate --logs", "");
+    let grants =
+        cluster.run("kubectl get roles,rolebindings,clusterroles,clusterrolebindings -A -o name");
+    assert!(!grants.contains("smoke-test"), "{grants}");
+    said
 }
 
 /// This node's `nvidia` handler is plain runc, so it adds no library.
@@ -58,10 +68,7 @@ fn smoke_test_names_what_is_missing(cluster: &Cluster) {
     await_true("the webhook to notice", || dry_run(cluster, &pod("p", json!({WHOLE: 1}))).is_ok());
     let missing = format!("{lacks}the RuntimeClass nvidia does not exist");
     assert_says(&smoke_test(cluster, "node-1"), &[&missing, "nvidia.com/gpu: create it", "exit 1"]);
-    assert_says(
-        &cluster.try_run(HELM_TEST, "").unwrap_err(),
-        &["the RuntimeClass nvidia does not exist"],
-    );
+    assert_says(&helm_test(cluster).unwrap_err(), &["the RuntimeClass nvidia does not exist"]);
 }
 
 fn smoke_test_passes_with_the_libraries(cluster: &Cluster) {
@@ -87,11 +94,8 @@ fn smoke_test_passes_with_the_libraries(cluster: &Cluster) {
         &smoke_test(cluster, "--image greedy:1"),
         &[passed, "nvidia.com/gpu passed", "exit 0"],
     );
-    assert_says(&cluster.run(HELM_TEST), &["[3/3] node-1 ", "nvidia 1: /dev/nvidia4"]);
+    assert_says(&helm_test(cluster).unwrap(), &["[3/3] node-1 ", "nvidia 1: /dev/nvidia4"]);
     cluster.run(&format!("{level}-"));
-    let grants =
-        cluster.run("kubectl get roles,rolebindings,clusterroles,clusterrolebindings -A -o name");
-    assert!(!grants.contains("smoke-test"), "{grants}");
 
     cluster.create(&pod("holder", json!({WHOLE: 1}))).unwrap();
     cluster.await_running("holder");
@@ -100,6 +104,18 @@ fn smoke_test_passes_with_the_libraries(cluster: &Cluster) {
         &smoke_test(cluster, ""),
         &["nvidia.com/gpu skipped every shard is busy", passed, "exit 0"],
     );
+}
+
+fn smoke_test_fails_on_a_node_that_takes_no_pod(cluster: &Cluster) {
+    cluster.run("kubectl cordon node-1");
+    assert_says(&smoke_test(cluster, ""), &["gpu.shared skipped the node is cordoned", "exit 0"]);
+    let taint = "kubectl taint node node-1 node.kubernetes.io/broken:NoSchedule";
+    cluster.run(&format!("kubectl uncordon node-1; {taint}"));
+    assert_says(
+        &smoke_test(cluster, "--timeout 3s"),
+        &["gpu.shared failed no result within 3s: the pod cannot be scheduled", "taint", "exit 1"],
+    );
+    cluster.run(&format!("{taint}-"));
 }
 
 fn smoke_test_cleans_up_when_interrupted(cluster: &Cluster) {

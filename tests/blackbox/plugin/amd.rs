@@ -67,6 +67,19 @@ fn each_partition_is_a_device_with_its_own_nodes() {
 }
 
 #[test]
+fn a_cards_uuid_matches_all_of_its_partitions() {
+    let cases = [
+        (FIRST.to_owned(), ["whole", "whole", "whole", "shared"]),
+        (format!("{FIRST}-p1"), ["shared", "whole", "shared", "shared"]),
+    ];
+    for (uuid, modes) in cases {
+        let config = format!("devices: [{{match: {{uuid: {uuid}}}, mode: whole}}]");
+        let devices = partitioned(&config, [0xa; 3]).devices();
+        assert_eq!(column(&devices, "/shardgate/mode"), json!(modes));
+    }
+}
+
+#[test]
 fn each_variable_gets_kfds_id_unless_that_is_unknown_or_repeated() {
     let cases = [
         ([0xa0, 0xa1, 0xa2], "0xa1", "GPU-00000000000000a1"),
@@ -127,6 +140,15 @@ fn when_kfd_refuses_we_say_so_and_offer_no_partition_as_a_whole_card() {
 }
 
 #[test]
+fn nor_when_kfd_lists_nothing() {
+    let machine = partitioned("", [0xa; 3]);
+    fs::remove_dir_all(machine.path(NODES)).unwrap();
+    let devices = machine.devices();
+    assert_eq!(column(&devices, "/shardgate/healthy"), json!([false, true]));
+    assert_says(&devices[0].to_string(), &["KFD does not list its TPX partitions"]);
+}
+
+#[test]
 fn a_chip_without_a_name_goes_by_its_architecture() {
     let machine = partitioned("", [0xa; 3]);
     fs::remove_file(machine.path(&format!("{FIRST_CARD}/product_name"))).unwrap();
@@ -168,4 +190,17 @@ fn our_spec_serves_non_root_pods_where_cdi_is_on() {
         &["our spec gives its nodes to the container's user"],
     );
     assert_says(&injection("containerd://1.6.0"), &["its nodes are known"]);
+}
+
+#[test]
+fn without_our_spec_root_pods_still_get_their_nodes() {
+    let machine = installed("", "amd");
+    machine.write("/run/cdi", "a file in the directory's place");
+    machine.write("/state/memory.json", r#"{"node": {"runtime": "containerd://2.1.0"}}"#);
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve());
+    assert_says(&plugin.process.await_log("only root"), &["cannot write"]);
+    assert_eq!(
+        summary(kubelet.plugin(SHARED).allocate(&[format!("{FIRST}::1")])),
+        "AMD_VISIBLE_DEVICES=void /dev/dri/card5 /dev/dri/renderD133 /dev/kfd"
+    );
 }

@@ -54,9 +54,11 @@ fn nor_does_a_sysfs_file_that_cannot_be_read() {
 
 #[test]
 fn a_crash_over_links_or_events_costs_no_device() {
-    for (state, warning) in
-        [("tangled", "placement may miss links"), ("startled", "Xids can go unseen")]
-    {
+    for (state, warning) in [
+        ("tangled", "placement may miss links"),
+        ("startled", "Xids can go unseen"),
+        ("startled,slow", "Xids can go unseen"),
+    ] {
         let machine = Machine::new("");
         machine.install("nvidia", "", &first_is(state));
         let (kubelet, plugin) = (machine.kubelet(), machine.serve());

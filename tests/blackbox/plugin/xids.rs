@@ -94,4 +94,5 @@ fn an_xid_on_a_mig_instance_spares_the_others_unless_it_needs_a_reset() {
 
     machine.set_cards("nvidia", &card("xid95,on5"));
     await_healthy(&other, 0);
+    await_true("the status", || plugin.status()["devices"][0]["files"] == json!({}));
 }

@@ -185,12 +185,13 @@ impl Driver for Amdgpu {
         let card = bus.cards.get(slot as usize).context("it has gone")?;
         let mut whole = self.describe_card(card)?;
         // Without KFD, the first partition would pass for the whole card.
-        if bus.kfd_refusal.is_some()
+        if (bus.kfd_refusal.is_some() || card.partitions[0].node.is_none())
             && let Some(mode) = self.attribute(card, "current_compute_partition")?
             && !["SPX", "UNKNOWN"].contains(&mode.as_str())
         {
-            let text =
-                format!("KFD does not list its {} partitions; {NEEDS_PRIVILEGE}", printable(&mode));
+            let remedy =
+                bus.kfd_refusal.as_ref().map_or("see `dmesg | grep kfd`", |_| NEEDS_PRIVILEGE);
+            let text = format!("KFD does not list its {} partitions; {remedy}", printable(&mode));
             (whole.fault, whole.memory_mib) = (Some(Code::Unreadable.with(text)), None);
         }
         card.partitions.iter().map(|partition| self.describe(card, partition, &whole)).collect()

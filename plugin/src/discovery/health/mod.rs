@@ -4,7 +4,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -52,11 +52,11 @@ struct Record {
 }
 
 /// A fault that no probe can see the end of.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ResetFault {
-    xid: u32,
-    /// An administrator clears a fault by this, so an old request never clears a later fault.
+    xids: BTreeSet<u32>,
+    /// An administrator clears a fault by this. Each Xid renews it, so no request clears a later Xid.
     id: String,
     boot_id: Option<String>,
 }
@@ -69,6 +69,8 @@ impl Health {
     /// Replaces the latest probe's faults with those that are reported to the kubelet.
     pub(crate) fn judge_all(&mut self, devices: &mut [DeviceWithFiles], evidence: &Evidence<'_>) {
         for (device, files) in devices {
+            let record = self.0.entry(device.key()).or_default();
+            record.needs_reset.take_if(|fault| fault.has_ended(evidence));
             self.apply_xids(device, evidence);
             self.judge(device, files, evidence);
             self.judge_instances(device, evidence);
@@ -97,9 +99,11 @@ impl Health {
                     _ = device.fault.get_or_insert(fault)
                 }
                 (XidAction::Reset, _) => {
-                    let id = short_hash(&format!("{} {:?}", device.key(), evidence.date), 12);
-                    let new = ResetFault { xid: *number, id, boot_id: evidence.boot_id.clone() };
-                    self.0.entry(device.key()).or_default().needs_reset.get_or_insert(new);
+                    let record = self.0.entry(device.key()).or_default();
+                    let fault = record.needs_reset.get_or_insert_default();
+                    fault.xids.insert(*number);
+                    fault.id = short_hash(&format!("{} {:?}", device.key(), evidence.date), 12);
+                    fault.boot_id.clone_from(&evidence.boot_id);
                 }
             }
         }
@@ -118,9 +122,9 @@ impl Health {
             _ => None,
         };
         device.fault = record.advance(device.fault.take().or(vanished), evidence);
-        record.needs_reset.take_if(|fault| fault.has_ended(evidence));
-        if let Some(ResetFault { xid, id, .. }) = &record.needs_reset {
-            device.fault = Some(Code::ResetNeeded.with(format!("Xid {xid}")));
+        if let Some(ResetFault { xids, id, .. }) = &record.needs_reset {
+            let xids = Vec::from_iter(xids.iter().map(|xid| format!("Xid {xid}")));
+            device.fault = Some(Code::ResetNeeded.with(xids.join(", ")));
             device.fault_id = Some(id.clone());
         }
     }
@@ -160,9 +164,10 @@ impl Record {
 impl ResetFault {
     fn has_ended(&self, evidence: &Evidence<'_>) -> bool {
         let boots = self.boot_id.as_ref().zip(evidence.boot_id.as_ref());
-        let is_ignored = evidence.settings.xids.action(self.xid, false) == XidAction::Ignore;
+        let is_ignored =
+            |xid: &u32| evidence.settings.xids.action(*xid, false) == XidAction::Ignore;
         boots.is_some_and(|(then, now)| then != now)
             || evidence.cleared.contains(&self.id)
-            || is_ignored
+            || self.xids.iter().all(is_ignored)
     }
 }

@@ -30,7 +30,8 @@ fn xid(event: char) -> Option<Xid> {
         'a' => (31, Some((1, 0))),
         't' => (61, None),
         '1' | '2' | '9' => (61, Some((event.to_digit(10)?, 0))),
-        'r' => (95, Some((1, 0))),
+        'r' | 'c' => (95, Some((1, 0))),
+        's' => (119, None),
         _ => return None,
     };
     Some(Xid { uuid: "a".into(), number, instance })
@@ -39,13 +40,19 @@ fn xid(event: char) -> Option<Xid> {
 /// | Event | Meaning |
 /// |---|---|
 /// | `x`, `n` | A probe finds a fault, or a node missing |
-/// | `a`, `t`, `r` | An Xid: an application's, a transient one, or one that needs a reset |
+/// | `a`, `t` | An Xid: an application's, or a transient one |
+/// | `r`, `s` | Two Xids that need a reset |
 /// | A digit | A transient Xid on that instance |
 /// | `R`, `B`, `C` | The plugin restarts, the node reboots, or an administrator clears the fault |
+/// | `c` | `C` and `r` at once |
+/// | `I` | For this second, the configuration ignores the Xid of `r` |
 ///
 /// A verdict is `#` for the whole device, `!` if that can be cleared, or the instance that is out.
 fn check_driver(reports_recovery: bool, events: &str, expected: &str) {
-    let settings = &Config::parse(b"node: {quietPeriod: 2s}").unwrap().node;
+    let [usual, ignoring] = ["", "95"].map(|xid| {
+        let config = format!("node: {{quietPeriod: 2s, xids: {{ignore: [{xid}]}}}}");
+        Config::parse(config.as_bytes()).unwrap().node
+    });
     let (mut health, start) = (Health::default(), Instant::now());
     let (mut boots, mut cleared, mut fault_id) = (0, Vec::new(), None);
     let verdicts = (0..).map(Duration::from_secs).zip(events.chars()).map(|(time, event)| {
@@ -55,9 +62,9 @@ fn check_driver(reports_recovery: bool, events: &str, expected: &str) {
             boots += u8::from(event == 'B');
             return event;
         }
-        cleared.extend(fault_id.take().filter(|_| event == 'C'));
+        cleared.extend(fault_id.take().filter(|_| "Cc".contains(event)));
         let evidence = Evidence {
-            settings,
+            settings: if event == 'I' { &ignoring } else { &usual },
             xids: Vec::from_iter(xid(event)),
             cleared: &cleared,
             boot_id: Some(boots.to_string()),
@@ -123,6 +130,14 @@ fn a_fault_that_needs_a_reset_ends_with_a_reboot_or_when_it_is_cleared() {
     check(".r....R....B.", ".!!!!!R!!!!B.");
     check("r.C.r....C", "!!..!!!!!.");
     check("rxC...", "!!##..");
+}
+
+#[test]
+fn the_end_of_one_fault_never_hides_another() {
+    check("rBr.", "!B!!");
+    check("rc.C", "!!!.");
+    check("rI.", "!..");
+    check("rsI.C", "!!!!.");
 }
 
 #[test]
