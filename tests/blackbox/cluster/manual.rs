@@ -73,6 +73,8 @@ fn follow(cluster: &Cluster, page: &str) {
 #[ignore = "needs a cluster"]
 fn every_command_of_the_manual_works() {
     let cluster = after_the_readme();
+    // The sample values in install.md select nodes by this label.
+    cluster.run("kubectl label node node-1 accelerator=true");
     // These take something away that the others need.
     let last = ["docs/kubectl.md", "docs/changes.md", "docs/platforms.md", "docs/install.md"];
     let mut pages = Example::pages().split_off(1);
