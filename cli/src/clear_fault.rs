@@ -4,7 +4,7 @@ use anyhow::{Context as _, anyhow, bail};
 use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::node::{CLEARED_FAULTS, entries};
-use shardgate_core::status::{Device, Plugin};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::text::printable;
 use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
@@ -18,20 +18,20 @@ use crate::output;
 pub(crate) async fn run(Args { node, device }: Args, target: &Target) -> anyhow::Result<Outcome> {
     check_node_name(&node)?;
     let install = Install::require(&target.connect().await?, target).await?;
-    let pod = install.pods::<Plugin>("plugin", Some(&node)).await?.pop();
+    let pod = install.pods::<PluginStatus>("plugin", Some(&node)).await?.pop();
     let pod =
         pod.with_context(|| format!("no plugin runs on {node}; if it is paused, resume it first"))?;
     let devices = pod.status.map_err(|it| anyhow!("{}; {}", it.message, it.remedy))?.devices;
     let device = find(&devices, &device)?;
     let name = printable(&qualified_name(device));
     let id = match device {
-        Device { fault_id: Some(id), .. } => id,
-        Device { fault: Some(fault), .. } => {
+        DeviceStatus { fault_id: Some(id), .. } => id,
+        DeviceStatus { fault: Some(fault), .. } => {
             bail!(
                 "{name} has no fault that can be cleared; it returns by itself once this has passed: {fault}"
             )
         }
-        Device { .. } => {
+        DeviceStatus { .. } => {
             output::print(&format!("node/{node} device {name} has no fault\n"))?;
             return Ok(Outcome::Fine);
         }

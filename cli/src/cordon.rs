@@ -5,7 +5,7 @@ use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::node::{CORDON, cordoned};
 use shardgate_core::resource::is_name_part;
-use shardgate_core::status::{Device, Plugin};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::text::printable;
 use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
@@ -20,7 +20,7 @@ pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Re
     let Args { node, device: typed } = &args;
     check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
-    let pod = install.pods::<Plugin>("plugin", Some(node)).await?.pop();
+    let pod = install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
     let devices = pod.and_then(|it| it.status.ok()).map(|it| it.devices);
     let decide = |found: Node| {
         let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
@@ -43,7 +43,7 @@ pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Re
 /// `devices` is `None` if the plugin did not answer.
 fn edit(
     entries: &[String],
-    devices: Option<&[Device]>,
+    devices: Option<&[DeviceStatus]>,
     typed: &str,
     cordon: bool,
 ) -> anyhow::Result<Vec<String>> {
@@ -86,11 +86,11 @@ mod tests {
 
     #[test]
     fn edits_only_the_device_that_is_meant() {
-        let device = |(vendor, index, uuid): (&str, u32, &str)| Device {
+        let device = |(vendor, index, uuid): (&str, u32, &str)| DeviceStatus {
             vendor: vendor.into(),
             index,
             uuid: uuid.into(),
-            ..Device::default()
+            ..DeviceStatus::default()
         };
         let devices = [("nvidia", 0, "A"), ("nvidia", 1, "B"), ("amd", 0, "C")].map(device);
         let cases = [

@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, ensure};
 use shardgate_core::resource::is_dns_subdomain;
-use shardgate_core::status::Device;
+use shardgate_core::status::DeviceStatus;
 use shardgate_core::text::quoted;
 
 #[derive(Debug, clap::Args)]
@@ -20,8 +20,9 @@ pub(crate) fn check_node_name(node: &str) -> anyhow::Result<()> {
 }
 
 /// The one device that `typed` means. The error lists the choices.
-pub(crate) fn find<'a>(all: &'a [Device], typed: &str) -> anyhow::Result<&'a Device> {
-    let is_meant = |device: &&Device| is_called(device, typed) || qualified_name(device) == typed;
+pub(crate) fn find<'a>(all: &'a [DeviceStatus], typed: &str) -> anyhow::Result<&'a DeviceStatus> {
+    let is_meant =
+        |device: &&DeviceStatus| is_called(device, typed) || qualified_name(device) == typed;
     match Vec::from_iter(all.iter().filter(is_meant))[..] {
         [device] => Ok(device),
         [] => {
@@ -37,10 +38,10 @@ pub(crate) fn find<'a>(all: &'a [Device], typed: &str) -> anyhow::Result<&'a Dev
     }
 }
 
-pub(crate) fn qualified_name(device: &Device) -> String {
+pub(crate) fn qualified_name(device: &DeviceStatus) -> String {
     format!("{}/{}", device.vendor, device.index)
 }
 
-pub(crate) fn is_called(device: &Device, name: &str) -> bool {
+pub(crate) fn is_called(device: &DeviceStatus, name: &str) -> bool {
     shardgate_core::node::names_device(name, device.index, &device.uuid)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 use anyhow::ensure;
 use serde::Serialize;
-use shardgate_core::status::{Device, Holder, Plugin};
+use shardgate_core::status::{DeviceStatus, Holder, PluginStatus};
 
 use crate::cluster::Target;
 use crate::install::{Install, ServerPod};
@@ -35,7 +35,7 @@ struct Node {
 #[derive(Serialize)]
 struct Usage {
     #[serde(flatten)]
-    device: Device,
+    device: DeviceStatus,
     shards: usize,
     /// The shards that pods hold, including pods that `--namespace` hides.
     held: usize,
@@ -55,11 +55,11 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     Ok(Outcome::finding_if(!nodes.iter().all(is_healthy)))
 }
 
-fn node(ServerPod { node, status, .. }: ServerPod<Plugin>, namespace: Option<&str>) -> Node {
+fn node(ServerPod { node, status, .. }: ServerPod<PluginStatus>, namespace: Option<&str>) -> Node {
     let error = status.as_ref().err().map(|error| error.message.clone());
-    let Plugin { devices, mut unplaced, .. } = status.unwrap_or_default();
+    let PluginStatus { devices, mut unplaced, .. } = status.unwrap_or_default();
     let is_shown = |holder: &Holder| namespace.is_none_or(|it| it == holder.namespace);
-    let usage = |mut device: Device| {
+    let usage = |mut device: DeviceStatus| {
         let held = BTreeSet::from_iter(device.holders.iter().flat_map(|it| &it.ids)).len();
         device.holders.retain(is_shown);
         Usage { shards: device.shards(), held, device }
@@ -75,7 +75,7 @@ fn describe(nodes: &[Node], page: &mut Page) {
     for Node { node, error, devices, unplaced } in nodes {
         notes.extend(error.as_ref().map(|error| (BAD, format!("{node}: {error}"))));
         for usage in devices {
-            let Device { vendor, index, model, mode, holders, .. } = &usage.device;
+            let DeviceStatus { vendor, index, model, mode, holders, .. } = &usage.device;
             let (name, (style, health, reason)) =
                 (format!("{vendor} {index}"), health(&usage.device));
             let mut row = plain([node, &name, model, mode, "", &bar(usage), ""]);
@@ -131,20 +131,20 @@ fn name(Holder { uid, namespace, pod, resource, ids }: &Holder) -> String {
 }
 
 /// Returns the word for the HEALTH column, and the reason to print below the table.
-fn health(device: &Device) -> (Style, &'static str, Option<String>) {
+fn health(device: &DeviceStatus) -> (Style, &'static str, Option<String>) {
     let retiring =
         || format!("{} shards of an earlier layout wait for their pods", device.retiring);
     match device {
-        Device { fault: Some(fault), fault_id: Some(_), .. } => (
+        DeviceStatus { fault: Some(fault), fault_id: Some(_), .. } => (
             BAD,
             "unhealthy",
             Some(format!("{fault}; it needs a reboot, or a reset and `clear-fault`")),
         ),
-        Device { fault: Some(fault), .. } => (BAD, "unhealthy", Some(fault.clone())),
-        Device { cordoned: true, .. } => (ODD, "cordoned", None),
-        Device { withheld: Some(why), .. } => (ODD, "withheld", Some(why.clone())),
-        Device { retiring: 1.., .. } => (ODD, "changing", Some(retiring())),
-        Device { .. } => (GOOD, "healthy", None),
+        DeviceStatus { fault: Some(fault), .. } => (BAD, "unhealthy", Some(fault.clone())),
+        DeviceStatus { cordoned: true, .. } => (ODD, "cordoned", None),
+        DeviceStatus { withheld: Some(why), .. } => (ODD, "withheld", Some(why.clone())),
+        DeviceStatus { retiring: 1.., .. } => (ODD, "changing", Some(retiring())),
+        DeviceStatus { .. } => (GOOD, "healthy", None),
     }
 }
 

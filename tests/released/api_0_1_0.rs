@@ -95,3 +95,28 @@ fn reads_a_status_and_reports_an_error_once() {
     let (mut complaint, outcome) = (Complaint::default(), load(Some("/no/such/file".as_ref())));
     assert_eq!([(); 2].map(|()| complaint.news(&outcome).is_some()), [true, false]);
 }
+
+/// None of these types was `non_exhaustive`, so a new field or variant would break this function.
+#[allow(dead_code, unused_variables)]
+#[rustfmt::skip]
+fn names_every_field_and_variant(all: (Config, Profile, Plugin, Device, Denial, ChangeKind)) {
+    let Config { admission, node: Node { quiet_period, settle_period, generate_cdi, labels }, devices } = all.0;
+    let Profile {
+        base, other_prefix, named_by, runtime_class, fallback, runtime_env, runtime_env_takes,
+        runtime_env_takes_all, backend_env, index_order, devices_key, runtime_env_off,
+        control_nodes, device_nodes, verify_minor, mounts, needs_toolkit, slicer, partitions,
+        quota_variables, pci_vendor, pci_classes, drm_drivers, libraries, library_dirs,
+    } = all.1;
+    let Plugin {
+        version, waiting_for, config_error, inventory_error, warnings, devices, resources, unplaced,
+    } = all.2;
+    let Device {
+        vendor, index, device, uuid, model, mode, resources, retiring, cordoned, withheld,
+        allocation, allocation_reason, placement, healthy, fault, holders,
+    } = all.3;
+    let (Denial::Privileged(_) | Denial::BidirectionalMount { .. } | Denial::GraceAnnotation(_)
+        | Denial::SleepBeyondGrace { .. } | Denial::Request { .. } | Denial::VnpuInInitContainer(_)
+        | Denial::Crowded | Denial::Selection { .. }) = all.4;
+    let (ChangeKind::RuntimeClass | ChangeKind::GracePeriod | ChangeKind::Scheduler
+        | ChangeKind::Privilege | ChangeKind::Resources | ChangeKind::Env) = all.5;
+}

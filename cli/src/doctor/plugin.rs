@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt as _;
 use shardgate_core::node::TAINT;
 use shardgate_core::reason::Code;
-use shardgate_core::status::{Device, Plugin};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::vendor::Vendor;
 
 use super::findings::{CLUSTER, Findings, Level};
@@ -57,7 +57,7 @@ pub(super) fn registration(survey: &Survey, findings: &mut Findings) {
 }
 
 /// Checks the Node object. `plugin` is `None` if no plugin on the node has answered.
-fn check_node(node: &Node, plugin: Option<&Plugin>, findings: &mut Findings) {
+fn check_node(node: &Node, plugin: Option<&PluginStatus>, findings: &mut Findings) {
     let name = &node.name_any();
     let is_tainted = node.spec.iter().flat_map(|it| &it.taints).flatten().any(|it| it.key == TAINT);
     if is_tainted && plugin.is_some() {
@@ -145,8 +145,8 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
     }
 }
 
-fn check_device(node: &str, device: &Device, findings: &mut Findings) {
-    let Device { vendor, index, .. } = device;
+fn check_device(node: &str, device: &DeviceStatus, findings: &mut Findings) {
+    let DeviceStatus { vendor, index, .. } = device;
     match (&device.fault, Code::known(device.fault_code.as_deref())) {
         // The `injection` check reports a device that cannot be injected.
         (None, _) | (_, Some(Code::InjectionUnavailable)) => {}

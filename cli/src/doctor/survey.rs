@@ -32,7 +32,7 @@ pub(super) struct Survey {
     pub(super) webhook: Vec<ServerPod<status::Webhook>>,
     /// The number of nodes that should run the plugin. Absent if the plugin is switched off.
     pub(super) plugins_wanted: Option<usize>,
-    pub(super) plugin: Vec<ServerPod<status::Plugin>>,
+    pub(super) plugin: Vec<ServerPod<status::PluginStatus>>,
     pub(super) classes: BTreeSet<String>,
     pub(super) nodes: Vec<Node>,
     pub(super) unscheduled: Vec<Pod>,
@@ -90,12 +90,12 @@ impl Survey {
     }
 
     /// The status of each plugin that answered, by node name.
-    pub(super) fn plugins(&self) -> impl Iterator<Item = (&str, &status::Plugin)> {
+    pub(super) fn plugins(&self) -> impl Iterator<Item = (&str, &status::PluginStatus)> {
         self.plugin.iter().filter_map(|pod| Some((&*pod.node, pod.status.as_ref().ok()?)))
     }
 
     /// Every device that a plugin reported, with the name of its node.
-    pub(super) fn devices(&self) -> impl Iterator<Item = (&str, &status::Device)> {
+    pub(super) fn devices(&self) -> impl Iterator<Item = (&str, &status::DeviceStatus)> {
         self.plugins().flat_map(|(node, plugin)| plugin.devices.iter().map(move |it| (node, it)))
     }
 }

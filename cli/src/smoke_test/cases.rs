@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use shardgate_core::reason::Code;
-use shardgate_core::status::{Device, Plugin};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 
 use super::pod::Paths;
 use super::verdict::Verdict;
@@ -16,7 +16,7 @@ pub(super) struct Case {
     pub(super) plan: Result<Paths, Verdict>,
 }
 
-pub(super) fn of_node(plugin: &ServerPod<Plugin>) -> Vec<Case> {
+pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Case> {
     let case = |resource: &str, plan| Case {
         node: plugin.node.clone(),
         resource: resource.to_owned(),
@@ -32,10 +32,10 @@ pub(super) fn of_node(plugin: &ServerPod<Plugin>) -> Vec<Case> {
     resources.into_iter().map(|resource| case(resource, plan(devices, resource))).collect()
 }
 
-fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
+fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, Verdict> {
     let members = Vec::from_iter(devices.iter().filter(|it| it.resources.contains_key(resource)));
     let is_foreign =
-        |it: &Device| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
+        |it: &DeviceStatus| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
     if members.iter().all(|device| !is_usable(device, resource) && !is_foreign(device)) {
         let fault = members.iter().find_map(|device| device.fault.as_deref()).unwrap_or_default();
         let (cause, remedy) =
@@ -50,8 +50,7 @@ fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
     }
     let mut paths = Paths::default();
     for device in members {
-        let libraries =
-            device.known_vendor().map_or(&[][..], |it| it.profile().container_libraries);
+        let libraries = device.known_vendor().map_or(&[][..], |it| it.container_libraries());
         paths.libraries.extend(libraries);
         if let Some(files) = device.files.get(resource) {
             paths.mounts.extend(files.mounts.iter().cloned());
@@ -62,12 +61,12 @@ fn plan(devices: &[Device], resource: &str) -> Result<Paths, Verdict> {
 }
 
 /// A fault of one MIG instance makes its device unhealthy, though the others are still served.
-fn is_usable(device: &Device, resource: &str) -> bool {
+fn is_usable(device: &DeviceStatus, resource: &str) -> bool {
     device.healthy || device.files.contains_key(resource)
 }
 
 /// Whether pods hold every usable shard of the resource.
-pub(super) fn is_busy(devices: &[Device], resource: &str) -> bool {
+pub(super) fn is_busy(devices: &[DeviceStatus], resource: &str) -> bool {
     devices.iter().filter(|device| is_usable(device, resource)).all(|device| {
         let holders = device.holders.iter().filter(|holder| holder.resource == resource);
         let held: usize = holders.map(|holder| holder.ids.len()).sum();

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, ResourceExt as _};
-use shardgate_core::status::{Device, Plugin};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_daemon::cluster::call;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -124,15 +124,15 @@ impl Runner<'_> {
         Ok(Some(verdict::of_sight(&device, &resource, &seen, &self.class(&pod, &device).await?)))
     }
 
-    async fn devices(&self, node: &str) -> anyhow::Result<Vec<Device>> {
-        let plugin = self.install.pods::<Plugin>("plugin", Some(node)).await?.pop();
+    async fn devices(&self, node: &str) -> anyhow::Result<Vec<DeviceStatus>> {
+        let plugin = self.install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
         let status = plugin.context("the plugin is gone")?.status;
         Ok(status.map_err(|error| anyhow::anyhow!(error.message))?.devices)
     }
 
     /// The device that a pod was given, and the resource, which the webhook may have renamed.
-    async fn held_by(&self, node: &str, pod: &Pod) -> anyhow::Result<(Device, String)> {
-        let held = |device: Device| {
+    async fn held_by(&self, node: &str, pod: &Pod) -> anyhow::Result<(DeviceStatus, String)> {
+        let held = |device: DeviceStatus| {
             let holder =
                 device.holders.iter().find(|holder| Some(&holder.uid) == pod.metadata.uid.as_ref());
             let resource = holder?.resource.clone();
@@ -145,7 +145,7 @@ impl Runner<'_> {
             .context("our plugin gave the pod no device")
     }
 
-    async fn class(&self, pod: &Pod, device: &Device) -> anyhow::Result<Class> {
+    async fn class(&self, pod: &Pod, device: &DeviceStatus) -> anyhow::Result<Class> {
         if let Some(name) = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()) {
             return Ok(Class::Set(name));
         }

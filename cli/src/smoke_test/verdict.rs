@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 use shardgate_core::config::{ClassChoice, Config};
 use shardgate_core::keywords;
-use shardgate_core::status::{Device, Files};
+use shardgate_core::status::{DeviceStatus, Files};
 use shardgate_core::vendor::Vendor;
 
 use super::pod::{CONTAINER, Seen};
@@ -83,7 +83,12 @@ pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
 }
 
 /// Compares what a pod saw with the device that it holds.
-pub(super) fn of_sight(device: &Device, resource: &str, seen: &Seen, class: &Class) -> Verdict {
+pub(super) fn of_sight(
+    device: &DeviceStatus,
+    resource: &str,
+    seen: &Seen,
+    class: &Class,
+) -> Verdict {
     let name = format!("{} {}", device.vendor, device.index);
     if let (Some(fault), false) = (&device.fault, device.files.contains_key(resource)) {
         return Verdict::failed(&format!("{name} became unhealthy: {fault}"), RUN_CHECK);
@@ -113,7 +118,7 @@ pub(super) fn of_sight(device: &Device, resource: &str, seen: &Seen, class: &Cla
         |library: &&&str| !seen.libraries.iter().any(|path| path.contains(&format!("/{library}")));
     let files =
         nodes.difference(&seen.nodes).chain(mounts.difference(&seen.mounts)).map(String::as_str);
-    let missing = list(files.chain(profile.container_libraries.iter().filter(lacks).copied()));
+    let missing = list(files.chain(vendor.container_libraries().iter().filter(lacks).copied()));
     if !missing.is_empty() {
         let (cause, remedy) = why_missing(device, class);
         return Verdict::failed(&format!("holds {name}, but lacks {missing}: {cause}"), &remedy);
@@ -124,14 +129,14 @@ pub(super) fn of_sight(device: &Device, resource: &str, seen: &Seen, class: &Cla
         return Verdict::failed(&format!("holds {name}, but cannot open {closed}"), remedy);
     }
     let found =
-        list(nodes.iter().map(String::as_str).chain(profile.container_libraries.iter().copied()));
+        list(nodes.iter().map(String::as_str).chain(vendor.container_libraries().iter().copied()));
     if found.is_empty() {
         return Verdict::skipped(&format!("runs with {name}, whose files only its runtime knows"));
     }
     Verdict { result: Grade::Passed, detail: format!("{name}: {found}"), remedy: None }
 }
 
-fn why_missing(device: &Device, class: &Class) -> (String, String) {
+fn why_missing(device: &DeviceStatus, class: &Class) -> (String, String) {
     let method = device.allocation.as_deref().unwrap_or_default();
     let (cause, remedy) = match class {
         _ if method != "env" => (format!("injection by {method} did not add that"), RUN_CHECK),
@@ -169,7 +174,7 @@ mod tests {
         let files = json!({"r": {"nodes": ["/dev/nvidia1"], "mounts": ["/etc/ld.so.preload"]}});
         let device =
             json!({"vendor": "nvidia", "allocation": "env", "healthy": true, "files": files});
-        let device: Device = serde_json::from_value(device).unwrap();
+        let device: DeviceStatus = serde_json::from_value(device).unwrap();
         let good = "node /dev/nvidia1\nnode /dev/nvidia-uvm\nopen /dev/nvidia1\nmount /etc/ld.so.preload\n\
                     library /a/libcuda.so.1\nlibrary /a/libnvidia-ml.so.580\nend\n";
         let cases = [

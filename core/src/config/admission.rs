@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::Hardware;
 use super::classes::{ResourceName, RuntimeClasses};
 use crate::keywords;
 use crate::resource::{self, Kind};
@@ -24,6 +25,7 @@ pub struct Admission {
     overrides: Vec<(Vec<String>, Rules)>,
     device_names: DeviceNames,
     skips_tolerations: bool,
+    pub(super) hardware: Hardware,
 }
 
 /// The settings that apply in one namespace.
@@ -114,7 +116,7 @@ impl Admission {
         !self.skips_tolerations
     }
 
-    pub(super) fn new(written: &Layer) -> Result<Self, FileError> {
+    pub(super) fn new(written: &Layer, hardware: Hardware) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
             return Err(misplaced.error("`namespaces` belongs in an entry of `overrides`"));
         }
@@ -132,6 +134,7 @@ impl Admission {
             base,
             device_names: written.device_names.unwrap_or_default(),
             skips_tolerations: written.tolerate_vendor_taints == Some(false),
+            hardware,
         })
     }
 }

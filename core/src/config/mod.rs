@@ -55,9 +55,14 @@ pub struct Node {
     pub generate_cdi: bool,
     /// Whether the plugin labels its Node with what devices it has.
     pub labels: bool,
-    pub xids: Xids,
-    /// How much of the host's memory counts as an integrated device's own.
-    pub integrated_memory: Option<Memory>,
+}
+
+/// The keys of `node` that are newer than [`Node`]. Programs may name every field of that type and
+/// of [`Config`], so neither can gain one. [`Admission`] has private fields, and carries these.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Hardware {
+    xids: Xids,
+    integrated_memory: Option<Memory>,
 }
 
 impl Config {
@@ -74,7 +79,19 @@ impl Config {
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
         let devices = devices.collect::<Result<_, _>>()?;
-        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node.into(), devices })
+        let node = Node::from(&file.node);
+        let NodeKeys { xids, integrated_memory, .. } = file.node;
+        let hardware = Hardware { xids: xids.unwrap_or_default(), integrated_memory };
+        Ok(Self { admission: Admission::new(&file.admission, hardware)?, node, devices })
+    }
+
+    pub fn xids(&self) -> &Xids {
+        &self.admission.hardware.xids
+    }
+
+    /// How much of the host's memory counts as an integrated device's own.
+    pub fn integrated_memory(&self) -> Option<Memory> {
+        self.admission.hardware.integrated_memory
     }
 
     pub fn matches_node_labels(&self) -> bool {
@@ -94,19 +111,17 @@ impl Config {
 
 impl Default for Node {
     fn default() -> Self {
-        NodeKeys::default().into()
+        Self::from(&NodeKeys::default())
     }
 }
 
-impl From<NodeKeys> for Node {
-    fn from(keys: NodeKeys) -> Self {
+impl From<&NodeKeys> for Node {
+    fn from(keys: &NodeKeys) -> Self {
         Self {
             quiet_period: keys.quiet_period.unwrap_or(Period(Duration::from_secs(60))),
             settle_period: keys.settle_period.unwrap_or(Period(Duration::from_secs(10))),
             generate_cdi: keys.generate_cdi.unwrap_or(true),
             labels: keys.labels.unwrap_or(false),
-            xids: keys.xids.unwrap_or_default(),
-            integrated_memory: keys.integrated_memory,
         }
     }
 }

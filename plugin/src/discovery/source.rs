@@ -100,7 +100,7 @@ impl Source {
     ) -> Evidence<'a> {
         let xids = self.vendors.values_mut().flat_map(|known| std::mem::take(&mut known.xids));
         Evidence {
-            settings: &config.node,
+            config,
             xids: xids.collect(),
             cleared: &node.cleared_faults,
             boot_id: host.boot_id(),

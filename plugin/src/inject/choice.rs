@@ -122,7 +122,7 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
 
 fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
     let has_cdi = host.knows_runtime && host.cdi_off.is_none() && subject.may_write_specs;
-    if has_cdi && subject.vendor.profile().has_group_nodes {
+    if has_cdi && subject.vendor.has_group_nodes() {
         Choice::new(Method::OpaqueAndSpec, "our spec gives its nodes to the container's user")
     } else {
         Choice::new(Method::Opaque, "its nodes are known")

@@ -70,8 +70,8 @@ impl Metrics {
         }
     }
 
-    fn show_device(&self, planned: &PlannedDevice, device: &status::Device) {
-        let status::Device { vendor, index, fault, holders, .. } = device;
+    fn show_device(&self, planned: &PlannedDevice, device: &status::DeviceStatus) {
+        let status::DeviceStatus { vendor, index, fault, holders, .. } = device;
         let labels = vec![
             ("vendor", vendor.clone()),
             ("index", index.to_string()),

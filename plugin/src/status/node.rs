@@ -52,13 +52,13 @@ impl NodeEdits {
 }
 
 /// What was decided about a device, as `/v1/status` and `devices` show it. It has no holders.
-pub(crate) fn describe(planned: &PlannedDevice) -> status::Device {
+pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
     let (Layout { device, rule, cordoned, .. }, choice) = (&planned.layout, &planned.choice);
     let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
     let split = |reason: Option<Reason>| reason.map(|it| (it.text, it.code.to_string())).unzip();
     let (fault, fault_code) = split(planned.fault());
     let (withheld, withheld_code) = split(planned.layout.withheld());
-    status::Device {
+    status::DeviceStatus {
         vendor: device.vendor.to_string(),
         index: device.index,
         device: device.name(),
@@ -87,8 +87,8 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::Device {
 }
 
 impl NodeStatus {
-    pub(super) fn describe(&self, planned: &PlannedDevice) -> status::Device {
-        status::Device {
+    pub(super) fn describe(&self, planned: &PlannedDevice) -> status::DeviceStatus {
+        status::DeviceStatus {
             holders: self.holders.of(&planned.layout.device).to_vec(),
             ..describe(planned)
         }

@@ -66,7 +66,7 @@ impl Report for SharedStatus {
                 status::Resource { registered: endpoint.is_registered(), contested },
             )
         };
-        json!(status::Plugin {
+        json!(status::PluginStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().err(),
             config_error: node.config_error.clone(),

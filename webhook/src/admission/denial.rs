@@ -39,7 +39,11 @@ pub enum Denial {
     )]
     SleepBeyondGrace { container: String, hook: &'static str, seconds: i64, max: i64 },
 
-    #[error("container {} {problem}. On offer: {on_offer}", quoted(.container))]
+    /// `on_offer` is empty if asking for another resource would not help.
+    #[error(
+        "container {} {problem}{}{on_offer}",
+        quoted(.container), if .on_offer.is_empty() { "" } else { ". On offer: " }
+    )]
     Request { container: String, problem: String, on_offer: String },
 
     #[error(
@@ -49,15 +53,6 @@ pub enum Denial {
     )]
     VnpuInInitContainer(String),
 
-    #[error(
-        "container {} asks for both {} and {}, but {problem}",
-        quoted(.container), quoted(&.resources[0]), quoted(&.resources[1])
-    )]
-    SeveralResources { container: String, resources: [String; 2], problem: String },
-
-    #[error("the LimitRange {} {problem}", quoted(.name))]
-    LimitRange { name: String, problem: String },
-
     #[error("a pod may have up to {MAX_CONTAINERS} containers; split it")]
     Crowded,
 
@@ -66,6 +61,10 @@ pub enum Denial {
 }
 
 impl Denial {
+    pub(crate) fn request(container: &str, problem: String) -> Self {
+        Self::Request { container: container.to_owned(), problem, on_offer: String::new() }
+    }
+
     /// A name for programs to match on. Unlike the message, it never changes between releases.
     pub fn code(&self) -> &'static str {
         match self {
@@ -75,8 +74,6 @@ impl Denial {
             Self::SleepBeyondGrace { .. } => "sleep-beyond-grace-period",
             Self::Request { .. } => "invalid-request",
             Self::VnpuInInitContainer(_) => "vnpu-in-init-container",
-            Self::SeveralResources { .. } => "several-resources",
-            Self::LimitRange { .. } => "limit-range",
             Self::Crowded => "too-many-containers",
             Self::Selection { .. } => "invalid-selection",
         }

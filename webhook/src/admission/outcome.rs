@@ -37,7 +37,6 @@ keywords! {
         Privilege = "privilege",
         Resources = "resources",
         Env = "env",
-        Tolerations = "tolerations",
     }
 }
 
@@ -97,7 +96,6 @@ impl Change {
             "schedulerName" => Some(ChangeKind::Scheduler),
             "securityContext" => Some(ChangeKind::Privilege),
             "resources" => Some(ChangeKind::Resources),
-            "tolerations" => Some(ChangeKind::Tolerations),
             "env" => Some(ChangeKind::Env),
             _ => None,
         })

@@ -4,6 +4,7 @@
 //! our patch it fills them in again, for any name that we removed. Last, it checks the bounds.
 
 use serde_json::json;
+use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
 use crate::admission::{ContainerDraft, Context, Denial, Draft};
@@ -58,7 +59,9 @@ pub(super) fn account_for_renames(
                 continue;
             }
             let own = Vec::from_iter(limits.iter().filter(|limit| limit.resource == name));
-            own.iter().try_for_each(|limit| check(limit, context.pod, amount(&quantity)))?;
+            own.iter()
+                .try_for_each(|limit| check(limit, context.pod, amount(&quantity)))
+                .map_err(|problem| Denial::request(&container.original.name, problem))?;
             if !own.is_empty() || defaulted.contains(&name.as_str()) {
                 container.resources.insert(name, json!("0"));
             }
@@ -67,7 +70,7 @@ pub(super) fn account_for_renames(
     Ok(())
 }
 
-fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Denial> {
+fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), String> {
     let Limit { range, resource, .. } = limit;
     let (asked, scope) = match limit.is_per_pod {
         true => (total(pod, resource), "pod"),
@@ -81,7 +84,7 @@ fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Deni
         ),
         None => return Ok(()),
     };
-    Err(Denial::LimitRange { name: range.clone(), problem })
+    Err(format!("breaks the LimitRange {}, which {problem}", quoted(range)))
 }
 
 /// The most that the pod uses at one time. Init containers run one by one, but a sidecar keeps

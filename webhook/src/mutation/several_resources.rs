@@ -32,10 +32,10 @@ pub(super) fn join_or_refuse(context: &Context<'_>, draft: &mut Draft<'_>) -> Re
             let names = Vec::from_iter(names.map(str::to_owned));
             if names.len() > 1 {
                 let settled = settle(context, container, vendor, &names, &mut draft.edits);
-                settled.map_err(|problem| Denial::SeveralResources {
-                    container: container.original.name.clone(),
-                    resources: [names[0].clone(), names[1].clone()],
-                    problem,
+                settled.map_err(|problem| {
+                    let (first, second) = (quoted(&names[0]), quoted(&names[1]));
+                    let problem = format!("asks for both {first} and {second}, but {problem}");
+                    Denial::request(&container.original.name, problem)
                 })?;
             }
         }

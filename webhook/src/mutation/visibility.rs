@@ -50,7 +50,7 @@ fn protect(context: &Context<'_>, container: &mut ContainerDraft<'_>, edits: &mu
 
 /// AMD's runtime reads `DOCKER_RESOURCE_GPU` as it does `AMD_VISIBLE_DEVICES`, and the last wins.
 fn remove_aliases(container: &mut ContainerDraft<'_>, edits: &mut Edits) {
-    let prefixes = Vendor::ALL.iter().flat_map(|vendor| vendor.profile().runtime_env_aliases);
+    let prefixes = Vendor::ALL.iter().flat_map(|vendor| vendor.runtime_env_aliases());
     let original = container.original;
     for variable in original.env.iter().map(|variable| &variable.name) {
         let is_alias = prefixes.clone().any(|prefix| variable.starts_with(prefix));

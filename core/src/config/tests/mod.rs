@@ -148,7 +148,8 @@ fn a_uuid_matches_in_each_form_that_we_print() {
 #[test]
 fn the_lists_of_xids_win_over_the_catalogue() {
     use XidAction::{AskDriver, Ignore, Reset, Transient};
-    let xids = parse("node: {xids: {ignore: [79], transient: ['62'], reset: [31, 31]}}").node.xids;
+    let config = parse("node: {xids: {ignore: [79], transient: ['62'], reset: [31, 31]}}");
+    let xids = config.xids();
     // Each Xid, with its action under a driver that reports recovery, and under an older one.
     let cases = [
         (13, [Ignore; 2]),

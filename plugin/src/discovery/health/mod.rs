@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use shardgate_core::config::{Node, XidAction};
+use shardgate_core::config::{Config, XidAction};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::short_hash;
 
@@ -26,7 +26,7 @@ pub(crate) struct Health(BTreeMap<String, Record>);
 
 /// What counts beside the devices' own probes.
 pub(crate) struct Evidence<'a> {
-    pub(crate) settings: &'a Node,
+    pub(crate) config: &'a Config,
     pub(crate) xids: Vec<Xid>,
     /// The IDs of the faults that an administrator has cleared.
     pub(crate) cleared: &'a [String],
@@ -92,7 +92,7 @@ impl Health {
             let mut instances = device.mig.iter_mut().flatten();
             let instance =
                 instances.find(|it| Some((it.gpu_instance, it.compute_instance)) == *instance);
-            match (evidence.settings.xids.action(*number, device.reports_recovery), instance) {
+            match (evidence.config.xids().action(*number, device.reports_recovery), instance) {
                 (XidAction::Ignore, _) => {}
                 (XidAction::Transient, Some(instance)) => instance.fault = Some(fault),
                 (XidAction::Transient | XidAction::AskDriver, _) => {
@@ -145,7 +145,7 @@ impl Health {
 impl Record {
     /// Takes the latest probe's fault, and returns the one that stands.
     fn advance(&mut self, probed: Option<Reason>, evidence: &Evidence<'_>) -> Option<Reason> {
-        let (quiet, now): (Duration, _) = (evidence.settings.quiet_period.0, evidence.now);
+        let (quiet, now): (Duration, _) = (evidence.config.node.quiet_period.0, evidence.now);
         if probed.is_some() {
             self.strikes = self.strikes.saturating_add(self.fault.is_none().into());
             (self.fault, self.passing_since) = (probed, None);
@@ -165,7 +165,7 @@ impl ResetFault {
     fn has_ended(&self, evidence: &Evidence<'_>) -> bool {
         let boots = self.boot_id.as_ref().zip(evidence.boot_id.as_ref());
         let is_ignored =
-            |xid: &u32| evidence.settings.xids.action(*xid, false) == XidAction::Ignore;
+            |xid: &u32| evidence.config.xids().action(*xid, false) == XidAction::Ignore;
         boots.is_some_and(|(then, now)| then != now)
             || evidence.cleared.contains(&self.id)
             || self.xids.iter().all(is_ignored)

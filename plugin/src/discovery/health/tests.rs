@@ -51,7 +51,7 @@ fn xid(event: char) -> Option<Xid> {
 fn check_driver(reports_recovery: bool, events: &str, expected: &str) {
     let [usual, ignoring] = ["", "95"].map(|xid| {
         let config = format!("node: {{quietPeriod: 2s, xids: {{ignore: [{xid}]}}}}");
-        Config::parse(config.as_bytes()).unwrap().node
+        Config::parse(config.as_bytes()).unwrap()
     });
     let (mut health, start) = (Health::default(), Instant::now());
     let (mut boots, mut cleared, mut fault_id) = (0, Vec::new(), None);
@@ -64,7 +64,7 @@ fn check_driver(reports_recovery: bool, events: &str, expected: &str) {
         }
         cleared.extend(fault_id.take().filter(|_| "Cc".contains(event)));
         let evidence = Evidence {
-            settings: if event == 'I' { &ignoring } else { &usual },
+            config: if event == 'I' { &ignoring } else { &usual },
             xids: Vec::from_iter(xid(event)),
             cleared: &cleared,
             boot_id: Some(boots.to_string()),

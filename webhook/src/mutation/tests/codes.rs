@@ -25,11 +25,6 @@ fn the_codes_never_change() {
         ),
         (Denial::Request { container: s(), problem: s(), on_offer: s() }, "invalid-request"),
         (Denial::VnpuInInitContainer(s()), "vnpu-in-init-container"),
-        (
-            Denial::SeveralResources { container: s(), resources: [s(), s()], problem: s() },
-            "several-resources",
-        ),
-        (Denial::LimitRange { name: s(), problem: s() }, "limit-range"),
         (Denial::Crowded, "too-many-containers"),
         (Denial::Selection { annotation: "", problem: s() }, "invalid-selection"),
     ];

@@ -2,10 +2,13 @@
 //!
 //! The two may be of different releases, so keys are only ever added, and each has a default.
 
+mod released;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::released::{Device, Plugin};
 use crate::reason::Code;
 use crate::vendor::Vendor;
 
@@ -23,7 +26,7 @@ pub struct Webhook {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Plugin {
+pub struct PluginStatus {
     pub version: String,
     pub waiting_for: Option<String>,
     pub config_error: Option<String>,
@@ -31,7 +34,7 @@ pub struct Plugin {
     pub warnings: Vec<String>,
     /// The [`Code`] of each warning, in the same order.
     pub warning_codes: Vec<String>,
-    pub devices: Vec<Device>,
+    pub devices: Vec<DeviceStatus>,
     pub resources: BTreeMap<String, Resource>,
     /// Holders of vNPUs. Volcano picks their chips, and their IDs do not say which.
     pub unplaced: Vec<Holder>,
@@ -47,7 +50,7 @@ pub struct Resource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Device {
+pub struct DeviceStatus {
     /// A word of [`Vendor`], or of a later release's.
     pub vendor: String,
     pub index: u32,
@@ -99,7 +102,7 @@ pub struct Holder {
     pub ids: Vec<String>,
 }
 
-impl Plugin {
+impl PluginStatus {
     pub fn coded_warnings(&self) -> impl Iterator<Item = (Option<Code>, &str)> {
         let code = |position| Code::known(self.warning_codes.get(position).map(String::as_str));
         self.warnings
@@ -109,7 +112,7 @@ impl Plugin {
     }
 }
 
-impl Device {
+impl DeviceStatus {
     pub fn known_vendor(&self) -> Option<Vendor> {
         Vendor::try_from(self.vendor.clone()).ok()
     }
