@@ -21,6 +21,6 @@ mod relayout;
 mod status;
 mod store;
 
-pub use self::command::Command;
+pub use self::command::{AnyCommand, Command};
 #[doc(hidden)]
 pub use self::device_plugin::invariants;

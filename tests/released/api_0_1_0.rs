@@ -99,7 +99,7 @@ fn reads_a_status_and_reports_an_error_once() {
 /// None of these types was `non_exhaustive`, so a new field or variant would break this function.
 #[allow(dead_code, unused_variables)]
 #[rustfmt::skip]
-fn names_every_field_and_variant(all: (Config, Profile, Plugin, Device, Denial, ChangeKind)) {
+fn names_every_field_and_variant(all: (Config, Profile, Plugin, Device, Denial, ChangeKind, Command)) {
     let Config { admission, node: Node { quiet_period, settle_period, generate_cdi, labels }, devices } = all.0;
     let Profile {
         base, other_prefix, named_by, runtime_class, fallback, runtime_env, runtime_env_takes,
@@ -119,4 +119,5 @@ fn names_every_field_and_variant(all: (Config, Profile, Plugin, Device, Denial, 
         | Denial::Crowded | Denial::Selection { .. }) = all.4;
     let (ChangeKind::RuntimeClass | ChangeKind::GracePeriod | ChangeKind::Scheduler
         | ChangeKind::Privilege | ChangeKind::Resources | ChangeKind::Env) = all.5;
+    let (Command::Serve(_) | Command::Devices(_) | Command::Cdi(_) | Command::Probe(_)) = all.6;
 }

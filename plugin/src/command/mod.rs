@@ -12,12 +12,29 @@ use shardgate_core::vendor::Vendor;
 use self::args::HostArgs;
 use crate::discovery::probe;
 
+// `Command` is released and can gain no variant, so newer commands go here.
+#[derive(Debug, clap::Subcommand)]
+#[non_exhaustive]
+pub enum AnyCommand {
+    #[command(flatten)]
+    Basic(Command),
+    /// Check that this node could serve pods; exits with 1 if not
+    Check(check::Args),
+}
+
+impl AnyCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Basic(command) => command.run().await,
+            Self::Check(args) => check::run(args).await,
+        }
+    }
+}
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Offer the node's devices to the kubelet
     Serve(serve::Args),
-    /// Check that this node could serve pods; exits with 1 if not
-    Check(check::Args),
     /// List the devices, with mode, resource, policy and health
     Devices(devices::Args),
     /// Print or write the CDI specs that we generate
@@ -31,7 +48,6 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,
-            Self::Check(args) => check::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
             Self::Probe(ProbeArgs { vendor, period, crashing, after_crash, host }) => {
