@@ -10,7 +10,7 @@ ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 BINS := --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
 CLUSTER := tests/cluster/cluster
 BLACKBOX := cargo test --locked --workspace --test blackbox --
-SCRIPTS := .ci/run cli/src/smoke_test/look.sh manifests/render manifests/package tests/release $(CLUSTER) $(wildcard tests/cluster/*.sh)
+SCRIPTS := .ci/run cli/src/smoke_test/look.sh manifests/render manifests/package tests/release tests/released/build $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
 .PHONY: demo test bench soak fuzz lint tools image push manifests dist version
 .NOTPARALLEL:
@@ -23,18 +23,21 @@ demo: tools
 test: lint
 	cargo test --locked --workspace
 	$(CLUSTER) with gpustack-runtime $(BLACKBOX) --ignored reader::
-	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped:: chart::
-	$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
+	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped:: chart:: configuration::
+	released=$$(tests/released/build $(TARGET)/released) && SHARDGATE_RELEASED_BINARIES=$$released \
+		$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
 	$(CLUSTER) with helm tests/release
 
 # Measures release builds beside their yardsticks. BENCH picks a part: see `shardgate-bench --help`.
 bench: tools
 	cargo build --locked --workspace --release $(BINS) --bin shardgate-bench
-	SHARDGATE_BINARIES=$(abspath $(TARGET))/release SHARDGATE_MUTATING_POLICIES=true $(TARGET)/release/shardgate-bench $(BENCH)
+	SHARDGATE_BINARIES=$(abspath $(TARGET))/release $(TARGET)/release/shardgate-bench $(BENCH)
 
-# Pod churn under random faults. SEED picks another order of them.
+# Long rounds of upgrades on a busy node, then pod churn under random faults. SEED picks another order of those.
 soak: tools
+	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(BLACKBOX) --ignored --nocapture cluster::busy
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(BLACKBOX) --ignored --nocapture cluster::soak
+	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(BLACKBOX) --ignored --nocapture cluster::dynamic
 
 # Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.
 fuzz: $(patsubst fuzz/targets/%.rs,fuzz-%,$(wildcard fuzz/targets/*.rs))
@@ -50,7 +53,7 @@ lint: tools
 	$(CLUSTER) with shellcheck shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	$(CLUSTER) with helm helm lint --strict --quiet manifests/chart
 	$(CLUSTER) with helm bash -c 'manifests/render | diff -u manifests/shardgate.yaml -'
-	$(CLUSTER) with promtool promtool check rules manifests/chart/files/alerts.yaml
+	$(CLUSTER) with promtool promtool check rules manifests/chart/files/*.yaml
 	$(CLUSTER) with promtool promtool test rules tests/alerts.yaml
 	$(CLUSTER) with actionlint actionlint .github/workflows/ci.yaml
 
@@ -65,8 +68,8 @@ push:
 	$(ENGINE) push $(IMAGE)
 
 manifests: tools
+	UPDATE_SCHEMA=1 cargo test --locked --workspace --lib schema::
 	$(CLUSTER) with helm bash -c 'manifests/render >manifests/shardgate.yaml'
-	UPDATE_SCHEMA=1 cargo test --locked --workspace --lib config::tests::schema
 
 # The files of a release, in dist/. REPOSITORY is where their manifests look for the image.
 dist:

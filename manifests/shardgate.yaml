@@ -15,7 +15,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   hard: {pods: 1M}
   scopeSelector:
@@ -29,7 +29,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -45,7 +45,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -54,7 +54,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -63,10 +63,20 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   config.yaml: |
     version: 1
+---
+# The webhook copies each good configuration here. A server that starts during a bad one reads the copy.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: shardgate-last-good
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -74,16 +84,25 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # The plugin reads, taints, labels and annotates its own Node. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # The plugin reads pods to name the holders of shards, and to learn when they have ended.
+  # The plugin reads pods to name the holders of shards, and to learn when they have ended. It writes on
+  # each holder which devices it has, and a ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
+  # For `mode: dynamic`. A device may still be draining after its rule is gone, so these do not depend on the rules.
+  # A ValidatingAdmissionPolicy limits the plugin to its own node's slice.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -91,7 +110,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -104,8 +123,36 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
+  # The labels of a namespace pick its overrides.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # Warnings about a controller's pods become Events on its Deployment or CronJob.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [apps, batch]
+    resources: [replicasets, jobs]
+    verbs: [get]
+  # For `admission.memoryQuota`. A ValidatingAdmissionPolicy allows no change but to its counter.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates. It watches
+  # unscheduled pods to see which of those are still needed.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    resourceNames: [gpu.shardgate.dev]
+    verbs: [list, watch, create, patch]
+  # The webhook reports a missing registration, and publishes its CA if it issues its own.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [shardgate]
     verbs: [get, list, watch, patch]
 ---
@@ -115,7 +162,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -126,7 +173,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -139,12 +186,16 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [shardgate]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate-last-good]
+    verbs: [get]
 ---
 # OpenShift's default constraints forbid host paths and the host's network. On other platforms this role has no effect.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -154,7 +205,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -169,7 +220,7 @@ metadata:
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [events]
@@ -182,8 +233,12 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate-last-good]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [shardgate-webhook-tls]
@@ -200,7 +255,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -213,7 +268,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-scc}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -225,7 +280,7 @@ metadata:
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -237,7 +292,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -249,7 +304,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: shardgate
@@ -264,7 +319,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -272,8 +327,8 @@ spec:
       app.kubernetes.io/component: plugin
   updateStrategy:
     type: RollingUpdate
-    # The kubelet drops a new registration when an older one for the same resource ends.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    # The new pod gets ready beside the old one, which keeps serving if it never does.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -285,6 +340,8 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      # The plugin takes at most 57 s to hand over.
+      terminationGracePeriodSeconds: 60
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -299,12 +356,13 @@ spec:
         - operator: Exists
       containers:
         - name: plugin
-          image: "shardgate:0.1.0"
+          image: "shardgate:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [shardgate-plugin, serve]
           env:
             - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
             - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
+            - {name: SHARDGATE_HANDOVER_WAIT, value: 10s}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: "info"}
             - {name: SHARDGATE_LOG_FORMAT, value: text}
@@ -325,8 +383,8 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 5m
-              memory: 16Mi
+              cpu: 0
+              memory: 0
           securityContext:
             # The kubelet's directory belongs to root.
             runAsUser: 0
@@ -337,6 +395,7 @@ spec:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/shardgate}
             - {name: dev, mountPath: /dev}
@@ -344,6 +403,7 @@ spec:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
+        - {name: registry, hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
@@ -355,7 +415,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -392,14 +452,13 @@ spec:
             matchLabels:
               app.kubernetes.io/name: shardgate
               app.kubernetes.io/component: webhook
-      # No user is set, so the pod runs as the image's user or as one that the platform assigns.
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
       containers:
         - name: webhook
-          image: "shardgate:0.1.0"
+          image: "shardgate:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [shardgate-webhook, serve]
           args:
@@ -441,16 +500,52 @@ metadata:
   name: shardgate
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
+  - name: claiming-pods.shardgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # Warnings about a controller's pod become Events, and a valid pod gets its claims' templates.
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - shardgate-system
+    matchConditions:
+      - name: not-a-mirror-pod
+        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
+      - name: kind-of-pod
+        expression: |-
+          object.spec.?resourceClaims.orValue([]).exists(claim,
+            has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('')) &&
+          !([object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            dyn(list) != null && list.exists(c,
+              [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
+                asked.exists(name, name.contains('/') && asked[name] != '0' &&
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*|(nvidia|amd)[.]com/gpu(mem|mem-percentage|cores))$'))))) ||
+          object.spec.?resourceClaims.orValue([]).exists(claim,
+            has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('shardgate-')) ||
+          object.metadata.?annotations.orValue({}).exists(key, key in [
+            'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
+            'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices']))
   - name: pods.shardgate.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
     failurePolicy: Fail
-    reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
+    # Warnings about a controller's pod become Events, and a valid pod gets its claims' templates.
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: IfNeeded
     clientConfig:
       service: {name: shardgate-webhook, namespace: "shardgate-system", path: /mutate}
     rules:
@@ -471,10 +566,197 @@ webhooks:
             dyn(list) != null && list.exists(c,
               [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
                 asked.exists(name, name.contains('/') && asked[name] != '0' &&
-                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*)$'))))) ||
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*|(nvidia|amd)[.]com/gpu(mem|mem-percentage|cores))$'))))) ||
+          object.spec.?resourceClaims.orValue([]).exists(claim,
+            has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('shardgate-')) ||
           object.metadata.?annotations.orValue({}).exists(key, key in [
             'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
             'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: shardgate
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+  annotations:
+    admissions.enforcer/disabled: "true"
+webhooks:
+  - name: pods.shardgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    # Warnings about a controller's pod become Events, and a valid pod gets its claims' templates.
+    sideEffects: NoneOnDryRun
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /validate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - shardgate-system
+    matchConditions:
+      - name: not-a-mirror-pod
+        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
+      # No other update reaches the webhook, so none can be blocked while it is down.
+      - name: could-add-a-device
+        expression: |-
+          request.operation == 'CREATE' || request.?subResource.orValue('') != '' ||
+          object.metadata.?annotations.orValue({}).exists(key, key.matches('^(nvidia[.])?cdi[.]k8s[.]io(/|$)') &&
+            object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+      - name: kind-of-pod
+        expression: |-
+          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            dyn(list) != null && list.exists(c,
+              [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
+                asked.exists(name, name.contains('/') && asked[name] != '0' &&
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*|(nvidia|amd)[.]com/gpu(mem|mem-percentage|cores))$'))))) ||
+          object.spec.?resourceClaims.orValue([]).exists(claim,
+            has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('shardgate-')) ||
+          object.metadata.?annotations.orValue({}).exists(key, key in [
+            'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
+            'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
+  - name: config.shardgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A webhook that is down must not block the edit that would repair it.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /validate-config}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "shardgate-system"}
+    matchConditions:
+      - name: ours
+        expression: object.metadata.?name.orValue('') == 'shardgate'
+      # An upgrade stores the ConfigMap first, and it may have keys that this release does not know.
+      - name: of-this-release
+        expression: |-
+          object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.2.0') == '0.2.0'
+---
+# The stock `edit` role may write claims and their templates. This policy lets a tenant have our devices only through
+# a template that the webhook has made for a pod that it has guarded and charged.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-claims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims, resourceclaims/status]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - shardgate-system
+  matchConditions:
+    - name: of-our-class
+      expression: |-
+        object.spec.?devices.?requests.orValue([]).exists(it, it.?exactly.?deviceClassName.orValue('') == 'gpu.shardgate.dev' ||
+          it.?firstAvailable.orValue([]).exists(choice, choice.deviceClassName == 'gpu.shardgate.dev'))
+  variables:
+    - name: isAudited
+      expression: "false"
+    - {name: isAdmitted, expression: "'shardgate.dev/admitted' in object.metadata.?labels.orValue({})"}
+    - {name: owners, expression: "dyn(object).metadata.?ownerReferences.orValue([]).map(it, it.uid)"}
+    # The claim controller and administrators may write a claim's status, and tenants may not.
+    - name: isTrusted
+      expression: |-
+        authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').namespace(request.namespace)
+          .check('update').allowed()
+  validations:
+    - expression: request.operation != 'CREATE' || variables.isAudited || variables.isTrusted
+      message: >-
+        Shardgate cannot guard or charge a ResourceClaim of its class that is made by hand; write it as a
+        ResourceClaimTemplate, or ask for a resource such as nvidia.com/gpu.sliced
+    # Kubernetes makes a pod's claim from a template or, from 1.36, for a resource that is named after the class.
+    - expression: |-
+        request.operation != 'CREATE' || variables.isAudited || variables.isAdmitted ||
+        !dyn(object).metadata.?ownerReferences.orValue([]).exists(it, it.kind == 'Pod')
+      message: >-
+        Shardgate's webhook did not see this template when the pod was created; create the template first and then
+        the pod again, or ask for a resource such as nvidia.com/gpu
+    - expression: |-
+        request.operation != 'UPDATE' || !('shardgate.dev/admitted' in oldObject.metadata.?labels.orValue({})) ||
+        variables.isAdmitted &&
+        object.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'] ==
+          oldObject.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'] &&
+        variables.owners.all(uid, dyn(oldObject).metadata.?ownerReferences.orValue([]).exists(it, it.uid == uid)) &&
+        object.?status.?reservedFor.orValue([]).all(it, it.uid in variables.owners ||
+          oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == it.uid))
+      message: a claim that Shardgate made is for one pod alone; ask for a device in the other pod too
+---
+# Only the webhook may write our templates, and it may write no others.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-templates
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaimtemplates]
+        operations: [CREATE, UPDATE, DELETE]
+  variables:
+    - {name: isWebhook, expression: "request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'"}
+    - {name: template, expression: "dyn(object == null ? oldObject : object)"}
+    - {name: hasOurName, expression: "variables.template.metadata.name.startsWith('shardgate-')"}
+  validations:
+    - expression: "!variables.isWebhook || variables.hasOurName"
+      message: the Shardgate webhook may write only templates whose names start with shardgate-
+    # `doctor` tests the feature gate by a dry run, and a namespace's deletion needs DELETE.
+    - expression: |-
+        variables.isWebhook || request.operation == 'DELETE' || request.?dryRun.orValue(false) ||
+        !variables.hasOurName && !('shardgate.dev/admitted' in variables.template.spec.?metadata.?labels.orValue({}))
+      message: names that start with shardgate-, and the label shardgate.dev/admitted, are reserved; choose others
+---
+# RBAC would let the plugin change any pod. This policy limits it to its own annotations, on its own node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-plugin-pods
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-plugin'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: |-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.spec.?nodeName.orValue('')] &&
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/held-devices","shardgate.dev/prepare-again"] ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+      message: the Shardgate plugin may change only the list of held devices of pods on its own node
 ---
 # RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
 # and annotations, on the Node that it runs on.
@@ -484,7 +766,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -502,8 +784,10 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/injection","huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/injection","shardgate.dev/cordon","huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
+        (variables.old.metadata.?annotations[?'shardgate.dev/cordon'].orValue('') == '' ||
+          variables.new.metadata.?annotations[?'shardgate.dev/cordon'] == variables.old.metadata.?annotations[?'shardgate.dev/cordon']) &&
         ["huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"].all(key,
           !variables.new.metadata.?annotations[?key].hasValue() ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]) &&
@@ -518,13 +802,124 @@ spec:
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
       message: the Shardgate plugin may change only the labels that describe its devices
 ---
+# RBAC would let the plugin write any ResourceSlice. This policy limits it to our driver's, on its own node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-plugin-slices
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-plugin'
+  variables:
+    - {name: spec, expression: "dyn(object == null ? oldObject : object).spec"}
+  validations:
+    - expression: |-
+        variables.spec.driver == 'gpu.shardgate.dev' && variables.spec.pool.name == variables.spec.?nodeName.orValue('') &&
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [variables.spec.pool.name]
+      message: the Shardgate plugin may write only the ResourceSlice of gpu.shardgate.dev on its own node
+---
+# RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-webhook
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: |-
+        ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in [] ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
+        variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        [variables.new.status, variables.old.status].all(status, status.all(key,
+          key in ['capacity', 'allocatable'] ?
+            status[key].all(name, name == 'shardgate.dev/gpu-memory-mib' ||
+              variables.new.status[?key][?name] == variables.old.status[?key][?name]) :
+            variables.new.status[?key] == variables.old.status[?key]))
+      message: the Shardgate webhook may change only the amount of shardgate.dev/gpu-memory-mib
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-claims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: shardgate-claims
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-templates
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: shardgate-templates
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-plugin-pods
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: shardgate-plugin-pods
+  validationActions: [Deny]
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: shardgate-plugin
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-plugin-slices
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: shardgate-plugin-slices
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-webhook
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: shardgate-webhook
   validationActions: [Deny]

@@ -16,7 +16,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
+      # The upgrade test builds 0.1.0 from the history.
       - uses: actions/checkout@v5
+        with: {fetch-depth: 0}
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       # The cluster needs root. Its programs come from conda-forge.
       - run: sudo env "PATH=$PATH:$CONDA/bin" "RUSTUP_HOME=$HOME/.rustup" CI=true make test

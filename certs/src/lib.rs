@@ -2,6 +2,7 @@
 //!
 //! Either source feeds one [`Serving`], which TLS handshakes read without a lock.
 
+mod bundle;
 mod files;
 mod issue;
 mod managed;

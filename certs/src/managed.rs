@@ -7,21 +7,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
-use k8s_openapi::ByteString;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource as _};
-use serde_json::json;
-use shardgate_daemon::cluster::{call, follow_named};
+use shardgate_daemon::backoff::Backoff;
+use shardgate_daemon::client;
+use shardgate_daemon::cluster::{CALL_DEADLINE, await_answer, call, follow_named};
 use shardgate_daemon::last_error::LastError;
 use time::OffsetDateTime;
 
+use crate::bundle::Bundles;
 use crate::rotation::{Keys, Lifetimes, PROPAGATION_DELAY};
 use crate::secret;
 use crate::serving::Serving;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// A new replica waits this long for an older one to restore a missing Secret.
 const RESTORE_GRACE: Duration = Duration::from_secs(3);
 /// Timers stand still while a machine is suspended, so we never sleep for longer than this.
@@ -33,6 +37,7 @@ pub struct Names {
     pub namespace: String,
     pub service: String,
     pub secret: String,
+    /// Of the MutatingWebhookConfiguration, and of the validating one if there is any.
     pub configuration: String,
 }
 
@@ -53,12 +58,17 @@ pub fn managed(
         tracing::warn!(
             "no cluster stores our CA, so nobody trusts the certificate; see --tls-cert"
         );
+        // In a pod, being ready would draw the API server's calls, and each of them would fail.
+        let cause = "the pod has no credentials with which to publish its CA; \
+                     give it a service account token, or use --tls-cert";
+        serving.set_waiting(client::is_in_pod().then(|| cause.to_owned()));
         return Ok(serving);
     };
     serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
     let reconciler = Reconciler {
         secrets: Api::namespaced(client.clone(), &names.namespace),
-        configurations: Api::all(client),
+        configurations: Api::all(client.clone()),
+        validations: Api::all(client),
         names,
         host,
         life,
@@ -74,6 +84,7 @@ pub fn managed(
 struct Reconciler {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
+    validations: Api<ValidatingWebhookConfiguration>,
     names: Names,
     host: String,
     life: Lifetimes,
@@ -87,12 +98,18 @@ struct Reconciler {
 
 impl Reconciler {
     async fn run(mut self) {
-        let Names { secret, configuration, .. } = &self.names;
-        let mut secret = follow_named(self.secrets.clone(), secret, version);
-        let mut configuration = follow_named(self.configurations.clone(), configuration, version);
+        let Names { secret, configuration: name, .. } = self.names.clone();
+        let mut secret = follow_named(self.secrets.clone(), &secret, version);
+        let mut configuration = follow_named(self.configurations.clone(), &name, version);
+        // The chart of 0.1.0 neither has this one nor lets us read it.
+        let mut validation = follow_named(self.validations.clone(), &name, Bundles::of_validating);
+        // We are ready only once both configurations trust us, so we must know if there are two.
+        await_answer(&mut validation, CALL_DEADLINE).await;
         let mut last_error = LastError::default();
+        let mut backoff = Backoff::new(RETRY_DELAY, LONGEST_RETRY_DELAY);
         loop {
-            if let Some(error) = last_error.news(&self.reconcile().await) {
+            let validating = validation.borrow_and_update().get(&name).cloned().unwrap_or_default();
+            if let Some(error) = last_error.news(&self.reconcile(validating).await) {
                 tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
             }
             let failure = last_error.current();
@@ -101,17 +118,22 @@ impl Reconciler {
                 self.serving.set_waiting(failure.map(str::to_owned));
             }
             let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
-            let pause =
-                due.ok().filter(|_| failure.is_none()).unwrap_or(RETRY_DELAY).min(RESYNC_PERIOD);
+            let pause = if failure.is_some() {
+                backoff.next_pause()
+            } else {
+                backoff.reset();
+                due.unwrap_or(RETRY_DELAY).min(RESYNC_PERIOD)
+            };
             tokio::select! {
                 Ok(()) = secret.changed() => {}
                 Ok(()) = configuration.changed() => {}
+                Ok(()) = validation.changed() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }
     }
 
-    async fn reconcile(&mut self) -> anyhow::Result<()> {
+    async fn reconcile(&mut self, validating: Bundles) -> anyhow::Result<()> {
         let Names { secret: name, configuration: owner, .. } = &self.names;
         // The Secret is read last, so the bundle we write is never older than the one it replaces.
         let configuration = call(self.configurations.get(owner))
@@ -128,16 +150,15 @@ impl Reconciler {
         });
         let known = stored.clone().unwrap_or_else(|| self.keys.clone());
         // API servers need time to notice a bundle. We count it from when we first see the bundle.
-        let is_current = stale_webhooks(&configuration, &known.bundle()).is_empty();
+        let mutating = Bundles::of_mutating(configuration.clone());
+        let is_current = mutating.are_all(&known.bundle()) && validating.are_all(&known.bundle());
         self.published = self.published.or(Some(Instant::now())).filter(|_| is_current);
         let delay = PROPAGATION_DELAY.min(self.life.ca / 12);
         let published = self.published.is_some_and(|since| since.elapsed() >= delay);
         // If a bundle exists, an older replica may hold its CA, and a new CA would cut it off.
-        let mut webhooks = configuration.webhooks.iter().flatten();
-        let has_bundle = webhooks.any(|webhook| webhook.client_config.ca_bundle.is_some());
         ensure!(
             secret.is_some()
-                || !has_bundle
+                || !mutating.has_any()
                 || self.serving.ready().is_ok()
                 || self.started.elapsed() > RESTORE_GRACE,
             "Secret {name} is missing; waiting for another replica to restore it"
@@ -152,8 +173,9 @@ impl Reconciler {
         }
         self.serving.present(keys.leaf.load()?);
         self.keys = keys;
-        let published = self.publish(&configuration).await;
-        published.with_context(|| format!("cannot write the caBundle of {owner}"))
+        let bundle = self.keys.bundle();
+        mutating.replace(&self.configurations, owner, &bundle).await?;
+        validating.replace(&self.validations, owner, &bundle).await
     }
 
     async fn store(
@@ -183,34 +205,6 @@ impl Reconciler {
         tracing::info!(secret = %name, "stored the certificates");
         Ok(())
     }
-
-    async fn publish(&self, configuration: &MutatingWebhookConfiguration) -> anyhow::Result<()> {
-        let bundle = self.keys.bundle();
-        let stale = stale_webhooks(configuration, &bundle);
-        if stale.is_empty() {
-            return Ok(());
-        }
-        let client = json!({"caBundle": ByteString(bundle.into_bytes())});
-        let webhooks = stale.iter().map(|name| json!({"name": name, "clientConfig": client}));
-        let patch = Patch::Strategic(json!({
-            "metadata": {"resourceVersion": configuration.metadata.resource_version},
-            "webhooks": Vec::from_iter(webhooks),
-        }));
-        let name = &self.names.configuration;
-        call(self.configurations.patch(name, &PatchParams::default(), &patch)).await?;
-        tracing::info!(configuration = %name, "published the caBundle");
-        Ok(())
-    }
-}
-
-fn stale_webhooks<'a>(
-    configuration: &'a MutatingWebhookConfiguration,
-    bundle: &str,
-) -> Vec<&'a str> {
-    let current = Some(ByteString(bundle.into()));
-    let webhooks = configuration.webhooks.iter().flatten();
-    let stale = webhooks.filter(|webhook| webhook.client_config.ca_bundle != current);
-    stale.map(|webhook| webhook.name.as_str()).collect()
 }
 
 fn version<K: kube::Resource>(object: K) -> Option<String> {

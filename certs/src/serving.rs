@@ -40,8 +40,11 @@ impl Serving {
         self.current.load().expires
     }
 
-    /// The error says why the API server cannot trust this certificate yet.
+    /// The error says why the API server cannot trust this certificate.
     pub fn ready(&self) -> Result<(), String> {
+        if self.expires() < OffsetDateTime::now_utc() {
+            return Err("the certificate has expired; renew it".to_owned());
+        }
         self.waiting_for.load().as_deref().cloned().map_or(Ok(()), Err)
     }
 

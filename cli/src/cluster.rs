@@ -4,12 +4,15 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
+use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 use shardgate_daemon::client;
 use shardgate_daemon::cluster::call;
+
+use crate::output::counter;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Target {
@@ -21,7 +24,7 @@ pub(crate) struct Target {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 
-    /// Show only this namespace's pods; for explain and smoke-test, the namespace to use
+    /// Show only this namespace's pods; for explain, top and smoke-test, the namespace to use
     #[arg(short, long, global = true, value_name = "NAME")]
     pub(crate) namespace: Option<String>,
 
@@ -31,6 +34,22 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// Whether the user has pointed at a cluster or an installation.
+    pub(crate) fn is_named(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some() || self.shardgate_namespace.is_some()
+    }
+
+    /// The objects of the namespace that `-n` names, or else of all.
+    pub(crate) fn scoped<K: Object<Scope = NamespaceResourceScope>>(
+        &self,
+        client: &Client,
+    ) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
+        }
+    }
+
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let config = async {
@@ -58,6 +77,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object fo
 /// Lists in pages, so that each call on a large cluster is short.
 pub(crate) async fn list<K: Object>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>> {
     let (mut all, mut selector) = (Vec::new(), selector.limit(250));
+    let listed = counter(format!("Listing {}", K::plural(&())), None);
     loop {
         let page = call(api.list(&selector)).await;
         let page = page.with_context(|| format!("cannot list {}", K::plural(&())))?;
@@ -66,6 +86,7 @@ pub(crate) async fn list<K: Object>(api: Api<K>, selector: ListParams) -> anyhow
             Some(token) => selector = selector.continue_token(&token),
             None => return Ok(all),
         }
+        listed.set_position(all.len() as u64);
     }
 }
 

@@ -1,12 +1,14 @@
 //! `cordon` and `uncordon` edit the Node annotation that the plugin follows.
 
+use std::collections::BTreeMap;
+
 use anyhow::ensure;
 use kube::ResourceExt as _;
 use serde_json::json;
-use shardgate_core::node::{CORDON, cordoned};
+use shardgate_core::node::{CORDON, CORDON_REASONS, cordoned};
 use shardgate_core::resource::is_name_part;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
-use shardgate_core::text::printable;
+use shardgate_core::text::{clipped, printable};
 use shardgate_daemon::node;
 use shardgate_daemon::objects::Node;
 
@@ -16,19 +18,21 @@ use crate::install::Install;
 use crate::outcome::Outcome;
 use crate::output;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Change<'a> {
+    /// With the reason to record, if any.
+    Cordon(Option<&'a str>),
+    Uncordon,
+}
+
 pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Result<Outcome> {
     let Args { node, device: typed } = &args;
     check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
     let pod = install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
     let devices = pod.and_then(|it| it.status.ok()).map(|it| it.devices);
-    let decide = |found: Node| {
-        let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
-        let after = edit(&before, devices.as_deref(), typed, cordon)?;
-        let value = Some(after.join(",")).filter(|it| !it.is_empty());
-        Ok((after != before).then(|| json!({"metadata": {"annotations": {CORDON: value}}})))
-    };
-    let changed = node::edit(&install.client, node, decide).await?;
+    let change = if cordon { Change::Cordon(None) } else { Change::Uncordon };
+    let changed = apply(&install, node, devices.as_deref(), typed, change).await?;
     if devices.is_none() {
         let warning = format!("no plugin on {node} answers, so the device's name was not checked");
         output::complain("warning", &warning);
@@ -37,6 +41,44 @@ pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Re
     let state = if cordon { "cordoned" } else { "uncordoned" };
     output::print(&format!("node/{node} device {} {already}{state}\n", printable(typed)))?;
     Ok(Outcome::Fine)
+}
+
+/// Returns whether that changed the Node. `devices` is `None` if the plugin did not answer.
+pub(crate) async fn apply(
+    install: &Install,
+    node: &str,
+    devices: Option<&[DeviceStatus]>,
+    typed: &str,
+    change: Change<'_>,
+) -> anyhow::Result<bool> {
+    let decide = |found: Node| {
+        let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
+        let after = edit(&before, devices, typed, change != Change::Uncordon)?;
+        let earlier = reasons(found.annotations());
+        let mut reasons = earlier.clone();
+        let uuid = find(devices.unwrap_or_default(), typed).map_or(typed, |device| &device.uuid);
+        match change {
+            Change::Cordon(reason) => {
+                reasons.extend(reason.map(|it| (uuid.to_owned(), clipped(it, 1000).to_owned())))
+            }
+            Change::Uncordon => reasons.retain(|key, _| !key.eq_ignore_ascii_case(uuid)),
+        }
+        let annotations = json!({
+            CORDON: Some(after.join(",")).filter(|it| !it.is_empty()),
+            CORDON_REASONS: (!reasons.is_empty()).then(|| json!(reasons).to_string()),
+        });
+        Ok((after != before || reasons != earlier)
+            .then(|| json!({"metadata": {"annotations": annotations}})))
+    };
+    node::edit(&install.client, node, decide).await
+}
+
+/// Why each of a Node's devices was drained, by UUID.
+pub(crate) fn reasons(annotations: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    annotations
+        .get(CORDON_REASONS)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
 }
 
 /// Returns the annotation's new entries, with a device as its UUID because indexes can change.

@@ -1,5 +1,7 @@
 //! The installation in a cluster: its configuration, and the status that its pods report.
 
+use std::cmp::Reverse;
+
 use anyhow::Context as _;
 use futures_util::{StreamExt as _, stream};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
@@ -10,13 +12,14 @@ use kube::{Api, Client, ResourceExt as _};
 use serde::de::DeserializeOwned;
 use shardgate_core::config::Config;
 use shardgate_daemon::cluster::call;
-use shardgate_daemon::config::KEY;
+use shardgate_daemon::config::{Document, KEY, last_good_name, text_of};
 
 use crate::cluster::{Target, get, list};
+use crate::output::counter;
 
 /// The name of both the ConfigMap and the MutatingWebhookConfiguration.
-const NAME: &str = "shardgate";
-const SOURCE: &str = "configmap/shardgate";
+pub(crate) const NAME: &str = "shardgate";
+pub(crate) const DAEMON_SET: &str = "shardgate-plugin";
 const DEFAULT_NAMESPACE: &str = "shardgate-system";
 const PARALLEL_CALLS: usize = 32;
 const PROXY_REMEDY: &str =
@@ -57,11 +60,8 @@ impl Install {
             found => found?,
         };
         Ok(found.map(|map: ConfigMap| {
-            let config = match map.data.as_ref().and_then(|data| data.get(KEY)) {
-                Some(text) => Config::parse(text.as_bytes()).map_err(|it| it.in_file(SOURCE)),
-                None => Err(format!("{SOURCE} has no {KEY}")),
-            };
-            Self { client: client.clone(), namespace: map.namespace().unwrap_or_default(), config }
+            let namespace = map.namespace().unwrap_or_default();
+            Self { client: client.clone(), namespace, config: parse(map) }
         }))
     }
 
@@ -70,7 +70,20 @@ impl Install {
         found.context("Shardgate is not installed here; see --context and --shardgate-namespace")
     }
 
+    /// The ConfigMap's configuration or, while that is invalid, the last good one.
+    pub(crate) async fn config_in_use(&self) -> anyhow::Result<Config> {
+        let mistake = match &self.config {
+            Ok(config) => return Ok(config.clone()),
+            Err(mistake) => mistake,
+        };
+        let config_maps = Api::namespaced(self.client.clone(), &self.namespace);
+        let copy = get(config_maps, &last_good_name(NAME)).await?;
+        copy.and_then(|copy| parse(copy).ok()).context(mistake.clone())
+    }
+
     /// Reads the status of a component's pods, on `node` or on every node.
+    ///
+    /// During a rollout a node has two plugins. The older one serves it, and comes last.
     pub(crate) async fn pods<T: DeserializeOwned>(
         &self,
         component: &str,
@@ -83,6 +96,7 @@ impl Install {
         let mut pods: Vec<Pod> =
             list(Api::namespaced(self.client.clone(), &self.namespace), ours).await?;
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        pods.sort_by_key(|pod| Reverse(pod.creation_timestamp()));
         let ask = async |pod: &Pod| ServerPod {
             name: pod.name_any(),
             node: pod.spec.as_ref().and_then(|it| it.node_name.clone()).unwrap_or_default(),
@@ -100,7 +114,9 @@ impl Install {
                 }),
             },
         };
-        let mut all: Vec<_> = stream::iter(&pods).map(ask).buffered(PARALLEL_CALLS).collect().await;
+        let asked = counter(format!("Asking each {component}"), Some(pods.len()));
+        let answers = stream::iter(&pods).map(ask).buffered(PARALLEL_CALLS);
+        let mut all: Vec<_> = answers.inspect(|_| asked.inc(1)).collect().await;
         all.sort_by(|a, b| a.node.cmp(&b.node));
         Ok(all)
     }
@@ -115,6 +131,12 @@ impl Install {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/v1/status");
         call(self.client.request(http::Request::get(path).body(Vec::new())?)).await
     }
+}
+
+fn parse(config_map: ConfigMap) -> Result<Config, String> {
+    let name = config_map.name_any();
+    let text = text_of(config_map).ok_or(format!("configmap/{name} has no {KEY}"))?;
+    Document::of_config_map(&name, &text).parse()
 }
 
 pub(crate) async fn registration(

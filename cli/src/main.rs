@@ -6,12 +6,18 @@ mod completion;
 mod cordon;
 mod device;
 mod doctor;
+mod drain;
 mod explain;
+mod input;
 mod install;
 mod outcome;
 mod output;
+mod pre_uninstall;
+mod scheduling;
 mod smoke_test;
 mod status;
+mod top;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -33,20 +39,28 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Show what would happen to a pod, and why
+    /// Show what would happen to a manifest, or what has happened to a pod
     Explain(explain::Args),
     /// Show who holds which device
     Status(status::Args),
+    /// Show what pods or devices really use
+    Top(top::Args),
     /// Check the installation, and suggest a remedy for each problem
     Doctor(doctor::Args),
+    /// Check a configuration, and show what it would change on which nodes
+    Validate(validate::Args),
     /// Run a small pod for each resource on offer, and check what it sees
     SmokeTest(smoke_test::Args),
     /// Stop offering a device; its pods keep running
     Cordon(device::Args),
+    /// Cordon devices and evict their holders, within their disruption budgets
+    Drain(drain::Args),
     /// Offer a cordoned device again
     Uncordon(device::Args),
     /// Offer a device again that needed a reset, and has had one
     ClearFault(device::Args),
+    /// Delete the plugin and lift its taints, so that Shardgate can be removed
+    PreUninstall,
     /// Print a shell's completions for kubectl-shardgate
     Completion { shell: clap_complete::Shell },
 }
@@ -70,7 +84,11 @@ async fn run(Cli { command, target }: Cli) -> anyhow::Result<Outcome> {
     match command {
         Command::Explain(args) => explain::run(args, &target).await,
         Command::Status(args) => status::run(args, &target).await,
+        Command::Top(args) => top::run(args, &target).await,
+        Command::Drain(args) => drain::run(args, &target).await,
         Command::Doctor(args) => doctor::run(args, &target).await,
+        Command::Validate(args) => validate::run(args, &target).await,
+        Command::PreUninstall => pre_uninstall::run(&target).await,
         Command::Cordon(args) => cordon::run(args, &target, true).await,
         Command::Uncordon(args) => cordon::run(args, &target, false).await,
         Command::ClearFault(args) => clear_fault::run(args, &target).await,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write as _};
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use shardgate_core::text::printable;
 
@@ -79,6 +80,15 @@ pub(crate) fn progress(text: &str) {
     drop(writeln!(anstream::stderr(), "{}", printable(text)));
 }
 
+/// A line that counts the objects of a long step, and then vanishes. Only a terminal gets it.
+pub(crate) fn counter(step: String, total: Option<usize>) -> ProgressBar {
+    let template = if total.is_some() { "{msg}: {pos} of {len}" } else { "{msg}: {pos}" };
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let line = ProgressBar::new(total.unwrap_or(0) as u64).with_style(style);
+    line.with_message(step).with_finish(ProgressFinish::AndClear)
+}
+
 pub(crate) fn complain(level: &str, text: &str) {
     drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
 }
@@ -94,4 +104,11 @@ pub(crate) fn some_of(names: &BTreeSet<String>) -> String {
 /// Returns `3 nodes` or `1 node`, for example.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The bar is empty only when `part` is 0, and full only when it is all.
+pub(crate) fn bar(part: u64, all: u64) -> String {
+    const WIDTH: u64 = 10;
+    let filled = (part.saturating_mul(WIDTH) / all.max(1)).clamp(part.min(1), WIDTH);
+    format!("{}{}", "█".repeat(filled as usize), "░".repeat((WIDTH - filled) as usize))
 }

@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 use anyhow::ensure;
 use serde::Serialize;
-use shardgate_core::status::{DeviceStatus, Holder, PluginStatus};
+use shardgate_core::status::{Claimed, DeviceStatus, Enforcer, Holder, PluginStatus};
 
 use crate::cluster::Target;
 use crate::install::{Install, ServerPod};
 use crate::outcome::Outcome;
-use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page, some_of};
-
-const BAR_WIDTH: usize = 10;
+use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page, bar, some_of};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -39,6 +37,9 @@ struct Usage {
     shards: usize,
     /// The shards that pods hold, including pods that `--namespace` hides.
     held: usize,
+    /// The memory that claims have of a `dynamic` device, likewise.
+    #[serde(rename = "claimedMib", skip_serializing_if = "Option::is_none")]
+    claimed_mib: Option<u64>,
 }
 
 type Row = [(Style, String); 7];
@@ -61,8 +62,18 @@ fn node(ServerPod { node, status, .. }: ServerPod<PluginStatus>, namespace: Opti
     let is_shown = |holder: &Holder| namespace.is_none_or(|it| it == holder.namespace);
     let usage = |mut device: DeviceStatus| {
         let held = BTreeSet::from_iter(device.holders.iter().flat_map(|it| &it.ids)).len();
+        let claimed_mib =
+            device.claims.values().filter_map(|it| it.memory_mib).fold(0, u64::saturating_add);
+        let claimed_mib =
+            (device.mode == "dynamic" || !device.claims.is_empty()).then_some(claimed_mib);
         device.holders.retain(is_shown);
-        Usage { shards: device.shards(), held, device }
+        let shown = BTreeSet::from_iter(device.holders.iter().flat_map(|it| it.ids.clone()));
+        device.claims.retain(|id, _| shown.contains(id));
+        device.enforcers.retain(|id, _| shown.contains(id));
+        if let Some(usage) = &mut device.usage {
+            usage.containers.retain(|row| namespace.is_none_or(|it| it == row.namespace));
+        }
+        Usage { shards: device.shards(), held, claimed_mib, device }
     };
     unplaced.retain(is_shown);
     Node { node, error, devices: devices.into_iter().map(usage).collect(), unplaced }
@@ -78,13 +89,17 @@ fn describe(nodes: &[Node], page: &mut Page) {
             let DeviceStatus { vendor, index, model, mode, holders, .. } = &usage.device;
             let (name, (style, health, reason)) =
                 (format!("{vendor} {index}"), health(&usage.device));
-            let mut row = plain([node, &name, model, mode, "", &bar(usage), ""]);
+            let mut row = plain([node, &name, model, mode, "", &in_use(usage), ""]);
             row[4] = (style, health.to_owned());
-            rows.extend(with_holders(row, holders));
+            rows.extend(with_holders(row, holders, &usage.device));
             notes.extend(reason.map(|it| (style, format!("{node}, {name}: {it}"))));
         }
         if !unplaced.is_empty() {
-            rows.extend(with_holders(plain([node, "any", "", "scheduled", "", "", ""]), unplaced));
+            rows.extend(with_holders(
+                plain([node, "any", "", "scheduled", "", "", ""]),
+                unplaced,
+                &DeviceStatus::default(),
+            ));
         }
     }
     notes.extend(injections(nodes).into_iter().map(|line| (PLAIN, line)));
@@ -111,8 +126,8 @@ fn injections(nodes: &[Node]) -> Vec<String> {
 }
 
 /// Puts the first holder in the device's row, and each further holder in a row of its own.
-fn with_holders(first: Row, holders: &[Holder]) -> Vec<Row> {
-    let mut names = Vec::from_iter(holders.iter().map(name));
+fn with_holders(first: Row, holders: &[Holder], device: &DeviceStatus) -> Vec<Row> {
+    let mut names = Vec::from_iter(holders.iter().map(|holder| name(holder, device)));
     names.sort();
     let mut rows = vec![first];
     rows.resize_with(names.len().max(1), Row::default);
@@ -120,14 +135,26 @@ fn with_holders(first: Row, holders: &[Holder]) -> Vec<Row> {
     rows
 }
 
-fn name(Holder { uid, namespace, pod, resource, ids }: &Holder) -> String {
+fn name(Holder { uid, namespace, pod, resource, ids }: &Holder, device: &DeviceStatus) -> String {
     let mut name = if pod.is_empty() { format!("uid {uid}") } else { format!("{namespace}/{pod}") };
     if let Some((_, profile)) =
         resource.split_once(".sliced.").or(resource.split_once(".partitioned."))
     {
         name += &format!(" ({profile})");
     }
-    if ids.len() > 1 { format!("{name} x{}", ids.len()) } else { name }
+    for Claimed { memory_mib, cores } in ids.iter().filter_map(|id| device.claims.get(id)) {
+        let cores = (*cores > 0).then(|| format!("{cores}% cores"));
+        let amounts =
+            Vec::from_iter(memory_mib.map(|mib| format!("{mib} MiB")).into_iter().chain(cores));
+        name.extend((!amounts.is_empty()).then(|| format!(" ({})", amounts.join(", "))));
+    }
+    name.extend((ids.len() > 1).then(|| format!(" x{}", ids.len())));
+    name + match ids.iter().find_map(|id| device.enforcers.get(id)) {
+        Some(Enforcer::Driver) => ", enforced by the driver",
+        Some(Enforcer::Library) => ", enforced by a library",
+        Some(Enforcer::Nobody) => ", enforced by nobody",
+        None => "",
+    }
 }
 
 /// Returns the word for the HEALTH column, and the reason to print below the table.
@@ -148,11 +175,12 @@ fn health(device: &DeviceStatus) -> (Style, &'static str, Option<String>) {
     }
 }
 
-/// The bar is empty only when no shard is held, and full only when all are.
-fn bar(Usage { device, shards, held }: &Usage) -> String {
+fn in_use(Usage { device, shards, held, claimed_mib }: &Usage) -> String {
     if *shards == 0 || device.mode == "scheduled" {
         return "-".to_owned();
     }
-    let filled = (held * BAR_WIDTH / shards).clamp((*held).min(1), BAR_WIDTH);
-    format!("{}{} {held}/{shards}", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled))
+    match claimed_mib.zip(device.memory_mib) {
+        Some((claimed, all)) => format!("{} {claimed}/{all} MiB", bar(claimed, all)),
+        None => format!("{} {held}/{shards}", bar(*held as u64, *shards as u64)),
+    }
 }

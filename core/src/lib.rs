@@ -3,9 +3,11 @@
 //! Nothing here does I/O or knows of Kubernetes clients or gRPC.
 
 pub mod config;
+pub mod dra;
 pub mod keyword;
 pub mod node;
 pub mod outline;
+pub mod pod;
 pub mod quantity;
 pub mod reason;
 pub mod resource;

@@ -1,13 +1,16 @@
 //! The marks that Shardgate reads on a Node, or leaves there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::keywords;
+use crate::vendor::Vendor;
 
 /// The annotation that lists the devices which are not to be offered.
 pub const CORDON: &str = "shardgate.dev/cordon";
+/// The annotation that says why each device was drained, as a JSON object by UUID.
+pub const CORDON_REASONS: &str = "shardgate.dev/cordon-reasons";
 /// The annotation that lists the IDs of the faults which an administrator has cleared.
 pub const CLEARED_FAULTS: &str = "shardgate.dev/cleared-faults";
 /// The taint that stands while the plugin withdraws IDs.
@@ -18,7 +21,7 @@ pub const INJECTION: &str = "shardgate.dev/injection";
 /// kind it takes plain names to be of.
 pub const QUALIFIER: &str = "runtime.nvidia.com/gpu=";
 
-/// What the plugin tells the webhook of how its node injects devices.
+/// What the plugin tells the webhook of its node's devices, and of how it injects them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InjectionReport {
@@ -30,6 +33,13 @@ pub struct InjectionReport {
     /// Absent on a node without NVIDIA's devices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvidia_names: Option<Names>,
+    /// The most memory that one shard of each resource stands for.
+    pub shard_mib: BTreeMap<String, u64>,
+    /// The memory of each vendor's largest device.
+    pub device_mib: BTreeMap<Vendor, u64>,
+    /// The vendors that have `dynamic` devices, each with the sizes of those that can be sliced.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub dynamic_mib: BTreeMap<Vendor, BTreeSet<u64>>,
 }
 
 keywords! {

@@ -17,9 +17,11 @@ keywords! {
         DeviceGone = "device-gone",
         NodeMissing = "node-missing",
         HeldByOtherPlugin = "held-by-other-plugin",
+        HeldByEarlierLayout = "held-by-earlier-layout",
         InjectionUnavailable = "injection-unavailable",
         SpecUnusable = "spec-unusable",
         FileUnwritable = "file-unwritable",
+        DraUnavailable = "dra-unavailable",
         // A withheld device.
         Cordoned = "cordoned",
         InvalidRule = "invalid-rule",
@@ -33,9 +35,13 @@ keywords! {
         SameDevice = "same-device",
         SeveralQuotas = "several-quotas",
         SchedulerDecision = "scheduler-decision",
+        InvalidClaim = "invalid-claim",
+        NoRoom = "no-room",
         // A warning.
         DriverMissing = "driver-missing",
+        WatchRefused = "watch-refused",
         NotOffered = "not-offered",
+        UsageIncomplete = "usage-incomplete",
         Advice = "advice",
     }
 }
@@ -60,6 +66,7 @@ impl Code {
                 "install or load the vendor's driver; the plugin then finds the devices"
             }
             Self::InvalidRule | Self::MemoryUnknown | Self::NotOffered => "change its rule",
+            Self::WatchRefused => "apply the chart again to restore its roles",
             Self::Cordoned => "run `kubectl shardgate uncordon`",
             _ => "repair the device or its driver; it is offered again after node.quietPeriod",
         }

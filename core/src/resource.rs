@@ -1,9 +1,16 @@
 //! Names of extended resources, and the families that they form.
 
+use crate::vendor::Vendor;
+
 /// The names of Volcano's vNPU scheduler. Nodes offer only the first.
 pub const VNPU_NUMBER: &str = "huawei.com/vnpu-number";
 pub const VNPU_CORES: &str = "huawei.com/vnpu-cores";
 pub const VNPU_MEMORY: &str = "huawei.com/vnpu-memory.1Gi";
+
+/// What `admission.memoryQuota` charges each container. No device plugin serves it.
+pub const MEMORY_COUNTER: &str = "shardgate.dev/gpu-memory-mib";
+/// What every Node gets of it: an exbibyte, so that it never runs out.
+pub const MEMORY_COUNTER_CAPACITY: u64 = 1 << 40;
 
 const AMOUNT_KEYS: [&str; 4] = ["units", "memory-mib", "memory-percentage", "cores-percentage"];
 
@@ -75,6 +82,23 @@ impl<'a> Kind<'a> {
             Self::AnyPartition(_) | Self::Profile(_) => "partitioned",
         }
     }
+}
+
+/// The offered name that comes closest to meaning the same: of the same vendor, then of the same
+/// mode or else a related one, then of the same size or profile, and then spelt alike.
+pub fn closest<'a>(name: &str, offered: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    fn meaning(name: &str) -> Option<(Vendor, Kind<'_>)> {
+        let vendor = Vendor::of_resource(name)?;
+        Some((vendor, Kind::of(vendor.profile().base, name)?))
+    }
+    let is_part = |kind: Kind<'_>| !matches!(kind, Kind::Whole | Kind::Shared);
+    let rank = |other: &&str| {
+        let likeness = meaning(name).zip(meaning(other)).map(|((ours, a), (theirs, b))| {
+            (ours == theirs, a.mode() == b.mode(), is_part(a) == is_part(b), a == b)
+        });
+        (likeness, (strsim::jaro_winkler(crate::text::clipped(name, 128), other) * 1e6) as u32)
+    };
+    offered.filter(|other| *other != name).max_by_key(rank)
 }
 
 /// The digits of a per-device name: `3` for `nvidia.com/gpu3`.

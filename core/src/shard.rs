@@ -1,7 +1,6 @@
 //! The IDs that the kubelet counts: `<device>::<n>`, with `-<hash>` for a slice or partition.
 //!
-//! The kubelet stores them in its checkpoint, so this format can never change. They are only
-//! ever compared, so nothing parses them.
+//! The kubelet stores them in its checkpoint, so this format can never change.
 
 use crate::text::short_hash;
 

@@ -33,11 +33,16 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 pub async fn connect() -> anyhow::Result<Client> {
     let mut config = Config::infer().await?;
     // A proxy that is injected into every pod leads out of the cluster, not to its API server.
-    if env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+    if is_in_pod() {
         let injected = ["HTTPS_PROXY", "https_proxy"].map(|name| env::var(name).ok()?.parse().ok());
         config.proxy_url.take_if(|proxy| injected.contains(&Some(Uri::clone(proxy))));
     }
     new(config)
+}
+
+/// The kubelet sets this variable in every container, with or without a service account token.
+pub fn is_in_pod() -> bool {
+    env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
 /// Returns a client for `config`. Sends no request.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use shardgate_core::text::FileError;
 
 /// A ConfigMap can hold no more than this either.
-const MAX_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_BYTES: u64 = 1 << 20;
 
 const DRAFT_PREFIX: &str = ".shardgate-";
 
@@ -28,6 +28,11 @@ pub struct Reloading<T> {
 }
 
 impl<T> Reloading<T> {
+    /// Reads nothing yet, so the first [`poll`](Self::poll) returns the file's value or error.
+    pub fn new(path: &Path, parse: Parser<T>) -> Self {
+        Self { path: path.to_owned(), parse, seen: Err(String::new()) }
+    }
+
     pub fn open(path: &Path, parse: Parser<T>) -> anyhow::Result<(Self, T)> {
         let bytes = read(path)?;
         let value = parse(&bytes).map_err(|error| anyhow!(error.in_file(path.display())))?;

@@ -1,9 +1,13 @@
 //! Provides what the webhook and the plugin both need in order to run as servers.
 
+pub mod backoff;
 pub mod client;
 pub mod cluster;
 pub mod config;
 pub mod connections;
+pub mod dra;
+pub mod events;
+pub mod eviction;
 pub mod file;
 pub mod last_error;
 pub mod node;

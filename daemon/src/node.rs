@@ -1,9 +1,11 @@
 //! Edits a Node without overwriting what the kubelet and others write to it.
 
 use anyhow::Context as _;
+use k8s_openapi::api::core::v1::Taint;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
+use shardgate_core::node::TAINT;
 
 use crate::cluster::call;
 use crate::objects::Node;
@@ -32,4 +34,24 @@ pub async fn edit(
             Err(_) => attempt += 1,
         }
     }
+}
+
+/// Whether the Node has Shardgate's taint.
+pub fn has_taint(node: &Node) -> bool {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
+}
+
+/// Adds or removes Shardgate's taint. Returns whether that changed the Node.
+pub async fn set_taint(client: &Client, name: &str, wanted: bool) -> anyhow::Result<bool> {
+    let decide = |node: Node| {
+        if has_taint(&node) == wanted {
+            return Ok(None);
+        }
+        let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        taints.retain(|taint| taint.key != TAINT);
+        let ours = Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
+        taints.extend(wanted.then_some(ours));
+        Ok(Some(json!({"spec": {"taints": taints}})))
+    };
+    edit(client, name, decide).await
 }

@@ -69,6 +69,56 @@ pub struct NodeInfo {
     pub container_runtime_version: String,
 }
 
+/// A pod's DRA claims and running containers. [`Pod`] is released, and can gain no field.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimingPod {
+    pub metadata: ObjectMeta,
+    pub spec: ClaimingSpec,
+    pub status: ClaimingStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimingSpec {
+    pub resource_claims: Vec<full::PodResourceClaim>,
+    pub containers: Vec<ClaimingContainer>,
+    pub init_containers: Vec<ClaimingContainer>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimingContainer {
+    pub name: String,
+    pub resources: UsedClaims,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct UsedClaims {
+    pub claims: Vec<full::ResourceClaim>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    /// Such as `containerd://5c88`.
+    #[serde(rename = "containerID")]
+    pub container_id: String,
+    pub state: full::ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimingStatus {
+    pub conditions: Vec<full::PodCondition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    /// The claims that were made from templates.
+    pub resource_claim_statuses: Vec<full::PodResourceClaim>,
+}
+
 macro_rules! impl_resource {
     ($part:ty, $whole:ty) => {
         impl Resource for $part {
@@ -95,4 +145,5 @@ macro_rules! impl_resource {
 }
 
 impl_resource!(Pod, full::Pod);
+impl_resource!(ClaimingPod, full::Pod);
 impl_resource!(Node, full::Node);

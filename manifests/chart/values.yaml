@@ -2,8 +2,9 @@
 enabled: true
 
 # Offers devices under the vendors' plain names, such as nvidia.com/gpu; see docs/install.md.
-#   whole:  that name is one device
-#   shared: that name is one of ten replicas of a device
+#   whole:   that name is one device
+#   shared:  that name is one of ten replicas of a device
+#   dynamic: that name is one device, and pods can ask for slices of any size, also in HAMi's names
 # Without a preset, only `config.devices` counts, and the default is nvidia.com/gpu.shared.
 preset: ""
 
@@ -38,6 +39,9 @@ logFormat: text
 # Creates the ResourceQuota without which GKE refuses the critical priority classes in this namespace.
 priorityQuota: true
 
+# Has `helm uninstall` stop the plugin first, with a Job, so that no node keeps its taint.
+uninstallHook: true
+
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may call the webhook. An empty list allows anyone, since API servers have no label.
@@ -51,6 +55,9 @@ webhook:
   enabled: true
   replicas: 2
   timeoutSeconds: 5
+  # Admits a pod if its validation cannot be reached. Helm does this by itself for the upgrade from 0.1.0; a tool
+  # that only renders the chart needs this value for that upgrade.
+  validationFailsOpen: false
   # Limits the webhook to some namespaces, such as {matchLabels: {shardgate: enabled}}.
   namespaceSelector: {}
   # If you set none of these, the webhook issues and rotates its own certificate.
@@ -60,7 +67,7 @@ webhook:
     # Or name a Secret of type kubernetes.io/tls that you keep renewed, and the PEM of its CA.
     secretName: ""
     caBundle: ""
-  # Annotations for the MutatingWebhookConfiguration. It always has admissions.enforcer/disabled, for AKS.
+  # Annotations for both webhook configurations. They always have admissions.enforcer/disabled, for AKS.
   configurationAnnotations: {}
   # On a private GKE cluster, use 10250, which the control plane reaches without a firewall rule.
   port: 8443
@@ -98,7 +105,16 @@ plugin:
   # The vendors' libraries need privilege to open device nodes. Without it, AMD's devices are found, but not
   # their compute units, partitions or links.
   privileged: true
-  # OnDelete lets you upgrade busy nodes one at a time; see docs/changes.md.
+  # Samples what each device and container uses; see docs/usage.md. It puts the plugin in the host's PID namespace.
+  usage: false
+  # Installs HAMi-core, which holds NVIDIA's slices to their limits.
+  hamiCore:
+    # By default it is on under `preset: dynamic`.
+    enabled: null
+    image: projecthami/hamicore:v2.10.0
+    # The host directory for libvgpu.so. If you change it, give your own rules that `enforcer.library`.
+    directory: /usr/local/vgpu
+  # RollingUpdate, or OnDelete if you would rather replace each pod yourself; see docs/changes.md.
   updateStrategy: RollingUpdate
   # A list of devices that replaces detection on every selected node; see docs/vendors.md.
   inventory: null
@@ -110,6 +126,8 @@ plugin:
   hostPaths: []
   # The host directory that holds the kubelet's device-plugins directory.
   kubeletDir: /var/lib/kubelet
+  # The kubelet's --root-dir, if that is not kubeletDir. Only `mode: dynamic` needs it.
+  kubeletRoot: ""
   # Writes nvidia.com/gpu.product, .memory and .count on nodes without GPU Feature Discovery.
   gfdLabels: false
   opsPort: 8081
@@ -121,9 +139,10 @@ plugin:
     annotations: {}
   priorityClassName: system-node-critical
   affinity: {}
-  # The limit leaves room for the vendors' libraries.
+  # The limit leaves room for the vendors' libraries. With requests, the second pod of a rollout could preempt
+  # another on a full node.
   resources:
-    requests: {cpu: 5m, memory: 16Mi}
+    requests: {cpu: 0, memory: 0}
     limits: {memory: 256Mi}
 
 # `helm test` runs `kubectl shardgate smoke-test`.
@@ -135,9 +154,13 @@ smokeTest:
   extraArgs: []
 
 monitoring:
-  # These two need the Prometheus Operator.
+  # These four need the Prometheus Operator.
   serviceMonitor: false
   alerts: false
+  # Recording rules for the device-hours of each namespace.
+  chargeback: false
+  # Recording rules for the names that other dashboards read: dcgm, hami or both.
+  aliases: []
   # A ConfigMap that Grafana's dashboard sidecar picks up.
   dashboard: false
   # The labels by which your Prometheus selects these objects, such as {release: prometheus}.

@@ -4,13 +4,14 @@
 //! it, and report it. A call from the kubelet reads the latest plan and nothing else.
 //!
 //! A module may use only those that come after it in this order, which a test checks: `command`,
-//! `reconciler`, `device_plugin`, `status`, `plan`, `relayout`, `inject`, `layout`, `discovery`,
-//! `cluster`, `store`, `host`, `model`.
+//! `reconciler`, `device_plugin`, `dra`, `usage`, `status`, `plan`, `relayout`, `inject`,
+//! `layout`, `discovery`, `cluster`, `store`, `host`, `model`.
 
 mod cluster;
 mod command;
 mod device_plugin;
 mod discovery;
+mod dra;
 mod host;
 mod inject;
 mod layout;
@@ -20,6 +21,7 @@ mod reconciler;
 mod relayout;
 mod status;
 mod store;
+mod usage;
 
 pub use self::command::{AnyCommand, Command};
 #[doc(hidden)]

@@ -8,25 +8,29 @@ use std::time::Instant;
 use shardgate_core::node::{CORDON, InjectionReport};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::quoted;
-use shardgate_daemon::config::Loaded;
+use shardgate_daemon::cluster::refused_watches;
+use shardgate_daemon::config::Current;
 use shardgate_daemon::last_error::LastError;
 use tokio::sync::watch;
 
 use crate::cluster::{OwnNode, PodNames};
 use crate::device_plugin::Endpoints;
 use crate::discovery::{Health, Source};
+use crate::dra::Driver;
 use crate::inject::{Observer, Writer, find_device_files};
-use crate::model::{Device, DeviceWithFiles, NodeFacts, Stage};
+use crate::model::{Device, DeviceWithFiles, NodeFacts};
 use crate::plan::{self, History, NodeState, Plan, PlannedDevice};
 use crate::relayout::{Assignments, Demand, Ledger, StoredHolders, TaintTask};
 use crate::status::{Holders, NodeEdits, NodeStatus, SharedStatus, labels};
-use crate::store::{Memory, StateDir};
+use crate::store::{Format, Memory, StateDir};
 
 pub(crate) struct Reconciler {
-    pub(crate) edits: watch::Receiver<Loaded>,
+    pub(crate) edits: watch::Receiver<Current>,
     /// The latest configuration that suited this node.
-    pub(crate) config: Loaded,
+    pub(crate) config: Current,
     pub(crate) gfd_labels: bool,
+    /// Whether we sample usage, but from outside the host's PID namespace.
+    pub(crate) misses_processes: bool,
     pub(crate) started: Instant,
 
     pub(crate) source: Source,
@@ -43,8 +47,11 @@ pub(crate) struct Reconciler {
     pub(crate) store_error: LastError,
 
     pub(crate) writer: Writer,
+    /// Whether this instance is about to stop serving, and so needs the taint.
+    pub(crate) is_leaving: bool,
     pub(crate) taint: TaintTask,
     pub(crate) endpoints: Endpoints,
+    pub(crate) driver: Driver,
     pub(crate) status: Arc<SharedStatus>,
 }
 
@@ -54,69 +61,108 @@ impl Reconciler {
         tokio::select! {
             () = self.source.tick() => {}
             () = self.taint.changed() => {}
+            () = self.status.registration.notified() => {}
             Ok(()) = self.edits.changed() => {}
         }
     }
 
+    /// Ends every stream, and leaves the taint as it is.
+    pub(crate) async fn stop(self) {
+        self.taint.stop().await;
+        self.driver.stop().await;
+        self.endpoints.close().await;
+    }
+
     /// With `strict`, a mistake in a rule is an error. Otherwise it only freezes its device's layout.
     pub(crate) async fn pass(&mut self, strict: bool) -> anyhow::Result<()> {
-        self.last_node = self.node.as_ref().and_then(OwnNode::facts).or(self.last_node.take());
-        let (node, edit) =
-            (self.last_node.clone().unwrap_or_default(), self.edits.borrow().clone());
+        let mut preparer = self.driver.preparer.clone().lock_owned().await;
+        // The watch runs on another thread, so the whole pass uses one look at the Node. With a
+        // second look, an uncordon in between would seem a lost cordon, and be written back.
+        let seen = self.node.as_ref().and_then(OwnNode::facts);
+        let (node, edit) = (self.remember_node(seen.clone()), self.edits.borrow().clone());
         let devices = self.devices(&node);
-        let host =
-            self.observer.observe(node.runtime.as_deref(), &[&self.config.config, &edit.config]);
+        let (config, edited) = (&*self.config.loaded.config, &*edit.loaded.config);
+        let host = self.observer.observe(node.runtime.as_deref(), &[config, edited]);
         self.assignments.refresh();
         let is_complete = self.source.is_settled();
 
         let state = NodeState {
-            config: &self.config.config,
-            edit: Some(&*edit.config).filter(|edit| **edit != *self.config.config),
+            config,
+            // An edit is taken or rejected whole, so it waits until we know every device.
+            edit: Some(edited).filter(|edited| is_complete && *edited != config),
             node: &node,
             host: &host,
             devices: &devices,
             is_complete,
             is_tainted: self.taint.is_effective(),
             assignments: self.assignments.current(),
+            claimed: &self.driver.devices_in_use(&preparer),
             now: self.started.elapsed(),
+            registered: self.assignments.registered(),
+            is_readmitting: self.status.is_readmitting(),
         };
-        let is_edited = state.edit.is_some();
         let mut plan = plan::plan(&state, std::mem::take(&mut self.history));
-        let rejected =
-            plan.rejected_edit.as_ref().map(|it| edit.locate(it)).or(edit.rejected.clone());
-        let reloads = edit.reloads;
-        if is_edited && plan.rejected_edit.is_none() {
+        let unsuitable = plan.rejected_edit.as_ref().map(|mistake| edit.loaded.locate(mistake));
+        let (rejected, reloads) =
+            (edit.loaded.rejected.clone().or(unsuitable), edit.loaded.reloads);
+        if is_complete && plan.rejected_edit.is_none() {
             self.config = edit;
         }
-        let mistake = plan.mistake().map(|it| self.config.locate(&it));
+        let mistake = plan.mistake().map(|it| self.config.loaded.locate(&it));
         if let Some(mistake) = mistake.clone().filter(|_| strict) {
             anyhow::bail!(mistake);
         }
 
         self.write_files(&mut plan);
-        self.assignments.check_pods(plan.awaited_pods);
+        for device in plan.devices.iter_mut().filter(|device| device.dynamic().is_some()) {
+            device.unpublished = self.driver.problem();
+        }
+        self.assignments.check_pods(plan.awaited_pods, &self.pod_names);
         self.history = plan.history;
-        let node_edits = self.node_edits(&plan.devices, &plan.injection).unwrap_or_default();
+        let node_uid = seen.as_ref().and_then(|seen| seen.uid.clone());
+        let node_edits = seen.filter(|_| is_complete).map_or_else(NodeEdits::default, |seen| {
+            self.node_edits(&seen, &node.cordon, &plan.devices, &plan.injection)
+        });
+        let is_config_good = is_complete && mistake.is_none();
         let status = NodeStatus {
             warnings: self.warnings(&node, &plan.devices),
             devices: plan.devices.into_iter().map(Arc::new).collect(),
             config_error: rejected.or(mistake),
             reloads,
             inventory_error: self.source.rejected(),
-            holders: Holders::new(&self.assignments, &self.history.ledger, &self.pod_names),
+            holders: Holders::new(
+                &self.assignments,
+                preparer.claims(),
+                &self.history,
+                &self.pod_names,
+            ),
             node_edits,
             is_complete,
+            overrun: self.config.loaded.config.overrun(),
         };
-        self.save(status.devices != self.status.latest().devices);
+        self.save(status.devices != self.status.latest().devices, is_config_good);
+        if is_complete {
+            preparer.update(&status.devices, &host.enforcers);
+            self.driver.publish(&status.devices, node_uid);
+        }
+        drop(preparer);
         self.serve(status).await;
         self.endpoints.revive(&node.none_allocatable).await;
         Ok(())
     }
 
+    fn remember_node(&mut self, seen: Option<NodeFacts>) -> NodeFacts {
+        if let Some(seen) = seen {
+            let earlier = self.last_node.take().unwrap_or_default();
+            self.last_node = Some(seen.keeping_cordons_of(&earlier));
+        }
+        self.last_node.clone().unwrap_or_default()
+    }
+
     fn devices(&mut self, node: &NodeFacts) -> Vec<DeviceWithFiles> {
         let host = &self.writer.host;
         let mut devices = find_device_files(host, self.source.devices());
-        let evidence = self.source.evidence(host, &self.config.config, node);
+        let evidence = self.source.evidence(host, &self.config.loaded.config, node);
         self.health.judge_all(&mut devices, &evidence);
         devices
     }
@@ -135,7 +181,12 @@ impl Reconciler {
     fn warnings(&self, node: &NodeFacts, devices: &[PlannedDevice]) -> BTreeSet<Reason> {
         let mut warnings = BTreeSet::from_iter(devices.iter().flat_map(PlannedDevice::warnings));
         warnings.extend(self.source.problems().into_iter().chain(self.assignments.warnings()));
-        if self.last_node.is_none() && self.config.config.matches_node_labels() {
+        warnings.extend(refused_watches().into_iter().map(|text| Code::WatchRefused.with(text)));
+        if self.misses_processes {
+            let text = "the plugin cannot see the host's processes, so what pods use is unknown; give it `hostPID: true`";
+            warnings.insert(Code::UsageIncomplete.with(text));
+        }
+        if self.last_node.is_none() && self.config.loaded.config.matches_node_labels() {
             let text = "the node's labels are unknown, so no `nodeLabels` match; see --node-name";
             warnings.insert(Code::Advice.with(text));
         }
@@ -148,19 +199,24 @@ impl Reconciler {
         warnings
     }
 
-    /// Absent until both the Node and its devices are known.
-    fn node_edits(&self, planned: &[PlannedDevice], report: &InjectionReport) -> Option<NodeEdits> {
-        let node = self.node.as_ref()?.facts().filter(|_| self.source.is_settled())?;
+    fn node_edits(
+        &self,
+        node: &NodeFacts,
+        cordon: &[String],
+        planned: &[PlannedDevice],
+        report: &InjectionReport,
+    ) -> NodeEdits {
         let mut devices: Vec<&Device> = planned.iter().map(|it| &it.layout.device).collect();
         devices.retain(|device| device.fault.as_ref().is_none_or(|it| it.code != Code::DeviceGone));
-        let mut wanted = labels::ours(if self.config.config.node.labels { &devices } else { &[] });
+        let mut wanted =
+            labels::ours(if self.config.loaded.config.node.labels { &devices } else { &[] });
         if self.gfd_labels {
             wanted.extend(labels::of_feature_discovery(&devices, &node.labels));
         }
-        Some(NodeEdits::new(&node, wanted, (!devices.is_empty()).then_some(report)))
+        NodeEdits::new(node, wanted, (!devices.is_empty()).then_some(report), cordon)
     }
 
-    fn save(&mut self, devices_changed: bool) {
+    fn save(&mut self, devices_changed: bool, is_config_good: bool) {
         let (store, History { ledger, foreign, specs }) = (&self.store, &self.history);
         // The ledger can be large, and changes only when a device does.
         let is_due =
@@ -174,6 +230,8 @@ impl Reconciler {
                 foreign: foreign.clone(),
             }),
             store.save(&self.source.known()),
+            if is_config_good { store.save(&Some(self.config.document.clone())) } else { Ok(()) },
+            store.save(&Format::CURRENT),
         ];
         if let Some(error) =
             self.store_error.news(&saved.into_iter().collect::<anyhow::Result<()>>())
@@ -184,19 +242,18 @@ impl Reconciler {
 
     async fn serve(&mut self, status: NodeStatus) {
         let before = self.status.latest();
-        if status == *before {
-            return;
+        let is_withdrawing = self.is_leaving || status.devices.iter().any(|it| it.needs_taint());
+        let is_complete = status.is_complete;
+        if status != *before {
+            status.log_changes_since(&before);
+            let resources = plan::resources(&status.devices);
+            self.endpoints.publish(resources, &status.holders.contested).await;
+            self.status.node.send_replace(Arc::new(status));
         }
-        status.log_changes_since(&before);
-        let resources = plan::resources(&status.devices);
-        let healthy = resources.iter().map(|(name, resource)| (name.clone(), resource.healthy()));
-        let mut shards = status.devices.iter().flat_map(|device| &device.shards);
-        let demand = Demand {
-            is_withdrawing: shards.any(|listed| listed.stage == Stage::Leaving),
-            healthy: status.is_complete.then(|| healthy.collect()),
-        };
-        self.endpoints.publish(resources, &status.holders.contested).await;
-        self.taint.demand(demand);
-        self.status.node.send_replace(Arc::new(status));
+        self.taint.demand(Demand {
+            is_withdrawing,
+            healthy: is_complete.then(|| self.endpoints.healthy()),
+            is_registered: self.status.serving().is_ok(),
+        });
     }
 }

@@ -1,18 +1,21 @@
-//! The state directory. Every later release must read what is written here.
+//! The state directory. Every later release must read what is written here, and so must 0.1.0,
+//! which ignores the files and keys that it does not know.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use shardgate_daemon::config::Document;
 use shardgate_daemon::file;
 
-use crate::model::{NamedSpecs, NodeFacts};
+use crate::model::{Claims, NamedSpecs, NodeFacts};
 
-const LOCK_POLL: Duration = Duration::from_millis(20);
+const LOCK_POLL: Duration = Duration::from_millis(10);
 
+#[derive(Clone)]
 pub(crate) struct StateDir(PathBuf);
 
 /// A value with a file of its own, so that damage to one file loses no other.
@@ -33,6 +36,35 @@ impl Stored for Memory {
     const FILE: &str = "memory.json";
 }
 
+impl Stored for Claims {
+    const FILE: &str = "claims.json";
+}
+
+/// The latest configuration that suited this node.
+impl Stored for Option<Document> {
+    const FILE: &str = "config.json";
+}
+
+/// The directory's format. 0.1.0 left it unmarked, which reads as version 0.
+///
+/// Version 1 only adds files and keys whose absence means "not known yet". So the migration from
+/// version 0 is the first pass, which writes them.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Format {
+    version: u32,
+    /// The oldest version whose programs still read the directory correctly.
+    readable_by: u32,
+}
+
+impl Format {
+    pub(crate) const CURRENT: Self = Self { version: 1, readable_by: 0 };
+}
+
+impl Stored for Format {
+    const FILE: &str = "format.json";
+}
+
 impl StateDir {
     pub(crate) fn new(path: &Path) -> Self {
         Self(path.to_owned())
@@ -43,9 +75,45 @@ impl StateDir {
         self.0.join("slices")
     }
 
+    /// Where the files that claims mount are kept.
+    pub(crate) fn claims(&self) -> PathBuf {
+        self.0.join("claims")
+    }
+
     /// Where the files of scheduled pods are kept.
     pub(crate) fn pods(&self) -> PathBuf {
         self.0.join("pods")
+    }
+
+    /// Fails if a later release has stored what this one would misread.
+    pub(crate) fn check_format(&self) -> anyhow::Result<()> {
+        let Format { version, readable_by } = self.load();
+        ensure!(
+            readable_by <= Format::CURRENT.version,
+            "{} has format {version}, which this release cannot read; \
+             run the later release again, or drain the node and empty the directory",
+            self.0.display()
+        );
+        Ok(())
+    }
+
+    /// Tells the instance that holds the lock that another is ready, for as long as the file is open.
+    ///
+    /// If this fails, that instance leaves as if it had no successor, which only takes longer.
+    pub(crate) fn stand_by(&self) -> Option<File> {
+        let path = self.standby();
+        let file = fs::create_dir_all(&path).and_then(|()| File::open(&path));
+        let locked = file.and_then(|file| file.lock_shared().map(|()| file));
+        locked.inspect_err(|error| tracing::warn!(%error, "cannot lock {}", path.display())).ok()
+    }
+
+    pub(crate) fn has_standby(&self) -> bool {
+        let is_locked = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        File::open(self.standby()).is_ok_and(is_locked)
+    }
+
+    fn standby(&self) -> PathBuf {
+        self.0.join("standby")
     }
 
     /// Waits for any other instance to end. The kernel releases the lock with the file.

@@ -1,4 +1,4 @@
-//! The kubelet's device plugin API, `v1beta1`.
+//! The kubelet's device plugin API, `v1beta1`, and beside it the two APIs of a DRA driver.
 
 tonic::include_proto!("v1beta1");
 
@@ -9,3 +9,15 @@ pub const UNHEALTHY: &str = "Unhealthy";
 pub const KUBELET_SOCKET: &str = "kubelet.sock";
 /// The kubelet drops a stream that carries a larger message.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+pub mod dra {
+    tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
+
+    /// What a driver tells the plugin watcher that it is, and speaks.
+    pub const TYPE: &str = "DRAPlugin";
+    pub const VERSION: &str = "v1.DRAPlugin";
+}
+
+pub mod registration {
+    tonic::include_proto!("pluginregistration");
+}

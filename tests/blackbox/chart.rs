@@ -181,12 +181,14 @@ fn values_that_cannot_work_are_refused() {
 }
 
 /// `helm upgrade --reuse-values` renders today's templates with the installed chart's defaults.
+/// Only the plugin's requests have changed, as the manual says.
 #[test]
 #[ignore = "needs helm"]
 fn the_released_charts_defaults_render_the_same_as_todays() {
     let scratch = Machine::new("");
     let script = r#"cp -r "$1" chart; helm show values "$2" >chart/values.yaml
-        helm template "$1" >todays.yaml; helm template chart | diff todays.yaml -"#;
+        helm template "$1" --set plugin.resources.requests.cpu=5m,plugin.resources.requests.memory=16Mi >todays.yaml
+        helm template chart | diff todays.yaml -"#;
     let mut bash = Command::new("bash");
     bash.args(["-ec", script, "-"]).current_dir(scratch.path("/"));
     bash.args(["manifests/chart", "tests/released/shardgate-0.1.0.tgz"].map(repository));

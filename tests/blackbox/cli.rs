@@ -41,6 +41,7 @@ fn explains_each_change_with_its_reason() {
 fn every_kind_of_workload_gets_what_the_webhook_would_give_its_pod() {
     let api = ApiServer::start();
     api.add_class("nvidia");
+    api.patch_node(json!({"status": {"allocatable": {"nvidia.com/gpu.shared": "9"}}}));
     let webhook = Webhook::start(CONFIG, Some(&api), &[]);
     await_true("readiness", || webhook.is_ready());
     let kinds = |pod: Value| {
@@ -138,4 +139,28 @@ fn completes_under_both_names_and_says_when_there_is_no_cluster() {
     assert_says(&run("k", &["completion", "zsh"]).1, &["#compdef kubectl-shardgate", "uncordon"]);
     let (code, _, complaints) = run("k", &["doctor"]);
     assert!(code == 2 && complaints.contains("see --kubeconfig"), "{complaints}");
+}
+
+#[test]
+fn explain_says_what_it_cannot_read_and_refuses_what_the_webhook_would_not_read() {
+    let explain = |input: serde_json::Value| {
+        let mut explain = shardgate_tests::command("kubectl-shardgate");
+        shardgate_tests::piped(explain.args(["explain", "--offline", "-f-"]), input.to_string())
+    };
+    let model = json!({"resources": {"limits": {"nvidia.com/gpu": 1}}});
+    let (code, said, _) = explain(json!({
+        "apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService",
+        "spec": {"predictor": {"model": model}},
+    }));
+    assert_eq!(code, 2);
+    assert_says(
+        &said,
+        &["cannot be explained", "spec.predictor.model.resources.limits.nvidia.com/gpu"],
+    );
+    for (containers, cause) in [(501, "up to 500 containers"), (200_000, "over 50000 values")] {
+        let (code, said, _) =
+            explain(json!({"kind": "Pod", "spec": {"containers": vec![json!({}); containers]}}));
+        assert_eq!(code, 1);
+        assert_says(&said, &["would be refused", cause]);
+    }
 }

@@ -5,12 +5,14 @@ use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree as _;
 use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
+use shardgate_core::vendor::WayIn;
 use shardgate_tests::{ApiServer, Webhook, await_true, review};
 
 /// Every feature is on, in one namespace or another.
 pub(crate) const CONFIG: &str = "
 admission:
   exemptNamespaces: [exempt]
+  memoryQuota: true
   gracePeriod: {default: 10, min: 5, max: 30}
   privilege: {capabilities: [IPC_LOCK, CAP_SYS_ADMIN]}
   rewrite: {nvidia.com/gpu: nvidia.com/gpu.shared}
@@ -137,6 +139,7 @@ fn without_our_paths(mut pod: Value) -> Value {
                 ["_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HSA_CU_MASK"]
                     .iter()
                     .any(|it| name.ends_with(it))
+                    || WayIn::features().any(|it| it == name)
             };
             let variables = container["env"].as_array().into_iter().flatten();
             container["env"] =
@@ -161,6 +164,7 @@ fn a_patch_applies_touches_only_our_paths_and_leaves_nothing_for_a_second_pass()
             let stored = webhook.admit(&pod).0;
             assert_eq!(without_our_paths(stored.clone()), without_our_paths(pod.clone()));
             assert_eq!(webhook.admit(&stored).0, stored, "{pod}");
+            assert_eq!(webhook.validate(&review(&stored))["allowed"], true, "{stored}");
             patched += usize::from(stored != pod);
         }
     }

@@ -4,6 +4,7 @@
 mod chart;
 mod cli;
 mod cluster;
+mod configuration;
 mod files;
 mod generated;
 mod layers;

@@ -5,7 +5,9 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use shardgate_tests::{Example, Machine, Webhook, await_true, get, piped, repository, yaml};
+use shardgate_tests::{
+    ApiServer, Example, Machine, Webhook, await_true, get, piped, repository, yaml,
+};
 
 use crate::assert_says;
 
@@ -15,7 +17,7 @@ fn read(path: &str) -> String {
 
 pub(crate) fn render(values: &str) -> Result<String, String> {
     let mut helm = Command::new("helm");
-    helm.args(["template", "--skip-tests", "-f-"]).arg(repository("manifests/chart"));
+    helm.args(["template", "--no-hooks", "-f-"]).arg(repository("manifests/chart"));
     let (code, rendered, complaints) = piped(&mut helm, values);
     if code == 0 { Ok(rendered) } else { Err(complaints) }
 }
@@ -107,15 +109,18 @@ fn the_chart_refuses_wrong_values_and_renders_each_half() {
 #[test]
 #[ignore = "needs promtool"]
 fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
-    let (machine, webhook) = (Machine::new(""), Webhook::start("", None, &[]));
+    let api = ApiServer::start();
+    let (machine, webhook) = (Machine::new(""), Webhook::start("", Some(&api), &[]));
     machine.set_inventory(
         &json!([{"manufacturer": "nvidia", "index": 0, "uuid": "a", "memory_status": "bad"}]),
     );
     machine.set_claims(&[("uid", "nvidia.com/gpu.shared", "a::1")]);
     let (kubelet, plugin) = (machine.kubelet(), machine.serve());
-    await_true("readiness", || plugin.is_ready());
+    await_true("readiness", || plugin.is_ready() && webhook.is_ready());
     kubelet.plugin("nvidia.com/gpu.shared").allocate(&["junk"]).unwrap_err();
-    let served = plugin.get("/metrics") + &get(webhook.ops, "/metrics").body;
+    let served = plugin.get("/metrics")
+        + &get(webhook.ops, "/metrics").body
+        + &crate::plugin::usage::metrics_of_a_slice();
     let samples = Vec::from_iter(served.lines().filter(|it| !it.starts_with('#'))).join("\n");
     let existing = metric_names(&samples);
 
@@ -130,7 +135,7 @@ fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
         existing.iter().map(family).collect()
     );
 
-    let dashboard = yaml(&dashboard.replace("$__rate_interval", "5m"));
+    let dashboard = yaml(&dashboard.replace("$__rate_interval", "5m").replace("$__range", "1h"));
     let targets = dashboard["panels"]
         .as_array()
         .unwrap()

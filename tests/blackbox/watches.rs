@@ -2,10 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use shardgate_tests::{ApiServer, Webhook, await_true};
+use serde_json::json;
+use shardgate_tests::{ApiServer, Machine, Webhook, await_true, get, yaml};
 
-/// The webhook watches RuntimeClasses, Nodes and LimitRanges.
-const KINDS: usize = 3;
+use crate::assert_says;
+
+/// The webhook watches RuntimeClasses, Nodes, LimitRanges, Namespaces and its own registration.
+const KINDS: usize = 5;
+
+fn refused(webhook: &Webhook) -> Vec<serde_json::Value> {
+    yaml(&get(webhook.ops, "/v1/status").body)["refusedWatches"].as_array().unwrap().clone()
+}
 
 #[test]
 fn each_outage_is_logged_once_and_retried_ever_more_slowly() {
@@ -29,5 +36,39 @@ fn each_outage_is_logged_once_and_retried_ever_more_slowly() {
 
         api.set_forbidden(false);
         await_true("the watches to resume", || api.open_watches() == KINDS);
+        await_true("the watches to count as working", || refused(&webhook).is_empty());
     }
+}
+
+#[test]
+fn a_role_without_watch_is_reported_and_lists_ever_more_slowly() {
+    let (api, machine) = (ApiServer::start(), Machine::new(""));
+    machine.set_inventory(&json!([]));
+    api.set_watch_forbidden(true);
+    let plugin = machine.serve_in(&api.kubeconfig());
+    await_true("the warnings", || {
+        plugin.status()["warningCodes"] == json!(["watch-refused", "watch-refused"])
+    });
+    assert_says(&plugin.status()["warnings"].to_string(), &["watch nodes", "watch pods"]);
+    std::thread::sleep(Duration::from_secs(8));
+    // Two kinds, with a list and a watch at 0, 0.2, 0.6, 1.4, 3, 6.2 and perhaps 12.6 s.
+    assert!(api.requests() <= 2 * 2 * 7 + 2, "{} requests", api.requests());
+    api.set_watch_forbidden(false);
+    await_true("the warnings to go", || plugin.status()["warnings"] == json!([]));
+}
+
+#[test]
+fn a_metric_shows_whether_the_webhook_is_registered() {
+    let (api, plural) = (ApiServer::start(), "mutatingwebhookconfigurations");
+    let metric = |webhook: &Webhook| {
+        let metrics = get(webhook.ops, "/metrics").body;
+        let sample = metrics.lines().find(|it| it.starts_with("shardgate_webhook_registered"));
+        sample?.rsplit(' ').next().map(str::to_owned)
+    };
+    assert_eq!(metric(&Webhook::start("", None, &[])), None, "unknown is not zero");
+    api.put(plural, json!({"metadata": {"name": "shardgate"}}));
+    let webhook = Webhook::start("", Some(&api), &[]);
+    await_true("1", || metric(&webhook).as_deref() == Some("1"));
+    api.delete(plural, "shardgate");
+    await_true("0", || metric(&webhook).as_deref() == Some("0"));
 }

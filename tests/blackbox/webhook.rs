@@ -85,7 +85,7 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
-    assert_eq!(api.requests(), 6, "one list and one watch, of classes, nodes and LimitRanges");
+    assert_eq!(api.requests(), 10, "one list and one watch, of each kind");
 
     api.add_class("nvidia");
     await_true("the class to be set", || class(&webhook) == "nvidia");
@@ -180,4 +180,65 @@ fn a_bad_file_stops_the_start() {
         Webhook::command().arg("--tls-cert").arg(&config).arg("--tls-key").arg(&config),
     );
     assert_says(&error, &["config.yaml", "BEGIN CERTIFICATE"]);
+}
+
+#[test]
+fn in_a_pod_without_a_token_it_is_not_ready_and_says_why() {
+    let in_pod = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
+    let process = Process::spawn(Webhook::command().envs(in_pod));
+    let reply = get(process.address("serving probes"), "/readyz");
+    assert_eq!(reply.status, 503);
+    assert_says(&reply.body, &["service account token", "--tls-cert"]);
+}
+
+#[test]
+fn labels_pick_the_override_and_a_namespace_that_is_unknown_gets_no_device() {
+    let api = ApiServer::start();
+    let config = "admission: {overrides: [
+        {namespaces: [a-*], namespaceSelector: {matchLabels: {tier: gold}}, gracePeriod: {default: 1}},
+        {namespaceSelector: {matchExpressions: [{key: tier, operator: exists}, {key: tier, operator: NotIn, values: [tin]}]},
+         gracePeriod: {default: 2}}]}";
+    let cases = [("a-1", "gold", json!(1)), ("b", "gold", json!(2)), ("a-2", "tin", json!(null))];
+    for (name, tier, _) in &cases {
+        api.put("namespaces", json!({"metadata": {"name": name, "labels": {"tier": tier}}}));
+    }
+    let webhook = Webhook::start(config, Some(&api), &[]);
+    await_true("readiness", || webhook.is_ready());
+    let pod = |namespace: &str, resource: &str| {
+        let container = json!({"name": "c", "resources": {"limits": {resource: "1"}}});
+        json!({"metadata": {"namespace": namespace}, "spec": {"containers": [container]}})
+    };
+    for (name, _, grace) in cases {
+        let stored = webhook.admit(&pod(name, "nvidia.com/gpu")).0;
+        assert_eq!(stored["spec"]["terminationGracePeriodSeconds"], grace, "{name}");
+    }
+    let refusal = webhook.answer(&shardgate_tests::review(&pod("new", "nvidia.com/gpu")));
+    assert_eq!(refusal["status"]["details"]["causes"][0]["reason"], "unknown-namespace");
+    webhook.admit(&pod("new", "cpu"));
+}
+
+#[test]
+fn only_a_controllers_real_pod_causes_an_event() {
+    let api = ApiServer::start();
+    let webhook = Webhook::start("", Some(&api), &[]);
+    await_true("readiness", || webhook.is_ready());
+    for (name, controller, dry_run) in [
+        ("a", false, false),
+        ("b", true, true),
+        ("c", true, false),
+        ("c", true, false),
+        ("d", true, false),
+    ] {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": name, "controller": controller});
+        let container = json!({"name": "c", "resources": {"limits": {"hygon.com/dcu": "1"}}});
+        let pod =
+            json!({"metadata": {"ownerReferences": [owner]}, "spec": {"containers": [container]}});
+        let mut review = shardgate_tests::review(&pod);
+        review["request"]["dryRun"] = json!(dry_run);
+        webhook.answer(&review);
+    }
+    let owners =
+        || Vec::from_iter(api.list("events").iter().map(|it| it["involvedObject"]["name"].clone()));
+    await_true("the last Event", || owners().contains(&json!("d")));
+    assert_eq!(owners(), ["c", "d"]);
 }

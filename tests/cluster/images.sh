@@ -19,6 +19,10 @@ build_images() {
   # As CUDA's images do.
   private_buildah config --env NVIDIA_VISIBLE_DEVICES=all "$container"
   private_buildah commit --quiet "$container" greedy >/dev/null
+  # In place of the image from which the chart copies HAMi-core.
+  echo stand-in >"$work/library"
+  private_buildah copy --quiet "$container" "$work/library" /k8s-vgpu/lib/nvidia/libvgpu.so.v0
+  private_buildah commit --quiet "$container" hamicore >/dev/null
   private_buildah build --quiet --pull-never --isolation chroot --tag shardgate \
     --build-arg BASE_IMAGE=base --build-arg BUILD_IMAGE=base --build-context "binaries=$work/binaries" \
     --file "$here/../../Dockerfile" "$work/binaries" >/dev/null
@@ -27,6 +31,8 @@ build_images() {
   rm -f "$out"/*.tar
   private_buildah push --quiet base "docker-archive:$out/busybox.tar:busybox:1.37"
   private_buildah push --quiet greedy "docker-archive:$out/greedy.tar:greedy:1"
+  private_buildah push --quiet hamicore \
+    "docker-archive:$out/hamicore.tar:$(grep -o 'projecthami/.*' "$here/../../manifests/chart/values.yaml")"
   private_buildah push --quiet shardgate \
     "docker-archive:$out/shardgate.tar:shardgate:$(sed -n 's/^appVersion: //p' "$here/../../manifests/chart/Chart.yaml")"
 }

@@ -30,7 +30,7 @@ have_containerd() {
 
 check() {
   local reason='' program missing=()
-  for program in "${kubernetes_programs[@]}" "${!debian_packages[@]}"; do
+  for program in "${kubernetes_programs[@]}" "${!debian_packages[@]}" prometheus promtool; do
     [[ $program == shellcheck ]] || have "$program" || missing+=("$program")
   done
   have_containerd || missing+=("containerd>=1.7")
@@ -50,7 +50,7 @@ install_tools() {
   if ((EUID == 0)) && have apt-get; then
     install_debian_packages || echo "cluster: could not install Debian's packages" >&2
     have_containerd || install_containerd || echo "cluster: could not install containerd" >&2
-    have promtool || install_promtool || echo "cluster: could not install promtool" >&2
+    have promtool prometheus || install_prometheus || echo "cluster: could not install Prometheus" >&2
   fi
   have gpustack-runtime || install_reader || echo "cluster: could not install gpustack-runtime" >&2
   install_conda_packages || echo "cluster: could not install Kubernetes from conda-forge" >&2
@@ -92,15 +92,16 @@ install_containerd() {
     rm -r "$apt"
 }
 
-# Debian 12 has it only in the server's package, which would start a server.
-install_promtool() {
-  echo "unpacking promtool into $tools"
+# Unpacked, because the package would start a server. After Debian 12, promtool has a package of its own.
+install_prometheus() {
+  echo "unpacking Prometheus into $tools"
   mkdir -p "$tools/bin" "$tools/deb"
   apt-get update -qq && (
     cd "$tools/deb"
-    apt-get -oAPT::Sandbox::User=root download -qq promtool 2>/dev/null ||
-      apt-get -oAPT::Sandbox::User=root download -qq prometheus
-  ) && dpkg -x "$tools"/deb/*.deb "$tools/deb" && mv "$tools/deb/usr/bin/promtool" "$tools/bin" && rm -r "$tools/deb"
+    apt-get -oAPT::Sandbox::User=root download -qq promtool 2>/dev/null || true
+    apt-get -oAPT::Sandbox::User=root download -qq prometheus &&
+      for package in ./*.deb; do dpkg -x "$package" .; done
+  ) && mv "$tools"/deb/usr/bin/{promtool,prometheus} "$tools/bin" && rm -r "$tools/deb"
 }
 
 # An independent reader of the vendors' libraries, to check our stand-ins against.

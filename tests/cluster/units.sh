@@ -17,13 +17,16 @@ start_units() {
 }
 
 run_unit() {
-  local admin=--kubeconfig=$state/admin.conf policies=() admission=(--enable-admission-plugins=NodeRestriction)
+  local admin=--kubeconfig=$state/admin.conf policies=() flags=() admission=(--enable-admission-plugins=NodeRestriction)
   # For the benchmark. They are a beta of Kubernetes 1.34.
   [[ -z ${SHARDGATE_MUTATING_POLICIES:-} ]] ||
     policies=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
   # What GKE's API server does: it tolerates taints named after requests, and rations the critical classes.
   [[ -z ${SHARDGATE_CLOUD_ADMISSION:-} ]] ||
     admission+=(--enable-admission-plugins=ExtendedResourceToleration --admission-control-config-file="$here/cloud-admission.yaml")
+  [[ -z ${SHARDGATE_FEATURE_GATES:-} ]] || flags=(--feature-gates="$SHARDGATE_FEATURE_GATES")
+  # A test can write further flags there, one to a line, and then restart the unit.
+  [[ ! -e /run/$1.flags ]] || mapfile -t -O "${#flags[@]}" flags <"/run/$1.flags"
   # Whatever proxy the caller uses cannot be reached from here.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   case $1 in
@@ -33,19 +36,19 @@ run_unit() {
         --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
         --tls-cert-file="$state/api.crt" --tls-private-key-file="$state/api.key" \
         --token-auth-file="$state/tokens.csv" --authorization-mode=Node,RBAC \
-        --kubelet-preferred-address-types=InternalIP "${admission[@]}" "${policies[@]}" \
+        --kubelet-preferred-address-types=InternalIP "${admission[@]}" "${policies[@]}" "${flags[@]}" \
         --service-account-issuer=https://kubernetes.default.svc \
         --service-account-key-file="$state/sa.key" --service-account-signing-key-file="$state/sa.key"
       ;;
     controllers)
-      exec kube-controller-manager "$admin" --leader-elect=false --secure-port=0 \
+      exec kube-controller-manager "$admin" "${flags[@]}" --leader-elect=false --secure-port=0 \
         --root-ca-file="$state/ca.crt" --service-account-private-key-file="$state/sa.key"
       ;;
-    scheduler) exec kube-scheduler "$admin" --leader-elect=false --secure-port=0 ;;
+    scheduler) exec kube-scheduler "$admin" "${flags[@]}" --leader-elect=false --secure-port=0 ;;
     containerd) exec containerd ;;
     kubelet)
       exec kubelet --kubeconfig="$state/kubelet.conf" --config="$state/kubelet.yaml" \
-        --hostname-override=node-1 --node-ip=$node_ip
+        --hostname-override=node-1 --node-ip=$node_ip "${flags[@]}"
       ;;
     proxy)
       # The conntrack settings are the whole machine's, so they are left alone.

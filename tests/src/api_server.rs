@@ -45,6 +45,7 @@ struct Shared {
     history: watch::Sender<Vec<Change>>,
     silent: watch::Sender<bool>,
     forbidden: watch::Sender<bool>,
+    watch_forbidden: watch::Sender<bool>,
     requests: AtomicUsize,
     patching: Mutex<()>,
 }
@@ -91,9 +92,28 @@ impl ApiServer {
     }
 
     pub fn delete_class(&self, name: &str) {
-        let plural = "runtimeclasses";
+        self.delete("runtimeclasses", name);
+    }
+
+    pub fn list(&self, plural: &str) -> Vec<Value> {
+        self.shared.list(plural)
+    }
+
+    /// Creates or replaces an object. Nothing is validated.
+    pub fn put(&self, plural: &'static str, object: Value) {
+        self.shared.put(plural, object);
+    }
+
+    pub fn delete(&self, plural: &'static str, name: &str) {
         let before = self.shared.list(plural).into_iter().find(|it| it["metadata"]["name"] == name);
         self.shared.history.send_modify(|it| it.push(Change { plural, before, after: None }));
+    }
+
+    /// Creates or replaces a ConfigMap in `default`, with or without a configuration.
+    pub fn put_config(&self, name: &str, text: Option<&str>) {
+        let data = text.map(|text| json!({"config.yaml": text}));
+        let metadata = json!({"name": name, "namespace": "default"});
+        self.put("configmaps", json!({"metadata": metadata, "data": data}));
     }
 
     /// Merges `patch` into the Node `node-1`, which it creates if need be. Nothing is validated.
@@ -134,6 +154,11 @@ impl ApiServer {
 
     pub fn set_forbidden(&self, forbidden: bool) {
         self.shared.forbidden.send_replace(forbidden);
+    }
+
+    /// Refuses new watches only, as a role with `list` and without `watch` does.
+    pub fn set_watch_forbidden(&self, forbidden: bool) {
+        self.shared.watch_forbidden.send_replace(forbidden);
     }
 
     pub fn open_watches(&self) -> usize {
@@ -239,7 +264,8 @@ async fn answer(
 ) -> Result<Response, Refusal> {
     shared.requests.fetch_add(1, Ordering::SeqCst);
     drop(shared.silent.subscribe().wait_for(|silent| !silent).await);
-    if *shared.forbidden.borrow() {
+    let is_watch = query.get("watch").is_some_and(|it| it == "true");
+    if *shared.forbidden.borrow() || is_watch && *shared.watch_forbidden.borrow() {
         return Err(Refusal(StatusCode::FORBIDDEN, "forbidden".into()));
     }
     let parameter = |name: &str| query.get(name).map_or("", String::as_str);
@@ -254,7 +280,7 @@ async fn answer(
             .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))
     };
     let reply = match (request.method.as_str(), &selection.namespace, &selection.name) {
-        ("GET", _, None) if parameter("watch") == "true" => {
+        ("GET", _, None) if is_watch => {
             let seen = parameter("resourceVersion").parse().unwrap_or(0);
             return Ok(shared.watch(selection, seen).into_response());
         }

@@ -35,6 +35,11 @@ impl Cluster {
         Self::start_with(&[])
     }
 
+    /// With the feature gate that `mode: dynamic` needs before Kubernetes 1.36.
+    pub fn start_with_capacity_gate() -> Self {
+        Self::start_with(&[("SHARDGATE_FEATURE_GATES", "DRAConsumableCapacity=true")])
+    }
+
     /// `options` are variables that `tests/cluster/units.sh` reads.
     pub fn start_with(options: &[(&str, &str)]) -> Self {
         Self::possible().unwrap();
@@ -87,6 +92,12 @@ impl Cluster {
 
     pub fn restart(&self, unit: &str) {
         assert!(script("restart").arg(&self.state).arg(unit).status().unwrap().success());
+    }
+
+    /// From now on, the unit also has these flags.
+    pub fn restart_with(&self, unit: &str, flags: &[&str]) {
+        self.try_run(&format!("cat >/run/{unit}.flags"), &flags.join("\n")).unwrap();
+        self.restart(unit);
     }
 
     /// Applies a `sed` script to containerd's configuration, and waits until it is in force.

@@ -53,7 +53,7 @@ impl Machine {
 
     /// Writes the kubelet's checkpoint. Each claim is a pod's UID, a resource and an ID.
     pub fn set_claims(&self, claims: &[(&str, &str, &str)]) {
-        let entry = |(pod, resource, id): &_| json!({"PodUID": pod, "ResourceName": resource, "DeviceIDs": {"-1": [id]}});
+        let entry = |(pod, resource, id): &_| json!({"PodUID": pod, "ContainerName": "main", "ResourceName": resource, "DeviceIDs": {"-1": [id]}});
         let checkpoint =
             json!({"Data": {"PodDeviceEntries": Vec::from_iter(claims.iter().map(entry))}});
         self.write("/plugins/kubelet_internal_checkpoint", checkpoint.to_string());

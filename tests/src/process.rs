@@ -100,8 +100,12 @@ impl Process {
         self.await_log(announcement).rsplit_once("addr=").unwrap().1.parse().unwrap()
     }
 
+    pub fn id(&self) -> String {
+        self.child.id().to_string()
+    }
+
     pub fn usage(&self) -> Usage {
-        Usage::of(&self.child.id().to_string())
+        Usage::of(&self.id())
     }
 
     pub fn terminate(&self) {

@@ -94,6 +94,14 @@ impl Webhook {
         reply["response"].take()
     }
 
+    /// The `response` to a validating review.
+    pub fn validate(&self, review: &Value) -> Value {
+        let mut request = Self::request(review.to_string());
+        *request.uri_mut() = "https://localhost/validate".parse().unwrap();
+        let reply = self.authority.send(self.addr, "http/1.1", request).unwrap();
+        serde_json::from_str::<Value>(&reply.body).unwrap()["response"].take()
+    }
+
     /// The pod as it would be stored, and the warnings, one to a line.
     pub fn admit(&self, pod: &Value) -> (Value, String) {
         let (response, mut pod) = (self.answer(&review(pod)), pod.clone());

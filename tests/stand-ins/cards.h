@@ -8,6 +8,10 @@
  * The state is `ok`, `sick` (its health call says so), `lost` (calls fail), `hang`, `crash`,
  * `garbage`, `fail<N>` (only the Nth call about a card fails), `slow` (the first call takes over
  * two seconds), or a word that one library knows. Commas join several states.
+ *
+ * `<library>.processes` has what runs on them, one process to a line:
+ *
+ *     <card's index> <PID> <MiB> <percent busy>
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -25,13 +29,34 @@ struct card {
     char state[64];
 };
 
-/* Counts the cards, and copies out the one at `index`. Returns -1 without a driver. */
-static inline int scan(int index, struct card *wanted) {
+struct process { unsigned card, pid; unsigned long long mib; unsigned percent; };
+
+static inline FILE *open_beside(const char *extension) {
     Dl_info self;
     char path[4096];
-    dladdr((void *)scan, &self);
-    snprintf(path, sizeof path, "%s.cards", self.dli_fname);
-    FILE *file = fopen(path, "r");
+    dladdr((void *)open_beside, &self);
+    snprintf(path, sizeof path, "%s.%s", self.dli_fname, extension);
+    return fopen(path, "r");
+}
+
+/* What a card's processes use, each and together. */
+struct load { unsigned count; struct process all[128], sum; };
+
+static inline struct load load_of(unsigned index) {
+    struct load load = {0};
+    FILE *file = open_beside("processes");
+    for (struct process it; file && fscanf(file, "%u %u %llu %u", &it.card, &it.pid, &it.mib, &it.percent) == 4;) {
+        if (it.card != index || load.count == 128) continue;
+        load.all[load.count++] = it;
+        load.sum.mib += it.mib, load.sum.percent += it.percent;
+    }
+    if (file) fclose(file);
+    return load;
+}
+
+/* Counts the cards, and copies out the one at `index`. Returns -1 without a driver. */
+static inline int scan(int index, struct card *wanted) {
+    FILE *file = open_beside("cards");
     if (!file) return -1;
     struct card it;
     int count = 0;

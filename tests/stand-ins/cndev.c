@@ -33,7 +33,15 @@ int cndevGetUUID(struct uuid *uuid, int device) {
 
 int cndevGetMemoryUsageV2(struct memory *memory, int device) {
     CARD(device - 100);
-    *memory = (struct memory){.total = card.mib, .used = 1};
+    *memory = (struct memory){.total = card.mib, .used = load_of(device - 100).sum.mib};
+    return 0;
+}
+
+struct busy { int version, average, cores[80]; };
+
+int cndevGetDeviceUtilizationInfo(struct busy *busy, int device) {
+    VERSIONED(busy);
+    *busy = (struct busy){6, load_of(device - 100).sum.percent, {99}};
     return 0;
 }
 

@@ -37,7 +37,7 @@ static int hbm(int id, struct hbm *hbm) {
 #ifdef OLD
     card.mib = 0;
 #endif
-    *hbm = (struct hbm){.size = card.mib, .frequency = 1600};
+    *hbm = (struct hbm){.size = card.mib, .frequency = 1600, .used = load_of(id).sum.mib};
     return 0;
 }
 
@@ -59,6 +59,21 @@ static int health(int id, unsigned *alarm) {
     return 0;
 }
 
+static int busy(int id, int type, unsigned *percent) {
+    CARD(id);
+    return *percent = type == 2 ? load_of(id).sum.percent : 99, 0;
+}
+
+struct running { int pid; unsigned long long bytes; };
+
+static int processes(int id, struct running *rows, int *count) {
+    CARD(id);
+    struct load load = load_of(id);
+    for (*count = 0; *count < (int)load.count; ++*count)
+        rows[*count] = (struct running){load.all[*count].pid, load.all[*count].mib << 20};
+    return 0;
+}
+
 static int list(int *ids, int *count, int first) {
     *count = card_count();
     for (int index = 0; index < *count; index++) ids[index] = first + index;
@@ -76,6 +91,8 @@ int dcmiv2_get_device_chip_info(int id, struct chip *out) { return chip(id, out)
 int dcmiv2_get_device_hbm_info(int id, struct hbm *out) { return hbm(id, out); }
 int dcmiv2_get_device_pcie_info(int id, struct pci *out) { return pci(id, out); }
 int dcmiv2_get_device_health(int id, unsigned *out) { return health(id, out); }
+int dcmiv2_get_device_utilization_rate(int id, int type, unsigned *out) { return busy(id, type, out); }
+int dcmiv2_get_device_proc_mem_info(int id, struct running *rows, int *count) { return processes(id, rows, count); }
 #else
 int dcmi_init(void) { return card_count() < 0 ? NO_DRIVER : 0; }
 
@@ -92,13 +109,15 @@ int dcmi_get_device_phyid_from_logicid(unsigned id, unsigned *out) { return phys
 int dcmi_get_device_hbm_info(int c, int d, struct hbm *out) { return hbm(c - FIRST_CARD + d, out); }
 int dcmi_get_device_pcie_info_v2(int c, int d, struct pci *out) { return pci(c - FIRST_CARD + d, out); }
 int dcmi_get_device_health(int c, int d, unsigned *out) { return health(c - FIRST_CARD + d, out); }
+int dcmi_get_device_utilization_rate(int c, int d, int type, unsigned *out) { return busy(c - FIRST_CARD + d, type, out); }
+int dcmi_get_device_resource_info(int c, int d, struct running *rows, int *count) { return processes(c - FIRST_CARD + d, rows, count); }
 #ifdef OLD
 int dcmi_get_device_die(int c, int d, struct die *out) { return die(c - FIRST_CARD + d, out); }
 int dcmi_get_device_chip_info(int c, int d, struct chip *out) { return chip(c - FIRST_CARD + d, out); }
 
 int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
     CARD(c - FIRST_CARD + d);
-    *out = (struct ddr){.size = card.mib, .available = 1};
+    *out = (struct ddr){.size = card.mib, .available = card.mib - load_of(c - FIRST_CARD + d).sum.mib};
     return 0;
 }
 #else

@@ -12,6 +12,10 @@ int mtmlLibraryInitDeviceByIndex(handle library, unsigned index, handle *device)
 int mtmlLibraryFreeDevice(handle device) { return 0; }
 int mtmlDeviceInitMemory(handle device, handle *memory) { return *memory = device, 0; }
 int mtmlDeviceFreeMemory(handle memory) { return 0; }
+int mtmlDeviceInitGpu(handle device, handle *gpu) { return *gpu = device, 0; }
+int mtmlDeviceFreeGpu(handle gpu) { return 0; }
+int mtmlGpuGetUtilization(handle gpu, unsigned *percent) { return *percent = load_of(gpu - 1).sum.percent, 0; }
+int mtmlMemoryGetUsed(handle memory, unsigned long long *bytes) { return *bytes = load_of(memory - 1).sum.mib << 20, 0; }
 
 int mtmlDeviceGetName(handle device, char *name, unsigned size) {
     CARD(device - 1);

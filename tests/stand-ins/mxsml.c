@@ -20,9 +20,11 @@ int mxSmlGetDeviceInfo(unsigned index, struct info *info) {
 
 int mxSmlGetMemoryInfo(unsigned index, struct memory *memory) {
     CARD(index);
-    *memory = (struct memory){.visible_total = 1024, .vram_total = card.mib << 10};
+    *memory = (struct memory){.visible_total = 1024, .vram_total = card.mib << 10, .vram_used = load_of(index).sum.mib << 10};
     return 0;
 }
+
+int mxSmlGetDeviceIpUsage(unsigned index, int unit, int *percent) { return *percent = unit == 4 ? load_of(index).sum.percent : 99, 0; }
 
 int mxSmlGetTotalEccErrors(unsigned index, struct errors *errors) {
     CARD(index);

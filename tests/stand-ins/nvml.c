@@ -1,4 +1,5 @@
 /* NVML. With -DPREFIX=hgml it is T-Head's, and with -DOLD it lacks all that is optional.
+ * With -DLIMITS it keeps a cgroup's memory limits, in a file `limit` there.
  *
  * Further states:
  *   mig, nvlink        It has MIG instances, or links to the others in that state.
@@ -7,6 +8,7 @@
  *   remapped<N>        A remap of a memory row is pending (0) or has failed (1).
  *   unified, nodeless  It has no memory of its own, or no minor number and PCI address.
  *   tangled            A query about its links crashes.
+ *   stuck, sluggish    A query about its processes hangs, or takes over half a second.
  * On the first card:
  *   mismatch, uncounted  The start fails, or the count hangs.
  *   deaf, startled       The wait for events fails, or crashes. */
@@ -155,6 +157,65 @@ API(DeviceGetAttributes_v2)(handle instance, struct attributes *out) {
     DEVICE(instance);
     return *out = instances[SLOT(instance)], 0;
 }
+
+struct memory_v2 { unsigned version; unsigned long long total, reserved, free, used; };
+
+API(DeviceGetMemoryInfo_v2)(handle device, struct memory_v2 *memory) {
+    DEVICE(device);
+    memory->total = card.mib << 20, memory->used = load_of((device & 0xff) - 1).sum.mib << 20;
+    return memory->version != 0x02000028 ? 25 : is(&card, "unified") ? UNSUPPORTED : 0;
+}
+
+API(DeviceGetUtilizationRates)(handle device, unsigned *gpu_memory) {
+    DEVICE(device);
+    return gpu_memory[0] = load_of(device - 1).sum.percent, gpu_memory[1] = 99, 0;
+}
+
+struct running { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; };
+
+API(DeviceGetComputeRunningProcesses_v3)(handle device, unsigned *count, struct running *rows) {
+    DEVICE(device);
+    while (is(&card, "stuck")) pause();
+    if (is(&card, "sluggish")) usleep(550000);
+    struct load load = load_of(device - 1);
+    if (*count < load.count) return *count = load.count, 7;
+    for (*count = 0; *count < load.count; ++*count)
+        rows[*count] = (struct running){load.all[*count].pid, load.all[*count].mib << 20, -1, -1};
+    return 0;
+}
+
+/* Every process draws too. */
+API(DeviceGetGraphicsRunningProcesses_v3)(handle device, unsigned *count, struct running *rows) {
+    return NAME(PREFIX, DeviceGetComputeRunningProcesses_v3)(device, count, rows);
+}
+
+struct busy { unsigned pid; unsigned long long time; unsigned sm, memory, encoder, decoder; };
+
+API(DeviceGetProcessUtilization)(handle device, struct busy *rows, unsigned *count, unsigned long long since) {
+    DEVICE(device);
+    struct load load = load_of(device - 1);
+    *count = 0;
+    for (struct process *it = load.all; it < load.all + load.count; it++)
+        if (it->percent) rows[(*count)++] = (struct busy){it->pid, since + 1, it->percent, 99, 0, 0};
+    return *count ? 0 : NOT_FOUND;
+}
+
+#ifdef LIMITS
+struct limits { const char *cgroup; unsigned long long soft, hard; };
+
+static int use_limit(struct limits *limits, bool writes) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/limit", limits->cgroup);
+    FILE *file = fopen(path, writes ? "w" : "r");
+    if (!file) return 17;
+    if (writes) fprintf(file, "%llu %llu\n", limits->soft, limits->hard);
+    bool has_limit = writes || fscanf(file, "%llu %llu", &limits->soft, &limits->hard) == 2;
+    return fclose(file), has_limit ? 0 : NOT_FOUND;
+}
+
+API(DeviceGetMemoryLimits_v1)(handle device, struct limits *limits) { return use_limit(limits, false); }
+API(DeviceSetMemoryLimits_v1)(handle device, struct limits *limits) { return use_limit(limits, true); }
+#endif
 
 struct event { handle device; unsigned long long kind, data; unsigned gpu_instance, compute_instance; };
 static unsigned long long registered[256];

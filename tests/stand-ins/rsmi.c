@@ -29,6 +29,9 @@ int rsmi_dev_pci_id_get(uint32_t index, uint64_t *address) {
     return 0;
 }
 
+int rsmi_dev_memory_usage_get(uint32_t index, int kind, uint64_t *bytes) { return *bytes = kind ? 1 : load_of(index).sum.mib << 20, 0; }
+int rsmi_dev_busy_percent_get(uint32_t index, uint32_t *percent) { return *percent = load_of(index).sum.percent, 0; }
+
 struct errors { uint64_t correctable, uncorrectable; };
 
 int rsmi_dev_ecc_count_get(uint32_t index, uint64_t block, struct errors *errors) {

@@ -5,17 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::LimitRange;
+use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::core::PartialObjectMeta;
 use kube::{Api, Client, ResourceExt as _};
+use serde_json::Value;
 use shardgate_core::node::{INJECTION, InjectionReport};
-use shardgate_core::resource;
 use shardgate_core::vendor::Vendor;
+use shardgate_core::{quantity, resource};
 use shardgate_daemon::cluster::{View, follow, follow_by};
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
 use crate::limit_ranges::{self, Limit, LimitRanges};
+use crate::templates::Support;
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -45,18 +49,27 @@ pub type Offers = NodeSummary;
 #[derive(Clone, Debug)]
 pub struct NodeSummary {
     pub(crate) by_node: Arc<BTreeMap<String, NodeResources>>,
-    pub(crate) resources: BTreeSet<String>,
+    /// Each resource that some node lists, with the most shards that one node has of it.
+    pub(crate) largest: BTreeMap<String, u32>,
+    /// The resources of which some shard is healthy.
+    pub(crate) allocatable: BTreeSet<String>,
     /// The different sets of per-device indexes that nodes have.
     pub(crate) indexes: BTreeMap<Vendor, BTreeSet<BTreeSet<u32>>>,
     /// Nodes that are alike share one entry, so even a large cluster has few.
     pub(crate) kinds: Vec<NodeKind>,
     pub(crate) limit_ranges: LimitRanges,
+    /// Why requests cannot become claims.
+    pub(crate) dra_problem: Option<String>,
+    /// The `devices` of the hand-written templates that the pod under review names.
+    pub(crate) templates: BTreeMap<String, Value>,
 }
 
 /// What we keep of each Node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeResources {
     pub(crate) resources: Vec<String>,
+    /// For each of `resources`: how many shards it lists, and whether any is healthy.
+    counts: Vec<(u32, bool)>,
     /// The annotation [`INJECTION`]. It stays unparsed, because the text takes less memory.
     pub(crate) injection: Option<String>,
 }
@@ -69,7 +82,15 @@ pub(crate) struct NodeKind {
 }
 
 /// The results of the watches, or `None` when there is no cluster to watch.
-pub(crate) struct Caches(Option<(watch::Receiver<View<Class>>, watch::Receiver<Nodes>)>);
+pub(crate) struct Caches(Option<Watches>);
+
+struct Watches {
+    classes: watch::Receiver<View<Class>>,
+    nodes: watch::Receiver<Nodes>,
+    namespaces: watch::Receiver<View<Labels>>,
+}
+
+pub(crate) type Labels = BTreeMap<String, String>;
 
 impl Cluster {
     /// Builds the view from lists, for a caller such as `explain` that does not watch.
@@ -89,27 +110,53 @@ impl Cluster {
         }
         self
     }
+
+    /// Says why requests cannot become claims. Without this, the cluster is taken to support them.
+    pub fn with_dra_problem(mut self, problem: Option<String>) -> Self {
+        if let Nodes::Known(summary) = &mut self.nodes {
+            Arc::make_mut(summary).dra_problem = problem;
+        }
+        self
+    }
+
+    /// Adds the `spec.spec.devices` of ResourceClaimTemplates in the pod's namespace, by name.
+    pub(crate) fn add_templates(&mut self, templates: BTreeMap<String, Value>) {
+        if let (Nodes::Known(summary), false) = (&mut self.nodes, templates.is_empty()) {
+            Arc::make_mut(summary).templates.extend(templates);
+        }
+    }
 }
 
 impl Caches {
-    pub(crate) fn follow(client: Option<Client>) -> Self {
+    pub(crate) fn follow(client: Option<Client>, support: watch::Receiver<Support>) -> Self {
         Self(client.map(|client| {
             let (summary, nodes) = watch::channel(Nodes::Pending);
             let ranges = Api::all(client.clone());
             let ranges = follow_by(ranges, "", limit_ranges::key, limit_ranges::limits);
             let by_node = follow(Api::all(client.clone()), "", node_resources);
-            tokio::spawn(summarise(by_node, ranges, summary));
-            (follow(Api::all(client), "", class), nodes)
+            tokio::spawn(summarise(by_node, ranges, support, summary));
+            let labels = |it: PartialObjectMeta<Namespace>| it.metadata.labels.unwrap_or_default();
+            let namespaces = follow(Api::all(client.clone()), "", labels);
+            Watches { classes: follow(Api::all(client), "", class), nodes, namespaces }
         }))
     }
 
     pub(crate) fn current(&self) -> Cluster {
         match &self.0 {
-            Some((classes, nodes)) => {
+            Some(Watches { classes, nodes, .. }) => {
                 Cluster { runtime_classes: classes.borrow().clone(), nodes: nodes.borrow().clone() }
             }
             None => Cluster { runtime_classes: View::Pending, nodes: Nodes::NoCluster },
         }
+    }
+
+    pub(crate) fn nodes(&self) -> Option<watch::Receiver<Nodes>> {
+        self.0.as_ref().map(|watches| watches.nodes.clone())
+    }
+
+    /// The labels of each namespace. Absent without a cluster.
+    pub(crate) fn namespaces(&self) -> Option<View<Labels>> {
+        self.0.as_ref().map(|watches| watches.namespaces.borrow().clone())
     }
 
     pub(crate) fn ready(&self) -> Result<(), String> {
@@ -117,6 +164,7 @@ impl Caches {
             Cluster { nodes: Nodes::NoCluster, .. } => return Ok(()),
             Cluster { runtime_classes: View::Pending, .. } => "RuntimeClasses",
             Cluster { nodes: Nodes::Pending, .. } => "Nodes and LimitRanges",
+            _ if matches!(self.namespaces(), Some(View::Pending)) => "Namespaces",
             _ => return Ok(()),
         };
         Err(format!("the API server has not listed the {kind} yet"))
@@ -132,18 +180,26 @@ impl NodeSummary {
 impl Nodes {
     /// Summarises a map from each node's name to its extended resources.
     pub fn new(by_node: Arc<BTreeMap<String, Vec<String>>>) -> Self {
-        let node = |(name, resources)| (name, NodeResources { resources, injection: None });
+        let node = |(name, resources): (_, Vec<_>)| {
+            let counts = vec![(u32::MAX, true); resources.len()];
+            (name, NodeResources { resources, counts, injection: None })
+        };
         let by_node = Arc::unwrap_or_clone(by_node).into_iter().map(node);
         Self::known(Arc::new(by_node.collect()), LimitRanges::default())
     }
 
     fn known(by_node: Arc<BTreeMap<String, NodeResources>>, limit_ranges: LimitRanges) -> Self {
-        let (mut all, mut indexes) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        let mut kinds = Vec::new();
-        for NodeResources { resources, injection } in BTreeSet::from_iter(by_node.values()) {
+        let (mut largest, mut indexes) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let (mut kinds, mut allocatable) = (Vec::new(), BTreeSet::new());
+        for NodeResources { resources, counts, injection } in BTreeSet::from_iter(by_node.values())
+        {
             let injection = injection.as_ref().and_then(|text| serde_json::from_str(text).ok());
             kinds.push(NodeKind { resources: resources.clone(), injection });
-            all.extend(resources.iter().cloned());
+            for (name, (count, is_healthy)) in resources.iter().zip(counts) {
+                let most = largest.entry(name.clone()).or_default();
+                *most = u32::max(*most, *count);
+                allocatable.extend(is_healthy.then(|| name.clone()));
+            }
             for vendor in Vendor::ALL {
                 let index = |name: &String| {
                     resource::device_index(vendor.profile().base, name)?.parse().ok()
@@ -154,7 +210,16 @@ impl Nodes {
                 }
             }
         }
-        Self::Known(Arc::new(NodeSummary { by_node, resources: all, indexes, kinds, limit_ranges }))
+        Self::Known(Arc::new(NodeSummary {
+            by_node,
+            largest,
+            allocatable,
+            indexes,
+            kinds,
+            limit_ranges,
+            dra_problem: None,
+            templates: BTreeMap::new(),
+        }))
     }
 
     pub(crate) fn summary(&self) -> Option<&NodeSummary> {
@@ -165,22 +230,30 @@ impl Nodes {
 async fn summarise(
     mut nodes: watch::Receiver<View<NodeResources>>,
     mut ranges: watch::Receiver<View<Vec<Limit>>>,
+    mut support: watch::Receiver<Support>,
     summary: watch::Sender<Nodes>,
 ) {
     loop {
         tokio::select! {
             Ok(()) = nodes.changed() => {}
             Ok(()) = ranges.changed() => {}
+            Ok(()) = support.changed() => {}
             else => return,
         }
         let views = (nodes.borrow_and_update().clone(), ranges.borrow_and_update().clone());
-        summary.send_replace(match views {
+        let support = support.borrow_and_update().clone();
+        let mut new = match views {
+            _ if support == Support::Pending => Nodes::Pending,
             (View::Forbidden, _) => Nodes::Forbidden,
             (View::Pending, _) | (_, View::Pending) => Nodes::Pending,
             (View::Known(nodes), View::Known(ranges)) => Nodes::known(nodes, LimitRanges(ranges)),
             // The roles of an earlier chart do not allow us to list LimitRanges.
             (View::Known(nodes), View::Forbidden) => Nodes::known(nodes, LimitRanges::default()),
-        });
+        };
+        if let Nodes::Known(known) = &mut new {
+            Arc::make_mut(known).dra_problem = support.problem();
+        }
+        summary.send_replace(new);
         // Nodes often join many at a time, and this pause lets one summary cover them all.
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -189,11 +262,28 @@ async fn summarise(
 /// We read the capacity too, because it counts unhealthy devices. A plugin that has left shows 0.
 fn node_resources(node: Node) -> NodeResources {
     let status = node.status.unwrap_or_default();
-    let amounts = status.capacity.into_iter().chain(status.allocatable).flatten();
-    let offered = amounts.filter(|(name, amount)| name.contains('/') && amount.0 != "0");
+    let count = |amount: &Quantity| quantity::parse(&amount.0).unwrap_or(0.0) as u32;
+    let (capacity, allocatable) =
+        (status.capacity.unwrap_or_default(), status.allocatable.unwrap_or_default());
+    let mut listed = BTreeMap::<&String, u32>::new();
+    for (name, amount) in capacity.iter().chain(&allocatable).filter(|it| it.0.contains('/')) {
+        let most = listed.entry(name).or_default();
+        *most = count(amount).max(*most);
+    }
+    listed.retain(|_, count| *count > 0);
+    let mut annotations = node.metadata.annotations.unwrap_or_default();
+    let injection = annotations.remove(INJECTION);
+    // HAMi's plugin fails every pod that its own scheduler did not send.
+    let is_hamis = injection.is_none()
+        && annotations
+            .keys()
+            .any(|key| key.starts_with("hami.io/node-") && key.contains("register"));
+    let is_healthy =
+        |name| !is_hamis && allocatable.get(name).is_some_and(|amount| count(amount) > 0);
     NodeResources {
-        resources: BTreeSet::from_iter(offered.map(|(name, _)| name)).into_iter().collect(),
-        injection: node.metadata.annotations.and_then(|mut all| all.remove(INJECTION)),
+        resources: listed.keys().map(|name| name.to_string()).collect(),
+        counts: listed.iter().map(|(name, count)| (*count, is_healthy(*name))).collect(),
+        injection,
     }
 }
 

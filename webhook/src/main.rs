@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process::{self, LogArgs};
-use shardgate_webhook::{ServeArgs, review, serve};
+use shardgate_webhook::ServeArgs;
 
 /// Gives accelerator pods their runtime class and grace period, and drops their privilege
 #[derive(Debug, Parser)]
@@ -16,12 +16,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Answer admission reviews at POST /mutate
+    /// Answer admission reviews at POST /mutate, /validate and /validate-config
     Serve(ServeArgs),
 }
 
 fn main() -> ExitCode {
     let Cli { command: Command::Serve(args), log } = Cli::parse();
     log.init();
-    process::exit(serve(args, review::answer))
+    process::exit(shardgate_webhook::run(args))
 }

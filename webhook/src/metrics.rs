@@ -21,7 +21,10 @@ pub(crate) struct Metrics {
     pub(crate) registry: Registry,
     pub(crate) config: ConfigMetrics,
     pub(crate) expiry: Gauge,
+    /// A family without labels, so that it can be absent while the answer is unknown.
+    pub(crate) registered: Family<[(&'static str, &'static str); 0], Gauge>,
     reviews: Counters,
+    validations: Counters,
     mutations: Counters,
     duration: Histogram,
 }
@@ -32,10 +35,15 @@ impl Metrics {
         let (registry, duration) = (&mut root, Histogram::new(BUCKETS));
         registry.register("review_duration_seconds", "From request to reply", duration.clone());
         let reviews: Counters = metric(registry, "reviews", "Admission reviews, by outcome");
+        let validations: Counters =
+            metric(registry, "validations", "Final pods judged, by outcome");
         let mutations: Counters = metric(registry, "mutations", "Changes made to pods, by kind");
         // A series that starts at zero lets Prometheus's `rate` see the first event.
         for outcome in Outcome::ALL {
             reviews.get_or_create_owned(&[("outcome", outcome.as_str())]);
+        }
+        for outcome in Outcome::ALL.iter().filter(|it| **it != Outcome::Patched) {
+            validations.get_or_create_owned(&[("outcome", outcome.as_str())]);
         }
         for kind in ChangeKind::ALL {
             mutations.get_or_create_owned(&[("kind", kind.as_str())]);
@@ -44,11 +52,17 @@ impl Metrics {
         Self {
             config: ConfigMetrics::register(registry),
             expiry: metric(registry, expiry, "When the serving certificate expires"),
+            registered: metric(registry, "registered", "Whether the API server knows the webhook"),
             reviews,
+            validations,
             mutations,
             duration,
             registry: root,
         }
+    }
+
+    pub(crate) fn count_validation(&self, outcome: Outcome) {
+        self.validations.get_or_create(&[("outcome", outcome.as_str())]).inc();
     }
 
     pub(crate) fn count(&self, outcome: Outcome, changes: &[ChangeKind], took: Duration) {

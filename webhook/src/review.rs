@@ -1,118 +1,191 @@
-//! The AdmissionReview envelope, `admission.k8s.io/v1`.
-//!
-//! kube has one too, but it parses the whole object and writes the patch as a list of numbers.
+//! Answers the reviews of a pod: the one that mutates it, and the one that validates the result.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use shardgate_core::config::{Config, Enforcement};
-use shardgate_core::keywords;
-use shardgate_core::text::{clipped, printable, quoted};
+use serde::de::IgnoredAny;
+use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::text::clipped;
+use shardgate_daemon::cluster::View;
 
-use crate::admission::{Change, ChangeKind, Mutation, UNREADABLE_REVIEW};
-use crate::cluster::Cluster;
-use crate::mutation::{Subject, mutate_with_code};
+use crate::admission::{Change, Context, Mutation, UNREADABLE_REVIEW};
+use crate::cluster::{Cluster, Labels};
+use crate::envelope::{KIND, Request, Response, Review};
+pub use crate::envelope::{Outcome, Reply};
+use crate::mutation::validate::{self, Verdict};
+use crate::mutation::{Subject, is_accelerator_pod, mutate_in};
+use crate::notices::{Notice, Notices};
 use crate::pod::{Pod, check_size};
 
-const API_VERSION: &str = "admission.k8s.io/v1";
-const KIND: &str = "AdmissionReview";
+const UNKNOWN_NAMESPACE: &str = "unknown-namespace";
 
 /// The signature of [`answer`]. The benchmark serves a yardstick in its place.
 pub type Answer = fn(&Config, &Cluster, &[u8]) -> Result<Reply, String>;
 
-#[derive(Debug)]
-pub struct Reply {
-    pub json: Vec<u8>,
-    pub outcome: Outcome,
-    /// What its patch does.
-    pub changes: Vec<ChangeKind>,
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Outcome {
-        #[default]
-        Unchanged = "unchanged",
-        Patched = "patched",
-        Refused = "refused",
-        Invalid = "invalid",
-    }
-}
-
-/// Answers a review. Fails only if the body is not a review, since a reply needs its UID.
+/// Answers a mutating review, taking its namespace to have no labels.
+///
+/// Fails only if the body is not a review, since a reply needs its UID.
 pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
-    let body =
-        str::from_utf8(body).map_err(|_| format!("the body is not an {KIND}: it is not UTF-8"))?;
-    match check_size(body).and_then(|()| Review::<Pod>::parse(body)) {
-        Ok(review) => reply(config, review, |request| decide(config, cluster, request)),
-        // The envelope may still be readable, and its object may not be meant as a pod at all.
-        Err(cause) => {
-            let review = Review::<IgnoredAny>::parse(body);
-            let review = review.map_err(|cause| format!("the body is not an {KIND}: {cause}"))?;
-            reply(config, review, |request| match request.is_ours() {
-                true => Err(format!("the object is not a pod that we can read: {cause}")),
-                false => Ok(Response::allowed()),
-            })
-        }
-    }
+    Reviewer { config, cluster, namespaces: None, notices: None }.answer(Phase::Mutating, body)
 }
 
-fn reply<T>(
-    config: &Config,
-    Review { api_version, kind, request }: Review<T>,
-    decide: impl FnOnce(&Request<T>) -> Result<Response, String>,
-) -> Result<Reply, String> {
-    if api_version != API_VERSION || kind != KIND {
-        let (api_version, kind) = (quoted(&api_version), quoted(&kind));
-        return Err(format!("send an {KIND} of {API_VERSION}, not a {kind} of {api_version}"));
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Mutating,
+    Validating,
+}
+
+pub(crate) struct Reviewer<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) cluster: &'a Cluster,
+    /// These two are absent without a cluster.
+    pub(crate) namespaces: Option<View<Labels>>,
+    pub(crate) notices: Option<&'a Notices>,
+}
+
+/// What a request does to a pod.
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Create,
+    AddEphemeralContainers,
+    Update,
+}
+
+impl Reviewer<'_> {
+    pub(crate) fn answer(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
+        let body = str::from_utf8(body)
+            .map_err(|_| format!("the body is not an {KIND}: it is not UTF-8"))?;
+        let cause = match check_size(body).and_then(|()| Review::<Pod>::parse(body)) {
+            Ok(review) => {
+                return review.reply(|request| {
+                    self.decide(phase, request).unwrap_or_else(|it| self.unreadable(request, &it))
+                });
+            }
+            Err(cause) => format!("the object is not a pod that we can read: {cause}"),
+        };
+        // The envelope may still be readable, and its object may not be meant as a pod at all.
+        let review = Review::<IgnoredAny>::parse(body);
+        let review = review.map_err(|cause| format!("the body is not an {KIND}: {cause}"))?;
+        review.reply(|request| match action(phase, request) {
+            Some(_) => self.unreadable(request, &cause),
+            None => Response::allowed(),
+        })
     }
-    let mut response = decide(&request).unwrap_or_else(|cause| {
-        let namespace = request.namespace();
-        if config.admission.rules_for(namespace).is_none_or(|it| it.mode == Enforcement::Audit) {
+
+    fn namespace<'r, T>(&'r self, request: &'r Request<T>) -> Namespace<'r> {
+        let name = request.namespace();
+        Namespace { name, labels: self.namespaces.as_ref().and_then(|all| all.get(name)) }
+    }
+
+    fn unreadable<T>(&self, request: &Request<T>, cause: &str) -> Response {
+        let namespace = self.namespace(request);
+        let rules = self.config.admission.rules_in(namespace);
+        if rules.is_none_or(|it| it.rules.mode == Enforcement::Audit) {
             let warnings = vec![format!("shardgate: not checked: {cause}")];
             return Response { warnings, ..Response::allowed() };
         }
         // The cause may quote one of the pod's secrets, so it stays out of the log.
-        tracing::info!(namespace = clipped(namespace, 253), code = UNREADABLE_REVIEW, "refused");
-        refusal(Outcome::Invalid, UNREADABLE_REVIEW, &cause)
-    });
-    response.uid = request.uid;
-    let envelope = Envelope { api_version: API_VERSION, kind: KIND, response: &response };
-    let json = serde_json::to_vec(&envelope).map_err(|error| error.to_string())?;
-    Ok(Reply { json, outcome: response.outcome, changes: response.changes })
+        tracing::info!(
+            namespace = clipped(namespace.name, 253),
+            code = UNREADABLE_REVIEW,
+            "refused"
+        );
+        Response::refusal(Outcome::Invalid, UNREADABLE_REVIEW, cause)
+    }
+
+    fn decide(&self, phase: Phase, request: &Request<Pod>) -> Result<Response, String> {
+        let Some(action) = action(phase, request) else { return Ok(Response::allowed()) };
+        let before = || request.old_object.as_ref().ok_or("the review has no `oldObject`");
+        let subject = match action {
+            Action::Create => Subject::NewPod,
+            _ => Subject::NewEphemeralContainers(before()?),
+        };
+        let pod = request.object.as_ref().ok_or("the review has no `object`")?;
+        let (Self { config, cluster, .. }, namespace) = (self, self.namespace(request));
+        let verdict = match (phase, action) {
+            _ if self.lacks_labels(namespace, pod) => Verdict::Refuse {
+                code: UNKNOWN_NAMESPACE,
+                message:
+                    "the webhook does not know this namespace's labels, which pick its rules; \
+                          try again, or ask an administrator to run `kubectl shardgate doctor`"
+                        .into(),
+            },
+            (Phase::Mutating, _) => return self.mutate(request, pod, subject),
+            (_, Action::Update) => validate::update(config, cluster, namespace, (before()?, pod)),
+            _ => validate::new_pod_or_containers(config, cluster, namespace, pod, subject),
+        };
+        Ok(match verdict {
+            Verdict::Admit { warnings } => Response { warnings, ..Response::allowed() },
+            Verdict::Refuse { code, message } => refuse(namespace, pod, code, &message),
+        })
+    }
+
+    /// Whether an accelerator pod could slip past a stricter override, in a namespace that is so
+    /// new that the watch has not shown it.
+    fn lacks_labels(&self, namespace: Namespace<'_>, pod: &Pod) -> bool {
+        let is_unknown = self.namespaces.is_some() && namespace.labels.is_none();
+        is_unknown
+            && self.config.admission.selects_by_label()
+            && self.config.admission.all_rules().any(|rules| rules.mode == Enforcement::Enforce)
+            && Context::new(self.config, self.cluster, namespace, pod)
+                .is_some_and(|it| is_accelerator_pod(&it))
+    }
+
+    fn mutate(
+        &self,
+        request: &Request<Pod>,
+        pod: &Pod,
+        subject: Subject<'_>,
+    ) -> Result<Response, String> {
+        let namespace = self.namespace(request);
+        let (outcome, code) = mutate_in(self.config, self.cluster, namespace, pod, subject);
+        let mutation = match outcome {
+            Ok(mutation) => mutation,
+            Err(denial) => return Ok(refuse(namespace, pod, denial.code(), &denial.to_string())),
+        };
+        // Whoever adds an ephemeral container sees the warnings themselves.
+        let is_unseen = matches!(subject, Subject::NewPod) && request.dry_run != Some(true);
+        if let Some((notices, controller)) = self.notices.zip(pod.controller())
+            && is_unseen
+            && !mutation.warnings.is_empty()
+        {
+            let (controller, warnings) = (controller.clone(), mutation.warnings.clone());
+            notices.send(Notice {
+                namespace: clipped(namespace.name, 63).into(),
+                controller,
+                warnings,
+            });
+        }
+        let (namespace, pod) =
+            (clipped(namespace.name, 253), pod.name().map(|it| clipped(it, 253)));
+        let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
+        let refusal = mutation.would_refuse.as_deref();
+        if !mutation.patch.is_empty() {
+            tracing::debug!(namespace, pod, paths = %paths(), "patched");
+        } else if !mutation.changes.is_empty() || refusal.is_some() {
+            tracing::info!(namespace, pod, paths = %paths(), code, refusal, "audited");
+        }
+        admission(mutation, code).map_err(|error| error.to_string())
+    }
 }
 
-fn decide(config: &Config, cluster: &Cluster, request: &Request<Pod>) -> Result<Response, String> {
-    if !request.is_ours() {
-        return Ok(Response::allowed());
+/// The fields that we set are immutable, so a patch to a plain update would fail it.
+fn action<T>(phase: Phase, request: &Request<T>) -> Option<Action> {
+    if (&*request.kind.group, &*request.kind.kind) != ("", "Pod") {
+        return None;
     }
-    let subject = match (&*request.operation, &request.old_object) {
-        ("CREATE", _) => Subject::NewPod,
-        (_, Some(before)) => Subject::NewEphemeralContainers(before),
-        (_, None) => return Err("the review has no `oldObject`".to_owned()),
-    };
-    let pod = request.object.as_ref().ok_or("the review has no `object`")?;
-    let (outcome, code) = mutate_with_code(config, cluster, request.namespace(), pod, subject);
-    let namespace = clipped(request.namespace(), 253);
-    let pod = pod.name().map(|name| clipped(name, 253));
-    let mutation = match outcome {
-        Ok(mutation) => mutation,
-        Err(denial) => {
-            tracing::info!(namespace, pod, code, reason = %denial, "refused");
-            return Ok(refusal(Outcome::Refused, denial.code(), &denial.to_string()));
-        }
-    };
-    let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
-    let refusal = mutation.would_refuse.as_deref();
-    if !mutation.patch.is_empty() {
-        tracing::debug!(namespace, pod, paths = %paths(), "patched");
-    } else if !mutation.changes.is_empty() || refusal.is_some() {
-        tracing::info!(namespace, pod, paths = %paths(), code, refusal, "audited");
+    match (&*request.operation, request.sub_resource.as_deref().unwrap_or_default()) {
+        ("CREATE", "") => Some(Action::Create),
+        ("UPDATE", "ephemeralcontainers") => Some(Action::AddEphemeralContainers),
+        ("UPDATE", "") if phase == Phase::Validating => Some(Action::Update),
+        _ => None,
     }
-    admission(mutation, code).map_err(|error| error.to_string())
+}
+
+fn refuse(namespace: Namespace<'_>, pod: &Pod, code: &str, reason: &str) -> Response {
+    let (namespace, pod) = (clipped(namespace.name, 253), pod.name().map(|it| clipped(it, 253)));
+    tracing::info!(namespace, pod, code, %reason, "refused");
+    Response::refusal(Outcome::Refused, code, reason)
 }
 
 /// A controller that creates a pod shows our warnings to nobody, so the audit log gets them too.
@@ -135,97 +208,4 @@ fn admission(mutation: Mutation, waived_code: Option<&str>) -> serde_json::Resul
         response.changes = changes.iter().filter_map(Change::kind).collect();
     }
     Ok(response)
-}
-
-fn refusal(outcome: Outcome, code: &str, message: &str) -> Response {
-    let status = json!({
-        "code": if outcome == Outcome::Invalid { 400 } else { 403 },
-        "message": message,
-        "details": {"causes": [{"reason": code}]},
-    });
-    let audit_annotations = [("refusal-code", code.to_owned())].into();
-    Response { status: Some(status), audit_annotations, outcome, ..Response::default() }
-}
-
-/// `T` is [`Pod`], or [`IgnoredAny`] to read only the envelope.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Review<T> {
-    api_version: String,
-    kind: String,
-    request: Request<T>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Request<T> {
-    uid: String,
-    kind: Kind,
-    operation: String,
-    sub_resource: Option<String>,
-    namespace: Option<String>,
-    object: Option<T>,
-    old_object: Option<T>,
-}
-
-impl<T: DeserializeOwned> Review<T> {
-    fn parse(json: &str) -> Result<Self, String> {
-        // serde quotes the offending value, however long it is.
-        serde_json::from_str(json).map_err(|error| printable(clipped(&error.to_string(), 200)))
-    }
-}
-
-impl<T> Request<T> {
-    fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or_default()
-    }
-
-    /// The fields that we set are immutable, so a patch to any other update would fail it.
-    fn is_ours(&self) -> bool {
-        let action = (&*self.operation, self.sub_resource.as_deref().unwrap_or_default());
-        (&*self.kind.group, &*self.kind.kind) == ("", "Pod")
-            && matches!(action, ("CREATE", "") | ("UPDATE", "ephemeralcontainers"))
-    }
-}
-
-#[derive(Deserialize)]
-struct Kind {
-    #[serde(default)]
-    group: String,
-    kind: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope<'a> {
-    api_version: &'static str,
-    kind: &'static str,
-    response: &'a Response,
-}
-
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response {
-    uid: String,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<ByteString>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    audit_annotations: BTreeMap<&'static str, String>,
-    #[serde(skip)]
-    outcome: Outcome,
-    #[serde(skip)]
-    changes: Vec<ChangeKind>,
-}
-
-impl Response {
-    fn allowed() -> Self {
-        Self { allowed: true, ..Self::default() }
-    }
 }

@@ -7,16 +7,21 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use kube::Client;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::{Api, Client};
 use shardgate_certs::{Lifetimes, Names, Serving};
-use shardgate_daemon::{client, config, ops, process};
+use shardgate_daemon::{client, cluster, config, ops, process};
 use tokio::runtime;
+use tokio::sync::watch;
 
 use crate::cluster::Caches;
 use crate::metrics::Metrics;
+use crate::notices::Notices;
 use crate::review::Answer;
 use crate::server::Server;
 use crate::state::State;
+use crate::templates::Templates;
+use crate::{last_good, memory_counter};
 
 /// One thread keeps up with any API server, and a second answers while the first is busy with a
 /// large review. More would only cost memory.
@@ -77,7 +82,8 @@ struct TlsArgs {
     #[arg(default_value = "shardgate-webhook-tls")]
     tls_secret: String,
 
-    /// The MutatingWebhookConfiguration whose caBundle to keep
+    /// The MutatingWebhookConfiguration that calls us; an issued CA goes there and into
+    /// the ValidatingWebhookConfiguration of that name
     #[arg(long, env = "SHARDGATE_WEBHOOK_CONFIGURATION", value_name = "NAME")]
     #[arg(default_value = "shardgate")]
     webhook_configuration: String,
@@ -94,25 +100,62 @@ struct TlsArgs {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn serve(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
-    let workers = thread::available_parallelism().map_or(1, |cores| MAX_WORKERS.min(cores.get()));
-    let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
-    runtime.context("cannot start threads")?.block_on(run(args, answer))
+pub fn run(args: ServeArgs) -> anyhow::Result<()> {
+    start(args, None)
 }
 
-async fn run(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
+/// Works like [`run`], but has `answer` answer the mutating reviews.
+pub fn serve(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
+    start(args, Some(answer))
+}
+
+fn start(args: ServeArgs, answer: Option<Answer>) -> anyhow::Result<()> {
+    let workers = thread::available_parallelism().map_or(1, |cores| MAX_WORKERS.min(cores.get()));
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    runtime.context("cannot start threads")?.block_on(run_server(args, answer))
+}
+
+async fn run_server(args: ServeArgs, answer: Option<Answer>) -> anyhow::Result<()> {
     let shutdown = process::shutdown_token()?;
     let client = client::connect()
         .await
         .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
         .ok();
-    let config =
-        config::follow(args.config.as_deref(), client.clone().zip(args.config_map)).await?;
-    let caches = Caches::follow(client.clone());
+    let config_map = client.clone().zip(args.config_map);
+    let config = config::follow_current(args.config.as_deref(), config_map.clone(), None).await?;
+    if let Some((client, name)) = config_map {
+        tokio::spawn(last_good::keep_copy(client.clone(), name.clone(), config.clone()));
+        tokio::spawn(last_good::report_rejections(client, name, config.clone()));
+    }
+    let registration = client.clone().map(|client| {
+        let api = Api::<MutatingWebhookConfiguration>::all(client);
+        cluster::follow_named(api, &args.tls.webhook_configuration, drop)
+    });
+    let (templates, support) =
+        (client.clone().map(Templates::new).map(Arc::new), watch::Sender::default());
+    let caches = Caches::follow(client.clone(), support.subscribe());
+    if let Some(templates) = templates.clone() {
+        let owner = args.tls.webhook_configuration.clone();
+        tokio::spawn(templates.keep_support(config.clone(), owner, support));
+    }
+    if let Some((client, nodes)) = client.clone().zip(caches.nodes()) {
+        tokio::spawn(memory_counter::keep(client, config.clone(), nodes));
+    }
+    let notices = client.clone().map(Notices::start);
     let certificate = args.tls.certificate(client)?;
     let server = Server::bind(args.listen, certificate.clone().tls_config()?, args.idle_timeout)?;
     let metrics = Metrics::new();
-    let state = Arc::new(State { answer, config, shutdown, caches, certificate, metrics });
+    let state = Arc::new(State {
+        answer,
+        notices,
+        templates,
+        config,
+        shutdown,
+        caches,
+        registration,
+        certificate,
+        metrics,
+    });
     ops::spawn(args.ops_listen, state.clone())?;
     server.run(state, args.shutdown_delay.into()).await;
     Ok(())

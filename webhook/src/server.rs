@@ -23,9 +23,9 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::intake;
-use crate::review::{Outcome, Reply};
+use crate::review::{Outcome, Phase, Reply};
 use crate::state::State;
+use crate::{config_review, intake};
 
 /// Together with the operations port's connections, this stays below the usual 1024 open files.
 const MAX_CONNECTIONS: usize = 900;
@@ -58,6 +58,8 @@ impl Server {
     pub(crate) async fn run(self, state: Arc<State>, delay: Duration) {
         let routes = Router::new()
             .route("/mutate", post(mutate).fallback((StatusCode::METHOD_NOT_ALLOWED, USAGE)))
+            .route("/validate", post(validate))
+            .route("/validate-config", post(validate_config))
             .fallback((StatusCode::NOT_FOUND, USAGE))
             .with_state(state.clone());
         let open = GracefulShutdown::new();
@@ -124,10 +126,24 @@ async fn serve_connection(
 
 async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
     let began = Instant::now();
-    let reply = answer(&state, request).await;
+    let reply = answer(request, async |body| state.review(Phase::Mutating, body).await).await;
     let (outcome, changes) =
         reply.as_ref().map_or((Outcome::Invalid, &[][..]), |it| (it.outcome, &it.changes));
     state.metrics.count(outcome, changes, began.elapsed());
+    respond(&state, reply)
+}
+
+async fn validate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
+    let reply = answer(request, async |body| state.review(Phase::Validating, body).await).await;
+    state.metrics.count_validation(reply.as_ref().map_or(Outcome::Invalid, |it| it.outcome));
+    respond(&state, reply)
+}
+
+async fn validate_config(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
+    respond(&state, answer(request, async |body| config_review::answer(body)).await)
+}
+
+fn respond(state: &State, reply: Result<Reply, (StatusCode, String)>) -> Response {
     let mut response = match reply {
         Ok(reply) => ([(header::CONTENT_TYPE, JSON)], Body::from(reply.json)).into_response(),
         Err((status, cause)) => (status, cause + "\n").into_response(),
@@ -139,9 +155,10 @@ async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Re
     response
 }
 
-async fn answer(state: &State, request: Request) -> Result<Reply, (StatusCode, String)> {
+async fn answer(
+    request: Request,
+    review: impl AsyncFnOnce(&[u8]) -> Result<Reply, String>,
+) -> Result<Reply, (StatusCode, String)> {
     let body = intake::receive(request).await.map_err(|(status, cause)| (status, cause.into()))?;
-    let config = state.config.borrow().config.clone();
-    let reply = (state.answer)(&config, &state.caches.current(), &body.bytes);
-    reply.map_err(|cause| (StatusCode::BAD_REQUEST, cause))
+    review(&body.bytes).await.map_err(|cause| (StatusCode::BAD_REQUEST, cause))
 }

@@ -6,23 +6,52 @@ use prometheus_client::registry::Registry;
 use serde_json::json;
 use shardgate_certs::Serving;
 use shardgate_core::status;
-use shardgate_daemon::cluster::View;
-use shardgate_daemon::config::Loaded;
+use shardgate_daemon::cluster::{View, refused_watches};
+use shardgate_daemon::config::Current;
 use shardgate_daemon::ops::Report;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::claim_review::Claiming;
 use crate::cluster::Caches;
 use crate::metrics::Metrics;
-use crate::review::Answer;
+use crate::notices::Notices;
+use crate::review::{Answer, Phase, Reply, Reviewer};
+use crate::templates::Templates;
 
 pub(crate) struct State {
-    pub(crate) answer: Answer,
-    pub(crate) config: watch::Receiver<Loaded>,
+    /// Answers the mutating reviews in place of our own code.
+    pub(crate) answer: Option<Answer>,
+    pub(crate) notices: Option<Notices>,
+    pub(crate) templates: Option<Arc<Templates>>,
+    pub(crate) config: watch::Receiver<Current>,
     pub(crate) shutdown: CancellationToken,
     pub(crate) caches: Caches,
+    /// Our MutatingWebhookConfiguration. Absent without a cluster.
+    pub(crate) registration: Option<watch::Receiver<View<()>>>,
     pub(crate) certificate: Arc<Serving>,
     pub(crate) metrics: Metrics,
+}
+
+impl State {
+    pub(crate) async fn review(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
+        let config = &self.config.borrow().loaded.config.clone();
+        let cluster = &mut self.caches.current();
+        if let Some(answer) = self.answer.filter(|_| phase == Phase::Mutating) {
+            return answer(config, cluster, body);
+        }
+        let claiming = self.templates.as_ref().and_then(|it| Some((it, Claiming::of(body)?)));
+        if let Some((templates, claiming)) = claiming.as_ref().filter(|_| phase == Phase::Mutating)
+        {
+            claiming.inform(templates, config, cluster).await;
+        }
+        let (namespaces, notices) = (self.caches.namespaces(), self.notices.as_ref());
+        let reply = Reviewer { config, cluster, namespaces, notices }.answer(phase, body)?;
+        match claiming.filter(|_| phase == Phase::Validating) {
+            Some((templates, claiming)) => claiming.provide(templates, reply).await,
+            None => Ok(reply),
+        }
+    }
 }
 
 impl Report for State {
@@ -35,25 +64,32 @@ impl Report for State {
     }
 
     fn status(&self) -> serde_json::Value {
-        let classes: Option<Vec<String>> = match self.caches.current().runtime_classes {
+        let cluster = self.caches.current();
+        let dra_error = cluster.nodes.summary().and_then(|nodes| nodes.dra_problem.clone());
+        let classes: Option<Vec<String>> = match cluster.runtime_classes {
             View::Known(classes) => Some(classes.keys().cloned().collect()),
             View::Pending | View::Forbidden => None,
         };
         let expires = humantime::format_rfc3339_seconds(self.certificate.expires().into());
-        json!(status::Webhook {
+        let basic = status::Webhook {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().err(),
-            config_error: self.config.borrow().rejected.clone(),
+            config_error: self.config.borrow().loaded.rejected.clone(),
             runtime_classes: classes,
             certificate_expires: expires.to_string(),
-        })
+        };
+        json!(status::WebhookStatus { basic, refused_watches: refused_watches(), dra_error })
     }
 
     fn metrics(&self) -> &Registry {
-        let Metrics { registry, config, expiry, .. } = &self.metrics;
-        let loaded = self.config.borrow();
+        let Metrics { registry, config, expiry, registered, .. } = &self.metrics;
+        let loaded = &self.config.borrow().loaded;
         expiry.set(self.certificate.expires().unix_timestamp());
         config.refresh(loaded.rejected.is_none(), loaded.reloads);
+        registered.clear();
+        if let Some(View::Known(found)) = self.registration.as_ref().map(|it| it.borrow().clone()) {
+            registered.get_or_create(&[]).set(found.len() as i64);
+        }
         registry
     }
 }

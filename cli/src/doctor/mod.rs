@@ -5,12 +5,15 @@
 
 mod configuration;
 mod dry_run;
+mod dynamic;
 mod findings;
 mod pending;
 mod plugin;
+mod quotas;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod webhook;
 
 use self::findings::{Finding, Findings, Level};
@@ -31,6 +34,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("other plugins", plugin::other_plugins),
     ("injection", plugin::injection),
     ("devices", plugin::devices),
+    ("dynamic", dynamic::check),
+    ("usage", usage::check),
+    ("quotas", quotas::check),
     ("pending pods", pending::check),
 ];
 

@@ -2,24 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt as _;
 use shardgate_core::config::RuntimeClasses;
-use shardgate_core::keyword;
-use shardgate_core::resource::{VNPU_CORES, VNPU_MEMORY};
+use shardgate_core::resource::{self, VNPU_CORES, VNPU_MEMORY};
 
 use super::findings::Findings;
-use super::survey::{Capacity, Survey, amount, capacities};
-
-/// How many shards a pod needs of each resource.
-type Requests<'a> = BTreeMap<&'a str, u64>;
+use super::survey::{Capacity, Survey, capacities};
+use crate::output::some_of;
+use crate::scheduling::{self, Requests, requests};
 
 pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     let nodes = Vec::from_iter(survey.nodes.iter().map(capacities).filter(|it| !it.is_empty()));
     let default_classes = RuntimeClasses::default();
     for pod in &survey.unscheduled {
         let namespace = pod.namespace().unwrap_or_default();
-        let rules = survey.config.admission.rules_for(&namespace);
+        let rules = survey.rules_in(&namespace);
         let classes = rules.map_or(&default_classes, |it| &it.runtime_class);
         let mut requests = pod.spec.as_ref().map(requests).unwrap_or_default();
         requests.retain(|name, count| *count > 0 && classes.family_of(name).is_some());
@@ -34,9 +32,13 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
             findings.note(&name, "a scheduling gate holds the pod", remedy);
         } else if let Some((cause, remedy)) = shortage(&requests, &nodes, classes) {
             findings.problem(&name, &cause, &remedy);
-        } else if let Some(message) = scheduler_message(pod) {
-            let (cause, remedy) = contention(survey, &requests, message);
-            findings.problem(&name, &cause, remedy);
+        } else if let Some(message) = scheduling::message(pod) {
+            let mut short =
+                requests.iter().filter(|it| scheduling::insufficient(message, it.0).is_some());
+            let stranded = short.find_map(|(resource, count)| stranded(survey, resource, *count));
+            let (cause, remedy) =
+                stranded.unwrap_or_else(|| contention(survey, &requests, message));
+            findings.problem(&name, &cause, &remedy);
         } else {
             let scheduler = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
             let message =
@@ -45,21 +47,6 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
         }
     }
     findings.otherwise_ok("no accelerator pod is stuck");
-}
-
-/// Counts as the scheduler does: sidecars add to the containers, while init containers run in turn.
-fn requests(spec: &PodSpec) -> Requests<'_> {
-    let (mut running, mut peak) = (Requests::new(), Requests::new());
-    let init = spec.init_containers.iter().flatten().map(|it| (it, it.restart_policy.is_some()));
-    for (container, stays) in init.chain(spec.containers.iter().map(|it| (it, true))) {
-        for (name, quantity) in container.resources.iter().flat_map(|it| &it.limits).flatten() {
-            let held = running.entry(name).or_default();
-            let total = held.saturating_add(amount(quantity));
-            peak.entry(name).and_modify(|it| *it = total.max(*it)).or_insert(total);
-            *held = if stays { total } else { *held };
-        }
-    }
-    peak
 }
 
 /// Returns a cause and a remedy if the pod would not fit even in an empty cluster.
@@ -71,10 +58,11 @@ fn shortage(
     for (name, count) in requests {
         let having = nodes.iter().filter_map(|node| node.get(name));
         let Some(most) = having.clone().map(|it| it.listed).max() else {
-            let offered = BTreeSet::from_iter(nodes.iter().flat_map(BTreeMap::keys).copied());
-            let accelerators = offered.into_iter().filter(|it| classes.family_of(it).is_some());
-            let nearest = keyword::nearest(name, accelerators);
-            let other = nearest.map(|(_, it)| format!("ask for {it}, or ")).unwrap_or_default();
+            let healthy = nodes.iter().flatten().filter(|(_, capacity)| capacity.healthy > 0);
+            let offered =
+                healthy.map(|(name, _)| *name).filter(|it| classes.family_of(it).is_some());
+            let other = resource::closest(name, offered).map(|it| format!("ask for {it}, or "));
+            let other = other.unwrap_or_default();
             let remedy = format!("{other}add a rule or a node that offers it");
             return Some((format!("no node offers {name}"), remedy));
         };
@@ -97,33 +85,50 @@ fn shortage(
     })
 }
 
-fn scheduler_message(pod: &Pod) -> Option<&str> {
-    let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
-    let message = &conditions.find(|it| it.type_ == "PodScheduled")?.message;
-    message.as_deref().unwrap_or_default().split(" preemption:").next()
+/// The scheduler counts the holders of a withdrawn device against the node's healthy shards, so
+/// they keep pods off the shards that are free. Returns a cause and a remedy if that is so.
+fn stranded(survey: &Survey, resource: &str, count: u64) -> Option<(String, String)> {
+    survey.plugins().find_map(|(node, plugin)| {
+        let (mut free, mut counted, mut pods) = (0u64, 0, BTreeSet::new());
+        for device in &plugin.devices {
+            let holders = device.holders.iter().filter(|it| it.resource == resource);
+            let held: u64 = holders.clone().map(|it| it.ids.len() as u64).sum();
+            match device.resources.get(resource).filter(|_| device.healthy) {
+                Some(shards) => free += (*shards as u64).saturating_sub(held),
+                None => {
+                    counted += held;
+                    pods.extend(holders.map(|it| format!("{}/{}", it.namespace, it.pod)));
+                }
+            }
+        }
+        (free >= count && free.saturating_sub(counted) < count).then(|| {
+            let cause = format!(
+                "{node} has {free} of {resource} free, but the scheduler counts the pods on a \
+                 withdrawn device against that"
+            );
+            (cause, format!("move or delete {}", some_of(&pods)))
+        })
+    })
 }
 
 /// Returns a cause and a remedy for a pod that the scheduler rejects although the shards exist.
-fn contention(survey: &Survey, requests: &Requests<'_>, message: &str) -> (String, &'static str) {
+fn contention(survey: &Survey, requests: &Requests<'_>, message: &str) -> (String, String) {
     match requests.iter().find(|(resource, count)| is_used_up(survey, message, resource, **count)) {
         Some((resource, _)) => (
             format!("too little of {resource} is free on the nodes that the pod may use"),
-            "wait for the pods that `kubectl shardgate status` shows, or add shards or nodes",
+            "wait for the pods that `kubectl shardgate status` shows, or add shards or nodes"
+                .into(),
         ),
         None => (
             format!("the devices exist, but the scheduler says: {message}"),
-            "change the pod's tolerations, selectors or other requests to suit those nodes",
+            "change the pod's tolerations, selectors or other requests to suit those nodes".into(),
         ),
     }
 }
 
 /// The scheduler also says `Insufficient` of nodes that lack the resource, so those are discounted.
 fn is_used_up(survey: &Survey, message: &str, resource: &str, count: u64) -> bool {
-    let suffix = format!(" Insufficient {resource}");
-    let mut reasons = message.split([',', ':']).flat_map(|it| it.split(". "));
-    let short = reasons.find_map(|part| part.trim().trim_end_matches('.').strip_suffix(&suffix));
-    let Some(short) = short.and_then(|it| it.parse::<usize>().ok()) else { return false };
-
+    let Some(short) = scheduling::insufficient(message, resource) else { return false };
     let plugins = BTreeMap::from_iter(survey.plugins());
     let held = |node: &Node| -> u64 {
         let devices = plugins.get(&*node.name_any()).into_iter().flat_map(|it| &it.devices);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt as _;
+use shardgate_core::dra::DRIVER;
 use shardgate_core::node::TAINT;
 use shardgate_core::reason::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
@@ -13,6 +14,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::findings::{CLUSTER, Findings, Level};
 use super::survey::{Survey, capacities};
+use crate::cordon;
 use crate::output::count;
 
 pub(super) fn registration(survey: &Survey, findings: &mut Findings) {
@@ -34,9 +36,10 @@ pub(super) fn registration(survey: &Survey, findings: &mut Findings) {
         ),
         Some(_) => {}
     }
+    let down = survey.down_nodes();
     for pod in &survey.plugin {
         match pod.status.as_ref().map(|it| it.waiting_for.as_ref()) {
-            Err(_) if survey.is_down(&pod.node) => {
+            Err(_) if down.contains(&pod.node) => {
                 let message = "the node is not ready, so its plugin cannot be reached";
                 findings.note(
                     &pod.node,
@@ -61,14 +64,17 @@ fn check_node(node: &Node, plugin: Option<&PluginStatus>, findings: &mut Finding
     let name = &node.name_any();
     let is_tainted = node.spec.iter().flat_map(|it| &it.taints).flatten().any(|it| it.key == TAINT);
     if is_tainted && plugin.is_some() {
-        let message = "the node takes no pods while the plugin withdraws shards";
+        let message = "the node takes no pods while the plugin withdraws shards or is replaced";
         findings.note(name, message, "wait; this takes about ten seconds");
     } else if is_tainted {
         let message = "the node takes no pods, and no plugin is there to lift its taint";
         findings.problem(name, message, &format!("kubectl taint node NODE {TAINT}-"));
     }
     for (resource, state) in plugin.iter().flat_map(|it| &it.resources) {
-        if state.registered && !capacities(node).contains_key(resource.as_str()) {
+        if state.registered
+            && resource != DRIVER
+            && !capacities(node).contains_key(resource.as_str())
+        {
             let message = format!("the Node does not show {resource} yet");
             findings.note(name, &message, "wait; the kubelet reports every ten seconds");
         }
@@ -124,13 +130,19 @@ pub(super) fn injection(survey: &Survey, findings: &mut Findings) {
 }
 
 pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
-    survey.devices().for_each(|(node, device)| check_device(node, device, findings));
+    let reasons = survey.nodes.iter().flat_map(|node| cordon::reasons(node.annotations()));
+    let reasons = BTreeMap::from_iter(reasons);
+    for (node, device) in survey.devices() {
+        check_device(node, device, reasons.get(&device.uuid), findings);
+    }
     for (node, plugin) in survey.plugins() {
         for (code, warning) in plugin.coded_warnings() {
             match code {
                 // `check_device` has already reported the device.
                 Some(Code::NotOffered) => {}
-                Some(code @ Code::DriverMissing) => findings.problem(node, warning, code.remedy()),
+                Some(code @ (Code::DriverMissing | Code::WatchRefused)) => {
+                    findings.problem(node, warning, code.remedy())
+                }
                 // The warning includes its own remedy, if it has one.
                 _ => findings.add(Level::Note, node, warning, None),
             }
@@ -145,14 +157,24 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
     }
 }
 
-fn check_device(node: &str, device: &DeviceStatus, findings: &mut Findings) {
+fn check_device(
+    node: &str,
+    device: &DeviceStatus,
+    why_drained: Option<&String>,
+    findings: &mut Findings,
+) {
     let DeviceStatus { vendor, index, .. } = device;
     match (&device.fault, Code::known(device.fault_code.as_deref())) {
         // The `injection` check reports a device that cannot be injected.
         (None, _) | (_, Some(Code::InjectionUnavailable)) => {}
-        (Some(fault), Some(Code::HeldByOtherPlugin)) => {
+        (Some(fault), Some(Code::HeldByOtherPlugin | Code::HeldByEarlierLayout)) => {
             let remedy = "wait for those pods to end, or delete them";
             findings.note(node, &format!("{vendor} {index} is not offered yet: {fault}"), remedy);
+        }
+        (Some(fault), Some(Code::DraUnavailable)) => {
+            let (cause, remedy) =
+                fault.rsplit_once("; ").unwrap_or((fault, "read the plugin's log"));
+            findings.problem(node, &format!("dynamic devices are not offered: {cause}"), remedy);
         }
         (Some(fault), code) => {
             let mut remedy = code.unwrap_or(Code::DeviceFault).remedy().to_owned();
@@ -166,7 +188,8 @@ fn check_device(node: &str, device: &DeviceStatus, findings: &mut Findings) {
     }
     if device.cordoned {
         let remedy = format!("kubectl shardgate uncordon {node} {vendor}/{index}");
-        return findings.note(node, &format!("{vendor} {index} is cordoned"), &remedy);
+        let why = why_drained.map(|reason| format!(": {reason}")).unwrap_or_default();
+        return findings.note(node, &format!("{vendor} {index} is cordoned{why}"), &remedy);
     }
     if let Some(reason) = &device.withheld {
         let (cause, remedy) = reason.split_once("; ").unwrap_or((reason, "change its rule"));

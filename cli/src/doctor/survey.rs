@@ -5,18 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use k8s_openapi::api::node::v1::RuntimeClass;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
-use shardgate_core::config::Config;
+use shardgate_core::config::{self, Config, Rules};
+use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
-use shardgate_core::{quantity, status};
+use shardgate_daemon::dra::{self, Unsupported};
 
 use super::dry_run::{self, DryRun};
 use crate::cluster::{Target, all, get, list};
-use crate::install::{self, Install, ServerPod};
+use crate::install::{self, DAEMON_SET, Install, ServerPod};
+use crate::scheduling::amount;
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -29,13 +30,18 @@ pub(super) struct Survey {
     pub(super) dry_run: Option<DryRun>,
     /// Configured resources whose pods the API server does not send to the webhook.
     pub(super) unmatched: BTreeSet<String>,
-    pub(super) webhook: Vec<ServerPod<status::Webhook>>,
+    pub(super) webhook: Vec<ServerPod<status::WebhookStatus>>,
     /// The number of nodes that should run the plugin. Absent if the plugin is switched off.
     pub(super) plugins_wanted: Option<usize>,
     pub(super) plugin: Vec<ServerPod<status::PluginStatus>>,
     pub(super) classes: BTreeSet<String>,
     pub(super) nodes: Vec<Node>,
     pub(super) unscheduled: Vec<Pod>,
+    /// The labels of each namespace.
+    pub(super) namespaces: BTreeMap<String, BTreeMap<String, String>>,
+    pub(super) quotas: Vec<ResourceQuota>,
+    /// What a dry run has shown, if a rule has `mode: dynamic`.
+    pub(super) dra: Option<Unsupported>,
     pub(super) now: Timestamp,
 }
 
@@ -43,27 +49,30 @@ impl Survey {
     pub(super) async fn take(target: &Target) -> anyhow::Result<Self> {
         let client = target.connect().await?;
         let install = Install::find(&client, target).await?;
-        let pods = match &target.namespace {
-            Some(namespace) => Api::namespaced(client.clone(), namespace),
-            None => Api::all(client.clone()),
-        };
+        // Without these two the other checks still work, so a lack of permission is not fatal.
+        let namespaces: Vec<Namespace> = all(&client).await.unwrap_or_default();
+        let quotas = list(target.scoped(&client), ListParams::default()).await.unwrap_or_default();
         let unscheduled = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
         let mut survey = Self {
             classes: all::<RuntimeClass>(&client).await?.iter().map(|it| it.name_any()).collect(),
             nodes: all(&client).await?,
-            unscheduled: list(pods, unscheduled).await?,
+            unscheduled: list(target.scoped(&client), unscheduled).await?,
+            namespaces: namespaces.iter().map(|it| (it.name_any(), it.labels().clone())).collect(),
+            quotas,
             now: Timestamp::now(),
             ..Self::default()
         };
         if let Some(install) = install {
             let daemons = Api::<DaemonSet>::namespaced(client.clone(), &install.namespace);
-            let status =
-                get(daemons, "shardgate-plugin").await?.map(|it| it.status.unwrap_or_default());
+            let status = get(daemons, DAEMON_SET).await?.map(|it| it.status.unwrap_or_default());
             survey.plugins_wanted = status.map(|it| it.desired_number_scheduled as usize);
             survey.webhook = install.pods("webhook", None).await?;
             survey.plugin = install.pods("plugin", None).await?;
             survey.config_error = install.config.as_ref().err().cloned();
             survey.config = install.config.unwrap_or_default();
+            if survey.config.has_dynamic_rule() {
+                survey.dra = dra::probe(&client, &install.namespace).await.err();
+            }
             survey.namespace = Some(install.namespace);
         }
         if let Some(registration) = install::registration(&client).await? {
@@ -78,15 +87,24 @@ impl Survey {
         format!("kubectl -n {}", self.namespace.as_deref().unwrap_or_default())
     }
 
-    pub(super) fn is_down(&self, node: &str) -> bool {
-        let status = self.nodes.iter().find(|it| it.name_any() == node).map(|it| &it.status);
-        let mut conditions = status.into_iter().flatten().flat_map(|it| &it.conditions).flatten();
-        conditions.any(|it| it.type_ == "Ready" && it.status != "True")
+    /// Returns `None` for a namespace that is exempt.
+    pub(super) fn rules_in(&self, name: &str) -> Option<&Rules> {
+        let namespace = config::Namespace { name, labels: self.namespaces.get(name) };
+        self.config.admission.rules_in(namespace).map(|it| &it.rules)
+    }
+
+    /// The names of the nodes that are not ready.
+    pub(super) fn down_nodes(&self) -> BTreeSet<String> {
+        let is_down = |node: &&Node| {
+            let mut conditions = node.status.iter().flat_map(|it| &it.conditions).flatten();
+            conditions.any(|it| it.type_ == "Ready" && it.status != "True")
+        };
+        self.nodes.iter().filter(is_down).map(Node::name_any).collect()
     }
 
     /// The status of each webhook that answered, by pod name.
     pub(super) fn webhooks(&self) -> impl Iterator<Item = (&str, &status::Webhook)> {
-        self.webhook.iter().filter_map(|pod| Some((&*pod.name, pod.status.as_ref().ok()?)))
+        self.webhook.iter().filter_map(|pod| Some((&*pod.name, &pod.status.as_ref().ok()?.basic)))
     }
 
     /// The status of each plugin that answered, by node name.
@@ -129,8 +147,4 @@ pub(super) fn capacities(node: &Node) -> BTreeMap<&str, Capacity> {
         (name.contains('/') && listed > 0).then_some((name.as_str(), Capacity { listed, healthy }))
     });
     extended.collect()
-}
-
-pub(super) fn amount(quantity: &Quantity) -> u64 {
-    quantity::parse(&quantity.0).unwrap_or_default() as u64
 }

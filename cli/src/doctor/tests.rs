@@ -17,7 +17,7 @@ fn healthy() -> Survey {
     let node = json!({"metadata": {"name": "n"}, "status": {"capacity": amounts("20"), "allocatable": amounts("10")}});
     let other = json!({"status": {"capacity": {"hygon.com/dcu": "1"}, "allocatable": {"hygon.com/dcu": "1"}}});
     let holders = json!([{"resource": SHARED, "ids": ["1", "2", "3", "4", "5", "6", "7", "8"]}]);
-    let device = json!({"vendor": "nvidia", "healthy": true, "allocation": "env", "resources": {SHARED: 10}, "holders": holders});
+    let device = json!({"vendor": "nvidia", "healthy": true, "allocation": "env", "resources": {SHARED: 10}, "holders": holders, "usage": {}});
     Survey {
         namespace: Some("ours".into()),
         dry_run: Some(DryRun::Answered),
@@ -92,7 +92,7 @@ fn what_may_be_intended_or_is_not_ours_is_a_note() {
 
 /// Returns the findings other than `ok`, for a plugin that reports this device and this warning.
 fn report(mut device: Value, warning: Option<(&str, &str)>) -> Vec<String> {
-    device["vendor"] = json!("nvidia");
+    (device["vendor"], device["usage"]) = (json!("nvidia"), json!({}));
     let (codes, texts): (Vec<_>, Vec<_>) = warning.into_iter().unzip();
     let status = json!({"devices": [device], "resources": {SHARED: {}}, "warnings": texts, "warningCodes": codes});
     let findings = run_checks(&Survey { plugin: pods(status), ..healthy() });
@@ -213,4 +213,57 @@ fn says_why_a_pod_fits_nowhere() {
         let bystander = json!({"spec": {"containers": [container(json!({"cpu": "900"}))]}});
         check(expected, |it| it.unscheduled = from_value(json!([pod, bystander])).unwrap());
     }
+}
+
+#[test]
+fn names_the_pod_that_keeps_others_off_a_free_device() {
+    check(
+        "n has 1 of nvidia.com/gpu free, but the scheduler counts the pods on a withdrawn device against that -> move or delete team/stuck",
+        |it| {
+            let holder = json!({"resource": "nvidia.com/gpu", "ids": ["a"], "namespace": "team", "pod": "stuck"});
+            let cordoned =
+                json!({"vendor": "nvidia", "healthy": true, "cordoned": true, "holders": [holder]});
+            let free =
+                json!({"vendor": "nvidia", "healthy": true, "resources": {"nvidia.com/gpu": 1}});
+            it.plugin =
+                pods(json!({"devices": [cordoned, free], "resources": {"nvidia.com/gpu": {}}}));
+            let status = json!({"capacity": {"nvidia.com/gpu": "2"}, "allocatable": {"nvidia.com/gpu": "1"}});
+            it.nodes = from_value(json!([{"metadata": {"name": "n"}, "status": status}])).unwrap();
+            let container = json!({"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}});
+            let message = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.";
+            let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
+            let pod =
+                json!({"spec": {"containers": [container]}, "status": {"conditions": [condition]}});
+            it.unscheduled = vec![from_value(pod).unwrap()];
+        },
+    );
+}
+
+#[test]
+fn names_each_quota_that_counts_nothing() {
+    let config = "admission: {rewrite: {amd.com/gpu: amd.com/gpu.shared}}
+slices: {half: {memory: 50%}}
+devices: [{match: {vendor: nvidia}, mode: sliced, slices: [half]}]";
+    for (key, remedy) in [
+        ("requests.amd.com/gpu", "write requests.amd.com/gpu.shared"),
+        ("requests.nvidia.com/gpu.sliced.memory-mib", "a quota for each size"),
+        ("limits.nvidia.com/gpumem", "a quota for each size"),
+        ("limits.nvidia.com/gpu.sliced.half", "write requests.nvidia.com/gpu.sliced.half"),
+        ("requests.shardgate.dev/gpu-memory-mib", "set `admission.memoryQuota: true`"),
+    ] {
+        check(remedy, |it| {
+            it.config = shardgate_core::config::Config::parse(config.as_bytes()).unwrap();
+            let hard =
+                json!({key: "1", "limits.cpu": "1", "requests.nvidia.com/gpu.sliced.half": "1"});
+            it.quotas = vec![from_value(json!({"spec": {"hard": hard}})).unwrap()];
+        });
+    }
+}
+
+#[test]
+fn eviction_without_usage_is_a_problem() {
+    check("does nothing -> set the chart's `plugin.usage", |survey| {
+        survey.config = shardgate_core::config::Config::parse(b"node: {overrun: evict}").unwrap();
+        survey.plugin[0].status.as_mut().unwrap().devices[0].usage = None;
+    });
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use shardgate_core::config::ClassChoice;
+use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::dry_run::DryRun;
@@ -38,8 +39,8 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
         return findings.problem(CLUSTER, &message, &remedy);
     }
     for pod in &survey.webhook {
-        match pod.status.as_ref().map(|it| it.waiting_for.as_ref()) {
-            Err(_) if survey.is_down(&pod.node) => {
+        match pod.status.as_ref().map(|it| it.basic.waiting_for.as_ref()) {
+            Err(_) if survey.down_nodes().contains(&pod.node) => {
                 findings.note(&pod.name, "the node is not ready", "wait for a replacement pod")
             }
             Err(error) => findings.problem(&pod.name, &error.message, &error.remedy),
@@ -47,6 +48,9 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
                 findings.problem(&pod.name, &format!("the pod is not ready: {cause}"), &read_logs)
             }
             Ok(None) => {}
+        }
+        for refusal in pod.status.iter().flat_map(|status| &status.refused_watches) {
+            findings.problem(&pod.name, refusal, Code::WatchRefused.remedy());
         }
     }
     let check_network = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach webhook.port on them; if it cannot reach pods at all, set webhook.hostNetwork";

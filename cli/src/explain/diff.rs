@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use json_patch::jsonptr::Token;
 use serde_json::Value;
 use shardgate_webhook::mutation::Change;
 
@@ -35,13 +36,15 @@ pub(super) fn describe(
 }
 
 /// `/spec/containers/0/env` becomes `spec.containers[main].env`.
-fn dotted(mut value: &Value, pointer: &str) -> String {
+pub(super) fn dotted(mut value: &Value, pointer: &str) -> String {
     let mut path = String::new();
     for token in pointer.split('/').skip(1) {
         if let Ok(index) = token.parse::<usize>() {
             value = &value[index];
             path += &format!("[{}]", value["name"].as_str().unwrap_or(token));
         } else {
+            let token =
+                &*Token::from_encoded(token).map_or(token.into(), |it| it.decoded().into_owned());
             value = &value[token];
             path += &format!(".{token}");
         }
@@ -55,6 +58,10 @@ fn lines(prefix: &str, value: &Value) -> Vec<String> {
         (Value::Null, _) => Vec::new(),
         (_, Some(name)) if value["valueFrom"].is_object() => {
             vec![format!("{name} from {}", value["valueFrom"])]
+        }
+        (_, Some(name)) if prefix.ends_with("claims: ") => vec![format!("{prefix}{name}")],
+        (_, Some(name)) if value["resourceClaimTemplateName"].is_string() => {
+            vec![format!("{name} from the template {}", value["resourceClaimTemplateName"])]
         }
         (_, Some(name)) => vec![format!("{name}={}", value["value"].as_str().unwrap_or_default())],
         (Value::Array(items), _) => items.iter().flat_map(|item| lines(prefix, item)).collect(),

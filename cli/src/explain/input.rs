@@ -1,23 +1,24 @@
 //! Reads manifests, and finds the pods and pod templates in them.
 
 use std::cell::LazyCell;
-use std::fs::File;
-use std::io::{self, Read};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context as _, anyhow, ensure};
+use anyhow::anyhow;
 use json_patch::jsonptr::Token;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use shardgate_core::outline::Outline;
 use shardgate_core::text::{self, FileError};
+use shardgate_core::vendor::Vendor;
 use shardgate_core::yaml;
-use shardgate_webhook::pod::Pod;
+use shardgate_webhook::mutation::{Denial, MAX_CONTAINERS};
+use shardgate_webhook::pod::{Pod, check_size};
 
+use super::bounded::Bounded;
 use super::place::Fault;
 use super::spelling;
 use crate::output;
 
-const MAX_BYTES: u64 = 8 << 20;
 const MAX_WARNINGS: usize = 100;
 /// The kinds of Kubernetes itself that must hold a pod, and where.
 const WORKLOADS: [(&str, &str); 9] = [
@@ -36,11 +37,35 @@ pub(super) struct Object {
     pub(super) value: Value,
     /// Each pod in the object, with the JSON Pointer to it.
     pub(super) pods: Vec<(String, Pod)>,
+    /// Why the webhook would not even read one of its pods.
+    pub(super) too_large: Option<String>,
 }
 
 impl Object {
     pub(super) fn namespace(&self) -> Option<&str> {
         self.value["metadata"]["namespace"].as_str().filter(|it| !it.is_empty())
+    }
+
+    /// Finds an accelerator request outside the pods, from which some controller must make its own.
+    /// Returns the JSON Pointer to it.
+    pub(super) fn unread_request(&self) -> Option<String> {
+        let pods = BTreeSet::from_iter(self.pods.iter().map(|(place, _)| place.as_str()));
+        if pods.contains("") {
+            return None;
+        }
+        let mut found = None;
+        walk(&self.value["spec"], &mut "/spec".to_owned(), &mut |value, place| {
+            let is_amounts = place.ends_with("/limits") || place.ends_with("/requests");
+            let mut names =
+                value.as_object().filter(|_| is_amounts).into_iter().flat_map(Map::keys);
+            if let Some(name) =
+                names.find(|name| found.is_none() && Vendor::of_resource(name).is_some())
+            {
+                found = Some(format!("{place}/{}", Token::new(name).encoded()));
+            }
+            !pods.contains(place)
+        });
+        found
     }
 
     /// Names the object as kubectl would: `deployment/web`.
@@ -53,16 +78,7 @@ impl Object {
 }
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
-    let is_input = path == Path::new("-");
-    let name = if is_input { "<stdin>".to_owned() } else { path.display().to_string() };
-    let mut bytes = Vec::new();
-    let mut take = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    let read = match is_input {
-        true => take(&mut io::stdin()),
-        false => File::open(path).and_then(|mut file| take(&mut file)),
-    };
-    read.with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is over the limit of 8 MiB; split it");
+    let (name, bytes) = crate::input::read(path)?;
     let (objects, warnings) = parse(&bytes).map_err(|error| anyhow!(error.in_file(&name)))?;
     warnings.iter().for_each(|it| output::complain("warning", &it.in_file(&name)));
     Ok(objects)
@@ -73,10 +89,10 @@ fn parse(bytes: &[u8]) -> Result<(Vec<Object>, Vec<FileError>), FileError> {
     let text = text::decode(bytes)?;
     let outline = LazyCell::new(|| yaml::manifests::<Outline>(&text).unwrap_or_default());
     let (mut objects, mut warnings) = (Vec::new(), Vec::new());
-    for (index, document) in yaml::manifests::<Value>(&text)?.into_iter().enumerate() {
+    for (index, document) in yaml::manifests::<Bounded>(&text)?.into_iter().enumerate() {
         let locate = |fault: Fault| fault.locate(&outline, index);
         let mut unknown = Vec::new();
-        collect(document.value, &mut objects, &mut unknown).map_err(locate)?;
+        collect(document.value.0, &mut objects, &mut unknown).map_err(locate)?;
         warnings.extend(unknown.into_iter().take(MAX_WARNINGS - warnings.len()).map(locate));
     }
     if objects.is_empty() {
@@ -106,17 +122,21 @@ fn collect(
         }
         return Ok(());
     }
-    let mut pods = Vec::new();
+    let (mut pods, mut too_large) = (Vec::new(), None);
     for place in places(&kind, &value)? {
         let Some(pod) = value.pointer(&place) else {
             return Err(Fault::new(format!("this {kind} has no `template`; add it")));
         };
+        if let Err(cause) = check_limits(pod) {
+            too_large = Some(cause);
+            continue;
+        }
         let mut warnings = Vec::new();
         let pod = spelling::read(pod, &mut warnings).map_err(|it| it.under(&place))?;
         unknown.extend(warnings.into_iter().map(|it| it.under(&place)));
         pods.push((place, pod));
     }
-    objects.push(Object { value, pods });
+    objects.push(Object { value, pods, too_large });
     Ok(())
 }
 
@@ -129,23 +149,43 @@ fn places(kind: &str, object: &Value) -> Result<Vec<String>, Fault> {
         None if is_built_in && has_containers(object) => {
             Err(Fault::new("write the kind as `Pod`").under("/kind"))
         }
-        None => Ok(templates(&object["spec"], "/spec")),
+        None => Ok(templates(&object["spec"])),
     }
 }
 
 /// Searches a custom kind, which may keep any number of pod templates at any depth.
-fn templates(value: &Value, place: &str) -> Vec<String> {
-    let below = |token: Token<'_>, value| templates(value, &format!("{place}/{}", token.encoded()));
-    match value {
-        _ if has_containers(value) => vec![place.to_owned()],
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(key, it)| below(key.into(), it)).collect()
-        }
-        Value::Array(items) => {
-            items.iter().enumerate().flat_map(|(index, it)| below(index.into(), it)).collect()
-        }
-        _ => Vec::new(),
+fn templates(spec: &Value) -> Vec<String> {
+    let mut places = Vec::new();
+    walk(spec, &mut "/spec".to_owned(), &mut |value, place| {
+        places.extend(has_containers(value).then(|| place.to_owned()));
+        !has_containers(value)
+    });
+    places
+}
+
+/// Shows `visit` a value with its JSON Pointer and, if it returns true, all that is below it.
+fn walk(value: &Value, place: &mut String, visit: &mut impl FnMut(&Value, &str) -> bool) {
+    if !visit(value, place) {
+        return;
     }
+    let fields = value.as_object().into_iter().flatten().map(|(key, it)| (Token::new(key), it));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(n, it)| (n.into(), it));
+    for (token, child) in fields.chain(items) {
+        let length = place.len();
+        place.extend(["/", token.encoded()]);
+        walk(child, place, visit);
+        place.truncate(length);
+    }
+}
+
+/// Applies the webhook's limits before the pod is read into Kubernetes' types, which are large.
+fn check_limits(pod: &Value) -> Result<(), String> {
+    check_size(&pod.to_string())
+        .map_err(|cause| format!("the webhook cannot read the pod: {cause}"))?;
+    let lists = ["containers", "initContainers", "ephemeralContainers"];
+    let containers: usize =
+        lists.iter().filter_map(|it| pod["spec"][it].as_array()).map(Vec::len).sum();
+    if containers > MAX_CONTAINERS { Err(Denial::Crowded.to_string()) } else { Ok(()) }
 }
 
 fn has_containers(value: &Value) -> bool {

@@ -1,15 +1,23 @@
-//! `explain`: what the webhook would do to a pod, decided by the webhook's own code.
+//! `explain`: what the webhook would do to a pod, decided by the webhook's own code. For a pod
+//! that already exists, see `live`.
 
+mod bounded;
 mod diff;
 mod input;
+mod live;
 mod place;
 mod setting;
 mod spelling;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use k8s_openapi::api::core::v1::PodSpec;
+use serde::Deserialize as _;
 use serde_json::{Value, json};
-use shardgate_webhook::mutation::{Mutation, Subject, mutate};
+use shardgate_core::config::Enforcement;
+use shardgate_core::vendor::Vendor;
+use shardgate_webhook::mutation::{Mutation, Subject, mutate_in};
 use shardgate_webhook::pod::Pod;
 
 use self::input::Object;
@@ -17,11 +25,16 @@ use self::setting::Setting;
 use crate::cluster::Target;
 use crate::outcome::Outcome;
 use crate::output::{self, BAD, BOLD, Format, ODD, PLAIN, Page};
+use crate::scheduling;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
+    /// A pod of the cluster: what was changed, what it holds, and why it waits
+    #[arg(value_name = "pod/NAME", conflicts_with_all = ["files", "config", "offline"])]
+    pod: Option<String>,
+
     /// Pods or workloads, in YAML or JSON; - is standard input
-    #[arg(short, long = "filename", required = true, value_name = "FILE")]
+    #[arg(short, long = "filename", required_unless_present = "pod", value_name = "FILE")]
     files: Vec<PathBuf>,
 
     /// A configuration file, in place of the cluster's
@@ -41,6 +54,8 @@ enum Verdict {
     /// The webhook never sees the object, for this reason.
     Unseen(String),
     Refused(String),
+    /// It asks for a device at this path, where we cannot tell what pod will come of it.
+    Unread(String),
     /// It is admitted, with one mutation for each of its pods.
     Admitted(Vec<Mutation>),
 }
@@ -49,9 +64,14 @@ struct Case {
     object: Object,
     verdict: Verdict,
     after: Value,
+    /// The requests that stay with the device plugin, though their vendor has `dynamic` devices too.
+    undynamic: BTreeSet<String>,
 }
 
 pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+    if let Some(pod) = &args.pod {
+        return live::run(pod, args.output, target).await;
+    }
     let mut objects = Vec::new();
     for file in &args.files {
         objects.extend(input::read(file)?);
@@ -66,27 +86,39 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     if args.output != Format::Text {
         cases.iter().for_each(print_remarks);
     }
-    let admitted = Vec::from_iter(cases.iter().filter(|it| !is_refused(it)).map(|it| &it.after));
+    // Only a part has been kept of a pod that is too large.
+    let admitted = cases.iter().filter(|it| !is_refused(it) && it.object.too_large.is_none());
+    let admitted = Vec::from_iter(admitted.map(|it| &it.after));
     let document = match (&cases[..], &admitted[..]) {
         ([_], [only]) => (*only).clone(),
         _ => json!({"apiVersion": "v1", "kind": "List", "items": admitted}),
     };
     args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
+    let is_read = |case: &Case| !matches!(case.verdict, Verdict::Unread(_));
+    anyhow::ensure!(cases.iter().all(is_read), "not every object could be explained");
     Ok(Outcome::finding_if(cases.iter().any(is_refused)))
 }
 
 fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
     let mut after = object.value.clone();
     let namespace = object.namespace().unwrap_or(&setting.namespace);
+    let labelled = setting.with_labels(namespace);
     let review = |(_, pod): &(String, Pod)| {
-        mutate(&setting.config, &setting.cluster, namespace, pod, Subject::NewPod)
+        mutate_in(&setting.config, &setting.cluster, labelled, pod, Subject::NewPod).0
     };
-    let verdict = match setting.why_unseen(namespace) {
-        _ if object.pods.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
-        Some(why) => Verdict::Unseen(why),
-        None => match object.pods.iter().map(review).collect() {
-            Ok(mutations) => Verdict::Admitted(mutations),
-            Err(denial) => Verdict::Refused(denial.to_string()),
+    let rules = setting.config.admission.rules_in(labelled);
+    let is_audited = rules.is_some_and(|it| it.rules.mode == Enforcement::Audit);
+    let verdict = match (setting.why_unseen(namespace), object.too_large.clone()) {
+        (Some(why), _) => Verdict::Unseen(why),
+        (_, Some(cause)) if is_audited => {
+            Verdict::Unseen(format!("audit mode only warns: {cause}"))
+        }
+        (_, Some(cause)) => Verdict::Refused(cause),
+        _ => match (object.pods.iter().map(review).collect(), object.unread_request()) {
+            (Err(denial), _) => Verdict::Refused(denial.to_string()),
+            (_, Some(place)) => Verdict::Unread(diff::dotted(&object.value, &place)),
+            _ if object.pods.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
+            (Ok(mutations), _) => Verdict::Admitted(mutations),
         },
     };
     if let Verdict::Admitted(mutations) = &verdict {
@@ -95,11 +127,20 @@ fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
             pod.map(|pod| mutation.patch.apply(pod)).transpose()?;
         }
     }
-    Ok(Case { object, verdict, after })
+    let pods = object.pods.iter().filter_map(|(place, _)| after.pointer(&format!("{place}/spec")));
+    let specs = Vec::from_iter(pods.filter_map(|spec| PodSpec::deserialize(spec).ok()));
+    let has_dynamic =
+        |name: &&str| Vendor::of_resource(name).is_some_and(|it| setting.config.is_dynamic_for(it));
+    let asked = specs.iter().flat_map(scheduling::requests).filter(|(_, count)| *count > 0);
+    let undynamic = asked.map(|(name, _)| name).filter(has_dynamic).map(str::to_owned).collect();
+    Ok(Case { object, verdict, after, undynamic })
 }
 
 fn describe(case: &Case, page: &mut Page) {
     let (style, words) = match &case.verdict {
+        Verdict::Unread(place) => {
+            return page.line([(BOLD, &*case.object.title()), (ODD, " "), (ODD, &unread(place))]);
+        }
         Verdict::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
         Verdict::Refused(why) => (BAD, format!("refused: {why}")),
         Verdict::Admitted(_) if case.after == case.object.value => (PLAIN, "unchanged".to_owned()),
@@ -117,6 +158,11 @@ fn describe(case: &Case, page: &mut Page) {
             page.line([(ODD, "  warning: "), (PLAIN, warning)]);
         }
     }
+    for name in &case.undynamic {
+        let note =
+            format!("  {name} goes only to the nodes that list it, and not to dynamic devices");
+        page.line([(PLAIN, &*note)]);
+    }
 }
 
 /// JSON and YAML output has no place for refusals and warnings, so they go to standard error.
@@ -124,11 +170,19 @@ fn print_remarks(Case { object, verdict, .. }: &Case) {
     let about = |text: &str| format!("{}: {text}", object.title());
     match verdict {
         Verdict::Unseen(_) => {}
+        Verdict::Unread(place) => output::complain("warning", &about(&unread(place))),
         Verdict::Refused(why) => output::complain("refused", &about(why)),
         Verdict::Admitted(all) => {
             all.iter().flat_map(warnings).for_each(|it| output::complain("warning", &about(it)))
         }
     }
+}
+
+fn unread(place: &str) -> String {
+    format!(
+        "cannot be explained: {place} is in no pod template, and only its controller knows what pod \
+         it makes; create it, and run `explain pod/NAME`"
+    )
 }
 
 fn warnings(mutation: &Mutation) -> impl Iterator<Item = &str> {

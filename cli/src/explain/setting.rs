@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt as _;
 use shardgate_core::config::Config;
 use shardgate_daemon::cluster::View;
 use shardgate_daemon::config;
+use shardgate_daemon::dra::{self, Unsupported};
 use shardgate_webhook::cluster::{Class, Cluster, Nodes};
 
 use crate::cluster::{Target, all};
@@ -21,6 +22,7 @@ pub(super) struct Setting {
     pub(super) cluster: Cluster,
     /// The namespace for objects that do not name one.
     pub(super) namespace: String,
+    namespaces: Vec<Namespace>,
     reach: Reach,
 }
 
@@ -28,7 +30,7 @@ pub(super) struct Setting {
 enum Reach {
     Assumed,
     None,
-    Selected(Box<MutatingWebhookConfiguration>, Vec<Namespace>),
+    Selected(Box<MutatingWebhookConfiguration>),
 }
 
 impl Setting {
@@ -43,6 +45,7 @@ impl Setting {
             },
             config,
             namespace: target.namespace.clone().unwrap_or_else(|| "default".to_owned()),
+            namespaces: Vec::new(),
             reach: Reach::Assumed,
         })
     }
@@ -56,22 +59,38 @@ impl Setting {
             let (config, reach) = match given {
                 Some(loaded) => (loaded.config, Reach::Assumed),
                 None => {
-                    let config = Install::require(&client, target).await?.config;
+                    let config = Install::require(&client, target).await?.config_in_use().await?;
                     let reach = match install::registration(&client).await? {
-                        Some(it) => Reach::Selected(it.into(), all(&client).await?),
+                        Some(it) => Reach::Selected(it.into()),
                         None => Reach::None,
                     };
-                    (config.map_err(|error| anyhow!(error))?.into(), reach)
+                    (config.into(), reach)
                 }
             };
+            let needs_labels =
+                matches!(reach, Reach::Selected(_)) || config.admission.selects_by_label();
+            let namespaces = if needs_labels { all(&client).await? } else { Vec::new() };
             // Few users may list every LimitRange and few pods depend on one, so we go on without.
             let ranges = all(&client).await.unwrap_or_default();
-            let cluster =
+            let mut cluster =
                 Cluster::of(all(&client).await?, all(&client).await?).with_limit_ranges(ranges);
             let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
-            anyhow::Ok(Self { config, cluster, namespace: namespace.to_owned(), reach })
+            if config.has_dynamic_rule() {
+                let problem = dra::probe(&client, namespace).await.err();
+                let problem = problem.filter(|it| !matches!(it, Unsupported::Unknown(_)));
+                cluster = cluster.with_dra_problem(problem.map(|it| it.to_string()));
+            }
+            anyhow::Ok(Self { config, cluster, namespace: namespace.to_owned(), namespaces, reach })
         };
         read.await.context(ADVICE)
+    }
+
+    pub(super) fn with_labels<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> shardgate_core::config::Namespace<'a> {
+        let found = self.namespaces.iter().find(|it| it.metadata.name.as_deref() == Some(name));
+        shardgate_core::config::Namespace { name, labels: found.map(|it| it.labels()) }
     }
 
     pub(super) fn why_unseen(&self, namespace: &str) -> Option<String> {
@@ -81,11 +100,12 @@ impl Setting {
         match &self.reach {
             Reach::Assumed => None,
             Reach::None => Some("the webhook is not installed".to_owned()),
-            Reach::Selected(registration, namespaces) => {
+            Reach::Selected(registration) => {
                 let mut new = Namespace::default();
                 let name = ("kubernetes.io/metadata.name".to_owned(), namespace.to_owned());
                 new.metadata.labels = Some(BTreeMap::from([name]));
-                let found = namespaces.iter().find(|it| it.name_any() == namespace).unwrap_or(&new);
+                let found =
+                    self.namespaces.iter().find(|it| it.name_any() == namespace).unwrap_or(&new);
                 (!install::covers(registration, found))
                     .then(|| format!("the webhook's selector leaves out the namespace {namespace}"))
             }

@@ -11,10 +11,10 @@ use shardgate_webhook::pod::Pod;
 use super::place::Fault;
 
 /// The keys on which admission depends.
-const DECISIVE: &str = "add annotations capabilities containers env envFrom initContainers \
-    lifecycle limits metadata mountPropagation name namespace nodeName nodeSelector overhead \
-    postStart preStop prefix privileged requests resources runtimeClassName schedulerName seconds \
-    securityContext sleep spec terminationGracePeriodSeconds value valueFrom volumeMounts";
+const DECISIVE: &str = "add annotations capabilities claims containers env envFrom hostPath initContainers \
+    lifecycle limits metadata mountPath mountPropagation name namespace nodeName nodeSelector overhead \
+    postStart preStop prefix privileged requests resourceClaims resourceClaimTemplateName resources \
+    runtimeClassName schedulerName seconds securityContext sleep spec terminationGracePeriodSeconds value valueFrom volumeMounts volumes";
 
 /// Fails on a misspelt key that admission depends on. Other unknown keys may belong to a later
 /// Kubernetes, so they are only added to `unknown`.

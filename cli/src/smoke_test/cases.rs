@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use shardgate_core::dra::DRIVER;
 use shardgate_core::reason::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
+use shardgate_core::vendor::Vendor;
 
 use super::pod::Paths;
 use super::verdict::Verdict;
@@ -29,7 +31,18 @@ pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Case> {
         }
     };
     let resources = BTreeSet::from_iter(devices.iter().flat_map(|device| device.resources.keys()));
-    resources.into_iter().map(|resource| case(resource, plan(devices, resource))).collect()
+    let listed = resources.into_iter().filter(|resource| *resource != DRIVER);
+    let mut cases = Vec::from_iter(listed.map(|resource| case(resource, plan(devices, resource))));
+    for vendor in Vendor::ALL {
+        let is_dynamic = |it: &&DeviceStatus| {
+            it.known_vendor() == Some(*vendor) && it.resources.contains_key(DRIVER)
+        };
+        let members = Vec::from_iter(devices.iter().filter(is_dynamic).cloned());
+        let claim = Some((*vendor, members.iter().map(|device| device.uuid.clone()).collect()));
+        let plan = || plan(&members, DRIVER).map(|paths| Paths { claim, ..paths });
+        cases.extend((!members.is_empty()).then(|| case(DRIVER, plan())));
+    }
+    cases
 }
 
 fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, Verdict> {
@@ -70,7 +83,11 @@ pub(super) fn is_busy(devices: &[DeviceStatus], resource: &str) -> bool {
     devices.iter().filter(|device| is_usable(device, resource)).all(|device| {
         let holders = device.holders.iter().filter(|holder| holder.resource == resource);
         let held: usize = holders.map(|holder| holder.ids.len()).sum();
-        device.resources.get(resource).is_none_or(|offered| held >= *offered)
+        // The pod asks for all of a dynamic device.
+        device
+            .resources
+            .get(resource)
+            .is_none_or(|offered| held >= *offered || resource == DRIVER && held > 0)
     })
 }
 

@@ -20,7 +20,7 @@ use self::trial::Runner;
 use self::verdict::{Grade, Verdict};
 use crate::cluster::{Target, get};
 use crate::device::check_node_name;
-use crate::install::Install;
+use crate::install::{DAEMON_SET, Install};
 use crate::outcome::Outcome;
 use crate::output::{self, BAD, Format, GOOD, ODD, PLAIN, Page, count};
 
@@ -89,7 +89,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
 
 async fn plugin_image(install: &Install) -> anyhow::Result<String> {
     let daemon_sets = Api::<DaemonSet>::namespaced(install.client.clone(), &install.namespace);
-    let found = get(daemon_sets, "shardgate-plugin").await?;
+    let found = get(daemon_sets, DAEMON_SET).await?;
     let image = found.and_then(|it| it.spec?.template.spec?.containers.into_iter().next()?.image);
     image.context("cannot find the plugin's image; name one with --image")
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt as _;
 use serde_json::json;
+use shardgate_core::dra::UUIDS;
 use shardgate_core::node::TAINT;
+use shardgate_core::vendor::Vendor;
 
 pub(super) const CONTAINER: &str = "look";
 const SCRIPT: &str = include_str!("look.sh");
@@ -22,6 +24,8 @@ pub(super) struct Paths {
     pub(super) nodes: BTreeSet<String>,
     pub(super) mounts: BTreeSet<String>,
     pub(super) libraries: BTreeSet<&'static str>,
+    /// For `dynamic` devices: their vendor and UUIDs. A request that picks them becomes a claim.
+    pub(super) claim: Option<(Vendor, Vec<String>)>,
 }
 
 /// What a pod found.
@@ -73,9 +77,14 @@ pub(super) fn manifest(
         Image::Ours(name) => (name, None),
         Image::Other(name) => (name, Some(65532)),
     };
+    let (resource, annotations) = match &paths.claim {
+        Some((vendor, uuids)) => (vendor.profile().base, json!({UUIDS: uuids.join(",")})),
+        None => (resource, json!(null)),
+    };
     Ok(serde_json::from_value(json!({
         "metadata": {
             "generateName": "shardgate-smoke-test-",
+            "annotations": annotations,
             "labels": {"shardgate.dev/smoke-test": "true", "sidecar.istio.io/inject": "false"},
         },
         "spec": {

@@ -19,8 +19,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::admission::{
-    Action, Admission, DeviceNames, Enforcement, GracePeriod, Guard, Privilege, Rules, Scope,
-    Selection,
+    Action, Admission, DeviceNames, Dialect, Enforcement, GracePeriod, Guard, Namespace,
+    NamespaceRules, Privilege, Rules, Scope, Selection,
 };
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
@@ -30,8 +30,10 @@ pub use self::rule::{
 };
 pub use self::size::{Memory, Size};
 pub use self::xids::{XidAction, Xids};
+use crate::keywords;
 use crate::text::{self, FileError};
 pub use crate::vendor::Handover;
+use crate::vendor::Vendor;
 use crate::yaml::{self, Located, or_default};
 
 /// The only format version so far.
@@ -63,6 +65,13 @@ pub struct Node {
 struct Hardware {
     xids: Xids,
     integrated_memory: Option<Memory>,
+    overrun: Overrun,
+}
+
+keywords! {
+    /// What happens to a pod whose slice keeps using more memory than it asked for.
+    #[derive(Default)]
+    pub enum Overrun { #[default] Warn = "warn", Evict = "evict", }
 }
 
 impl Config {
@@ -80,8 +89,12 @@ impl Config {
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
         let devices = devices.collect::<Result<_, _>>()?;
         let node = Node::from(&file.node);
-        let NodeKeys { xids, integrated_memory, .. } = file.node;
-        let hardware = Hardware { xids: xids.unwrap_or_default(), integrated_memory };
+        let NodeKeys { xids, integrated_memory, overrun, .. } = file.node;
+        let hardware = Hardware {
+            xids: xids.unwrap_or_default(),
+            integrated_memory,
+            overrun: overrun.unwrap_or_default(),
+        };
         Ok(Self { admission: Admission::new(&file.admission, hardware)?, node, devices })
     }
 
@@ -94,8 +107,44 @@ impl Config {
         self.admission.hardware.integrated_memory
     }
 
+    pub fn overrun(&self) -> Overrun {
+        self.admission.hardware.overrun
+    }
+
+    /// Whether some rule has `mode: dynamic`.
+    pub fn has_dynamic_rule(&self) -> bool {
+        self.devices.iter().any(|rule| rule.mode.is_dynamic())
+    }
+
+    /// Whether a rule with `mode: dynamic` can match a device of this vendor.
+    pub fn is_dynamic_for(&self, vendor: Vendor) -> bool {
+        let covers = |rule: &&Rule| rule.matcher.vendor.is_none_or(|it| it == vendor);
+        self.devices.iter().filter(covers).any(|rule| rule.mode.is_dynamic())
+    }
+
     pub fn matches_node_labels(&self) -> bool {
         self.devices.iter().any(|rule| !rule.matcher.node_labels.is_empty())
+    }
+
+    /// The rule that a device is offered by: the first that matches, or the built-in one.
+    ///
+    /// `is_secondary` is for an integrated device on a node with a discrete one of its vendor.
+    pub fn effective_rule(
+        &self,
+        device: &Candidate<'_>,
+        has_mig: bool,
+        is_secondary: bool,
+    ) -> Rule {
+        let found = if has_mig { self.rule_for_mig(device) } else { self.rule_for(device) };
+        let mut rule = found.cloned().unwrap_or_default();
+        if has_mig && !rule.names_mode {
+            rule.mode = Mode::Partitioned { templates: Vec::new(), naming: Naming::Pooled };
+        }
+        // A pod that asks for a GPU must not get the processor's small one by chance.
+        if is_secondary && !rule.matcher.names_devices() {
+            rule.mode = Mode::Hidden;
+        }
+        rule
     }
 
     /// The first rule that matches a device whose MIG is off, if any.
@@ -142,6 +191,8 @@ struct NodeKeys {
     xids: Option<Xids>,
     /// For devices that share the host's memory: a part of it such as 75%, or an amount such as 96Gi.
     integrated_memory: Option<Memory>,
+    /// For a slice that keeps using more memory than it asked for.
+    overrun: Option<Overrun>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -40,6 +40,8 @@ pub enum Mode {
         templates: Vec<String>,
         naming: Naming,
     },
+    /// A scheduler sizes each pod's slice. This is `mode: dynamic` as well as `mode: scheduled`,
+    /// since a released enum can gain no variant; [`Mode::is_dynamic`] tells them apart.
     Scheduled {
         shards: NonZeroU16,
         scheduler: Scheduler,
@@ -53,6 +55,13 @@ pub enum Mode {
 pub struct Scheduler {
     pub name: String,
     pub slicing: Slicing,
+}
+
+impl Scheduler {
+    /// Stands for the stock scheduler with DRA. No file can give a scheduler this name.
+    pub(super) fn of_claims() -> Self {
+        Self { name: String::new(), slicing: Slicing::Soft }
+    }
 }
 
 keywords! {
@@ -140,6 +149,7 @@ keywords! {
         Sliced = "sliced",
         Partitioned = "partitioned",
         Scheduled = "scheduled",
+        Dynamic = "dynamic",
         Hidden = "hidden",
     }
 }
@@ -151,10 +161,24 @@ impl Mode {
             Self::Shared { .. } => ModeName::Shared,
             Self::Sliced { .. } => ModeName::Sliced,
             Self::Partitioned { .. } => ModeName::Partitioned,
+            Self::Scheduled { .. } if self.is_dynamic() => ModeName::Dynamic,
             Self::Scheduled { .. } => ModeName::Scheduled,
             Self::Hidden => ModeName::Hidden,
         };
         name.as_str()
+    }
+
+    /// Whether the device is served through DRA.
+    pub fn is_dynamic(&self) -> bool {
+        matches!(self, Self::Scheduled { scheduler, .. } if *scheduler == Scheduler::of_claims())
+    }
+
+    /// The scheduler of `mode: scheduled`.
+    pub fn vnpu_scheduler(&self) -> Option<&Scheduler> {
+        match self {
+            Self::Scheduled { scheduler, .. } if !self.is_dynamic() => Some(scheduler),
+            _ => None,
+        }
     }
 }
 

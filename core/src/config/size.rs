@@ -29,6 +29,23 @@ pub enum Memory {
     Mib(u32),
 }
 
+impl Size {
+    /// Fails if slices of these sizes need more memory than the device has.
+    pub fn check_fit(
+        sizes: &[Self],
+        device_mib: u64,
+        device: &impl fmt::Display,
+    ) -> Result<(), String> {
+        let total: u64 = sizes.iter().map(|size| size.memory.mib_of(device_mib)).sum();
+        if total > device_mib {
+            return Err(format!(
+                "the slices take {total} MiB, and {device} has {device_mib}; remove or shrink one"
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl Memory {
     /// Rounds down, so that the slices of a device never add up to more than it has.
     pub fn mib_of(self, device_mib: u64) -> u64 {

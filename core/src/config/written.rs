@@ -86,6 +86,11 @@ pub(super) fn rule(
         ModeName::Sliced => written.sliced(line, sizes)?,
         ModeName::Partitioned => written.partitioned(line)?,
         ModeName::Scheduled => written.scheduled(line)?,
+        ModeName::Dynamic => Mode::Scheduled {
+            shards: written.shards()?,
+            scheduler: Scheduler::of_claims(),
+            enforcer: written.enforcer()?,
+        },
         ModeName::Hidden => Mode::Hidden,
     };
     let resource = written.resource(&mode)?;
@@ -99,11 +104,11 @@ pub(super) fn rule(
 
 impl Written {
     fn reject_keys_foreign_to(&self, mode: ModeName) -> Result<(), FileError> {
-        use ModeName::{Partitioned, Scheduled, Shared, Sliced, Whole};
+        use ModeName::{Dynamic, Partitioned, Scheduled, Shared, Sliced, Whole};
         let vendor_naming = or_default(&self.naming) == Naming::Vendor;
-        let offering = &[Whole, Shared, Sliced, Partitioned, Scheduled];
+        let offering = &[Whole, Shared, Sliced, Partitioned, Scheduled, Dynamic];
         let keys: [(&str, Option<u64>, &[ModeName]); 11] = [
-            ("shards", line(&self.shards), &[Shared, Scheduled]),
+            ("shards", line(&self.shards), &[Shared, Scheduled, Dynamic]),
             ("naming: vendor", line(&self.naming).filter(|_| vendor_naming), &[Partitioned]),
             ("naming", line(&self.naming).filter(|_| !vendor_naming), &[Shared, Partitioned]),
             ("sameDevice", line(&self.same_device), &[Shared]),
@@ -111,7 +116,7 @@ impl Written {
             ("allocation", line(&self.allocation), offering),
             ("placement", line(&self.placement), &[Whole, Shared, Sliced, Partitioned]),
             ("slices", line(&self.slices), &[Sliced]),
-            ("enforcer", line(&self.enforcer), &[Sliced, Scheduled]),
+            ("enforcer", line(&self.enforcer), &[Sliced, Scheduled, Dynamic]),
             ("scheduler", line(&self.scheduler), &[Scheduled]),
             ("partitions", line(&self.partitions), &[Partitioned]),
         ];

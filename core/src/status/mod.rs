@@ -3,12 +3,14 @@
 //! The two may be of different releases, so keys are only ever added, and each has a default.
 
 mod released;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::released::{Device, Plugin};
+pub use self::usage::{ContainerUsage, DeviceUsage, Enforcer};
 use crate::reason::Code;
 use crate::vendor::Vendor;
 
@@ -22,6 +24,18 @@ pub struct Webhook {
     pub runtime_classes: Option<Vec<String>>,
     /// RFC 3339.
     pub certificate_expires: String,
+}
+
+/// [`Webhook`] is released and can gain no field, so newer ones go here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WebhookStatus {
+    #[serde(flatten)]
+    pub basic: Webhook,
+    /// The watches that lack a permission.
+    pub refused_watches: Vec<String>,
+    /// Why requests cannot become claims, though a rule has `mode: dynamic`.
+    pub dra_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,11 +72,19 @@ pub struct DeviceStatus {
     pub device: String,
     pub uuid: String,
     pub model: String,
+    pub memory_mib: Option<u64>,
+    /// Whether MIG is on.
+    pub mig: bool,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
     pub mode: String,
     /// How many IDs it offers in each.
     pub resources: BTreeMap<String, usize>,
     /// How many IDs of an earlier layout it still lists.
     pub retiring: usize,
+    /// Whether the kubelet can still give out some of those.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
     pub cordoned: bool,
     /// Why it does not offer what its rule says.
     pub withheld: Option<String>,
@@ -79,6 +101,24 @@ pub struct DeviceStatus {
     /// What a container that holds it should find, by resource.
     pub files: BTreeMap<String, Files>,
     pub holders: Vec<Holder>,
+    /// What each claim has of a `dynamic` device, by the ID that its holder lists.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, Claimed>,
+    /// Who holds each slice in use to its memory, by the ID that its holder lists.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub enforcers: BTreeMap<String, Enforcer>,
+    /// Present if the plugin samples usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<DeviceUsage>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Claimed {
+    /// Absent for a whole device whose memory is unknown.
+    pub memory_mib: Option<u64>,
+    /// Percent. 0 reserves none, and is not throttled.
+    pub cores: u8,
 }
 
 /// Paths in a container. A vendor's runtime or CDI spec may add more.

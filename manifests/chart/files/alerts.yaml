@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "No replica of the webhook is up"
           description: "Accelerator pods cannot be created. Run `kubectl shardgate doctor`."
+      - alert: ShardgateWebhookNotRegistered
+        expr: max(shardgate_webhook_registered) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The webhook's MutatingWebhookConfiguration is missing"
+          description: "Accelerator pods are admitted without their guards. Apply the chart again."
       - alert: ShardgateWebhookSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(shardgate_webhook_review_duration_seconds_bucket[5m]))) > 0.25
         for: 10m
@@ -29,7 +36,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The webhook has rejected the configuration"
-          description: "A replica that restarts will not start. Run `kubectl shardgate doctor`."
+          description: "The webhook keeps the last good configuration. Run `kubectl shardgate doctor`."
   - name: shardgate-plugin
     rules:
       - alert: ShardgatePluginDown
@@ -52,7 +59,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The plugin on {{ $labels.node }} has rejected the configuration"
-          description: "The plugin keeps serving the last valid configuration. Run `kubectl shardgate doctor`."
+          description: "The plugin keeps serving the last good configuration. Run `kubectl shardgate doctor`."
       - alert: ShardgateDeviceUnhealthy
         expr: min by (node, vendor, index) (shardgate_plugin_device_healthy) == 0
         for: 5m
@@ -66,3 +73,21 @@ groups:
         annotations:
           summary: "Pods have failed on {{ $labels.node }} because the plugin could not allocate {{ $labels.resource }}"
           description: "The plugin's log and the pods' status say why."
+      - alert: ShardgateSliceOverrun
+        expr: max by (node, namespace, pod, container) (shardgate_plugin_container_overrun) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps using more device memory than it asked for"
+          description: "Its neighbours may run out. `kubectl shardgate top -A` shows how much it uses."
+      - alert: ShardgateHolderIdle
+        expr: |-
+          min by (node, namespace, pod) (shardgate_plugin_container_idle_seconds) > 4 * 3600
+          and sum by (node, namespace, pod) (shardgate_plugin_container_device_fraction) >= 0.25
+          unless on (node, namespace, pod) (
+            shardgate_plugin_container_device_fraction unless shardgate_plugin_container_idle_seconds
+          )
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has left its devices idle for four hours"
+          description: "`kubectl shardgate top -A --idle 4h` lists such pods, the largest first."

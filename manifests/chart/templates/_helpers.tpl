@@ -34,6 +34,28 @@ app.kubernetes.io/component: {{ . }}
 {{- .Values.webhook.tls.certManager | ternary "shardgate-webhook-issued" .Values.webhook.tls.secretName }}
 {{- end }}
 
+{{/* The metadata of the mutating and the validating webhook configuration. */}}
+{{- define "shardgate.registrationMetadata" -}}
+name: shardgate
+labels:
+  {{- include "shardgate.labels" . | nindent 2 }}
+{{- /* Without this, AKS edits the namespace selector, and the next server-side apply conflicts. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- if .Values.webhook.tls.certManager }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/shardgate-webhook" .Release.Namespace) }}
+{{- end }}
+annotations:
+  {{- mergeOverwrite $annotations (.Values.webhook.configurationAnnotations | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* How the API server calls the webhook. Takes a list of the root and the path. */}}
+{{- define "shardgate.clientConfig" -}}
+service: {name: shardgate-webhook, namespace: {{ (first .).Release.Namespace | quote }}, path: {{ last . }}}
+{{- with (first .).Values.webhook.tls.caBundle }}
+caBundle: {{ b64enc . }}
+{{- end }}
+{{- end }}
+
 {{/* Returns a non-empty string if some rule has `mode: scheduled`. */}}
 {{- define "shardgate.scheduled" -}}
 {{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}

@@ -4,7 +4,11 @@
 {{- define "shardgate.resources" -}}
 {{- $bases := list }}
 {{- range include "shardgate.vendors" . | fromYamlArray }}{{ $bases = append $bases .resource }}{{ end }}
-{{- $others := list "(nvidia.com/mig|huawei.com/vnpu)-[^/]*" }}
+{{- $others := list "(nvidia.com/mig|huawei.com/vnpu)-[^/]*" "(nvidia|amd).com/gpu(mem|mem-percentage|cores)" }}
+{{- if has "hami" (.dialects | default list | toStrings | toJson | lower | fromJsonArray) }}
+{{- $others = concat $others (list "huawei.com/Ascend(910|310)[^/]*" "iluvatar.ai/[^/]*(-vgpu|.vMem|.vCore)" "nvidia.com/priority"
+  "hygon.com/dcunum" "cambricon.com/vmlu" "mthreads.com/vgpu" "metax-tech.com/sgpu") }}
+{{- end }}
 {{- range prepend (.overrides | default list) . }}
 {{- $bases = concat $bases (keys ((.runtimeClass).map | default dict) | sortAlpha) }}
 {{- $others = concat $others (keys (.rewrite | default dict) | sortAlpha) }}
@@ -18,21 +22,60 @@
     [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
       asked.exists(name, name.contains('/') && asked[name] != '0' &&
         name.matches('{{ include "shardgate.resources" . }}'))))) ||
+{{ include "shardgate.namesTemplate" "shardgate-" }} ||
 object.metadata.?annotations.orValue({}).exists(key, key in [
   'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
   'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
 {{- end }}
 
-{{/* Returns CEL that is true if the setting `key` is `value` in the request's namespace. */}}
+{{/* Returns CEL that is true if the pod names a ResourceClaimTemplate that starts with this text. */}}
+{{- define "shardgate.namesTemplate" -}}
+object.spec.?resourceClaims.orValue([]).exists(claim,
+  has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('{{ . }}'))
+{{- end }}
+
+{{/* Returns CEL that is true if the setting `key` is `value` in the request's namespace. It goes by the name alone,
+unless `seesLabels` says that the CEL may read `namespaceObject`. */}}
 {{- define "shardgate.holdsHere" -}}
 {{- $base := get .admission .key | default .default }}
-{{- $result := eq (lower $base) (lower .value) | toString }}
+{{- $result := eq (toString $base | trim | lower) (lower .value) | toString }}
 {{- range reverse (.admission.overrides | default list) }}
-{{- $here := eq (get . $.key | default $base | lower) (lower $.value) | toString }}
-{{- if ne $here $result }}
-{{- $globs := join "|" .namespaces | replace "*" ".*" | replace "?" "." }}
-{{- $result = printf "request.namespace.matches('^(%s)$') ? %s : %s" $globs $here $result }}
+{{- $here := eq (get . $.key | default $base | toString | trim | lower) (lower $.value) | toString }}
+{{- if and (ne $here $result) (or $.seesLabels (not .namespaceSelector)) }}
+{{- $tests := include "shardgate.labelTests" (.namespaceSelector | default dict) | fromJsonArray }}
+{{- with .namespaces }}{{ $tests = append $tests (include "shardgate.isNamed" .) }}{{ end }}
+{{- $result = printf "%s ? %s : %s" (join " && " $tests | default "true") $here $result }}
 {{- end }}
 {{- end }}
 {{- $result }}
+{{- end }}
+
+{{/* Returns a JSON list with CEL for each term of a selector of namespaces. */}}
+{{- define "shardgate.labelTests" -}}
+{{- $tests := list }}
+{{- range include "shardgate.terms" . | fromJsonArray }}
+{{- $label := printf "namespaceObject.metadata.?labels[?%s]" (toJson .key) }}
+{{- $test := printf "%s.hasValue()" $label }}
+{{- if hasSuffix "In" .operator }}{{ $test = printf "%s && %s.value() in %s" $test $label (toJson .values) }}{{ end }}
+{{- $tests = append $tests (printf "%s(%s)" (contains "Not" .operator | ternary "!" "") $test) }}
+{{- end }}
+{{- toJson $tests }}
+{{- end }}
+
+{{/* Returns an override's selector as a JSON list of the API server's `matchExpressions`. */}}
+{{- define "shardgate.terms" -}}
+{{- $terms := list }}
+{{- range $key, $value := .matchLabels }}
+{{- $terms = append $terms (dict "key" $key "operator" "In" "values" (list (toString $value))) }}
+{{- end }}
+{{- range .matchExpressions }}
+{{- $operator := get (dict "in" "In" "notin" "NotIn" "exists" "Exists" "doesnotexist" "DoesNotExist") (trim .operator | lower) }}
+{{- $terms = append $terms (dict "key" (toString .key) "operator" $operator "values" (.values | default list | toStrings)) }}
+{{- end }}
+{{- toJson $terms }}
+{{- end }}
+
+{{/* Returns CEL that is true if the request's namespace matches one of these globs. */}}
+{{- define "shardgate.isNamed" -}}
+request.namespace.matches('^({{ join "|" . | replace "*" ".*" | replace "?" "." }})$')
 {{- end }}

@@ -72,6 +72,12 @@ image: {{ quote $reference }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/* No user is set, so the pod runs as the image's user or as one that the platform assigns. */}}
+{{- define "shardgate.confined" -}}
+{{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- mergeOverwrite $confined (.Values.webhook.podSecurityContext | default dict) | toYaml }}
+{{- end }}
+
 {{- define "shardgate.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: ops}

@@ -27,6 +27,10 @@ rules:
     resources: [configmaps]
     resourceNames: [shardgate]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate-last-good]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

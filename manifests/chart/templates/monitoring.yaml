@@ -62,6 +62,25 @@ spec:
     {{- end }}
 {{- end }}
 
+{{- $groups := list }}
+{{- if .Values.monitoring.chargeback }}{{ $groups = (.Files.Get "files/rules.yaml" | fromYaml).groups }}{{ end }}
+{{- range (.Files.Get "files/aliases.yaml" | fromYaml).groups }}
+{{- if has (trimPrefix "shardgate-" .name) ($.Values.monitoring.aliases | default list) }}{{ $groups = append $groups . }}{{ end }}
+{{- end }}
+{{- if and $halves $groups }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: shardgate-recording
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "shardgate.monitoringLabels" . | nindent 4 }}
+spec:
+  groups:
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}
+
 {{- if and $halves .Values.monitoring.dashboard }}
 ---
 apiVersion: v1

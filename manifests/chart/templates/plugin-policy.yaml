@@ -24,7 +24,10 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
-        {{- include "shardgate.sameMetadata" (prepend $vnpu "shardgate.dev/injection") | nindent 8 }} &&
+        {{- include "shardgate.sameMetadata" (concat (list "shardgate.dev/injection" "shardgate.dev/cordon") $vnpu) | nindent 8 }} &&
+        {{- /* The plugin restores the cordons of a Node that was made again, but changes none. */}}
+        (variables.old.metadata.?annotations[?'shardgate.dev/cordon'].orValue('') == '' ||
+          variables.new.metadata.?annotations[?'shardgate.dev/cordon'] == variables.old.metadata.?annotations[?'shardgate.dev/cordon']) &&
         {{- if not (include "shardgate.scheduled" .) }}
         {{- /* The plugin must still be able to clean up after `mode: scheduled` is removed. */}}
         {{ toJson $vnpu }}.all(key,

@@ -12,10 +12,30 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # The plugin reads pods to name the holders of shards, and to learn when they have ended.
+  # The plugin reads pods to name the holders of shards, and to learn when they have ended. It writes on
+  # each holder which devices it has, and a ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch{{ if include "shardgate.scheduled" . }}, get{{ end }}]
+  # For `mode: dynamic`. A device may still be draining after its rule is gone, so these do not depend on the rules.
+  # A ValidatingAdmissionPolicy limits the plugin to its own node's slice.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  {{- if .Values.plugin.usage }}
+  # For the Event on a pod whose slice overruns.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if eq (((.Values.config).node).overrun | toString | trim | lower) "evict" }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

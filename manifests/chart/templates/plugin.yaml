@@ -1,5 +1,6 @@
 {{- if include "shardgate.plugin" . }}
 {{- $privileged := and .Values.plugin.privileged (not .Values.plugin.inventory) }}
+{{- $hami := include "shardgate.hamiCore" . | fromJson }}
 {{- $opsPort := .Values.plugin.opsPort | default 8081 | int }}
 
 {{- /* The `paused` label takes the plugin off a node, so that its driver can be unloaded. A node needs to match
@@ -24,14 +25,16 @@ spec:
   updateStrategy:
     type: {{ .Values.plugin.updateStrategy }}
     {{- if eq .Values.plugin.updateStrategy "RollingUpdate" }}
-    # The kubelet drops a new registration when an older one for the same resource ends.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    # The new pod gets ready beside the old one, which keeps serving if it never does.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- end }}
   template:
     metadata:
       {{- include "shardgate.podMetadata" (list . "plugin") | nindent 6 }}
     spec:
       {{- include "shardgate.podSpec" (list . "plugin") | nindent 6 }}
+      # The plugin takes at most 57 s to hand over.
+      terminationGracePeriodSeconds: 60
       affinity:
         {{- toYaml $affinity | nindent 8 }}
       tolerations:
@@ -39,6 +42,37 @@ spec:
         {{- with .Values.plugin.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- if .Values.plugin.usage }}
+      # The drivers show only the processes that their caller can see.
+      hostPID: true
+      {{- end }}
+      {{- if $hami.enabled }}
+      initContainers:
+        - name: hami-core
+          image: {{ quote $hami.image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [sh, -ec]
+          # Running pods have the old file mapped, so it is replaced and never written to.
+          args:
+            - |
+              set -- /k8s-vgpu/lib/nvidia/libvgpu.so*
+              cmp -s "$1" /target/libvgpu.so && exit
+              cp "$1" "/target/.$HOSTNAME" && chmod 755 "/target/.$HOSTNAME" && mv "/target/.$HOSTNAME" /target/libvgpu.so
+          env:
+            # The image asks for every GPU.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            {{- toYaml .Values.plugin.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: hami-core, mountPath: /target}
+      {{- end }}
       containers:
         - name: plugin
           {{- include "shardgate.image" . | nindent 10 }}
@@ -50,6 +84,7 @@ spec:
           env:
             - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
             - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
+            - {name: SHARDGATE_HANDOVER_WAIT, value: 10s}
             - {name: SHARDGATE_HOST_ROOT, value: /host}
             - {name: SHARDGATE_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: SHARDGATE_LOG_FORMAT, value: {{ .Values.logFormat }}}
@@ -63,6 +98,9 @@ spec:
             {{- end }}
             {{- if .Values.plugin.inventory }}
             - {name: SHARDGATE_INVENTORY, value: /etc/shardgate/inventory.json}
+            {{- end }}
+            {{- if .Values.plugin.usage }}
+            - {name: SHARDGATE_USAGE, value: "true"}
             {{- end }}
             {{- if .Values.plugin.gfdLabels }}
             - {name: SHARDGATE_GFD_LABELS, value: "true"}
@@ -96,6 +134,7 @@ spec:
             - {name: config, mountPath: /etc/shardgate, readOnly: true}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/shardgate}
             {{- if $privileged }}
@@ -108,8 +147,12 @@ spec:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: plugins, hostPath: {path: {{ printf "%s/device-plugins" (.Values.plugin.kubeletDir | default "/var/lib/kubelet") | clean | quote }}, type: Directory}}
+        - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" (.Values.plugin.kubeletRoot | default .Values.plugin.kubeletDir | default "/var/lib/kubelet") | clean | quote }}, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
+        {{- if $hami.enabled }}
+        - {name: hami-core, hostPath: {path: {{ quote $hami.directory }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- if $privileged }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         {{- end }}

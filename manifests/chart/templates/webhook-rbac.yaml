@@ -20,12 +20,38 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
-  {{- if $ownCertificate }}
+  # The labels of a namespace pick its overrides.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # Warnings about a controller's pods become Events on its Deployment or CronJob.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [apps, batch]
+    resources: [replicasets, jobs]
+    verbs: [get]
+  # For `admission.memoryQuota`. A ValidatingAdmissionPolicy allows no change but to its counter.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates. It watches
+  # unscheduled pods to see which of those are still needed.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    resourceNames: [gpu.shardgate.dev]
+    verbs: [list, watch, create, patch]
+  # The webhook reports a missing registration, and publishes its CA if it issues its own.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [shardgate]
-    verbs: [get, list, watch, patch]
-  {{- end }}
+    verbs: [get, list, watch{{ if $ownCertificate }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -36,7 +62,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}}
-{{- if $ownCertificate }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -47,6 +72,11 @@ metadata:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shardgate-last-good]
+    verbs: [list, watch, patch]
+  {{- if $ownCertificate }}
+  - apiGroups: [""]
     resources: [secrets]
     resourceNames: [shardgate-webhook-tls]
     verbs: [get, list, watch, update]
@@ -54,6 +84,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -65,5 +96,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}
 {{- end }}

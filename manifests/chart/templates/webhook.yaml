@@ -81,10 +81,8 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      # No user is set, so the pod runs as the image's user or as one that the platform assigns.
       securityContext:
-        {{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-        {{- mergeOverwrite $confined (.Values.webhook.podSecurityContext | default dict) | toYaml | nindent 8 }}
+        {{- include "shardgate.confined" . | nindent 8 }}
       containers:
         - name: webhook
           {{- include "shardgate.image" . | nindent 10 }}

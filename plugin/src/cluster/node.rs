@@ -5,6 +5,7 @@ use std::time::Duration;
 use kube::{Api, Client};
 use shardgate_core::node::{CLEARED_FAULTS, CORDON, INJECTION, cordoned, entries};
 use shardgate_daemon::cluster::{self, View};
+use shardgate_daemon::node::has_taint;
 use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 
@@ -40,17 +41,29 @@ impl OwnNode {
 
     /// Waits for the API server's first answer, but no longer than `limit`.
     pub(crate) async fn await_first_answer(&mut self, limit: Duration) {
-        let answered = self.view.wait_for(|view| *view != View::Pending);
-        drop(tokio::time::timeout(limit, answered).await);
+        cluster::await_answer(&mut self.view, limit).await;
+    }
+
+    /// Waits until the Node is unknown or meets a condition, but no longer than `limit`.
+    pub(crate) async fn await_facts(
+        &mut self,
+        limit: Duration,
+        meets: impl Fn(&NodeFacts) -> bool,
+    ) {
+        let met = self.view.wait_for(|view| view.get(&self.name).is_none_or(&meets));
+        drop(tokio::time::timeout(limit, met).await);
     }
 }
 
 fn facts(node: Node) -> NodeFacts {
+    let is_tainted = has_taint(&node);
     let status = node.status.unwrap_or_default();
     let runtime = status.node_info.map(|it| it.container_runtime_version);
     let at_zero = status.allocatable.into_iter().flatten().filter(|(_, count)| count.0 == "0");
     let mut annotations = node.metadata.annotations.unwrap_or_default();
     NodeFacts {
+        uid: node.metadata.uid,
+        is_tainted,
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
         cordon: cordoned(&annotations.remove(CORDON).unwrap_or_default()),

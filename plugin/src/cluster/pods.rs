@@ -11,6 +11,11 @@ use super::node::Access;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
+/// The field selector of a node's pods that have not ended.
+pub(crate) fn live_on(node: &str) -> String {
+    format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed")
+}
+
 /// The pods that have not ended.
 pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));

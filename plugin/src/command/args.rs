@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use shardgate_core::config::Config;
 
-use crate::discovery::Source;
+use crate::discovery::{Sampling, Source};
 use crate::host::Host;
 use crate::inject::Observer;
 use crate::store::StateDir;
@@ -71,19 +71,23 @@ impl NodeArgs {
         Ok(Observer::new(self.host.host()?, self.cdi_dir.clone(), &self.state().slices()))
     }
 
-    pub(super) fn source(&self, config: &Config) -> anyhow::Result<Source> {
+    pub(super) fn source(
+        &self,
+        config: &Config,
+        sampling: Option<Sampling>,
+    ) -> anyhow::Result<Source> {
         if let Some(path) = &self.inventory {
             return Source::inventory(path);
         }
         // Even a short quiet period should span several probes.
         let period = (config.node.quiet_period.0 / 4)
             .clamp(Duration::from_millis(200), Duration::from_secs(2));
-        Ok(Source::detect(&self.host.host()?, period, self.state().load()))
+        Ok(Source::detect(&self.host.host()?, period, self.state().load(), sampling))
     }
 
     /// Waits for the first complete search, for commands that print once and exit.
     pub(super) async fn settled_source(&self, config: &Config) -> anyhow::Result<Source> {
-        let mut source = self.source(config)?;
+        let mut source = self.source(config, None)?;
         while !source.is_settled() {
             source.tick().await;
         }

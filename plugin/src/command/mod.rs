@@ -4,6 +4,7 @@ mod args;
 mod cdi;
 mod check;
 mod devices;
+mod handover;
 mod preview;
 mod serve;
 
@@ -50,8 +51,8 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
-            Self::Probe(ProbeArgs { vendor, period, crashing, after_crash, host }) => {
-                probe::run(&host.host()?, vendor, period.into(), &crashing, after_crash)
+            Self::Probe(ProbeArgs { vendor, period, crashing, after_crash, usage, host }) => {
+                probe::run(&host.host()?, vendor, period.into(), &crashing, after_crash, usage)
             }
         }
     }
@@ -65,6 +66,8 @@ pub struct ProbeArgs {
     crashing: Vec<probe::Question>,
     #[arg(long)]
     after_crash: bool,
+    #[arg(long)]
+    usage: bool,
     #[command(flatten)]
     host: HostArgs,
 }

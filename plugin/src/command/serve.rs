@@ -8,20 +8,25 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt as _;
 use kube::Client;
-use shardgate_daemon::{client, config, file, ops, process};
+use shardgate_daemon::config::{self, Current, Document};
+use shardgate_daemon::{client, file, ops, process};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::args::NodeArgs;
+use super::handover;
 use crate::cluster::{Access, OwnNode, PodNames};
 use crate::device_plugin::volcano::{Volcano, run_heartbeat};
 use crate::device_plugin::{Directory, Endpoints};
-use crate::discovery::Health;
+use crate::discovery::{Health, Sampling, sees_host_processes};
+use crate::dra::{Driver, Preparer};
 use crate::inject::Writer;
 use crate::plan::History;
 use crate::reconciler::Reconciler;
 use crate::relayout::{Assignments, Ledger, StoredHolders, TaintTask, remove_taint};
 use crate::status::node_writer::{self, Part};
-use crate::status::{SharedStatus, events};
+use crate::status::{SharedStatus, events, pod_writer};
 use crate::store::Memory;
+use crate::usage;
 
 /// How long a first start waits for the API server to send the Node.
 const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -48,9 +53,23 @@ pub struct Args {
     #[arg(default_value = "/var/lib/kubelet/device-plugins")]
     plugin_dir: PathBuf,
 
+    /// The directory in which the kubelet looks for DRA drivers
+    #[arg(long, env = "SHARDGATE_REGISTRY_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/lib/kubelet/plugins_registry")]
+    registry_dir: PathBuf,
+
     /// Write GPU feature discovery's labels nvidia.com/gpu.product, .memory and .count
     #[arg(long, env = "SHARDGATE_GFD_LABELS")]
     gfd_labels: bool,
+
+    /// Sample what each device and container uses; containers need the host's PID namespace
+    #[arg(long, env = "SHARDGATE_USAGE")]
+    usage: bool,
+
+    /// After SIGTERM, wait this long for a successor, and taint the node while leaving.
+    /// An instance that waits for its turn then counts as ready [default: exit at once]
+    #[arg(long, env = "SHARDGATE_HANDOVER_WAIT", value_name = "DURATION")]
+    handover_wait: Option<humantime::Duration>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
@@ -62,12 +81,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let access =
         client.clone().zip(args.node_name.clone()).map(|(client, node)| Access { client, node });
     let (state, mut lock) = (args.node.state(), None);
+    // A handover sets the taint at every exit, so it tries for as long as the grace period allows.
+    let hands_over = args.handover_wait.is_some();
     let outcome = serve(args, client, access.clone(), &mut lock).await;
     // If another instance holds the lock, it owns the taint, so we leave the taint alone.
     if let Some(access) = access
         && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
     {
-        remove_taint(&access).await;
+        remove_taint(&access, Duration::from_secs(if hands_over { 12 } else { 3 })).await;
     }
     outcome
 }
@@ -78,15 +99,28 @@ async fn serve(
     access: Option<Access>,
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
-    let edits = config::follow(args.node.config.as_deref(), client.zip(args.config_map)).await?;
     let (host, store) = (args.node.host.host()?, args.node.state());
+    store.check_format()?;
+    let last_good = || store.load::<Option<Document>>().and_then(Current::restore);
+    let config_map = client.zip(args.config_map);
+    let edits =
+        config::follow_current(args.node.config.as_deref(), config_map, last_good()).await?;
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let status = Arc::new(SharedStatus::new());
     ops::spawn(args.ops_listen, status.clone())?;
     let mut node = access.as_ref().map(OwnNode::follow);
+    let pod_names = PodNames::follow(access.as_ref());
+    let sampling = args.usage.then(Sampling::default);
+    let mut source = args.node.source(&edits.borrow().loaded.config, sampling.clone())?;
 
-    *lock = shutdown.run_until_cancelled(store.lock()).await.transpose()?;
+    let turn = handover::await_turn(
+        (&store, &directory),
+        &mut source,
+        &status,
+        args.handover_wait.is_some(),
+    );
+    *lock = shutdown.run_until_cancelled(turn).await.transpose()?;
     if lock.is_none() {
         return Ok(());
     }
@@ -95,11 +129,12 @@ async fn serve(
     let (memory, holders, ledger): (Memory, StoredHolders, Ledger) =
         (store.load(), store.load(), store.load());
     let has_served = ledger.all().next().is_some();
-    let config = edits.borrow().clone();
-    let (source, mut observer) = (args.node.source(&config.config)?, args.node.observer()?);
+    // Whatever is newer than the stored configuration is judged as an edit, as if we had run on.
+    let config = last_good().unwrap_or_else(|| edits.borrow().clone());
+    let mut observer = args.node.observer()?;
     // The Node's labels pick rules, and its container runtime decides whether a spec can be used.
-    let node_matters =
-        config.config.matches_node_labels() || !observer.observe(None, &[]).specs.is_empty();
+    let node_matters = edits.borrow().loaded.config.matches_node_labels()
+        || !observer.observe(None, &[]).specs.is_empty();
     if let Some(node) =
         node.as_mut().filter(|_| node_matters && (memory.node.is_none() || !has_served))
     {
@@ -107,29 +142,44 @@ async fn serve(
     }
 
     let volcano = Arc::new(Volcano::new(access.clone(), host.clone(), store.pods()));
-    tokio::spawn(run_heartbeat(volcano.clone(), status.clone()));
+    tokio::spawn(run_heartbeat(volcano.clone(), status.clone(), pod_names.clone()));
+    // It ends with this function, so that an instance that has left evicts nobody.
+    let _usage = sampling.map(|it| {
+        AbortOnDropHandle::new(tokio::spawn(usage::run(access.clone(), it, status.clone())))
+    });
     if let Some(access) = &access {
         tokio::spawn(events::record(access.clone(), status.node.subscribe()));
+        tokio::spawn(pod_writer::annotate(
+            access.clone(),
+            status.node.subscribe(),
+            pod_names.clone(),
+        ));
         for part in [Part::Labels, Part::Annotations] {
             tokio::spawn(node_writer::apply(access.clone(), status.node.subscribe(), part));
         }
     }
+    let writer =
+        |slices_dir| Writer { host: host.clone(), cdi_dir: args.node.cdi_dir.clone(), slices_dir };
+    let preparer = Preparer::new(writer(store.claims()), store.clone());
     let mut reconciler = Reconciler {
         edits,
         config,
         gfd_labels: args.gfd_labels,
+        misses_processes: args.usage && !sees_host_processes(&host),
         started: Instant::now(),
         source,
         node,
-        pod_names: PodNames::follow(access.as_ref()),
+        pod_names,
         observer,
         assignments: Assignments::new(args.plugin_dir, access.clone(), holders.dead),
         last_node: memory.node,
         health: store.load::<Health>().after_restart(),
         history: History { ledger, foreign: holders.foreign, specs: memory.specs },
-        writer: Writer { host, cdi_dir: args.node.cdi_dir, slices_dir: store.slices() },
+        writer: writer(store.slices()),
         store,
         store_error: Default::default(),
+        is_leaving: false,
+        driver: Driver::start(access.clone(), args.registry_dir, preparer, status.clone()),
         taint: TaintTask::start(access),
         endpoints: Endpoints::new(directory, status.clone(), volcano),
         status,
@@ -143,7 +193,10 @@ async fn serve(
             break outcome;
         }
     };
-    reconciler.taint.stop().await;
-    reconciler.endpoints.close().await;
+    let is_serving = outcome.is_ok() && !reconciler.endpoints.healthy().is_empty();
+    match args.handover_wait.filter(|_| is_serving) {
+        Some(wait) => handover::leave(reconciler, lock, wait.into()).await,
+        None => reconciler.stop().await,
+    }
     outcome
 }

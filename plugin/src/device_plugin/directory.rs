@@ -58,7 +58,7 @@ impl Directory {
         self.path.join(format!("{PREFIX}{}.sock", short_hash(resource, 12)))
     }
 
-    pub(super) fn kubelet_socket(&self) -> PathBuf {
+    pub(crate) fn kubelet_socket(&self) -> PathBuf {
         self.path.join(KUBELET_SOCKET)
     }
 

@@ -89,6 +89,14 @@ impl Endpoints {
         }
     }
 
+    /// The number of healthy IDs in each resource that is served.
+    pub(crate) fn healthy(&self) -> BTreeMap<String, usize> {
+        self.running
+            .iter()
+            .map(|(name, it)| (name.clone(), it.updates.borrow().healthy()))
+            .collect()
+    }
+
     /// Ends every stream and removes every socket.
     pub(crate) async fn close(self) {
         stop(self.running).await;

@@ -148,9 +148,10 @@ impl Service {
 
 fn device_list(resource: &Resource) -> proto::ListAndWatchResponse {
     let devices = resource.members.iter().flat_map(|Member { device, shards }| {
-        shards
-            .iter()
-            .map(|it| list_entry(&it.shard.id, &device.layout.device, device.is_healthy(it)))
+        shards.iter().map(|listed| {
+            let is_healthy = device.is_healthy(listed) || device.is_spared(listed);
+            list_entry(&listed.shard.id, &device.layout.device, is_healthy)
+        })
     });
     proto::ListAndWatchResponse { devices: devices.collect() }
 }

@@ -50,7 +50,8 @@ impl KnownDevices {
     }
 
     fn merge(&mut self, snapshot: Snapshot) {
-        let Snapshot { slots: readings, partial, mut problems, xids, driver_version } = snapshot;
+        let Snapshot { slots: readings, partial, mut problems, xids, driver_version, .. } =
+            snapshot;
         self.xids.extend(xids);
         self.driver_version = driver_version;
         let mut before = std::mem::take(&mut self.slots);

@@ -1,12 +1,13 @@
 //! The probe: a child process that asks one vendor's driver, round after round.
 //!
-//! It writes one [`Message`] per line. A crash in the vendor's library ends only the probe, and a
+//! It writes one [`Message`] per line, and reads the memory limits to keep, one list per line. A crash in the vendor's library ends only the probe, and a
 //! new probe makes the library search for devices again.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write as _};
 use std::str::FromStr;
+use std::sync::PoisonError;
 use std::thread;
 use std::time::Duration;
 
@@ -20,9 +21,10 @@ use shardgate_core::vendor::Vendor;
 
 use super::call::{Call, DEADLINE, TURN};
 use super::driver::{self, Driver, Xid};
+use super::sampler::Sampler;
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
@@ -37,6 +39,7 @@ pub(super) enum Message {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Question {
     Slot(u32),
+    Usage(u32),
     Links,
     Events,
 }
@@ -60,6 +63,8 @@ pub(super) struct Snapshot {
     /// Those announced since the last round.
     pub(super) xids: Vec<Xid>,
     pub(super) driver_version: Option<String>,
+    /// By the device's key. Most rounds have none.
+    pub(super) samples: BTreeMap<String, Sample>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,9 +85,15 @@ pub(crate) fn run(
     period: Duration,
     crashing: &[Question],
     after_crash: bool,
+    samples_usage: bool,
 ) -> anyhow::Result<()> {
-    thread::spawn(|| {
-        drop(io::copy(&mut io::stdin(), &mut io::sink()));
+    let sampler = Sampler::default();
+    let limits = sampler.limits.clone();
+    thread::spawn(move || {
+        for line in io::stdin().lines().map_while(Result::ok) {
+            *limits.lock().unwrap_or_else(PoisonError::into_inner) =
+                serde_json::from_str(&line).unwrap_or_default();
+        }
         // A normal exit runs the library's handlers, which could wait for a call that has hung.
         kill_process(getpid(), Signal::KILL)
     });
@@ -91,8 +102,9 @@ pub(crate) fn run(
         let (driver, host) =
             (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
         let turn = if after_crash { DEADLINE } else { TURN };
+        let (slots, sampler) = (driver.slots()?, samples_usage.then_some(sampler));
         let mut probe =
-            Probe { slots: driver.slots()?, crashing: crashing.to_vec(), turn, ..Probe::default() };
+            Probe { slots, crashing: crashing.to_vec(), turn, sampler, ..Probe::default() };
         let driver_version = driver.version();
         loop {
             let driver_version = driver_version.clone();
@@ -122,6 +134,7 @@ struct Probe {
     links: Vec<(u32, u32)>,
     /// The UUIDs of the devices among which `links` were surveyed.
     surveyed: Vec<String>,
+    sampler: Option<Sampler>,
 }
 
 impl Probe {
@@ -153,6 +166,7 @@ impl Probe {
         if let Err(error) = self.add_links(driver, &mut snapshot.slots) {
             snapshot.problems.push(format!("placement may miss links: {error:#}"));
         }
+        self.add_samples(driver, host, &mut snapshot);
         // Events come last, so that no later crash can lose one.
         match self
             .announce(Question::Events)
@@ -168,6 +182,33 @@ impl Probe {
     fn announce(&self, question: Question) -> anyhow::Result<()> {
         ensure!(!self.crashing.contains(&question), "asking about it crashes the vendor's library");
         Ok(send(&Message::Asking(question))?)
+    }
+
+    fn add_samples(
+        &mut self,
+        driver: &'static dyn Driver,
+        host: &'static Host,
+        snapshot: &mut Snapshot,
+    ) {
+        let mut slots = BTreeMap::new();
+        for (slot, reading) in &mut snapshot.slots {
+            if let Reading::Devices(devices) = reading {
+                // A limit that nobody reads back is not one to rely on.
+                devices
+                    .iter_mut()
+                    .for_each(|device| device.limits_memory &= self.sampler.is_some());
+                slots.extend(
+                    (!devices.is_empty())
+                        .then(|| (*slot, devices.iter().map(Device::key).collect())),
+                );
+            }
+        }
+        if let Some(mut sampler) = self.sampler.take() {
+            snapshot.samples = sampler
+                .sample_if_due((driver, host), slots, |slot| self.announce(Question::Usage(slot)));
+            snapshot.problems.extend(sampler.problems.clone());
+            self.sampler = Some(sampler);
+        }
     }
 
     /// Surveys the links when the set of devices changes. After an error, the earlier ones stay.

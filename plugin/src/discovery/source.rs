@@ -14,6 +14,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use super::health::Evidence;
 use super::inventory;
 use super::known_devices::{KnownDevices, Slots};
+use super::sampler::Sampling;
 use super::supervisor::{Report, Supervisor};
 use crate::host::Host;
 use crate::model::{Device, NodeFacts};
@@ -47,14 +48,24 @@ impl Source {
     }
 
     /// Starts a supervisor for each vendor. `period` is the pause between two probes of a device.
-    pub(crate) fn detect(host: &Host, period: Duration, mut stored: StoredDevices) -> Self {
+    pub(crate) fn detect(
+        host: &Host,
+        period: Duration,
+        mut stored: StoredDevices,
+        sampling: Option<Sampling>,
+    ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         let mut vendors = BTreeMap::new();
         for vendor in Vendor::ALL.iter().copied() {
             let slots = stored.remove(&vendor).unwrap_or_default();
             vendors.insert(vendor, KnownDevices::remembering(slots));
-            let supervisor =
-                Supervisor { host: host.clone(), vendor, period, reports: sender.clone() };
+            let supervisor = Supervisor {
+                host: host.clone(),
+                vendor,
+                period,
+                sampling: sampling.clone(),
+                reports: sender.clone(),
+            };
             std::thread::spawn(|| supervisor.run());
         }
         Self { input: Input::Drivers(reports), vendors }
@@ -125,6 +136,15 @@ impl Source {
     pub(crate) fn problems_of(&self, vendor: Vendor) -> impl Iterator<Item = Reason> {
         let problems = self.vendors.get(&vendor).into_iter().flat_map(|known| &known.problems);
         problems.map(move |why| why.code.with(format!("{vendor}: {why}")))
+    }
+
+    /// A vendor of which another instance, by what it has stored, has a working device and we have
+    /// none. An inventory lacks a vendor only on purpose.
+    pub(crate) fn lacks_vendor_of(&self, stored: &StoredDevices) -> Option<Vendor> {
+        let works = |device: &Device| device.fault.is_none();
+        let ours = |vendor| self.vendors.get(vendor).is_none_or(|known| known.devices().any(works));
+        let mut theirs = stored.iter().filter(|(_, slots)| slots.values().flatten().any(works));
+        theirs.find(|(vendor, _)| !ours(*vendor)).map(|(vendor, _)| *vendor)
     }
 
     /// Why the latest edit of the inventory was rejected.

@@ -1,6 +1,7 @@
 //! Keeps a probe running for one vendor, while there is a sign of that vendor on the host.
 
-use std::io::{self, BufRead as _, BufReader};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead as _, BufReader, Write as _};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -13,8 +14,10 @@ use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::probe::{Message, Question, Reading, Snapshot};
+use super::sampler::Sampling;
 use super::{driver, sysfs};
 use crate::host::Host;
+use crate::model::{Limit, Sample};
 
 /// This is long because NVIDIA's driver, without its persistence daemon, takes seconds per device.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,6 +40,7 @@ pub(super) struct Supervisor {
     pub(super) host: Host,
     pub(super) vendor: Vendor,
     pub(super) period: Duration,
+    pub(super) sampling: Option<Sampling>,
     pub(super) reports: UnboundedSender<(Vendor, Report)>,
 }
 
@@ -95,7 +99,7 @@ impl Supervisor {
         let (mut last_healthy, mut scanned) = (Instant::now(), Instant::now());
         let (mut has_reported, mut asking) = (false, None);
         loop {
-            let snapshot = match probe.messages.recv_timeout(MESSAGE_TIMEOUT) {
+            let mut snapshot = match probe.messages.recv_timeout(MESSAGE_TIMEOUT) {
                 Ok(Message::Round(snapshot)) => snapshot,
                 Ok(Message::Asking(question)) => {
                     asking = Some(question);
@@ -113,6 +117,9 @@ impl Supervisor {
                 }
             };
             has_reported = true;
+            if let Some(sampling) = &self.sampling {
+                probe.exchange(sampling, std::mem::take(&mut snapshot.samples));
+            }
             let answered = snapshot.slots.values().all(|it| matches!(it, Reading::Devices(_)));
             if answered && snapshot.problems.is_empty() {
                 (last_healthy, history.restarts) = (Instant::now(), 0);
@@ -144,6 +151,8 @@ impl Supervisor {
 struct Process {
     child: Child,
     messages: Receiver<Message>,
+    /// The limits that it was last sent.
+    limits: Vec<Limit>,
 }
 
 impl Process {
@@ -154,6 +163,7 @@ impl Process {
             .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
             .args(history.crashing().map(|question| json!(question).to_string()))
             .args((!history.crashes.is_empty()).then_some("--after-crash"))
+            .args(supervisor.sampling.as_ref().map(|_| "--usage"))
             .args(host.flags())
             .env("LD_LIBRARY_PATH", driver::loader_path(host, *vendor))
             .stdin(Stdio::piped())
@@ -164,9 +174,24 @@ impl Process {
         thread::spawn(move || {
             let lines = output.split(b'\n').map_while(Result::ok);
             let mut messages = lines.filter_map(|line| serde_json::from_slice(&line).ok());
-            messages.try_for_each(|message| sender.send(message))
+            messages.try_for_each(|message| sender.send(message).ok())
         });
-        Ok(Self { child, messages })
+        Ok(Self { child, messages, limits: Vec::new() })
+    }
+
+    /// Hands its samples to the server, and the server's limits to it.
+    fn exchange(&mut self, sampling: &Sampling, samples: BTreeMap<String, Sample>) {
+        if !samples.is_empty() {
+            let taken =
+                samples.into_iter().map(|(key, sample)| (key, (Instant::now(), sample.into())));
+            sampling.samples.send_modify(|all| all.extend(taken));
+        }
+        let limits = sampling.limits.borrow().clone();
+        if let (Some(input), true) = (&mut self.child.stdin, limits != self.limits) {
+            // If it has died, the next read says so.
+            drop(input.write_all(format!("{}\n", json!(limits)).as_bytes()));
+            self.limits = limits;
+        }
     }
 
     fn crash_message(&mut self) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use shardgate_core::config::{Allocation, Handover, Mode};
 use shardgate_core::node::{Names, QUALIFIER};
 use shardgate_core::reason::{Code, Reason};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::vendor::{MOUNT_REQUESTS, Vendor};
 
 use super::cdi;
 use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
@@ -14,9 +14,6 @@ use super::facts::HostFacts;
 use super::injection::Injection;
 use super::toolkit::{Dialect, Toolkit};
 use crate::model::{Device, Edits, Layout, Missing, Mount, Platform, ShardKind};
-
-/// NVIDIA's runtime reads a mount below this directory as a request for the device of that name.
-const MOUNT_REQUESTS: &str = "/var/run/nvidia-container-devices";
 
 /// It decides for all devices of a vendor together, so that no container mixes two methods.
 pub(crate) struct Injector<'a> {

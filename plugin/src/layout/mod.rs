@@ -13,6 +13,7 @@ use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{resource, shard};
 
+pub(crate) use self::slices::compute_units;
 use crate::model::{Device, DeviceWithFiles, Layout, NodeFacts, Obstacle, Shard, ShardKind, Terms};
 
 /// `libraries` are the paths of the enforcers that the host has. `discrete` are the vendors of which
@@ -31,15 +32,8 @@ pub(crate) fn lay_out(
     let Device { vendor, index, uuid, model, .. } = &device;
     let candidate =
         Candidate { vendor: *vendor, index: *index, uuid, model, node_labels: &node.labels };
-    let rule_for = if device.mig.is_some() { Config::rule_for_mig } else { Config::rule_for };
-    let mut rule = rule_for(config, &candidate).cloned().unwrap_or_default();
-    if device.mig.is_some() && !rule.names_mode {
-        rule.mode = Mode::Partitioned { templates: Vec::new(), naming: Naming::Pooled };
-    }
-    // A pod that asks for a GPU must not get the processor's small one by chance.
-    if device.integrated && discrete.contains(vendor) && !rule.matcher.names_devices() {
-        rule.mode = Mode::Hidden;
-    }
+    let is_secondary = device.integrated && discrete.contains(vendor);
+    let rule = config.effective_rule(&candidate, device.mig.is_some(), is_secondary);
     let shards = match &rule.mode {
         Mode::Hidden => Ok(Vec::new()),
         Mode::Partitioned { templates, naming } => {
@@ -52,6 +46,9 @@ pub(crate) fn lay_out(
             slices::cut(libraries, &device, &rule, slices, enforcer)
         }
         Mode::Shared { shards, naming } => Ok(replicas(&device, &rule, shards.get(), *naming)),
+        Mode::Scheduled { shards, enforcer, .. } if rule.mode.is_dynamic() => {
+            Ok(slices::dynamic(libraries, &device, &rule, shards.get(), enforcer))
+        }
         Mode::Scheduled { shards, scheduler, enforcer } => {
             slices::scheduled(libraries, &device, &rule, shards.get(), scheduler.slicing, enforcer)
         }

@@ -1,17 +1,17 @@
 //! Cuts a device into soft slices.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
+use shardgate_core::dra::DRIVER;
 use shardgate_core::reason::Code;
-use shardgate_core::vendor::{Slicer, Vendor};
+use shardgate_core::vendor::{HAMI_LIBRARY, Slicer, VCANN_LIBRARY, Vendor};
 use shardgate_core::{resource, shard};
 
 use super::partitions;
 use crate::model::Obstacle::{Mistake, Withheld};
-use crate::model::{
-    Device, Enforcement, HAMI_LIBRARY, Obstacle, Quota, Shard, ShardKind, VCANN_LIBRARY, Vnpu,
-};
+use crate::model::{Device, Enforcement, Obstacle, Quota, Shard, ShardKind, Terms, Vnpu};
 
 pub(super) fn cut(
     libraries: &BTreeSet<String>,
@@ -21,12 +21,7 @@ pub(super) fn cut(
     enforcer: &Enforcer,
 ) -> Result<Vec<Shard>, Obstacle> {
     let device_mib = memory_mib(device)?;
-    let total: u64 = sizes.iter().map(|size| size.memory.mib_of(device_mib)).sum();
-    if total > device_mib {
-        return Err(Mistake(format!(
-            "the slices take {total} MiB, and {device} has {device_mib}; remove or shrink one"
-        )));
-    }
+    Size::check_fit(sizes, device_mib, device).map_err(Mistake)?;
     let mut next_unit = 0;
     let shard = |(number, size): (u16, &Size)| {
         let memory_mib = size.memory.mib_of(device_mib);
@@ -39,21 +34,9 @@ pub(super) fn cut(
         }
         let is_all = memory_mib == device_mib && size.cores == 100;
         let enforcement = match (device.vendor.profile().slicer, device.cores) {
-            (Some(Slicer::HamiCore), _) => {
-                Enforcement::Hami { library: library(libraries, enforcer, HAMI_LIBRARY)? }
-            }
             (Some(Slicer::Vcann), _) if is_all => Enforcement::WholeNpu,
-            (Some(Slicer::Vcann), _) => match library(libraries, enforcer, VCANN_LIBRARY)? {
-                Some(library) => {
-                    Enforcement::Vcann { library, virtual_id: number - 1, policy: enforcer.policy }
-                }
-                None => Enforcement::None,
-            },
             (Some(Slicer::CuMask), Some(units)) => mask(device, size, units, &mut next_unit)?,
-            (Some(Slicer::CuMask), None) => {
-                unenforced(enforcer, "its number of compute units is unknown")?
-            }
-            (None, _) => unenforced(enforcer, "no enforcer is known for this vendor")?,
+            _ => enforcement(libraries, device, enforcer, number - 1)?,
         };
         let quota = Quota { memory_mib, cores: size.cores, enforcement };
         let id = shard::cut_id(&device.name(), number, &quota.description());
@@ -89,6 +72,48 @@ pub(super) fn scheduled(
     Ok((1..=count).map(shard).collect())
 }
 
+/// One shard for each claim that the device may have at once. A device that cannot be sliced is
+/// served whole.
+pub(super) fn dynamic(
+    libraries: &BTreeSet<String>,
+    device: &Device,
+    rule: &Rule,
+    count: u16,
+    enforcer: &Enforcer,
+) -> Vec<Shard> {
+    let sliceable = device.memory_mib.zip(enforcement(libraries, device, enforcer, 0).ok());
+    let whole =
+        sliceable.map(|(memory_mib, enforcement)| Quota { memory_mib, cores: 100, enforcement });
+    let count = if whole.is_some() { count } else { 1 };
+    let (resource, kind) = (DRIVER.to_owned(), ShardKind::Dynamic(whole));
+    let terms = Arc::new(Terms { resource, kind, policy: rule.policy });
+    let shard = |number| Shard { id: shard::id(&device.name(), number), terms: terms.clone() };
+    (1..=count).map(shard).collect()
+}
+
+/// What enforces a slice of this device. A mask of compute units covers all of them.
+fn enforcement(
+    libraries: &BTreeSet<String>,
+    device: &Device,
+    enforcer: &Enforcer,
+    virtual_id: u16,
+) -> Result<Enforcement, Obstacle> {
+    match (device.vendor.profile().slicer, device.cores) {
+        (Some(Slicer::HamiCore), _) => {
+            Ok(Enforcement::Hami { library: library(libraries, enforcer, HAMI_LIBRARY)? })
+        }
+        (Some(Slicer::Vcann), _) => Ok(match library(libraries, enforcer, VCANN_LIBRARY)? {
+            Some(library) => Enforcement::Vcann { library, virtual_id, policy: enforcer.policy },
+            None => Enforcement::None,
+        }),
+        (Some(Slicer::CuMask), Some(units @ 1..)) => {
+            Ok(Enforcement::CuMask { first: 0, last: units - 1 })
+        }
+        (Some(Slicer::CuMask), _) => unenforced(enforcer, "its number of compute units is unknown"),
+        (None, _) => unenforced(enforcer, "no enforcer is known for this vendor"),
+    }
+}
+
 fn memory_mib(device: &Device) -> Result<u64, Obstacle> {
     device.memory_mib.ok_or(Withheld(Code::MemoryUnknown.with("its memory size is unknown")))
 }
@@ -114,11 +139,17 @@ fn unenforced(enforcer: &Enforcer, why: &str) -> Result<Enforcement, Obstacle> {
     Ok(Enforcement::None)
 }
 
-/// Takes a slice's compute units, starting at `next`. ROCm treats an invalid mask as the whole
-/// device, so units come in the pairs that RDNA needs, with enough for each die or shader engine.
+/// How many of a device's compute units a percentage is, and the fewest that a mask may have.
+///
+/// ROCm treats an invalid mask as the whole device, so units come in the pairs that RDNA needs,
+/// with enough for each die or shader engine.
+pub(crate) fn compute_units(units: u32, percent: u8) -> (u32, u32) {
+    ((u64::from(units) * u64::from(percent) / 200 * 2) as u32, if units > 128 { 8 } else { 6 })
+}
+
+/// Takes a slice's compute units, starting at `next`.
 fn mask(device: &Device, size: &Size, units: u32, next: &mut u32) -> Result<Enforcement, Obstacle> {
-    let fewest = if units > 128 { 8 } else { 6 };
-    let count = (u64::from(units) * u64::from(size.cores) / 200 * 2) as u32;
+    let (count, fewest) = compute_units(units, size.cores);
     if count < fewest {
         let (name, percent) = (&size.name, (fewest * 100).div_ceil(units.max(1)));
         return Err(Mistake(format!(

@@ -2,10 +2,11 @@
 
 use super::shard::{Shard, ShardKind};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Assignment {
     /// The pod's UID.
     pub(crate) pod: String,
+    pub(crate) container: String,
     pub(crate) resource: String,
     pub(crate) id: String,
 }

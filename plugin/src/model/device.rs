@@ -42,6 +42,9 @@ pub(crate) struct Device {
     /// Whether its driver says when it needs a reset. If not, we must remember that ourselves.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) reports_recovery: bool,
+    /// Whether its driver can hold a container to an amount of memory, and we check that it does.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) limits_memory: bool,
     /// Present while MIG is on, which leaves the device unusable as a whole.
     pub(crate) mig: Option<Vec<MigInstance>>,
     /// Indexes of the devices that it reaches over NVLink or XGMI.
@@ -91,6 +94,7 @@ impl Device {
             kfd_id: None,
             integrated: false,
             reports_recovery: false,
+            limits_memory: false,
             mig: None,
             peers: Vec::new(),
             share_command: None,

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::vendor::{Number, Vendor};
 
 use super::device::Device;
 
 /// Changes to a container. The keys are what the container sees, so nothing can appear twice.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Edits {
     pub(crate) env: BTreeMap<String, String>,
     /// Container path to host path.
@@ -16,7 +18,8 @@ pub(crate) struct Edits {
     pub(crate) mounts: BTreeMap<String, Mount>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Mount {
     pub(crate) host_path: String,
     pub(crate) read_only: bool,

@@ -4,18 +4,22 @@
 //! Where a name has changed since, serde keeps the stored one.
 
 mod assignment;
+mod claim;
 mod device;
 mod files;
 mod layout;
 mod node;
 mod quota;
+mod sample;
 mod shard;
 pub(crate) mod stored_fault;
 
 pub(crate) use self::assignment::Assignment;
+pub(crate) use self::claim::{Claim, Claims, Injected, Part};
 pub(crate) use self::device::{Device, MigInstance};
 pub(crate) use self::files::{DeviceFiles, DeviceWithFiles, Edits, Missing, Mount};
 pub(crate) use self::layout::{Layout, Obstacle};
 pub(crate) use self::node::{NamedSpecs, NodeFacts, Platform};
-pub(crate) use self::quota::{Enforcement, HAMI_LIBRARY, Quota, VCANN_LIBRARY};
+pub(crate) use self::quota::{Enforcement, Quota};
+pub(crate) use self::sample::{Limit, Process, Sample};
 pub(crate) use self::shard::{Shard, ShardKind, Stage, Terms, Vnpu};

@@ -9,6 +9,8 @@ use shardgate_core::vendor::Vendor;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct NodeFacts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) uid: Option<String>,
     /// Such as `containerd://2.1.4`.
     pub(crate) runtime: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
@@ -23,6 +25,21 @@ pub(crate) struct NodeFacts {
     /// The value of the annotation `shardgate.dev/injection`.
     #[serde(skip)]
     pub(crate) injection: Option<String>,
+    /// Whether the Node has our taint.
+    #[serde(skip)]
+    pub(crate) is_tainted: bool,
+}
+
+impl NodeFacts {
+    /// A Node that was deleted and made again has lost its cordons. This keeps the earlier ones,
+    /// and the earlier UID with them, until they have been written to the new Node.
+    pub(crate) fn keeping_cordons_of(self, earlier: &Self) -> Self {
+        let is_new = earlier.uid.is_some() && earlier.uid != self.uid;
+        if is_new && self.cordon.is_empty() && !earlier.cordon.is_empty() {
+            return Self { uid: earlier.uid.clone(), cordon: earlier.cordon.clone(), ..self };
+        }
+        self
+    }
 }
 
 /// The hosts on which NVIDIA's devices are not the usual ones.

@@ -3,9 +3,6 @@
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Scheduling;
 
-pub(crate) const HAMI_LIBRARY: &str = "/usr/local/vgpu/libvgpu.so";
-pub(crate) const VCANN_LIBRARY: &str = "/opt/xpu/lib/libvruntime.so";
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Quota {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::{Policy, Slicing};
+use shardgate_core::vendor::templates;
 
+use super::device::Device;
 use super::quota::Quota;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,9 @@ pub(crate) enum ShardKind {
     Mig(String),
     /// A replica whose chip and quota Volcano decides for each pod.
     Scheduled(Vnpu),
+    /// Room for one claim on a device that is served through DRA. If the device can be sliced, this
+    /// has the quota of all of it. The kubelet is never told of these IDs.
+    Dynamic(Option<Quota>),
 }
 
 /// How a chip in `scheduled` mode is sliced.
@@ -58,9 +63,33 @@ pub(crate) enum Stage {
     Retired,
 }
 
+impl ShardKind {
+    /// The memory that one such shard stands for. A replica has no limit, and counts as an equal share.
+    pub(crate) fn memory_mib(&self, device: &Device, replicas: u64) -> Option<u64> {
+        let device_mib = device.memory_mib?;
+        match self {
+            Self::Whole | Self::Scheduled(_) => Some(device_mib),
+            Self::Template(name) if name == templates::FULL => Some(device_mib),
+            Self::Replica => Some(device_mib.div_ceil(replicas.max(1))),
+            Self::Slice(quota) => Some(quota.memory_mib),
+            Self::Dynamic(_) => None,
+            Self::Mig(uuid) => device.mig.iter().flatten().find(|it| it.uuid == *uuid)?.memory_mib,
+            Self::Template(name) => {
+                let chip = templates::chip(&device.model)?;
+                let (_, cores, _) = chip.templates.iter().find(|it| it.0 == name)?;
+                Some(device_mib.saturating_mul((*cores).into()) / u64::from(chip.ai_cores))
+            }
+        }
+    }
+}
+
 impl Shard {
     pub(crate) fn new(id: String, resource: String, kind: ShardKind, policy: Policy) -> Self {
         Self { id, terms: Arc::new(Terms { resource, kind, policy }) }
+    }
+
+    pub(crate) fn is_dynamic(&self) -> bool {
+        matches!(self.terms.kind, ShardKind::Dynamic(_))
     }
 
     /// The resource and ID by which the kubelet knows it.

@@ -56,6 +56,10 @@ fn check_injection(
     let nothing =
         format!("`allocation: {}` would give a container nothing of {device}", method.handover());
     match (method, files) {
+        _ if first.is_dynamic() && !config.node.generate_cdi => {
+            Err("`mode: dynamic` injects by a CDI spec of ours; remove `node.generateCdi: false`"
+                .into())
+        }
         (Method::OwnSpec | Method::Opaque, Err(missing @ Missing::Knowledge(_))) => {
             Err(format!("{nothing}: {missing}; use `allocation: env`"))
         }
@@ -90,7 +94,7 @@ fn add_to_resources(
     Layout { device, rule, .. }: &Layout,
     shards: &[Shard],
 ) -> Result<(), String> {
-    let Some(first) = shards.first() else { return Ok(()) };
+    let Some(first) = shards.first().filter(|it| !it.is_dynamic()) else { return Ok(()) };
     let method = injector.choose(first.terms.policy.allocation, device.vendor).method;
     let slicing =
         if let ShardKind::Scheduled(it) = &first.terms.kind { it.slicing.as_str() } else { "" };

@@ -7,7 +7,7 @@ use shardgate_core::reason::{Code, Reason};
 use shardgate_core::status::Files;
 
 use crate::inject::{Choice, Injection, Method, WriteFailure};
-use crate::model::{Layout, Shard, ShardKind, Stage};
+use crate::model::{Layout, Quota, Shard, ShardKind, Stage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PlannedDevice {
@@ -15,8 +15,10 @@ pub(crate) struct PlannedDevice {
     /// How the wanted layout is injected.
     pub(crate) choice: Choice,
     pub(crate) shards: Vec<ListedShard>,
-    /// The resource under which pods still hold it from another plugin.
-    pub(crate) foreign: Option<String>,
+    /// Present while pods hold it under IDs that we do not list.
+    pub(crate) foreign: Option<Reason>,
+    /// Why the scheduler cannot learn of this `dynamic` device.
+    pub(crate) unpublished: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,12 +27,32 @@ pub(crate) struct ListedShard {
     pub(crate) stage: Stage,
     /// The error says why it cannot be injected at present.
     pub(crate) injection: Arc<Result<Injection, Reason>>,
+    /// Whether a restarted kubelet is about to admit its holder again.
+    pub(crate) awaits_readmission: bool,
 }
 
 impl PlannedDevice {
     pub(crate) fn is_healthy(&self, listed: &ListedShard) -> bool {
         let is_sound = self.layout.device.fault.is_none() && self.foreign.is_none();
         is_sound && listed.stage != Stage::Retired && self.shard_fault(listed).is_none()
+    }
+
+    /// If it is served through DRA: one of its shards, and its whole quota if it can be sliced.
+    pub(crate) fn dynamic(&self) -> Option<(&ListedShard, Option<&Quota>)> {
+        let first = self.shards.first()?;
+        let ShardKind::Dynamic(whole) = &first.shard.terms.kind else { return None };
+        Some((first, whole.as_ref()))
+    }
+
+    /// Whether the kubelet is told that an unhealthy shard is healthy. It would otherwise fail the
+    /// shard's holder, even a running one whose init container has finished.
+    pub(crate) fn is_spared(&self, listed: &ListedShard) -> bool {
+        listed.awaits_readmission && !self.is_healthy(listed)
+    }
+
+    /// Whether the kubelet could give out a shard that new pods should not get.
+    pub(crate) fn needs_taint(&self) -> bool {
+        self.shards.iter().any(|listed| listed.stage == Stage::Leaving || self.is_spared(listed))
     }
 
     /// A fault that may spare the device's other shards.
@@ -44,10 +66,9 @@ impl PlannedDevice {
 
     /// Why new pods cannot have it, or some of its shards.
     pub(crate) fn fault(&self) -> Option<Reason> {
-        let held = |resource| format!("pods hold it as {resource}, from another plugin");
-        let foreign = self.foreign.as_ref().map(|it| Code::HeldByOtherPlugin.with(held(it)));
         let of_shard = || self.shards.iter().find_map(|listed| self.shard_fault(listed));
-        self.layout.device.fault.clone().or(foreign).or_else(of_shard)
+        let of_device = self.layout.device.fault.as_ref().or(self.foreign.as_ref());
+        of_device.cloned().or_else(of_shard).or_else(|| self.unpublished.clone())
     }
 
     /// Makes the shards unhealthy whose injection needs a file that could not be written.
@@ -118,6 +139,11 @@ impl PlannedDevice {
         self.shards.iter().filter(|it| it.stage != Stage::Active).count()
     }
 
+    /// Why it offers nothing. After a mistake in its rule it still offers its earlier layout.
+    pub(crate) fn withheld(&self) -> Option<Reason> {
+        self.layout.withheld().filter(|_| self.resources().is_empty())
+    }
+
     /// What an administrator should know or put right.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
         let device = &self.layout.device;
@@ -149,11 +175,20 @@ impl PlannedDevice {
         for kind in self.shards.iter().map(|listed| &listed.shard.terms.kind) {
             sharers += usize::from(matches!(
                 kind,
-                ShardKind::Replica | ShardKind::Slice(_) | ShardKind::Scheduled(_)
+                ShardKind::Replica
+                    | ShardKind::Slice(_)
+                    | ShardKind::Scheduled(_)
+                    | ShardKind::Dynamic(_)
             ));
-            if let ShardKind::Slice(quota) = kind {
+            if let ShardKind::Slice(quota) | ShardKind::Dynamic(Some(quota)) = kind {
                 advice.extend(quota.caveat().map(|caveat| format!("{vendor}: {caveat}")));
             }
+        }
+        if matches!(self.dynamic(), Some((_, None))) && vendor.profile().slicer.is_some() {
+            advice.insert(format!(
+                "{device} is served only whole, because its enforcer is missing or its size is \
+                 unknown; install the enforcer, or set `enforcer: {{required: false}}`"
+            ));
         }
         if let Some(command) = device.share_command.as_ref().filter(|_| sharers > 1) {
             advice.insert(format!(

@@ -1,6 +1,6 @@
 //! Planning a node: one pure function from what is known to what is served.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use shardgate_core::config::Config;
@@ -13,7 +13,7 @@ use super::shards::ShardPlanner;
 use crate::inject::{HostFacts, Injector, RequiredFiles};
 use crate::layout::lay_out;
 use crate::model::{Assignment, Device, DeviceWithFiles, Layout, NamedSpecs, NodeFacts, Shard};
-use crate::relayout::{Conditions, ForeignHolds, Ledger};
+use crate::relayout::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
 
 /// All that is known of the node at one moment.
 #[derive(Clone, Copy)]
@@ -25,11 +25,16 @@ pub(crate) struct NodeState<'a> {
     pub(crate) node: &'a NodeFacts,
     pub(crate) host: &'a HostFacts,
     pub(crate) devices: &'a [DeviceWithFiles],
-    /// These four are as in [`Conditions`].
+    /// These five are as in [`Conditions`].
     pub(crate) is_complete: bool,
     pub(crate) is_tainted: bool,
     pub(crate) assignments: Option<&'a [Assignment]>,
+    pub(crate) claimed: &'a BTreeSet<String>,
     pub(crate) now: Duration,
+    /// The healthy IDs that the kubelet last saw in each resource.
+    pub(crate) registered: &'a BTreeMap<String, Vec<String>>,
+    /// Whether a restarted kubelet may be admitting its pods again.
+    pub(crate) is_readmitting: bool,
 }
 
 /// What each plan hands on to the next. It is stored, so that it outlasts a restart.
@@ -60,6 +65,8 @@ impl<'a> NodeState<'a> {
         host: &'a HostFacts,
         devices: &'a [DeviceWithFiles],
     ) -> Self {
+        static NONE: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        static NO_CLAIMS: BTreeSet<String> = BTreeSet::new();
         let (assignments, now) = (Some(&[][..]), Duration::ZERO);
         Self {
             config,
@@ -70,7 +77,10 @@ impl<'a> NodeState<'a> {
             is_complete: true,
             is_tainted: false,
             assignments,
+            claimed: &NO_CLAIMS,
             now,
+            registered: &NONE,
+            is_readmitting: false,
         }
     }
 }
@@ -78,9 +88,13 @@ impl<'a> NodeState<'a> {
 pub(crate) fn plan(state: &NodeState<'_>, mut history: History) -> Plan {
     let History { ledger, foreign, specs } = &mut history;
     let (config, mut layouts, rejected_edit) = choose_config(state, ledger);
-    let NodeState { is_complete, is_tainted, assignments, now, .. } = *state;
+    let NodeState { is_complete, is_tainted, assignments, claimed, now, .. } = *state;
     let settle_period = config.node.settle_period.0;
-    let conditions = Conditions { is_complete, is_tainted, assignments, settle_period, now };
+    let conditions =
+        Conditions { is_complete, is_tainted, assignments, claimed, settle_period, now };
+    let held = assignments.unwrap_or_default();
+    adopt_held_ids(ledger, &layouts, held, state.registered);
+    adopt_claimed_devices(ledger, &layouts, claimed);
     let awaited_pods = foreign.update(ledger, &layouts, &conditions);
     ledger.advance(&layouts, &conditions);
 
@@ -88,13 +102,17 @@ pub(crate) fn plan(state: &NodeState<'_>, mut history: History) -> Plan {
         |device: &&Device| is_complete && state.devices.iter().all(|it| it.0.key() != device.key());
     layouts.extend(ledger.devices().filter(is_gone).cloned().map(Layout::gone));
     let mut planner = ShardPlanner::new(state.host, &layouts, config.node.generate_cdi, specs);
+    if state.is_readmitting {
+        planner.readmitted.extend(held.iter().map(|it| (&*it.resource, &*it.id)));
+    }
     let plan_device = |layout: Layout| {
         let first = layout.wanted().and_then(<[Shard]>::first);
         let policy = first.map_or(layout.rule.policy, |shard| shard.terms.policy);
         PlannedDevice {
             choice: planner.injector.choose(policy.allocation, layout.device.vendor),
             shards: planner.shards(&layout, ledger.listed(&layout.device)),
-            foreign: foreign.of(&layout.device).map(str::to_owned),
+            foreign: foreign.of(&layout.device),
+            unpublished: None,
             layout,
         }
     };

@@ -43,12 +43,12 @@ pub(crate) struct Grant {
     pub(crate) devices: usize,
 }
 
-/// Sorts the shards of all devices into resources.
+/// Sorts the shards of all devices into the resources of the kubelet's device-plugin API.
 pub(crate) fn resources(devices: &[Arc<PlannedDevice>]) -> BTreeMap<String, Resource> {
     let mut resources: BTreeMap<String, Resource> = BTreeMap::new();
     for device in devices {
         let mut by_name: BTreeMap<&str, Vec<ListedShard>> = BTreeMap::new();
-        for listed in &device.shards {
+        for listed in device.shards.iter().filter(|listed| !listed.shard.is_dynamic()) {
             by_name.entry(&listed.shard.terms.resource).or_default().push(listed.clone());
         }
         for (name, shards) in by_name {

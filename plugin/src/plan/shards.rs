@@ -1,6 +1,6 @@
 //! Works out the injection of each listed shard, and what those injections need of the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use shardgate_core::config::Handover;
@@ -12,7 +12,7 @@ use super::device::ListedShard;
 use crate::inject::cdi::{self, Spec};
 use crate::inject::enforcer::{self, Files, Provision};
 use crate::inject::{HostFacts, Injection, Injector, Method, RequiredFiles};
-use crate::model::{Edits, Layout, NamedSpecs, Shard, ShardKind};
+use crate::model::{Device, Edits, Layout, NamedSpecs, Shard, ShardKind, Stage, Terms};
 use crate::relayout::{Ledger, Listed};
 
 pub(super) struct ShardPlanner<'a> {
@@ -24,6 +24,8 @@ pub(super) struct ShardPlanner<'a> {
     /// The edits of every listed slice, by CDI name.
     slices: BTreeMap<Vendor, BTreeMap<String, Edits>>,
     report: InjectionReport,
+    /// The resources and IDs whose holders a restarted kubelet is about to admit again.
+    pub(super) readmitted: HashSet<(&'a str, &'a str)>,
 }
 
 impl<'a> ShardPlanner<'a> {
@@ -36,31 +38,56 @@ impl<'a> ShardPlanner<'a> {
         let injector = Injector::new(host, layouts, may_write_specs);
         let report =
             InjectionReport { nvidia_names: injector.nvidia_names(), ..Default::default() };
-        let (slice_files, slices) = Default::default();
-        Self { host, injector, may_write_specs, named_specs, slice_files, slices, report }
+        let (slice_files, slices, readmitted) = Default::default();
+        Self {
+            host,
+            injector,
+            may_write_specs,
+            named_specs,
+            slice_files,
+            slices,
+            report,
+            readmitted,
+        }
     }
 
     pub(super) fn shards(&mut self, layout: &Layout, listed: &[Listed]) -> Vec<ListedShard> {
+        report_memory(&mut self.report, &layout.device, listed);
         let mut shards: Vec<ListedShard> = Vec::new();
         for Listed { shard, stage, .. } in listed {
             // A device may have a thousand replicas, in two resources that alternate.
             let mut recent = shards.iter().rev().take(2);
-            let twin = recent
-                .find(|it| shard.terms.kind == ShardKind::Replica && it.shard.terms == shard.terms);
+            let is_alike = shard.terms.kind == ShardKind::Replica || shard.is_dynamic();
+            let twin = recent.find(|it| is_alike && it.shard.terms == shard.terms);
             let injection = match twin {
                 Some(twin) => twin.injection.clone(),
                 None => Arc::new(self.inject(layout, shard)),
             };
-            shards.push(ListedShard { shard: shard.clone(), stage: *stage, injection });
+            shards.push(ListedShard {
+                shard: shard.clone(),
+                stage: *stage,
+                injection,
+                awaits_readmission: self.readmitted.contains(&shard.key()),
+            });
         }
         shards
     }
 
     fn inject(&mut self, layout: &Layout, shard: &Shard) -> Result<Injection, Reason> {
         let (device, terms) = (&layout.device, &*shard.terms);
+        if let Some(off) = self.host.cdi_off.as_ref().filter(|_| shard.is_dynamic()) {
+            return Err(
+                Code::SpecUnusable.with(format!("DRA injects by CDI, but {off}; turn CDI on"))
+            );
+        }
         let choice = self.injector.choose(terms.policy.allocation, device.vendor);
-        let Provision { edits, files } =
-            enforcer::provision(&terms.kind, device, &self.host.enforcers, &self.host.slices_dir);
+        let Provision { edits, files } = enforcer::provision(
+            &terms.kind,
+            device,
+            &shard.id,
+            &self.host.enforcers,
+            &self.host.slices_dir,
+        );
         self.slice_files.extend(files);
         let mut quota = Injection::from(edits);
         if matches!(terms.kind, ShardKind::Slice(_)) && quota.edits != Edits::default() {
@@ -119,5 +146,23 @@ impl<'a> ShardPlanner<'a> {
             .chain(derived);
         let specs = specs.filter(|_| self.may_write_specs).collect();
         (RequiredFiles { of_slices: self.slice_files, specs, obsolete_specs }, self.report)
+    }
+}
+
+/// Tells the webhook what to charge for a shard. A replica has no limit, and costs an equal share.
+fn report_memory(report: &mut InjectionReport, device: &Device, listed: &[Listed]) {
+    let first_active = listed.iter().find(|it| it.stage == Stage::Active);
+    if let Some(ShardKind::Dynamic(whole)) = first_active.map(|it| &it.shard.terms.kind) {
+        let sizes = report.dynamic_mib.entry(device.vendor).or_default();
+        sizes.extend(whole.as_ref().map(|quota| quota.memory_mib));
+    }
+    let Some(device_mib) = device.memory_mib.filter(|_| !listed.is_empty()) else { return };
+    let raise = |most: &mut u64, mib: u64| *most = mib.max(*most);
+    raise(report.device_mib.entry(device.vendor).or_default(), device_mib);
+    let replicas = Listed::count_replicas(listed);
+    for Terms { resource, kind, .. } in listed.iter().map(|it| &*it.shard.terms) {
+        if let Some(mib) = kind.memory_mib(device, replicas) {
+            raise(report.shard_mib.entry(resource.clone()).or_default(), mib);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! A node through a series of events, as a table.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use shardgate_core::config::Config;
@@ -32,9 +33,13 @@ fn check(rows: &[(&str, &str, &str)]) {
     let (mut in_use, mut history) = (Config::default(), History::default());
     for (pass, (rule, facts, expected)) in (0..).zip(rows) {
         let has = |word| facts.split(' ').any(|fact| fact == word);
-        let held = facts.split(' ').filter_map(|fact| fact.split_once('=')).map(|(name, id)| {
-            Assignment { pod: "p".into(), resource: format!("nvidia.com/{name}"), id: id.into() }
-        });
+        let held =
+            facts.split(' ').filter_map(|fact| fact.split_once('=')).map(|(name, id)| Assignment {
+                pod: "p".into(),
+                resource: format!("nvidia.com/{name}"),
+                id: id.into(),
+                ..Default::default()
+            });
         let (held, edit) = (Vec::from_iter(held), Config::parse(config(rule).as_bytes()).unwrap());
         let node = NodeFacts {
             cordon: Vec::from_iter(has("cordon").then(|| "0".into())),
@@ -46,11 +51,15 @@ fn check(rows: &[(&str, &str, &str)]) {
             edit: Some(&edit),
             is_tainted: has("taint"),
             assignments: (!has("unreadable")).then_some(&held),
+            claimed: &BTreeSet::from_iter(has("claim").then(|| "nvidia/a".to_owned())),
             now: Duration::from_secs(6 * pass),
             ..NodeState::idle(&in_use, &node, &host, &devices)
         };
-        let plan = plan(&state, history);
+        let mut plan = plan(&state, history);
         assert_eq!(outcome(&plan), *expected, "pass {pass}");
+        if has("lost") {
+            plan.history = History::default();
+        }
         (history, in_use) =
             (plan.history, if plan.rejected_edit.is_none() { edit } else { in_use });
     }
@@ -93,6 +102,62 @@ fn a_new_layout_waits_for_the_taint_the_holders_and_the_settle_period() {
         ("mode: whole", "", "shared1! shared2!"),
         ("mode: whole", "", "gpu1"),
     ]);
+}
+
+#[test]
+fn a_device_is_never_both_dynamic_and_listed() {
+    const DYNAMIC: &str = "mode: dynamic, shards: 2, enforcer: {required: false}";
+    check(&[
+        ("shards: 1", "", "shared1"),
+        (DYNAMIC, "gpu.shared=a::1 taint", "shared1!"),
+        (DYNAMIC, "gpu.shared=a::1", "shared1! awaited"),
+        (DYNAMIC, "", "shared1!"),
+        (DYNAMIC, "", "shared1!"),
+        (DYNAMIC, "", "dev1 dev2"),
+        (&DYNAMIC.replace('2', "1"), "claim", "dev1"),
+        (DYNAMIC, "claim", "dev1 dev2"),
+        ("shards: 1", "claim taint", "dev1! dev2!"),
+        ("shards: 1", "claim", "dev1! dev2!"),
+        ("shards: 1", "claim", "dev1! dev2!"),
+        ("shards: 1", "claim lost", "dev1! dev2!"),
+        ("shards: 1", "claim", "dev1!"),
+        ("shards: 1", "", "dev1!"),
+        ("shards: 1", "", "dev1!"),
+        ("shards: 1", "", "shared1"),
+    ]);
+}
+
+#[test]
+fn dynamic_shards_are_stored_where_the_first_release_does_not_look() {
+    let ledger = plan_once("devices: [{mode: dynamic}]", ONE_GPU).history.ledger;
+    let stored = serde_json::json!(ledger);
+    assert_eq!(stored["nvidia/a"]["shares"], serde_json::json!([]));
+    assert_eq!(
+        (ledger.all().count(), serde_json::from_value(stored).ok()),
+        (1, Some(ledger.clone()))
+    );
+}
+
+#[test]
+fn hamis_ids_hold_every_device_of_the_vendor() {
+    let two =
+        "[{manufacturer: nvidia, index: 0, uuid: a}, {manufacturer: nvidia, index: 1, uuid: b}]";
+    let (config, node, host, devices) =
+        (Config::default(), NodeFacts::default(), HostFacts::default(), devices(two));
+    for (id, held) in [("a", 1), ("a-3", 2)] {
+        let assignments = [Assignment {
+            pod: "p".into(),
+            resource: "nvidia.com/gpu".into(),
+            id: id.into(),
+            ..Default::default()
+        }];
+        let state = NodeState {
+            assignments: Some(&assignments),
+            ..NodeState::idle(&config, &node, &host, &devices)
+        };
+        let planned = plan(&state, History::default()).devices;
+        assert_eq!(planned.iter().filter(|device| device.foreign.is_some()).count(), held, "{id}");
+    }
 }
 
 #[test]

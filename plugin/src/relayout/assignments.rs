@@ -2,22 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context as _;
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
 use shardgate_core::reason::{Code, Reason};
+use shardgate_daemon::backoff::Backoff;
 use shardgate_daemon::last_error::LastError;
 use tokio::task::JoinHandle;
 
 use super::checkpoint::{self, Record};
 use super::foreign::ForeignHolds;
-use crate::cluster::{Access, pods};
+use crate::cluster::{Access, PodNames, pods};
 use crate::model::Assignment;
 use crate::store::Stored;
-
-const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 
 /// What a start needs if the API server is away or the checkpoint is damaged.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,7 +40,9 @@ pub(crate) struct Assignments {
     record: Option<Record>,
     /// A list of pods that is under way. It gives the pods that turned out to be dead.
     listing: Option<JoinHandle<anyhow::Result<BTreeSet<String>>>>,
-    last_listed: Option<Instant>,
+    next_list: Option<Instant>,
+    /// Spaces out the lists that fail, or that find no pod dead.
+    backoff: Backoff,
     read_error: LastError,
     list_error: LastError,
 }
@@ -56,7 +57,11 @@ impl Assignments {
         let finished = self.listing.take_if(|task| task.is_finished());
         if let Some(Ok(dead)) = finished.and_then(|task| task.now_or_never()) {
             self.list_error.news(&dead);
-            self.dead.extend(dead.unwrap_or_default());
+            let dead = dead.unwrap_or_default();
+            if !dead.is_empty() {
+                self.backoff.reset();
+            }
+            self.dead.extend(dead);
         }
         let record = checkpoint::read(&self.plugin_dir);
         self.read_error.news(&record);
@@ -73,8 +78,9 @@ impl Assignments {
     }
 
     /// The healthy IDs of each resource, from whichever plugin listed it last.
-    pub(crate) fn registered(&self) -> Option<&BTreeMap<String, Vec<String>>> {
-        self.record.as_ref().map(|record| &record.registered)
+    pub(crate) fn registered(&self) -> &BTreeMap<String, Vec<String>> {
+        static NONE: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        self.record.as_ref().map_or(&NONE, |record| &record.registered)
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
@@ -85,15 +91,18 @@ impl Assignments {
         })
     }
 
-    /// Asks in the background whether these pods still exist. They were in the checkpoint before
-    /// the list is made, so one that the list lacks is dead, and not merely new.
-    pub(crate) fn check_pods(&mut self, mut pods: BTreeSet<String>) {
-        let is_due = self.last_listed.is_none_or(|last| last.elapsed() > BETWEEN_LISTS);
+    /// Asks in the background whether these pods still exist, unless the watch shows them all.
+    /// They were in the checkpoint before the list is made, so one that the list lacks is dead,
+    /// and not merely new.
+    pub(crate) fn check_pods(&mut self, mut pods: BTreeSet<String>, watched: &PodNames) {
+        pods.retain(|uid| !watched.is_seen_live(uid));
         if pods.is_empty() {
             self.list_error = LastError::default();
-        } else if self.listing.is_none() && is_due {
+            self.backoff.reset();
+            self.next_list = None;
+        } else if self.listing.is_none() && self.next_list.is_none_or(|due| due <= Instant::now()) {
             let access = self.access.clone();
-            self.last_listed = Some(Instant::now());
+            self.next_list = Some(Instant::now() + self.backoff.next_pause());
             self.listing = Some(tokio::spawn(async move {
                 let access = access.context(
                     "there is no API access, which they need to be freed; see --node-name",

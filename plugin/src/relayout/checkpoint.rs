@@ -32,10 +32,16 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Record> {
     };
     let Data { entries, registered } =
         checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data;
-    let assignments = entries.iter().flat_map(|Entry { pod, resource, ids_by_numa_node }| {
-        let ids = ids_by_numa_node.values().flatten();
-        ids.map(|id| Assignment { pod: pod.clone(), resource: resource.clone(), id: id.clone() })
-    });
+    let assignments =
+        entries.iter().flat_map(|Entry { pod, container, resource, ids_by_numa_node }| {
+            let ids = ids_by_numa_node.values().flatten();
+            ids.map(|id| Assignment {
+                pod: pod.clone(),
+                container: container.clone(),
+                resource: resource.clone(),
+                id: id.clone(),
+            })
+        });
     let registered = registered.into_iter().map(|(name, ids)| (name, ids.unwrap_or_default()));
     Ok(Record { assignments: assignments.collect(), registered: registered.collect() })
 }
@@ -59,6 +65,8 @@ struct Data {
 struct Entry {
     #[serde(rename = "PodUID")]
     pod: String,
+    #[serde(rename = "ContainerName", default)]
+    container: String,
     #[serde(rename = "ResourceName")]
     resource: String,
     #[serde(rename = "DeviceIDs")]

@@ -1,9 +1,12 @@
-//! Which devices pods still hold under another plugin's IDs, as after a migration.
+//! Which devices pods still hold under IDs that we do not list: another plugin's, as after a
+//! migration, or our own if the ledger was lost.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use shardgate_core::config::Mode;
+use shardgate_core::reason::{Code, Reason};
 use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 
@@ -14,12 +17,15 @@ use crate::model::{Assignment, Device, Layout, Stage};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ForeignHolds(BTreeMap<String, Hold>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 struct Hold {
     resource: String,
     #[serde(skip)]
     last_seen: Option<Duration>,
+    /// The resources and IDs that are known to be of this very device.
+    #[serde(skip)]
+    ids: BTreeSet<(String, String)>,
 }
 
 impl ForeignHolds {
@@ -43,14 +49,21 @@ impl ForeignHolds {
             wanted.chain(ledger.all().map(|it| (it.shard.key(), it.stage))).collect();
         let mut retired = ledger.all().filter(|it| it.stage == Stage::Retired);
         let vnpus_retire = retired.any(|it| it.shard.terms.resource == VNPU_NUMBER);
-        for assignment @ Assignment { pod, resource, id } in assignments {
+        for assignment @ Assignment { pod, resource, id, .. } in assignments {
             let is_awaited = match ours.get(&(resource, id)) {
                 Some(stage) => *stage == Stage::Retired || vnpus_retire && resource == VNPU_NUMBER,
                 None => {
-                    let devices = attribute(assignment, layouts);
-                    let hold = Hold { resource: resource.clone(), last_seen: Some(now) };
-                    self.0.extend(devices.iter().map(|device| (device.key(), hold.clone())));
-                    !devices.is_empty()
+                    let named = attribute(assignment, layouts);
+                    let is_certain = named.len() == 1;
+                    // Hiding a device is how an administrator leaves it to another plugin.
+                    let held =
+                        Vec::from_iter(named.iter().filter(|it| it.rule.mode != Mode::Hidden));
+                    for layout in &held {
+                        let hold = self.0.entry(layout.device.key()).or_default();
+                        (hold.resource, hold.last_seen) = (resource.clone(), Some(now));
+                        hold.ids.extend(is_certain.then(|| (resource.clone(), id.clone())));
+                    }
+                    !held.is_empty()
                 }
             };
             awaited.extend(is_awaited.then(|| pod.clone()));
@@ -58,9 +71,24 @@ impl ForeignHolds {
         awaited
     }
 
-    /// The resource under which another plugin gave this device away.
-    pub(crate) fn of(&self, device: &Device) -> Option<&str> {
-        self.0.get(&device.key()).map(|hold| hold.resource.as_str())
+    /// Why no new pod may have this device yet.
+    pub(crate) fn of(&self, device: &Device) -> Option<Reason> {
+        let Hold { resource, ids, .. } = self.0.get(&device.key())?;
+        let prefix = format!("{}::", device.name());
+        let is_ours =
+            |(_, id): &(String, String)| id.strip_prefix(&prefix).is_some_and(|it| it != "0");
+        let (code, source) = if !ids.is_empty() && ids.iter().all(is_ours) {
+            (Code::HeldByEarlierLayout, "an earlier layout")
+        } else {
+            (Code::HeldByOtherPlugin, "another plugin")
+        };
+        Some(code.with(format!("pods hold it as {resource}, from {source}")))
+    }
+
+    /// The [`Device::key`] of the device that an ID names.
+    pub(crate) fn device_of(&self, resource: &str, id: &str) -> Option<&String> {
+        let id = (resource.to_owned(), id.to_owned());
+        self.0.iter().find(|(_, hold)| hold.ids.contains(&id)).map(|(key, _)| key)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -72,19 +100,23 @@ impl ForeignHolds {
 fn attribute<'a>(
     Assignment { resource, id, .. }: &Assignment,
     layouts: &'a [Layout],
-) -> Vec<&'a Device> {
+) -> Vec<&'a Layout> {
     let domain = resource.split('/').next();
-    let devices = layouts.iter().map(|layout| &layout.device);
-    let devices = devices.filter(|it| it.vendor.profile().base.split('/').next() == domain);
+    let devices =
+        layouts.iter().filter(|it| it.device.vendor.profile().base.split('/').next() == domain);
     // A vendor's domain also has its network cards. Huawei's own plugin has IDs like Ascend910-3.
     let is_accelerator = Vendor::of_resource(resource).is_some() || id.starts_with("Ascend");
     let numbered =
         id.strip_prefix("Ascend").and_then(|it| it.split('-').nth(1)).or(id.split(':').next());
-    let names = |device: &&Device| {
+    let names = |Layout { device, .. }: &&Layout| {
         let instances = device.mig.iter().flatten().map(|it| it.uuid.clone());
         let mut names = instances.chain([device.compact_uuid()]).chain(device.pci_address.clone());
+        // HAMi's IDs are like `GPU-5c88-3`, and its scheduler ignores them when it picks a device.
+        let is_hamis =
+            |rest: &str| rest.strip_prefix('-').is_some_and(|it| it.parse::<u16>().is_ok());
         names.any(|name| {
-            id.strip_prefix(&name).is_some_and(|it| !it.starts_with(char::is_alphanumeric))
+            id.strip_prefix(&name)
+                .is_some_and(|it| !it.starts_with(char::is_alphanumeric) && !is_hamis(it))
         }) || is_accelerator && numbered == Some(&device.driver_index().to_string())
     };
     let named = Vec::from_iter(devices.clone().filter(names));

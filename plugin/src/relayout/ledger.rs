@@ -3,7 +3,7 @@
 //! A device lists either part of one layout or only replicas, because new shards join only once
 //! every listed one is wanted. The shards in use therefore never add up to more than the device.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,10 +16,19 @@ use crate::store::Stored;
 pub(crate) struct Ledger(BTreeMap<String, Entry>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 struct Entry {
     device: Device,
-    #[serde(rename = "shares")]
     shards: Vec<Listed>,
+}
+
+/// 0.1.0 would discard the whole file over a kind of shard that it does not know.
+#[derive(Serialize, Deserialize)]
+struct StoredEntry {
+    device: Device,
+    shares: Vec<Listed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    dynamic: Vec<Listed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,13 +48,18 @@ pub(crate) struct Conditions<'a> {
     pub(crate) is_tainted: bool,
     /// While they are unknown, every shard counts as held.
     pub(crate) assignments: Option<&'a [Assignment]>,
+    /// The keys of the devices that claims have, or may be about to get.
+    pub(crate) claimed: &'a BTreeSet<String>,
     pub(crate) settle_period: Duration,
     /// The time since the plugin started.
     pub(crate) now: Duration,
 }
 
 impl Conditions<'_> {
-    fn is_held(&self, shard: &Shard) -> bool {
+    fn is_held(&self, device: &str, shard: &Shard) -> bool {
+        if shard.is_dynamic() {
+            return self.claimed.contains(device);
+        }
         self.assignments.is_none_or(|all| all.iter().any(|it| it.holds(shard)))
     }
 }
@@ -61,17 +75,28 @@ impl Ledger {
         for (key, layout) in &present {
             let device = Device { fault: None, fault_id: None, ..layout.device.clone() };
             let shards = self.0.remove(key).map(|entry| entry.shards).unwrap_or_default();
-            let shards = follow(shards, layout.wanted(), conditions);
+            let shards = follow(key, shards, layout.wanted(), conditions);
             self.0.insert(key.clone(), Entry { device, shards });
         }
         // No pod can start on a device that is gone, so its shards retire without the taint.
-        for (_, entry) in
+        for (key, entry) in
             self.0.iter_mut().filter(|it| conditions.is_complete && !present.contains_key(it.0))
         {
-            entry.shards.retain(|it| it.stage != Stage::Retired || conditions.is_held(&it.shard));
+            entry
+                .shards
+                .retain(|it| it.stage != Stage::Retired || conditions.is_held(key, &it.shard));
             entry.shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
         }
         self.0.retain(|_, entry| !entry.shards.is_empty());
+    }
+
+    /// Adds shards that pods already hold. They retire, unless the layout wants them.
+    pub(super) fn adopt(&mut self, device: &Device, shards: Vec<Shard>) {
+        for shard in shards {
+            let new = || Entry { device: device.clone(), shards: Vec::new() };
+            let listed = Listed { shard, stage: Stage::Retired, free_since: None };
+            self.0.entry(device.key()).or_insert_with(new).shards.push(listed);
+        }
     }
 
     pub(crate) fn listed(&self, device: &Device) -> &[Listed] {
@@ -88,10 +113,18 @@ impl Ledger {
 }
 
 fn follow(
+    device: &str,
     mut listed: Vec<Listed>,
     wanted: Option<&[Shard]>,
     conditions: &Conditions<'_>,
 ) -> Vec<Listed> {
+    // No claim holds a particular shard of a dynamic device, so their number can change at once.
+    if let Some(wanted @ [first, ..]) = wanted
+        && first.is_dynamic()
+        && listed.iter().all(|it| it.shard.terms.kind == first.terms.kind)
+    {
+        return wanted.iter().cloned().map(Listed::active).collect();
+    }
     let by_key: Option<HashMap<_, _>> =
         wanted.map(|all| all.iter().map(|it| (it.key(), it)).collect());
     listed.retain_mut(|entry| {
@@ -106,7 +139,9 @@ fn follow(
                 entry.stage = Stage::Retired
             }
             (_, Stage::Active | Stage::Leaving) => entry.stage = Stage::Leaving,
-            (_, Stage::Retired) if conditions.is_held(&entry.shard) => entry.free_since = None,
+            (_, Stage::Retired) if conditions.is_held(device, &entry.shard) => {
+                entry.free_since = None
+            }
             (_, Stage::Retired) => {
                 let free_for = conditions.now - *entry.free_since.get_or_insert(conditions.now);
                 return free_for < conditions.settle_period;
@@ -129,7 +164,27 @@ fn follow(
     listed
 }
 
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry { device, shares, dynamic }: StoredEntry) -> Self {
+        Self { device, shards: [shares, dynamic].concat() }
+    }
+}
+
+impl From<Entry> for StoredEntry {
+    fn from(Entry { device, shards }: Entry) -> Self {
+        let (dynamic, shares) = shards.into_iter().partition(|it| it.shard.is_dynamic());
+        Self { device, shares, dynamic }
+    }
+}
+
 impl Listed {
+    /// Among how many a device is shared. Retired replicas would make each share look smaller than
+    /// it is about to be.
+    pub(crate) fn count_replicas(listed: &[Self]) -> u64 {
+        let active = listed.iter().filter(|it| it.stage == Stage::Active).count();
+        (if active > 0 { active } else { listed.len() }) as u64
+    }
+
     fn active(shard: Shard) -> Self {
         Self { shard, stage: Stage::Active, free_since: None }
     }

@@ -1,8 +1,11 @@
 //! When the node has our taint, as a state machine that does no I/O and reads no clock.
 //!
-//! The scheduler counts by the Node's status, which lags the kubelet by up to ten seconds. If we
-//! withdrew shards without a taint, each pod that it sent in that time would fail. That would
-//! free room for the next pod, until the whole queue had failed.
+//! The scheduler counts by the Node's status, which lags the kubelet by up to ten seconds. If shards
+//! went away without a taint, each pod that it sent in that time would fail. That would free room
+//! for the next pod, until the whole queue had failed.
+//!
+//! Shards that we withdraw on purpose wait for the taint. A fault cannot wait, so there the taint
+//! follows at once.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +13,7 @@ use std::time::Duration;
 /// How long the scheduler gets to see the taint, and to finish the bindings that it had decided on.
 const BINDING_TIME: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
-pub(super) const RETRY: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(3);
 /// After this long without the API server, we withdraw the shards without a taint.
 const API_TIMEOUT: Duration = Duration::from_secs(15);
 /// The node is not kept tainted for a kubelet that does not report.
@@ -23,11 +26,15 @@ pub(crate) struct Demand {
     pub(crate) is_withdrawing: bool,
     /// The number of healthy IDs in each resource that we have served. Absent until it is known.
     pub(crate) healthy: Option<BTreeMap<String, usize>>,
+    /// Whether the kubelet has all of our resources.
+    pub(crate) is_registered: bool,
 }
 
 /// The states, in the order of one round. A duration is the time at which that state began.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Taint {
+    /// Our predecessor may have left the taint, or have had more healthy shards than we have.
+    Starting,
     Absent,
     Adding(Duration),
     /// The scheduler may still bind the pods that it had decided on.
@@ -36,7 +43,7 @@ pub(super) enum Taint {
     Admitting(Duration),
     /// No pod is on its way to the node, so shards can be withdrawn.
     Effective,
-    /// The Node still counts withdrawn shards. We also start here, in case a crash left the taint.
+    /// The Node still counts shards that are gone.
     Lagging(Duration),
     Removing,
 }
@@ -66,7 +73,14 @@ pub(super) struct Step {
 }
 
 impl Taint {
-    pub(super) fn next(self, demand: &Demand, answer: Answer, now: Duration) -> Step {
+    /// `earlier` is the demand at the previous step.
+    pub(super) fn next(
+        self,
+        demand: &Demand,
+        earlier: &Demand,
+        answer: Answer,
+        now: Duration,
+    ) -> Step {
         let go = |state| Step { state, pause: Some(Duration::ZERO), warning: None };
         let stay = |pause| Step { state: self, pause, warning: None };
         let give_up = |cause: &str| Step {
@@ -76,11 +90,25 @@ impl Taint {
         let untainted =
             |cause: &str| give_up(&format!("withdrawing them without a taint: {cause}"));
         match (self, answer) {
-            (Self::Absent | Self::Lagging(_) | Self::Removing, _) if demand.is_withdrawing => {
+            (Self::Starting | Self::Absent | Self::Lagging(_) | Self::Removing, _)
+                if demand.is_withdrawing || demand.has_shrunk_from(earlier) =>
+            {
                 go(Self::Adding(now))
             }
             (Self::Absent, _) => stay(None),
 
+            (Self::Starting, Answer::Node { is_tainted: false, allocatable }) => {
+                match demand.covers(&allocatable) {
+                    None => stay(None),
+                    Some(true) => go(Self::Absent),
+                    Some(false) => go(Self::Adding(now)),
+                }
+            }
+            (Self::Starting, _) => go(Self::Lagging(now)),
+
+            (Self::Adding(_), Answer::Done | Answer::NoApiAccess) if !demand.is_withdrawing => {
+                go(Self::Lagging(now))
+            }
             (Self::Adding(_), Answer::Done) => go(Self::Binding(now)),
             (Self::Adding(_), Answer::NoApiAccess) => {
                 untainted("there is no API access; see --node-name")
@@ -107,7 +135,9 @@ impl Taint {
             (Self::Lagging(_), Answer::NoApiAccess | Answer::Node { is_tainted: false, .. }) => {
                 go(Self::Absent)
             }
-            (Self::Lagging(_), Answer::Node { allocatable, .. }) if demand.covers(&allocatable) => {
+            (Self::Lagging(_), Answer::Node { allocatable, .. })
+                if demand.is_registered && demand.covers(&allocatable) == Some(true) =>
+            {
                 go(Self::Removing)
             }
             (Self::Lagging(since), _) if now - since > KUBELET_TIMEOUT => go(Self::Removing),
@@ -126,10 +156,17 @@ impl Taint {
 }
 
 impl Demand {
-    /// Whether the scheduler counts no more IDs than are healthy.
-    fn covers(&self, allocatable: &BTreeMap<String, usize>) -> bool {
+    fn has_shrunk_from(&self, earlier: &Self) -> bool {
+        let Some((now, before)) = self.healthy.as_ref().zip(earlier.healthy.as_ref()) else {
+            return false;
+        };
+        now.iter().any(|(resource, ids)| before.get(resource).is_some_and(|had| ids < had))
+    }
+
+    /// Whether the scheduler counts no more IDs than are healthy. Absent until we know how many are.
+    fn covers(&self, allocatable: &BTreeMap<String, usize>) -> Option<bool> {
         let fits = |(resource, ids)| allocatable.get(resource).is_none_or(|counted| counted <= ids);
-        self.healthy.as_ref().is_some_and(|healthy| healthy.iter().all(fits))
+        self.healthy.as_ref().map(|healthy| healthy.iter().all(fits))
     }
 }
 
@@ -150,6 +187,9 @@ mod tests {
         // The state, whether shards are withdrawn, the answer and the time. Then the next state,
         // the pause in milliseconds, and whether there is a warning.
         let cases = [
+            (Starting, false, node(false, 4), t1, Absent, Some(0), false),
+            (Starting, false, node(false, 5), t1, Adding(t1), Some(0), false),
+            (Starting, false, node(true, 4), t1, Lagging(t1), Some(0), false),
             (Absent, false, Answer::Done, t1, Absent, None, false),
             (Absent, true, Answer::Done, t1, Adding(t1), Some(0), false),
             (Adding(t0), true, Answer::Done, t1, Binding(t1), Some(0), false),
@@ -174,12 +214,30 @@ mod tests {
             (Removing, false, Answer::Done, t1, Absent, Some(0), false),
         ];
         for (state, is_withdrawing, answer, now, next, pause, warns) in cases {
-            let demand = Demand { is_withdrawing, healthy: Some([("gpu".into(), 4)].into()) };
-            let step = state.next(&demand, answer.clone(), now);
+            let demand = Demand { is_withdrawing, ..serving(4) };
+            let step = state.next(&demand, &demand, answer.clone(), now);
             let outcome = (step.state, step.pause.map(|it| it.as_millis()), step.warning.is_some());
             assert_eq!(outcome, (next, pause, warns), "{state:?} {answer:?}");
         }
-        let unknown = Demand::default();
-        assert_eq!(Lagging(t0).next(&unknown, node(true, 0), t1).state, Lagging(t0));
+        for waiting in [Demand::default(), Demand { is_registered: false, ..serving(4) }] {
+            assert_eq!(Lagging(t0).next(&waiting, &waiting, node(true, 0), t1).state, Lagging(t0));
+        }
+    }
+
+    #[test]
+    fn losing_healthy_ids_sets_the_taint_and_gaining_some_does_not() {
+        let (then, now) = (Duration::ZERO, Duration::from_secs(1));
+        let next = |state: Taint, from, to| state.next(&to, &from, Answer::Done, now).state;
+        for state in [Absent, Lagging(then), Removing] {
+            assert_eq!(next(state, serving(4), serving(3)), Adding(now));
+        }
+        assert_eq!(next(Adding(then), serving(3), serving(3)), Lagging(now));
+        assert_eq!(next(Absent, serving(3), serving(4)), Absent);
+        assert_eq!(next(Absent, Demand::default(), serving(0)), Absent);
+    }
+
+    fn serving(ids: usize) -> Demand {
+        let healthy = Some([("gpu".into(), ids)].into());
+        Demand { is_withdrawing: false, healthy, is_registered: true }
     }
 }

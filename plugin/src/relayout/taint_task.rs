@@ -2,18 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1 as api;
-use serde_json::json;
 use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
+use shardgate_daemon::backoff::Backoff;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::node;
-use shardgate_daemon::objects::Node;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::taint::{Answer, Demand, RETRY, Step, Taint};
+use super::taint::{Answer, Demand, Step, Taint};
 use crate::cluster::{Access, pods};
 
 pub(crate) struct TaintTask {
@@ -55,14 +53,22 @@ impl TaintTask {
     }
 }
 
-/// Removes the taint at once. This is the plugin's last act, whatever makes it exit.
-pub(crate) async fn remove_taint(access: &Access) {
-    if let Ok(Err(error)) = timeout(RETRY, set_taint(access, false)).await {
-        tracing::warn!(
-            error = format!("{error:#}"),
-            "cannot make sure that the taint {TAINT} is gone"
-        );
+/// Removes the taint, and tries for this long. It is the plugin's last act, whatever makes it exit.
+pub(crate) async fn remove_taint(access: &Access, limit: Duration) {
+    let (mut cause, mut backoff) = ("the API server did not answer".to_owned(), retries());
+    let attempts = async {
+        while let Err(error) = set_taint(access, false).await {
+            cause = format!("{error:#}");
+            backoff.pause().await;
+        }
+    };
+    if timeout(limit, attempts).await.is_err() {
+        tracing::warn!(error = cause, "cannot make sure that the taint {TAINT} is gone");
     }
+}
+
+fn retries() -> Backoff {
+    Backoff::new(Duration::from_millis(500), Duration::from_secs(30))
 }
 
 async fn run(
@@ -70,8 +76,9 @@ async fn run(
     mut demands: watch::Receiver<Demand>,
     effect: watch::Sender<bool>,
 ) {
-    let (start, mut taint, mut last_warning) =
-        (Instant::now(), Taint::Lagging(Duration::ZERO), None);
+    let (start, mut taint, mut last_warning) = (Instant::now(), Taint::Starting, None);
+    let mut earlier = Demand::default();
+    let mut backoff = retries();
     loop {
         // A new demand never cancels a call, since a removal that landed late would undo the next taint.
         let answer = match &access {
@@ -80,8 +87,16 @@ async fn run(
             }
             None => Answer::NoApiAccess,
         };
-        let Step { state, pause, warning } =
-            taint.next(&demands.borrow_and_update(), answer, start.elapsed());
+        let has_failed = matches!(answer, Answer::Failed(_));
+        let demand = demands.borrow_and_update().clone();
+        let Step { state, mut pause, warning } =
+            taint.next(&demand, &earlier, answer, start.elapsed());
+        earlier = demand;
+        if has_failed && state == taint {
+            pause = pause.map(|least| least.max(backoff.next_pause()));
+        } else {
+            backoff.reset();
+        }
         if let Some(warning) = warning.as_ref().filter(|_| warning != last_warning) {
             tracing::warn!("{warning}");
         }
@@ -104,9 +119,9 @@ async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
             let are_admitted = !pods::live(access).await?.iter().any(pods::awaits_devices);
             Ok(Answer::Pods { are_admitted })
         }
-        Taint::Lagging(_) => {
+        Taint::Starting | Taint::Lagging(_) => {
             let node = call(access.nodes().get(&access.node)).await?;
-            let is_tainted = is_tainted(&node);
+            let is_tainted = node::has_taint(&node);
             let amounts = node.status.into_iter().flat_map(|status| status.allocatable).flatten();
             let counts =
                 amounts.filter_map(|(name, it)| Some((name, quantity::parse(&it.0)? as usize)));
@@ -116,25 +131,8 @@ async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
 }
 
 async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
-    let decide = |node: Node| {
-        if is_tainted(&node) == wanted {
-            return Ok(None);
-        }
-        let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
-        taints.retain(|taint| taint.key != TAINT);
-        taints.extend(wanted.then(|| api::Taint {
-            key: TAINT.into(),
-            effect: "NoSchedule".into(),
-            ..api::Taint::default()
-        }));
-        Ok(Some(json!({"spec": {"taints": taints}})))
-    };
-    if node::edit(&access.client, &access.node, decide).await? {
+    if node::set_taint(&access.client, &access.node, wanted).await? {
         tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
     }
     Ok(())
-}
-
-fn is_tainted(node: &Node) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
 }

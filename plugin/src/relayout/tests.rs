@@ -103,6 +103,7 @@ impl Node {
             Event::Second { is_tainted } => {
                 let assign = |shard: &Shard| Assignment {
                     pod: String::new(),
+                    container: String::new(),
                     resource: shard.terms.resource.clone(),
                     id: shard.id.clone(),
                 };
@@ -111,6 +112,7 @@ impl Node {
                     is_complete: true,
                     is_tainted,
                     assignments: Some(&assignments),
+                    claimed: &Default::default(),
                     settle_period: SETTLE,
                     now: self.now,
                 };

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use shardgate_core::status::{self, Holder};
+use shardgate_core::status::{self, DeviceUsage, Holder};
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
 
 use super::endpoint::{Counters, EndpointStatus, Labels};
 use super::node::NodeStatus;
+use super::usage_metrics::UsageMetrics;
 use crate::plan::PlannedDevice;
 
 type Gauges = Family<Labels, Gauge>;
@@ -20,6 +21,7 @@ pub(super) struct Metrics {
     pub(super) registry: Registry,
     pub(super) counters: Counters,
     config: ConfigMetrics,
+    usage: UsageMetrics,
     healthy: Gauges,
     reasons: Gauges,
     offered: Gauges,
@@ -40,6 +42,7 @@ impl Metrics {
         ]
         .map(|(name, help)| metric(&mut registry, name, help));
         let config = ConfigMetrics::register(&mut registry);
+        let usage = UsageMetrics::register(&mut registry);
         let mut gauges = |name, help| metric(&mut registry, name, help);
         Self {
             healthy: gauges("device_healthy", "Whether a device is free of faults"),
@@ -52,18 +55,27 @@ impl Metrics {
             registered: gauges("registered", "Whether the kubelet follows a resource"),
             counters: Counters { registrations, allocations, refusals },
             config,
+            usage,
             registry,
         }
     }
 
-    pub(super) fn refresh(&self, node: &NodeStatus, endpoints: &[Arc<EndpointStatus>]) {
+    pub(super) fn refresh(
+        &self,
+        node: &NodeStatus,
+        usage: Option<&BTreeMap<String, DeviceUsage>>,
+        endpoints: &[Arc<EndpointStatus>],
+    ) {
         self.config.refresh(node.config_error.is_none(), node.reloads);
         let Self { healthy, reasons, offered, retiring, shards, held, holders, registered, .. } =
             self;
         [healthy, reasons, offered, retiring, shards, held, holders, registered]
             .into_iter()
             .for_each(Family::clear);
-        node.devices.iter().for_each(|planned| self.show_device(planned, &node.describe(planned)));
+        self.usage.clear();
+        node.devices
+            .iter()
+            .for_each(|planned| self.show_device(planned, &node.describe(planned, usage)));
         node.holders.unplaced.iter().for_each(|holder| self.show_holder(&[], holder));
         for endpoint in endpoints {
             registered.get_or_create(&endpoint.labels(None)).set(endpoint.is_registered().into());
@@ -78,6 +90,7 @@ impl Metrics {
             ("device", device.device.clone()),
         ];
         let with = |key, value: &str| [&labels[..], &[(key, value.to_owned())]].concat();
+        self.usage.show(&labels, device);
         self.retiring.get_or_create(&labels).set(device.retiring as i64);
         self.offered.get_or_create(&labels).set(device.is_offered().into());
         let reason = with("reason", fault.as_deref().unwrap_or_default());

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
-use shardgate_core::config::{Handover, Mode};
-use shardgate_core::node::{INJECTION, InjectionReport};
+use shardgate_core::config::{Handover, Mode, Overrun};
+use shardgate_core::node::{CORDON, INJECTION, InjectionReport};
 use shardgate_core::reason::Reason;
-use shardgate_core::status;
+use shardgate_core::status::{self, DeviceUsage};
 use shardgate_daemon::config::Reloads;
 
 use super::holders::Holders;
+use super::holdings::Holding;
 use super::labels::Edit;
-use crate::model::{Layout, NodeFacts};
+use crate::model::{Layout, NodeFacts, Stage};
 use crate::plan::PlannedDevice;
 
 #[derive(Debug, Default, PartialEq)]
@@ -29,6 +30,7 @@ pub(crate) struct NodeStatus {
     pub(crate) node_edits: NodeEdits,
     /// Whether discovery has looked for every vendor.
     pub(crate) is_complete: bool,
+    pub(crate) overrun: Overrun,
 }
 
 /// The changes that the Node object still needs.
@@ -43,11 +45,14 @@ impl NodeEdits {
         node: &NodeFacts,
         mut labels: Edit,
         report: Option<&InjectionReport>,
+        cordon: &[String],
     ) -> Self {
         labels.retain(|key, value| node.labels.get(key) != value.as_ref());
         let report = report.map(|report| json!(report).to_string());
         let annotation = (report != node.injection).then(|| (INJECTION.to_owned(), report));
-        Self { labels, annotations: annotation.into_iter().collect() }
+        let is_lost = node.cordon.is_empty() && !cordon.is_empty();
+        let cordon = is_lost.then(|| (CORDON.to_owned(), Some(cordon.join(","))));
+        Self { labels, annotations: annotation.into_iter().chain(cordon).collect() }
     }
 }
 
@@ -57,13 +62,16 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
     let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
     let split = |reason: Option<Reason>| reason.map(|it| (it.text, it.code.to_string())).unzip();
     let (fault, fault_code) = split(planned.fault());
-    let (withheld, withheld_code) = split(planned.layout.withheld());
+    let (withheld, withheld_code) = split(planned.withheld());
     status::DeviceStatus {
         vendor: device.vendor.to_string(),
         index: device.index,
         device: device.name(),
         uuid: device.compact_uuid(),
         model: device.model.clone(),
+        memory_mib: device.memory_mib,
+        mig: device.mig.is_some(),
+        integrated: device.integrated,
         mode: rule.mode.name().to_owned(),
         resources: planned
             .resources()
@@ -71,25 +79,47 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
             .map(|(name, it)| (name.to_owned(), it))
             .collect(),
         retiring: planned.retiring(),
+        leaving: planned.shards.iter().any(|listed| listed.stage == Stage::Leaving),
         cordoned: *cordoned,
         withheld,
         withheld_code,
         allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
         allocation_reason: if_offered(&choice.why),
-        placement: if_offered(rule.policy.placement.as_str()),
+        placement: if_offered(rule.policy.placement.as_str()).filter(|_| !rule.mode.is_dynamic()),
         healthy: fault.is_none(),
         fault,
         fault_code,
         fault_id: device.fault_id.clone(),
         files: planned.files(),
         holders: Vec::new(),
+        claims: BTreeMap::new(),
+        enforcers: BTreeMap::new(),
+        usage: None,
     }
 }
 
 impl NodeStatus {
-    pub(super) fn describe(&self, planned: &PlannedDevice) -> status::DeviceStatus {
+    /// `usage` is by the key of the device.
+    pub(super) fn describe(
+        &self,
+        planned: &PlannedDevice,
+        usage: Option<&BTreeMap<String, DeviceUsage>>,
+    ) -> status::DeviceStatus {
+        let (key, holders) = (planned.layout.device.key(), self.holders.of(&planned.layout.device));
+        let usage = usage.map(|all| all.get(&key).cloned().unwrap_or_default());
+        let is_live =
+            |it: &&Holding| it.device == key && holders.iter().any(|holder| holder.uid == it.pod);
+        let slices = self.holders.holdings().iter().filter(is_live);
+        let mut enforcers =
+            BTreeMap::from_iter(slices.filter_map(|it| Some((it.id.clone(), it.enforcer?))));
+        for row in usage.iter().flat_map(|usage| &usage.containers) {
+            enforcers.extend(row.ids.iter().filter_map(|id| Some((id.clone(), row.enforcer?))));
+        }
         status::DeviceStatus {
-            holders: self.holders.of(&planned.layout.device).to_vec(),
+            holders: holders.to_vec(),
+            enforcers,
+            usage,
+            claims: self.holders.claims_on(&planned.layout.device),
             ..describe(planned)
         }
     }

@@ -1,10 +1,10 @@
 //! Keeps our labels and annotations on the Node.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
+use shardgate_daemon::backoff::Backoff;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::last_error::LastError;
 use tokio::sync::watch;
@@ -12,8 +12,6 @@ use tokio::sync::watch;
 use super::labels::Edit;
 use super::node::NodeStatus;
 use crate::cluster::Access;
-
-const RETRY: Duration = Duration::from_secs(5);
 
 /// Each is patched apart, so that a policy that refuses one does not hold up the other.
 #[derive(Clone, Copy)]
@@ -37,7 +35,7 @@ pub(crate) async fn apply(
     part: Part,
 ) {
     let nodes = access.nodes();
-    let mut last_error = LastError::default();
+    let (mut last_error, mut backoff) = (LastError::default(), Backoff::default());
     loop {
         let due = statuses.wait_for(|status| !part.of(status).1.is_empty()).await;
         let Ok(status) = due.map(|status| status.clone()) else { return };
@@ -48,6 +46,9 @@ pub(crate) async fn apply(
             tracing::warn!(%error, "cannot edit the Node's {field}; trying again");
         }
         // The edit stands in the status until the watch on the Node has caught up.
-        drop(tokio::time::timeout(RETRY, statuses.wait_for(|it| part.of(it).1 != edit)).await);
+        let caught_up = statuses.wait_for(|it| part.of(it).1 != edit);
+        if tokio::time::timeout(backoff.next_pause(), caught_up).await.is_ok() {
+            backoff.reset();
+        }
     }
 }

@@ -10,6 +10,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use shardgate_tests::{Authority, RUNTIME, await_true, piped, yaml};
 
+use crate::api;
 use crate::report::{Samples, Target, figure, heading, row};
 use crate::server::{CONFIG, Server, Setting, is_mutated, pod, response};
 
@@ -18,13 +19,14 @@ const WARM_UP: usize = 200;
 /// On loopback the API server would speak HTTP/2, which it never does to a Service.
 const NODE: &str = "10.200.0.1";
 const UNGUARDED: &str = "admission: {gracePeriod: {default: 120}, visibilityGuard: none}";
-const CONTENDERS: [(&str, &str); 6] = [
+const CONTENDERS: [(&str, &str); 7] = [
     ("nothing", "No admission"),
     ("policy", "A MutatingAdmissionPolicy, three mutations"),
     ("bare", "A webhook with a fixed patch, those three"),
     ("unguarded", "Shardgate, those three and their reasons"),
     ("fixed", "A webhook with a fixed patch, Shardgate's"),
     ("ours", "Shardgate, with the visibility guard too"),
+    ("validated", "Shardgate, with its validation too"),
 ];
 
 pub(crate) fn measure() {
@@ -60,10 +62,31 @@ pub(crate) fn measure() {
             println!("  No ratios: the noise is larger than the time added");
             continue;
         }
-        let [_, policy, _, unguarded, fixed, ours] = added;
+        let [_, policy, _, unguarded, fixed, ours, _] = added;
         row("Ratio to the same patch, fixed", ours / fixed, "", Target::AtMost(1.1));
         figure("Ratio to the policy, for three mutations", unguarded / policy, "");
     }
+    measure_plain_pod(&client, pod);
+}
+
+/// The API server only evaluates the match conditions for such a pod.
+fn measure_plain_pod(client: &Client, mut pod: Value) {
+    let containers = pod["spec"]["containers"].as_array_mut().unwrap();
+    containers.iter_mut().for_each(|container| container["resources"] = json!({}));
+    let namespaces = ["nothing", "ours", "validated"];
+    let mut times = namespaces.map(|_| Samples::default());
+    for round in 0..ROUNDS {
+        for turn in (round..round + namespaces.len()).map(|turn| turn % namespaces.len()) {
+            let stored =
+                RUNTIME.block_on(dry_run(client, namespaces[turn], &pod, &mut times[turn]));
+            assert!(!is_mutated(&stored.unwrap()));
+        }
+    }
+    let [nothing, ours, validated] = times.each_ref().map(|it| it.percentile(50));
+    heading("The same for a pod without an accelerator, p50");
+    figure(CONTENDERS[0].1, nothing, "ms");
+    figure("Shardgate's mutation", ours - nothing, "ms more");
+    figure("Shardgate, with its validation too", validated - nothing, "ms more");
 }
 
 async fn dry_run(
@@ -72,9 +95,8 @@ async fn dry_run(
     pod: &Value,
     times: &mut Samples,
 ) -> Option<Value> {
-    let request = http::Request::post(format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"));
-    let request = request.header("content-type", "application/json").body(pod.to_string().into());
-    serde_json::from_str(&times.time(client.request_text(request.unwrap())).await.ok()?).ok()
+    let path = format!("/api/v1/namespaces/{namespace}/pods?dryRun=All");
+    serde_json::from_str(&times.time(api::post(client, &path, pod)).await.ok()?).ok()
 }
 
 /// Every webhook is registered as the chart registers ours.
@@ -100,19 +122,29 @@ fn set_up() -> [Server; 4] {
     for (namespace, _) in CONTENDERS {
         run(&format!("kubectl create namespace {namespace}"), "");
     }
-    let shipped =
-        yaml(&run("helm template manifests/chart -s templates/webhook-configuration.yaml", ""));
-    let servers = [bare, unguarded, fixed, ours];
-    for ((name, _), server) in CONTENDERS[2..].iter().zip(&servers) {
-        let (mut registration, ca) = (shipped.clone(), ByteString(setting.authority.pem().into()));
+    let register = |template: &str, name: &str, url: String| {
+        let rendered =
+            run(&format!("helm template manifests/chart -s templates/{template}.yaml"), "");
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+        let mut registration = objects.into_iter().find(|it| it["webhooks"].is_array()).unwrap();
         registration["metadata"] = json!({"name": name});
-        let webhook = &mut registration["webhooks"][0];
-        webhook["clientConfig"] =
-            json!({"url": format!("https://{}/mutate", server.addr), "caBundle": ca});
-        webhook["namespaceSelector"] =
-            json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+        let webhooks = registration["webhooks"].as_array_mut().unwrap();
+        webhooks.retain(|webhook| webhook["rules"][0]["resources"][0] == "pods");
+        for webhook in webhooks {
+            webhook["clientConfig"] =
+                json!({"url": url, "caBundle": ByteString(setting.authority.pem().into())});
+            webhook["namespaceSelector"] =
+                json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+        }
         create(&registration);
+    };
+    let validated = ours.addr;
+    let servers = [bare, unguarded, fixed, ours];
+    let addresses = servers.iter().map(|server| server.addr).chain([validated]);
+    for ((name, _), addr) in CONTENDERS[2..].iter().zip(addresses) {
+        register("webhook-configuration", name, format!("https://{addr}/mutate"));
     }
+    register("webhook-validation", "validated", format!("https://{validated}/validate"));
     let mut policy = yaml(include_str!("../policy.yaml"));
     create(&policy);
     policy["kind"] = json!("MutatingAdmissionPolicyBinding");

@@ -7,12 +7,12 @@ use serde_json::json;
 use shardgate_tests::{Cluster, await_true};
 
 use crate::report::{IDLE_MIB, Target, heading, mib, resident, row};
-use crate::{nodes, plugin};
+use crate::{api, nodes, on_node, plugin};
 
 const OURS: &str = "kubectl -n shardgate-system";
 const SETTLE: Duration = Duration::from_secs(5);
 
-pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
+pub(crate) fn as_installed(cluster: &Cluster) {
     heading("Resident memory as the chart installs them");
     cluster.run("kubectl delete mutatingwebhookconfigurations,mutatingadmissionpolicies --all");
     cluster.add_nodes(&plugin::device_nodes());
@@ -30,7 +30,7 @@ pub(crate) fn as_installed(cluster: &Cluster, add_nodes: &str) {
 
     // Otherwise the controllers would spend both cores on Nodes that never report.
     cluster.run("pkill -STOP --full '^kube-controller-manager'");
-    cluster.run(add_nodes);
+    on_node(cluster, &format!("add-nodes {}", nodes::COUNT), "");
     let peak = |label: &str, news: &str| {
         await_news(cluster, news);
         row(label, mib(webhook().peak_kib), "MiB", Target::Under(48.0));
@@ -59,8 +59,7 @@ fn await_news(cluster: &Cluster, resource: &str) {
 }
 
 fn warns_of(cluster: &Cluster, resource: &str) -> Option<bool> {
-    let container = json!({"name": "c", "image": "none", "resources": {"limits": {resource: "1"}}});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": [container]}});
+    let pod = api::pod("p", &json!({resource: "1"}));
     let said = cluster.try_run("kubectl create --dry-run=server -f -", &pod.to_string());
     said.ok().map(|it| it.contains("no node offers"))
 }

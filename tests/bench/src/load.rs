@@ -48,6 +48,8 @@ impl Load {
             let (mut answered, mut reply) = (0, Vec::with_capacity(16 << 10));
             while Instant::now() < end {
                 stream.write_all(request.as_bytes()).await.unwrap();
+                // TLS may keep the request in its buffer, and reading does not send it.
+                stream.flush().await.unwrap();
                 reply.clear();
                 while body(&reply).is_none_or(|it| it.len() < expected.len()) {
                     let read = stream.read_buf(&mut reply).await.unwrap();

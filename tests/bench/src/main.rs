@@ -4,12 +4,17 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
+mod api;
+mod burst;
 mod footprint;
 mod load;
 mod nodes;
+mod packing;
 mod plugin;
 mod report;
 mod reviews;
+mod sampling;
+mod scale;
 mod server;
 mod socket;
 mod yardstick;
@@ -35,31 +40,69 @@ enum Part {
     Webhook,
     /// The plugin's calls, memory and time to register
     Plugin,
+    /// The processor time that sampling usage costs
+    Usage,
     /// On a throwaway cluster: the time added to a pod's creation, and memory as installed
     Cluster,
+    /// How much of a cluster's GPUs the stock scheduler gives out, in each mode
+    Packing(packing::Args),
+    /// How soon a burst of pods runs, in each mode
+    Start,
+    /// The plugin's memory on a busy node; requests, admission and commands with 500 and 5,000 Nodes
+    Scale,
     /// Another device plugin beside ours; it is sent Allocate, so use one that serves no pods
     Peer { socket: PathBuf },
     #[command(hide = true)]
     Yardstick(Box<yardstick::Args>),
-    /// These two run on the cluster's node.
-    #[command(hide = true)]
+    #[command(hide = true, subcommand)]
+    OnNode(OnNode),
+}
+
+/// The steps that must run inside the cluster's network.
+#[derive(Subcommand)]
+enum OnNode {
     Admission,
-    #[command(hide = true)]
-    AddNodes,
+    AddNodes {
+        count: usize,
+        #[arg(long)]
+        like_this_one: bool,
+    },
+    Admit,
+    Bursts,
+    Pack,
 }
 
 fn main() -> ExitCode {
     match Cli::parse().part {
-        None => [reviews::measure, plugin::measure, cluster].into_iter().for_each(|part| part()),
+        None => return process::exit(everything()),
         Some(Part::Webhook) => reviews::measure(),
         Some(Part::Plugin) => plugin::measure(),
+        Some(Part::Usage) => sampling::measure(),
         Some(Part::Cluster) => cluster(),
+        Some(Part::Packing(args)) => return process::exit(packing::measure(&args)),
+        Some(Part::Start) => burst::measure(),
+        Some(Part::Scale) => scale::measure(),
         Some(Part::Peer { socket }) => return process::exit(plugin::beside(&socket)),
         Some(Part::Yardstick(args)) => return process::exit(yardstick::serve(*args)),
-        Some(Part::Admission) => admission::measure(),
-        Some(Part::AddNodes) => nodes::add(),
+        Some(Part::OnNode(step)) => match step {
+            OnNode::Admission => admission::measure(),
+            OnNode::AddNodes { count, like_this_one } => nodes::add(count, like_this_one),
+            OnNode::Admit => scale::admit(),
+            OnNode::Bursts => burst::take_turns(),
+            OnNode::Pack => packing::pack(),
+        },
     }
     ExitCode::SUCCESS
+}
+
+fn everything() -> anyhow::Result<()> {
+    [reviews::measure, plugin::measure, sampling::measure].into_iter().for_each(|part| part());
+    if let Err(reason) = Cluster::possible() {
+        println!("\nSKIPPED, the measures on a cluster: {reason}");
+        return Ok(());
+    }
+    [cluster, burst::measure, scale::measure].into_iter().for_each(|part| part());
+    packing::measure(&packing::Args::default())
 }
 
 /// A client on the calling thread adds no hand-over to what it times.
@@ -68,12 +111,15 @@ fn runtime() -> Runtime {
 }
 
 fn cluster() {
-    if let Err(reason) = Cluster::possible() {
-        return println!("\nSKIPPED, the measures on a cluster: {reason}");
-    }
-    let cluster = Cluster::start();
+    let cluster = Cluster::start_with(&[("SHARDGATE_MUTATING_POLICIES", "true")]);
     cluster.simulate_cards();
-    let again = format!("SHARDGATE_BINARIES={} shardgate-bench", BINARIES.display());
-    println!("\n{}", cluster.run(&format!("{again} admission")));
-    footprint::as_installed(&cluster, &format!("{again} add-nodes"));
+    println!("\n{}", on_node(&cluster, "admission", ""));
+    footprint::as_installed(&cluster);
+}
+
+/// Runs one of the steps in [`OnNode`], and returns what it printed.
+fn on_node(cluster: &Cluster, step: &str, input: &str) -> String {
+    let command =
+        format!("SHARDGATE_BINARIES={} shardgate-bench on-node {step}", BINARIES.display());
+    cluster.try_run(&command, input).unwrap_or_else(|said| panic!("{step}: {said}"))
 }

@@ -1,26 +1,49 @@
 //! Fills the cluster with Nodes of the size that real ones have. This runs on the cluster's node.
 
 use futures_util::{StreamExt as _, stream};
-use kube::Client;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client};
 use serde_json::{Map, Value, json};
 use shardgate_tests::RUNTIME;
 
-pub(crate) const COUNT: usize = 5000;
+use crate::api;
 
-pub(crate) fn add() {
+pub(crate) const COUNT: usize = 5000;
+const COMPONENT: &str = "app.kubernetes.io/component";
+
+/// Adds Nodes until there are `count`. With `like_this_one`, each has the real node's offers, and a
+/// plugin's pod with the real one's address.
+pub(crate) fn add(count: usize, like_this_one: bool) {
     RUNTIME.block_on(async {
         let client = Client::try_default().await.unwrap();
+        let listed = Api::<Node>::all(client.clone()).list_metadata(&Default::default()).await;
+        let real = api::get(&client, "/api/v1/nodes/node-1").await;
+        let plugins = format!(
+            "{}?labelSelector={COMPONENT}=plugin&fieldSelector=spec.nodeName=node-1",
+            api::UNGUARDED_PODS
+        );
+        let plugin = api::get(&client, &plugins).await["items"][0].take();
         let create = async |number| {
-            let request =
-                http::Request::post("/api/v1/nodes").header("content-type", "application/json");
-            client
-                .request_text(request.body(node(number).to_string().into()).unwrap())
-                .await
-                .unwrap();
+            let mut node = node(number);
+            if like_this_one {
+                node["metadata"]["annotations"] = real["metadata"]["annotations"].clone();
+                for key in ["capacity", "allocatable"] {
+                    node["status"][key] = real["status"][key].clone();
+                }
+                copy_pod(&client, &plugin, node["metadata"]["name"].as_str().unwrap()).await;
+            }
+            api::post(&client, "/api/v1/nodes", &node).await.unwrap();
         };
-        // The real node is the first.
-        stream::iter(2..=COUNT).for_each_concurrent(4, create).await;
+        stream::iter(listed.unwrap().items.len() + 1..=count).for_each_concurrent(4, create).await;
     });
+}
+
+async fn copy_pod(client: &Client, pod: &Value, node: &str) {
+    let mut copy = json!({"metadata": {"name": node, "labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+    copy["spec"]["nodeName"] = json!(node);
+    api::post(client, api::UNGUARDED_PODS, &copy).await.unwrap();
+    let path = format!("{}/{node}/status", api::UNGUARDED_PODS);
+    api::patch(client, &path, &json!({"status": pod["status"]})).await;
 }
 
 /// Eight cards, offered both pooled and one by one, and as many images as a kubelet reports.

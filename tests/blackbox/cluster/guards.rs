@@ -8,7 +8,7 @@ use shardgate_tests::{Cluster, await_true, yaml};
 use super::{SHARED, dry_run, installed, pod, simulated};
 use crate::{assert_says, generated};
 
-fn create_namespaces(cluster: &Cluster, names: &[&str]) {
+pub(super) fn create_namespaces(cluster: &Cluster, names: &[&str]) {
     for name in names {
         cluster.run(&format!("kubectl create namespace {name}"));
         await_true("its service account", || {
@@ -17,7 +17,7 @@ fn create_namespaces(cluster: &Cluster, names: &[&str]) {
     }
 }
 
-fn in_namespace(namespace: &str, mut pod: Value) -> Value {
+pub(super) fn in_namespace(namespace: &str, mut pod: Value) -> Value {
     pod["metadata"]["namespace"] = json!(namespace);
     pod
 }
@@ -125,12 +125,17 @@ fn exemptions_audit_and_all_pods_do_not_fail_closed() {
     let mut values = simulated();
     values["config"]["admission"] = yaml(
         "{exemptNamespaces: [exempt], visibilityGuard: allPods,
-          overrides: [{namespaces: [trial-strict]}, {namespaces: [trial-*], mode: audit}]}",
+          overrides: [{namespaceSelector: {matchExpressions: [{key: strict, operator: exists}]}},
+            {namespaces: [trial-strict]}, {namespaces: [trial-*], mode: audit}]}",
     );
     values["webhook"] =
         yaml("namespaceSelector: {matchExpressions: [{key: out, operator: DoesNotExist}]}");
     let cluster = installed(&values);
-    create_namespaces(&cluster, &["exempt", "trial-a", "trial-strict", "opted-out"]);
+    create_namespaces(
+        &cluster,
+        &["exempt", "trial-a", "trial-strict", "trial-labelled", "opted-out"],
+    );
+    cluster.run("kubectl label namespace trial-labelled strict=");
     cluster.run("kubectl label namespace opted-out out=true");
     let (gpu, cpu) = (pod("gpu", json!({SHARED: 1})), pod("cpu", json!({})));
     assert_says(
@@ -155,6 +160,7 @@ fn exemptions_audit_and_all_pods_do_not_fail_closed() {
         ("opted-out", &gpu, true),
         ("kube-system", &cpu, true),
         ("trial-strict", &gpu, false),
+        ("trial-labelled", &gpu, false),
         ("default", &picker, false),
     ];
     for (namespace, pod, created) in cases {

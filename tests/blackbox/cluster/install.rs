@@ -10,15 +10,20 @@ const UNINSTALL: &str = "helm -n shardgate-system uninstall shardgate --wait";
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_pod_outlives_an_upgrade_from_the_released_chart_and_an_uninstall_which_leaves_nothing() {
+fn a_pod_outlives_an_upgrade_from_the_release_a_rollback_and_an_uninstall_which_leaves_nothing() {
     let cluster = Cluster::start();
     cluster.simulate_cards();
-    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep library/shardgate: | sed 'p;s/:.*/:next/')");
+    let tag = |name: &str| {
+        let ours = concat!("library/shardgate:", env!("CARGO_PKG_VERSION"));
+        cluster.run(&format!("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep {ours} | sed 'p;s/:.*/:{name}/')"))
+    };
+    tag("next");
     // Without this variable, the released chart runs today's binaries.
-    let released = std::env::var_os("SHARDGATE_RELEASED_BINARIES");
+    let released = std::env::var_os("SHARDGATE_RELEASED_BINARIES").filter(|it| !it.is_empty());
     if let Some(binaries) = &released {
         cluster.import_binaries(binaries.as_ref());
     }
+    tag("0.1.0");
     let helm = "helm upgrade --install shardgate -n shardgate-system --create-namespace";
     cluster.run(&format!(
         "{helm} tests/released/shardgate-0.1.0.tgz -f manifests/examples/simulated.yaml"
@@ -32,25 +37,52 @@ fn a_pod_outlives_an_upgrade_from_the_released_chart_and_an_uninstall_which_leav
     assert_eq!(program.contains("--gfd-labels"), released.is_none(), "the wrong binaries run");
     let before = (container(), cluster.devices_inside("old"));
 
-    cluster.run(&format!("{helm} manifests/chart --reuse-values --set image.tag=next"));
-    cluster.await_shardgate();
+    let taints = || cluster.run("kubectl get node node-1 -o jsonpath={.spec.taints}");
     let images = format!("{OURS} get pods -o jsonpath='{{..spec.containers[*].image}}'");
-    await_true("the new image", || cluster.run(&images) == ["shardgate:next"; 3].join(" "));
+    let await_image = |image: &str| {
+        await_true(image, || cluster.run(&images) == [image; 3].join(" "));
+        cluster.await_shardgate();
+    };
+    let upgrade = format!("{helm} manifests/chart --reuse-values --set image.tag=next");
+    let validation = || {
+        cluster.get("validatingwebhookconfiguration shardgate")["webhooks"][0]["failurePolicy"]
+            .take()
+    };
+    cluster.run(&upgrade);
+    assert_eq!(validation(), "Ignore", "the old replicas cannot validate");
+    await_image("shardgate:next");
     cluster.await_allocatable(SHARED, 20);
     cluster.create(&pod("new", json!({SHARED: 1}))).unwrap();
     assert_eq!(cluster.await_running("new")["spec"]["runtimeClassName"], "nvidia");
     assert_ne!(cluster.devices_inside("new"), before.1, "the old pod still counts");
     await_words(&cluster, "status", &["default/old", "default/new"]);
 
-    // At the worst moment, and as the manual says.
-    let taints = || cluster.run("kubectl get node node-1 -o jsonpath={.spec.taints}");
-    cluster.run("kubectl shardgate cordon node-1 1");
+    // A successor that never starts leaves the old plugin serving.
+    cluster.run(&format!("{upgrade} --set plugin.extraArgs={{--no-such-flag}}"));
+    assert_eq!(validation(), "Fail");
+    await_words(&cluster, "doctor", &["the plugin is not running"]);
+    cluster.create(&pod("meanwhile", json!({SHARED: 1}))).unwrap();
+    cluster.await_running("meanwhile");
+    assert_eq!(taints(), "");
+
+    cluster.run("helm -n shardgate-system rollback shardgate 1");
+    await_image("shardgate:0.1.0");
+    cluster.create(&pod("back", json!({SHARED: 1}))).unwrap();
+    cluster.await_running("back");
+    await_words(&cluster, "status", &["default/old", "default/new", "default/back"]);
+    let log = cluster.run(&format!("{OURS} logs ds/shardgate-plugin"));
+    assert!(!log.contains("damaged") && taints().is_empty(), "{log}");
+    cluster.run(&upgrade);
+    await_image("shardgate:next");
+
+    // A stopped kubelet cannot report, so the taint is still there when the uninstall begins.
+    cluster.run("pkill -STOP --pidfile /run/kubelet.unit");
+    cluster.run("kubectl annotate node node-1 shardgate.dev/cordon=1");
     await_true("the taint", || !taints().is_empty());
-    cluster.run(&format!(
-        "{OURS} delete daemonset shardgate-plugin --cascade=foreground; {UNINSTALL}"
-    ));
+    cluster
+        .run(&format!("{UNINSTALL} & sleep 1; pkill -CONT --pidfile /run/kubelet.unit; wait $!"));
     let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
-        pdb,resourcequotas,mutatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
+        pdb,resourcequotas,mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
     await_true("everything to go", || {
         !cluster.run(&format!("kubectl get {kinds} -A -o name")).contains("shardgate")
     });
@@ -61,6 +93,8 @@ fn a_pod_outlives_an_upgrade_from_the_released_chart_and_an_uninstall_which_leav
 
     cluster.run("kubectl taint node node-1 shardgate.dev/relayout:NoSchedule");
     await_words(&cluster, "doctor", &["not installed", "no plugin is there to lift its taint"]);
+    cluster.run("kubectl shardgate pre-uninstall");
+    assert_eq!(taints(), "");
 }
 
 #[test]

@@ -12,15 +12,16 @@ use crate::assert_says;
 const PRELUDE: &str = r#"cd /run/user; NODE=node-1 REGISTRY=library
 kubectl() { if [[ $1 == drain ]]; then command kubectl "$@" --pod-selector=none; else command kubectl "$@"; fi; }"#;
 
+const FIRST_STEPS: &str = "docs/first-steps.md";
+
 /// A node as its owner has it before Shardgate: a driver, two cards and a RuntimeClass.
-fn after_the_readme() -> Cluster {
-    let (cluster, machine) = (Cluster::start(), Machine::new(""));
+fn bare_node() -> Cluster {
+    let (cluster, machine) = (Cluster::start_with_capacity_gate(), Machine::new(""));
     machine.install("nvidia", "", CARDS);
     cluster.simulate_cards();
     cluster.add_nodes("/dev/nvidia{4,5}");
     cluster.fit(&machine);
     cluster.run("mkdir /run/user; ln -s $PWD/manifests /run/user");
-    follow(&cluster, "README.md");
     cluster
 }
 
@@ -72,12 +73,21 @@ fn follow(cluster: &Cluster, page: &str) {
 #[test]
 #[ignore = "needs a cluster"]
 fn every_command_of_the_manual_works() {
-    let cluster = after_the_readme();
-    // The sample values in install.md select nodes by this label.
+    let cluster = bare_node();
+    let first = ["README.md", "docs/recipes.md", FIRST_STEPS];
+    first[..2].iter().for_each(|page| follow(&cluster, page));
+    cluster.run(
+        "kubectl -n class delete statefulset notebook; kubectl -n vision delete quota gpu-memory
+        for ns in default class models; do kubectl -n $ns delete pods --all --grace-period=1; done",
+    );
+    follow(&cluster, FIRST_STEPS);
+    // The sample values in install.md select nodes by this label, and name this image.
     cluster.run("kubectl label node node-1 accelerator=true");
+    cluster.run("ctr -n k8s.io images tag $(ctr -n k8s.io images ls -q | grep library/shardgate: | sed 'p;s|.*/|example.com/|')");
     // These take something away that the others need.
     let last = ["docs/kubectl.md", "docs/changes.md", "docs/platforms.md", "docs/install.md"];
-    let mut pages = Example::pages().split_off(1);
+    let mut pages = Example::pages();
+    pages.retain(|page| !first.contains(&page.as_str()));
     pages.sort_by_key(|page| last.iter().position(|it| it == page));
     pages.iter().for_each(|page| follow(&cluster, page));
 }
@@ -85,7 +95,8 @@ fn every_command_of_the_manual_works() {
 #[test]
 #[ignore = "needs a cluster"]
 fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
-    let cluster = after_the_readme();
+    let cluster = bare_node();
+    follow(&cluster, FIRST_STEPS);
     let edit = r#"{"data": {"config.yaml": "version: 1\ndevices: [{shard: 4}]"}}"#;
     let breakages = [
         (
@@ -101,7 +112,8 @@ fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
             "FAIL  devices (node-1): nvidia 1 is unhealthy: Xid 79",
         ),
         (
-            format!("{OURS} patch configmap shardgate -p '{edit}'"),
+            // The webhook would refuse this edit, but its replicas are gone by now.
+            format!("until {OURS} patch configmap shardgate -p '{edit}'; do sleep 1; done"),
             "FAIL  configuration: configmap/shardgate:2: unknown key \"shard\"; did you mean `shards`?",
         ),
     ];
@@ -112,8 +124,10 @@ fn doctor_names_each_of_four_things_that_a_new_user_breaks() {
             println!("{report}\n");
             // Classes are not checked against a configuration that cannot be read.
             let standing = (before + 1).min(3);
+            let count = |text| report.matches(text).count();
             report.contains(finding)
-                && ["FAIL", "   -> "].iter().all(|it| report.matches(it).count() == standing)
+                && count("FAIL") == standing
+                && count("   -> ") == standing + count("note  usage")
         });
     }
     let status = cluster.try_run("kubectl shardgate status", "").unwrap_err();

@@ -4,7 +4,9 @@
 
 mod admission;
 mod availability;
+mod busy;
 mod cases;
+mod dynamic;
 mod guards;
 mod hardware;
 mod injection;
@@ -19,6 +21,8 @@ mod scheduled;
 mod sharing;
 mod slices;
 mod soak;
+mod tenants;
+mod usage;
 mod vendors;
 
 use std::fs;
@@ -29,6 +33,11 @@ use shardgate_tests::{Cluster, repository, yaml};
 const SHARED: &str = "nvidia.com/gpu.shared";
 
 const OURS: &str = "kubectl -n shardgate-system";
+
+/// A number from the environment, by which `make soak` asks for a longer run.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
 
 fn simulated() -> Value {
     yaml(&fs::read_to_string(repository("manifests/examples/simulated.yaml")).unwrap())

@@ -17,7 +17,7 @@ pub(super) fn await_words(cluster: &Cluster, command: &str, words: &[&str]) {
     });
 }
 
-fn metrics(cluster: &Cluster) -> String {
+pub(super) fn metrics(cluster: &Cluster) -> String {
     cluster.run(&format!(
         "pod=$({OURS} get pods -l app.kubernetes.io/component=plugin -o name)
          kubectl get --raw /api/v1/namespaces/shardgate-system/pods/${{pod#pod/}}:8081/proxy/metrics"

@@ -8,6 +8,7 @@ use shardgate_tests::{Cluster, await_true};
 use super::{SHARED, as_plugin, installed, pod, simulated};
 use crate::assert_says;
 
+const WHOLE: &str = "nvidia.com/gpu";
 const HALF: &str = "nvidia.com/gpu.sliced.half";
 
 /// Cards 0 and 1 have three shards each, unless card 0 is sliced.
@@ -129,10 +130,12 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
     let refused = as_plugin("taint node node-2 shardgate.dev/relayout:NoSchedule").unwrap_err();
     assert_says(&refused, &["only the Node that it runs on"]);
     as_plugin("label node node-1 shardgate.dev/amd.count=1").unwrap();
+    as_plugin("annotate node node-1 shardgate.dev/cordon=GPU-absent").unwrap();
     assert_says(&as_plugin("label node node-1 a=b").unwrap_err(), &["only the labels"]);
     for command in [
         "annotate node node-1 a=b",
         "annotate node node-1 vnpu/mutex.lock=x",
+        "annotate node node-1 shardgate.dev/cordon-",
         "cordon node-1",
         "taint node node-1 theirs-",
         "taint node node-1 shardgate.dev/relayout:NoExecute",
@@ -143,4 +146,39 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
         cluster.get("validatingadmissionpolicy shardgate-plugin")["status"]["typeChecking"],
         json!({})
     );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_cordon_spares_its_holder_at_a_kubelet_restart_and_outlives_the_node_object() {
+    let cluster = installed(&simulated());
+    let mut holder = pod("holder", json!({WHOLE: 1}));
+    let mut init = holder["spec"]["containers"][0].clone();
+    json_patch::merge(&mut init, &json!({"name": "init", "command": ["true"]}));
+    holder["spec"]["initContainers"] = json!([init]);
+    cluster.await_allocatable(WHOLE, 1);
+    cluster.create(&holder).unwrap();
+    let container =
+        || cluster.await_running("holder")["status"]["containerStatuses"][0]["containerID"].take();
+    let before = container();
+    let is_tainted = || !cluster.get("node node-1")["spec"]["taints"].is_null();
+    let await_withdrawal = || {
+        await_true("the taint", is_tainted);
+        await_true("the taint to go", || !is_tainted());
+        cluster.await_allocatable(WHOLE, 0);
+    };
+    cluster.run("kubectl shardgate cordon node-1 nvidia/2");
+    await_withdrawal();
+    cluster.restart("kubelet");
+    await_withdrawal();
+    assert_eq!(container(), before);
+
+    // Only a kubelet that starts makes its Node again.
+    cluster.run("kubectl delete node node-1");
+    cluster.restart("kubelet");
+    await_true("the cordon", || {
+        let node =
+            cluster.try_run("kubectl get node node-1 -o jsonpath={.metadata.annotations}", "");
+        node.is_ok_and(|it| it.contains(r#""shardgate.dev/cordon":"GPU-sim-2""#))
+    });
 }

@@ -317,11 +317,13 @@ fn the_node_tells_the_webhook_how_it_injects() {
         (ApiServer::start(), host("", &[file(OPERATORS, MODE_CDI), management_spec()]));
     let runtime = |name| json!({"status": {"nodeInfo": {"containerRuntimeVersion": name}}});
     let reports = |resources: &[&str]| {
-        let report =
-            json!({"byRuntime": resources, "byVariable": resources, "nvidiaNames": "qualified"});
-        let annotation = || api.node()["metadata"]["annotations"]["shardgate.dev/injection"].take();
-        let text = report.to_string();
-        await_true(&text, || annotation() == text);
+        let report = json!([resources, resources, "qualified"]);
+        await_true(&report.to_string(), || {
+            let node = api.node();
+            let text = node["metadata"]["annotations"]["shardgate.dev/injection"].as_str();
+            let now = shardgate_tests::yaml(text.unwrap_or("{}"));
+            json!([now["byRuntime"], now["byVariable"], now["nvidiaNames"]]) == report
+        });
     };
     api.patch_node(runtime("containerd://1.7.24"));
     let _plugin = machine.serve_in(&api.kubeconfig());

@@ -8,28 +8,28 @@ use shardgate_tests::{ApiServer, Machine, Process, await_true};
 
 use super::{SHARED, machine};
 
-const WHOLE: &str = "nvidia.com/gpu";
+pub(super) const WHOLE: &str = "nvidia.com/gpu";
 /// Long enough for the plugin to have acted, had it been going to.
-const A_WHILE: Duration = Duration::from_secs(3);
+pub(super) const A_WHILE: Duration = Duration::from_secs(3);
 
 /// Only `GPU-a` is offered.
-fn config(rule: &str) -> String {
+pub(super) fn config(rule: &str) -> String {
     format!(
         "node: {{settlePeriod: 1s}}\ndevices: [{{match: {{uuid: GPU-a}}, {rule}}}, {{mode: hidden}}]"
     )
 }
 
-fn edit(machine: &Machine, rule: &str) {
+pub(super) fn edit(machine: &Machine, rule: &str) {
     machine.write("/config.yaml", config(rule));
 }
 
-fn cluster() -> ApiServer {
+pub(super) fn cluster() -> ApiServer {
     let api = ApiServer::start();
     api.patch_node(json!({"spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]}}));
     api
 }
 
-fn taints(api: &ApiServer) -> String {
+pub(super) fn taints(api: &ApiServer) -> String {
     let node = api.node();
     Vec::from_iter(
         node["spec"]["taints"].as_array().unwrap().iter().map(|it| it["key"].as_str().unwrap()),
@@ -37,7 +37,7 @@ fn taints(api: &ApiServer) -> String {
     .join(" ")
 }
 
-fn set_allocatable(api: &ApiServer, count: &str) {
+pub(super) fn set_allocatable(api: &ApiServer, count: &str) {
     api.patch_node(json!({"status": {"allocatable": {SHARED: count}}}));
 }
 
@@ -102,8 +102,10 @@ fn withdraws_ids_only_behind_a_taint() {
 fn never_leaves_the_taint_behind() {
     let (api, machine) = (cluster(), machine(&config("shards: 2")));
     let tainted = |shards: u32| {
+        set_allocatable(&api, "0");
         let (kubelet, plugin) = (machine.kubelet(), machine.serve_in(&api.kubeconfig()));
         kubelet.plugin(SHARED);
+        sleep(A_WHILE / 3);
         set_allocatable(&api, "9");
         edit(&machine, &format!("shards: {shards}"));
         await_true("the taint", || taints(&api) != "theirs");
@@ -117,13 +119,14 @@ fn never_leaves_the_taint_behind() {
     edit(&machine, "shards: 3");
     drop(tainted(2));
     set_allocatable(&api, "2");
-    let plugin = machine.serve_in(&api.kubeconfig());
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve_in(&api.kubeconfig()));
     await_true("the successor to clean up", || {
         taints(&api) == "theirs" && plugin.status()["devices"][0]["retiring"] == 0
     });
-    drop(plugin);
+    drop((plugin, kubelet));
 
     drop(tainted(1));
+    std::fs::remove_file(machine.path("/state/config.json")).unwrap();
     edit(&machine, "shards: none");
     Process::failure(
         machine.command("serve").arg("--node-name=node-1").env("KUBECONFIG", api.kubeconfig()),
@@ -177,7 +180,7 @@ fn follows_the_nodes_cordon_and_labels() {
 fn withholds_cards_that_pods_hold_from_another_plugin() {
     let cases = [
         (WHOLE, "GPU-b", 10),
-        (SHARED, "GPU-b::0", 10),
+        (WHOLE, "GPU-b::0", 10),
         (WHOLE, "1", 10),
         (WHOLE, "who-knows", 0),
         ("nvidia.com/rdma", "1", 20),

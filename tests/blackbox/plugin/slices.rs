@@ -55,11 +55,14 @@ fn hami_core_gets_its_variables_and_is_preloaded() {
     let preload = source(&answer, "/etc/ld.so.preload").to_owned();
     assert_eq!(fs::read_to_string(machine.path(&preload)).unwrap(), format!("{HAMI}\n"));
     assert_eq!(fs::metadata(machine.path("/state/slices/vgpulock")).unwrap().mode() & 0o777, 0o777);
+    let cache = answer.envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"].clone();
+    assert!(cache.starts_with("/dev/shm/"), "{cache}");
     assert_eq!(
         summary(Ok(answer)),
         format!(
             "CUDA_DEVICE_MEMORY_LIMIT=4096m CUDA_DEVICE_MEMORY_LIMIT_0=4096m \
-             CUDA_DEVICE_MEMORY_SHARED_CACHE=/tmp/cudevshr.cache CUDA_DEVICE_SM_LIMIT=9 CUDA_DEVICE_SM_LIMIT_0=9 \
+             CUDA_DEVICE_MEMORY_SHARED_CACHE={cache} CUDA_DEVICE_SM_LIMIT=9 CUDA_DEVICE_SM_LIMIT_0=9 \
+             CUDA_DISABLE_CONTROL=false CUDA_OVERSUBSCRIBE=false CUDA_REDIRECT={HAMI} \
              GPU_CORE_UTILIZATION_POLICY=force NVIDIA_VISIBLE_DEVICES=GPU-a \
              /dev/nvidia-uvm /dev/nvidia0 /dev/nvidiactl ro:/etc/ld.so.preload<-{preload} \
              rw:/tmp/vgpulock<-/state/slices/vgpulock ro:{HAMI}<-/opt/libvgpu.so"

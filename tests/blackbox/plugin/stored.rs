@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use shardgate_tests::{CARDS, Machine, Webhook, await_true, repository, yaml};
 
 use super::summary;
+use crate::assert_says;
 
 /// The machine that they were all written on. It has a card in every mode.
 fn machine(config: &str, amd: &str) -> Machine {
@@ -32,7 +33,9 @@ fn served(machine: &Machine) -> Value {
     ids.sort_by_key(Value::to_string);
     assert!(!plugin.process.log().contains("damaged"));
     let status = plugin.status();
-    let faults = status["devices"].as_array().unwrap().iter().filter(|it| it["healthy"] == false);
+    // Without a cluster, a dynamic device cannot be published.
+    let is_faulty = |it: &&Value| it["healthy"] == false && it["faultCode"] != "dra-unavailable";
+    let faults = status["devices"].as_array().unwrap().iter().filter(is_faulty);
     json!({"ids": ids, "faulty": Value::from_iter(faults.map(|it| it["device"].clone()))})
 }
 
@@ -44,9 +47,16 @@ fn as_recorded(mut served: Value, recorded: &Value) -> Value {
     for (now, then) in entries.zip(recorded["ids"].as_array().unwrap()) {
         if now[0].as_str().unwrap().starts_with("nvidia.com/") {
             let old = Vec::from_iter(then[2].as_str().unwrap().split(' '));
+            // HAMi-core's accounting file has moved out of /tmp, which containers may share.
+            let cache = |word: &str| word.starts_with("CUDA_DEVICE_MEMORY_SHARED_CACHE=");
+            let then_cache = old.iter().copied().find(|word| cache(word));
             let is_cdi = |word: &str| word.starts_with("cdi:");
-            let kept =
-                now[2].as_str().unwrap().split(' ').filter(|it| old.contains(it) || is_cdi(it));
+            let kept = now[2]
+                .as_str()
+                .unwrap()
+                .split(' ')
+                .map(|it| then_cache.filter(|_| cache(it)).unwrap_or(it))
+                .filter(|it| old.contains(it) || is_cdi(it));
             now[2] = json!(Vec::from_iter(kept).join(" "));
         }
     }
@@ -99,5 +109,7 @@ fn what_a_release_stored_means_the_same_today() {
         copy(&release.join("state"), &machine.path("/state"));
         machine.set_claims(&claims);
         assert_eq!(as_recorded(served(&machine), &expected), expected, "by the state alone");
+        assert_eq!(machine.json("/state/format.json")["version"], 1);
+        assert_says(machine.json("/state/config.json")["text"].as_str().unwrap(), &["hidden"]);
     }
 }

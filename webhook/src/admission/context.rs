@@ -1,23 +1,45 @@
 //! The inputs of one admission, and the questions that several mutations ask about them.
 
-use shardgate_core::config::{Config, DeviceNames, Mode, Naming, Rule, Rules};
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use shardgate_core::config::{
+    Config, DeviceNames, Mode, Namespace, NamespaceRules, Naming, Rule, Rules, Size, Slicing,
+};
 use shardgate_core::node::{InjectionReport, Names, QUALIFIER};
 use shardgate_core::resource::{Kind, VNPU_NUMBER};
 use shardgate_core::vendor::Vendor;
 
 use crate::cluster::{Cluster, NodeSummary};
-use crate::pod::Pod;
+use crate::pod::{HostVolumes, Pod};
 
 pub(crate) struct Context<'a> {
     pub(crate) config: &'a Config,
     /// The rules that apply in the pod's namespace.
     pub(crate) rules: &'a Rules,
+    pub(crate) allowed_variables: &'a [String],
     pub(crate) cluster: &'a Cluster,
     pub(crate) namespace: &'a str,
     pub(crate) pod: &'a Pod,
+    pub(crate) host_volumes: HostVolumes<'a>,
 }
 
 impl<'a> Context<'a> {
+    /// Returns `None` for a pod that admission leaves alone.
+    pub(crate) fn new(
+        config: &'a Config,
+        cluster: &'a Cluster,
+        namespace: Namespace<'a>,
+        pod: &'a Pod,
+    ) -> Option<Self> {
+        // The kubelet runs a mirror pod from its static manifest, so a patch would have no effect.
+        let is_mirror = pod.annotation("kubernetes.io/config.mirror").is_some();
+        let NamespaceRules { rules, allowed_variables, .. } =
+            config.admission.rules_in(namespace).filter(|_| !is_mirror)?;
+        let (namespace, host_volumes) = (namespace.name, pod.host_volumes());
+        Some(Self { config, rules, allowed_variables, cluster, namespace, pod, host_volumes })
+    }
+
     /// Returns `None` unless the Nodes have been listed.
     pub(crate) fn nodes(&self) -> Option<&'a NodeSummary> {
         self.cluster.nodes.summary()
@@ -31,6 +53,45 @@ impl<'a> Context<'a> {
     /// The rule that serves its devices under this name, by its `resource` key.
     pub(crate) fn rule_named(&self, resource: &str) -> Option<&'a Rule> {
         self.config.devices.iter().find(|rule| rule.resource.as_deref() == Some(resource))
+    }
+
+    /// What a name of this vendor asks for. A rule can give a name another meaning than its usual one.
+    pub(crate) fn kind_of<'n>(&self, vendor: Vendor, resource: &'n str) -> Option<Kind<'n>> {
+        match self.rule_named(resource).map(|rule| &rule.mode) {
+            Some(Mode::Whole) => Some(Kind::Whole),
+            Some(_) => Some(Kind::Shared),
+            None => Kind::of(vendor.profile().base, resource),
+        }
+    }
+
+    pub(crate) fn size_named(&self, vendor: Vendor, name: &str) -> Option<&'a Size> {
+        self.rules_of(vendor).find_map(|rule| match &rule.mode {
+            Mode::Sliced { slices, .. } => slices.iter().find(|size| size.name == name),
+            _ => None,
+        })
+    }
+
+    /// Whether some `scheduled` rule slices its chips in this way.
+    pub(crate) fn slices_vnpus(&self, slicing: Slicing) -> bool {
+        let mut schedulers = self.config.devices.iter().filter_map(|it| it.mode.vnpu_scheduler());
+        schedulers.any(|scheduler| scheduler.slicing == slicing)
+    }
+
+    /// The sizes of a vendor's dynamic devices that can be sliced. Absent if no node has such a
+    /// device, not even one that is served whole.
+    pub(crate) fn dynamic_sizes(&self, vendor: Vendor) -> Option<BTreeSet<u64>> {
+        let sets = self.nodes()?.reports().filter_map(|report| report.dynamic_mib.get(&vendor));
+        sets.cloned().reduce(|all, more| &all | &more)
+    }
+
+    /// The `devices` of a hand-written template in the pod's namespace.
+    pub(crate) fn written_template(&self, name: &str) -> Option<&'a Value> {
+        self.nodes()?.templates.get(name)
+    }
+
+    /// Where HAMi itself runs, its webhook has sent the pod to its scheduler.
+    pub(crate) fn is_for_hami_scheduler(&self) -> bool {
+        self.pod.spec.scheduler_name.as_deref().is_some_and(|name| name.contains("hami"))
     }
 
     /// The rules that can match a device of this vendor.

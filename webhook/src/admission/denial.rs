@@ -4,7 +4,7 @@ use shardgate_core::text::quoted;
 
 pub(crate) const GRACE_ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
 /// Each container adds a kilobyte to the patch, so without a limit a small pod could exhaust us.
-pub(crate) const MAX_CONTAINERS: usize = 500;
+pub const MAX_CONTAINERS: usize = 500;
 /// The code for a review whose pod cannot be read, and so never reaches a mutation.
 pub(crate) const UNREADABLE_REVIEW: &str = "unreadable-review";
 

@@ -5,16 +5,18 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde_json::{Value, json};
-use shardgate_core::text::quoted;
+use shardgate_core::pod::{CHANGES, WARNINGS};
 use shardgate_core::vendor::Vendor;
 
+use super::claim::Claim;
 use super::context::Context;
-use super::outcome::{Change, Edits, Mutation};
+use super::outcome::{Change, Edits, Mutation, PREFIX};
+use super::pick::Pick;
 use crate::pod::{Container, Place, Pod, amount, pointer};
 
-const CHANGES: &str = "shardgate.dev/changes";
 /// The API server's limit for all annotations of an object together.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -22,6 +24,8 @@ pub(crate) struct Draft<'a> {
     pub(crate) containers: Vec<ContainerDraft<'a>>,
     pub(crate) edits: Edits,
     pub(crate) annotations: BTreeMap<&'static str, String>,
+    /// Which devices all containers may get, of one vendor or of any.
+    pub(crate) picks: Vec<(Option<Vendor>, Pick)>,
 }
 
 pub(crate) struct ContainerDraft<'a> {
@@ -33,6 +37,19 @@ pub(crate) struct ContainerDraft<'a> {
     pub(crate) privileged: bool,
     /// The devices that it gets through a variable alone, with the annotation that picked them.
     pub(crate) selected: BTreeMap<Vendor, (&'static str, Devices)>,
+    /// Like the pod's, for this container alone.
+    pub(crate) picks: Vec<(Option<Vendor>, Pick)>,
+    /// Its claims on our devices, and the entries that `resources.claims` still lacks for them.
+    pub(crate) claims: Vec<Rc<HeldClaim>>,
+    pub(crate) new_claims: Vec<Value>,
+}
+
+/// An entry of the pod's `resourceClaims` that names one of our templates.
+pub(crate) struct HeldClaim {
+    pub(crate) name: String,
+    pub(crate) template: String,
+    pub(crate) vendor: Vendor,
+    pub(crate) claim: Claim,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,8 +78,12 @@ impl<'a> Draft<'a> {
             variables: BTreeMap::new(),
             privileged: original.is_privileged(),
             selected: BTreeMap::new(),
+            picks: Vec::new(),
+            claims: Vec::new(),
+            new_claims: Vec::new(),
         });
-        Self { containers: containers.collect(), edits: Edits::default(), annotations: [].into() }
+        let (edits, annotations, picks) = Default::default();
+        Self { containers: containers.collect(), edits, annotations, picks }
     }
 
     /// The base names of the accelerators that the pod uses, in the order of its containers.
@@ -70,7 +91,8 @@ impl<'a> Draft<'a> {
         let mut families = Vec::new();
         for container in &self.containers {
             let requested = container.names().filter_map(|name| context.family_of(name));
-            for family in requested.chain(container.selected.keys().map(|it| it.profile().base)) {
+            let others = container.selected.keys().copied().chain(container.claimed_vendors());
+            for family in requested.chain(others.map(|vendor| vendor.profile().base)) {
                 if !families.contains(&family) {
                     families.push(family);
                 }
@@ -81,21 +103,40 @@ impl<'a> Draft<'a> {
 
     /// Builds the patch. If `annotated` is given, the patch also lists the changes on that pod.
     pub(crate) fn finish(mut self, annotated: Option<&Pod>) -> Mutation {
+        // One step can undo what another did, and then nothing has changed.
+        let same = self
+            .containers
+            .iter()
+            .filter(|it| it.new_claims.is_empty() && it.resources == it.original.resources());
+        let same = BTreeSet::from_iter(same.map(|container| container.place.field(&["resources"])));
+        self.edits.changes.retain(|change| !same.contains(&change.path));
         for container in &self.containers {
             container.emit_resources(&mut self.edits);
+            let claims = container.place.field(&["resources", "claims"]);
+            let has_claims = !container.original.claims().is_empty();
+            self.edits.append(&claims, has_claims, container.new_claims.clone());
             container.emit_variables(&mut self.edits);
         }
         if let Some(pod) = annotated.filter(|_| !self.edits.changes.is_empty()) {
-            // We keep an earlier pass's list. No decision reads it, so a forged one does no harm.
-            let earlier = pod.annotation(CHANGES).filter(|it| it.len() < MAX_ANNOTATION_BYTES / 8);
-            let earlier: Vec<Change> =
-                earlier.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-            let new = self.edits.changes.iter().filter(|change| !earlier.contains(change));
-            let all = serde_json::to_string(&Vec::from_iter(earlier.iter().chain(new)));
-            self.annotations.extend(all.map(|list| (CHANGES, list)));
+            self.list_changes_and_warnings(pod);
             self.emit_annotations(pod);
         }
         self.edits.finish()
+    }
+
+    /// We keep an earlier pass's lists. No decision reads them, so forged ones do no harm.
+    fn list_changes_and_warnings(&mut self, pod: &Pod) {
+        let earlier = |key| pod.annotation(key).filter(|it| it.len() < MAX_ANNOTATION_BYTES / 8);
+        let old: Vec<Change> =
+            earlier(CHANGES).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let new = self.edits.changes.iter().filter(|change| !old.contains(change));
+        let all = serde_json::to_string(&Vec::from_iter(old.iter().chain(new)));
+        self.annotations.extend(all.map(|list| (CHANGES, list)));
+
+        let old = Vec::from_iter(earlier(WARNINGS).unwrap_or_default().lines());
+        let new = self.edits.warnings.iter().map(|warning| warning.trim_start_matches(PREFIX));
+        let all = Vec::from_iter(old.iter().copied().chain(new.filter(|line| !old.contains(line))));
+        self.annotations.extend((all.len() > old.len()).then(|| (WARNINGS, all.join("\n"))));
     }
 
     /// Leaves out the largest annotations if they would take the pod over the API server's limit.
@@ -144,7 +185,11 @@ impl<'a> ContainerDraft<'a> {
     }
 
     pub(crate) fn holds_device(&self, context: &Context<'_>) -> bool {
-        self.names().any(|name| context.family_of(name).is_some())
+        !self.claims.is_empty() || self.names().any(|name| context.family_of(name).is_some())
+    }
+
+    pub(crate) fn claimed_vendors(&self) -> impl Iterator<Item = Vendor> {
+        self.claims.iter().map(|held| held.vendor)
     }
 
     /// Sets a variable, or removes it for `None`, and returns whether that changes the container.
@@ -154,18 +199,9 @@ impl<'a> ContainerDraft<'a> {
         self.decide(name, Decision { value, is_change })
     }
 
-    /// Removes the variables that carry a slice's quota, since they would override the plugin's.
-    pub(crate) fn protect_quota(&mut self, vendor: Vendor, edits: &mut Edits) {
-        let (prefixes, container) = (vendor.profile().quota_variables, self.original);
-        for name in container.env.iter().map(|variable| &variable.name) {
-            let is_quota = prefixes.iter().any(|prefix| name.starts_with(prefix));
-            if is_quota && self.decide(name, Decision { value: None, is_change: true }) {
-                let (name, owner) = (quoted(name), quoted(&container.name));
-                let why =
-                    format!("removed {name} from container {owner}: it would change the quota");
-                edits.announce(self.place.field(&["env"]), why);
-            }
-        }
+    /// Removes a variable that the container has, and returns whether no step had decided it yet.
+    pub(crate) fn remove_variable(&mut self, name: &'a str) -> bool {
+        self.decide(name, Decision { value: None, is_change: true })
     }
 
     /// Whether a step has given this variable a value, which `envFrom` then cannot override.
@@ -186,7 +222,7 @@ impl<'a> ContainerDraft<'a> {
         let new = self.resources.iter().filter(|(name, now)| before.get(*name) != Some(now));
         let new = BTreeMap::from_iter(new);
         let Some(maps) = self.original.resource_maps() else {
-            if !new.is_empty() {
+            if !new.is_empty() || !self.new_claims.is_empty() {
                 edits
                     .add(self.place.field(&["resources"]), json!({"limits": new, "requests": new}));
             }

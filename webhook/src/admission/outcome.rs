@@ -8,6 +8,7 @@ use super::denial::Denial;
 
 /// The API server passes on only the first 4096 characters of warnings, so more would be lost.
 const MAX_WARNINGS: usize = 64;
+pub(super) const PREFIX: &str = "shardgate: ";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Mutation {
@@ -45,7 +46,7 @@ keywords! {
 pub(crate) struct Edits {
     operations: Vec<Operation>,
     pub(super) changes: Vec<Change>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -134,7 +135,7 @@ impl Edits {
 
     pub(crate) fn warn(&mut self, warning: String) {
         if self.warnings.len() < MAX_WARNINGS {
-            self.warnings.push(format!("shardgate: {warning}"));
+            self.warnings.push(format!("{PREFIX}{warning}"));
         }
     }
 

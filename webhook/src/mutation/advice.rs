@@ -1,8 +1,9 @@
 //! Warns about requests that are valid, but may not give what their author expects.
 
 use shardgate_core::config::{Mode, Rule};
+use shardgate_core::pod::SHORTAGE;
+use shardgate_core::resource;
 use shardgate_core::text::quoted;
-use shardgate_core::{keyword, resource};
 
 use crate::admission::{Context, Draft};
 
@@ -18,7 +19,9 @@ pub(super) fn give(context: &Context<'_>, draft: &mut Draft<'_>) {
                     .edits
                     .warn(format!("container {container} asks for {count} of {name}: {risk}"));
             }
-            if let Some(warning) = not_offered(context, family, name) {
+            if let Some(warning) = shortage(context, name, amount.unwrap_or(0.0)) {
+                // `explain` reads this for tenants, who may not look at the nodes.
+                draft.annotations.entry(SHORTAGE).or_insert(warning.clone());
                 draft.edits.warn(warning);
             }
         }
@@ -38,17 +41,20 @@ fn several_shards(context: &Context<'_>, family: &str, name: &str) -> Option<&'s
 }
 
 /// This is only a warning, because an autoscaler may yet add a node that has the resource.
-fn not_offered(context: &Context<'_>, family: &str, name: &str) -> Option<String> {
-    let offered = &context.nodes()?.resources;
+fn shortage(context: &Context<'_>, name: &str, count: f64) -> Option<String> {
+    let nodes = context.nodes()?;
     // Only Volcano's scheduler reads these two names, so no node ever offers them.
-    if offered.contains(name) || [resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name) {
+    if [resource::VNPU_CORES, resource::VNPU_MEMORY].contains(&name) {
         return None;
     }
-    let accelerators = offered.iter().filter(|it| context.family_of(it).is_some());
-    let (same_family, others): (Vec<_>, _) =
-        accelerators.partition(|it| context.family_of(it) == Some(family));
-    let candidates = if same_family.is_empty() { others } else { same_family };
-    let nearest = keyword::nearest(name, candidates.iter().map(|it| it.as_str()));
-    let hint = nearest.map(|(_, it)| format!("; the nearest on offer is {it}")).unwrap_or_default();
-    Some(format!("no node offers {}, so the pod will stay Pending for now{hint}", quoted(name)))
+    let outcome = "so the pod will stay Pending for now";
+    if let Some(most) = nodes.largest.get(name) {
+        let advice = format!("ask for {most} or fewer, or spread the work over several pods");
+        let warning = || format!("no node has more than {most} of {name}, {outcome}; {advice}");
+        return (count > f64::from(*most)).then(warning);
+    }
+    let on_offer = nodes.allocatable.iter().filter(|it| context.family_of(it).is_some());
+    let closest = resource::closest(name, on_offer.map(String::as_str));
+    let hint = closest.map(|it| format!("; the nearest on offer is {it}")).unwrap_or_default();
+    Some(format!("no node offers {}, {outcome}{hint}", quoted(name)))
 }

@@ -9,7 +9,7 @@ use shardgate_core::vendor::Vendor;
 
 use crate::admission::{ContainerDraft, Context, Denial, Draft};
 use crate::limit_ranges::Limit;
-use crate::pod::{Pod, amount};
+use crate::pod::{Pod, amount, at_once};
 
 /// The LimitRanger lists the defaults that it has filled in here.
 const ANNOTATION: &str = "kubernetes.io/limit-ranger";
@@ -87,19 +87,10 @@ fn check(limit: &Limit, pod: &Pod, of_container: Option<f64>) -> Result<(), Stri
     Err(format!("breaks the LimitRange {}, which {problem}", quoted(range)))
 }
 
-/// The most that the pod uses at one time. Init containers run one by one, but a sidecar keeps
-/// running beside every container that starts after it.
 fn total(pod: &Pod, resource: &str) -> f64 {
-    let (mut ordinary, mut sidecars, mut peak) = (0.0, 0.0, 0.0_f64);
-    for (place, container) in pod.containers() {
-        let asked = container.resources().get(resource).and_then(amount).unwrap_or(0.0);
-        match (place.is_init(), container.is_sidecar()) {
-            (false, _) => ordinary += asked,
-            (true, true) => sidecars += asked,
-            (true, false) => peak = peak.max(sidecars + asked),
-        }
-    }
-    peak.max(ordinary + sidecars)
+    at_once(pod.containers().map(|(place, container)| {
+        (place, container, container.resources().get(resource).and_then(amount).unwrap_or(0.0))
+    }))
 }
 
 /// Reads `LimitRanger plugin set: cpu, a.io/b request for container c; cpu limit for ...`.

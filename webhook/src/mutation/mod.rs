@@ -5,7 +5,10 @@
 //! nothing for a second pass to change.
 
 mod advice;
+mod charge;
+mod claims;
 mod grace_period;
+mod hami;
 mod limit_range;
 mod privilege;
 mod rewrite;
@@ -17,16 +20,17 @@ mod slices;
 #[cfg(test)]
 mod tests;
 mod toleration;
-mod visibility;
+pub(crate) mod validate;
+mod ways_in;
 
 use std::collections::BTreeSet;
 
-use shardgate_core::config::{Config, Enforcement};
+use shardgate_core::config::{Config, Enforcement, Namespace};
 
-pub use crate::admission::{Change, ChangeKind, Denial, Mutation, Patch};
-use crate::admission::{Context, Draft, MAX_CONTAINERS};
+pub use crate::admission::{Change, ChangeKind, Denial, MAX_CONTAINERS, Mutation, Patch};
+use crate::admission::{Context, Draft};
 use crate::cluster::Cluster;
-use crate::pod::Pod;
+use crate::pod::{Pod, PodClaim};
 
 /// What is being admitted.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +44,10 @@ pub enum Subject<'a> {
 fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
     let mut draft = Draft::new(context.pod.containers());
     limit_range::drop_needless_defaults(context, &mut draft);
+    hami::translate(context, &mut draft)?;
     rewrite::apply(context, &mut draft);
     selection::apply(context, &mut draft)?;
+    claims::apply(context, &mut draft)?;
     let is_accelerator_pod = !draft.families(context).is_empty();
     if is_accelerator_pod {
         slices::resolve(context, &mut draft)?;
@@ -52,27 +58,42 @@ fn new_pod(context: &Context<'_>) -> Result<Mutation, Denial> {
         privilege::apply(context, &mut draft)?;
         selection::inject_by_variable(context, &mut draft)?;
         grace_period::set(context, &mut draft)?;
+        charge::apply(context, &mut draft);
         advice::give(context, &mut draft);
     }
     limit_range::account_for_renames(context, &mut draft)?;
-    visibility::guard(context, is_accelerator_pod, &mut draft);
+    let is_guarded = ways_in::is_guarded(context, is_accelerator_pod);
+    ways_in::guard_containers(context, is_guarded, &mut draft)?;
+    if is_guarded {
+        ways_in::remove_annotations(context.pod, &mut draft);
+    }
     Ok(draft.finish(Some(context.pod)))
 }
 
 /// Ephemeral containers cannot hold a device, but they run under the pod's runtime class.
 fn new_ephemeral_containers(context: &Context<'_>, before: &Pod) -> Result<Mutation, Denial> {
-    let pod = context.pod;
-    let is_accelerator_pod =
-        !Draft::new(pod.containers()).families(context).is_empty() || selection::is_asked_for(pod);
+    let (pod, is_accelerator_pod) = (context.pod, is_accelerator_pod(context));
     let old = BTreeSet::from_iter(before.ephemeral_containers().map(|(_, it)| &it.name));
     let mut draft =
         Draft::new(pod.ephemeral_containers().filter(|(_, it)| !old.contains(&it.name)));
     if is_accelerator_pod {
         privilege::apply(context, &mut draft)?;
     }
-    visibility::guard(context, is_accelerator_pod, &mut draft);
+    ways_in::guard_containers(
+        context,
+        ways_in::is_guarded(context, is_accelerator_pod),
+        &mut draft,
+    )?;
     // This subresource cannot change annotations.
     Ok(draft.finish(None))
+}
+
+/// Whether the pod asks for a device as it stands, before any mutation.
+pub(crate) fn is_accelerator_pod(context: &Context<'_>) -> bool {
+    let pod = context.pod;
+    !Draft::new(pod.containers()).families(context).is_empty()
+        || selection::is_asked_for(pod)
+        || pod.spec.resource_claims.iter().any(PodClaim::is_ours)
 }
 
 /// Decides what happens to a pod. In audit mode it only warns, and never patches or refuses.
@@ -83,23 +104,21 @@ pub fn mutate(
     pod: &Pod,
     subject: Subject<'_>,
 ) -> Result<Mutation, Denial> {
-    mutate_with_code(config, cluster, namespace, pod, subject).0
+    mutate_in(config, cluster, Namespace::named(namespace), pod, subject).0
 }
 
-/// Like [`mutate`], but also returns the code of a denial, even of one that audit mode waives.
-pub(crate) fn mutate_with_code(
+/// Like [`mutate`], but takes the namespace's labels too. It also returns the code of a denial,
+/// even of one that audit mode waives.
+pub fn mutate_in(
     config: &Config,
     cluster: &Cluster,
-    namespace: &str,
+    namespace: Namespace<'_>,
     pod: &Pod,
     subject: Subject<'_>,
 ) -> (Result<Mutation, Denial>, Option<&'static str>) {
-    // The kubelet runs a mirror pod from its static manifest, so a patch would have no effect.
-    let is_mirror = pod.annotation("kubernetes.io/config.mirror").is_some();
-    let Some(rules) = config.admission.rules_for(namespace).filter(|_| !is_mirror) else {
+    let Some(context) = Context::new(config, cluster, namespace, pod) else {
         return (Ok(Mutation::default()), None);
     };
-    let context = Context { config, rules, cluster, namespace, pod };
     let containers = pod.containers().chain(pod.ephemeral_containers()).count();
     let outcome = match subject {
         _ if containers > MAX_CONTAINERS => Err(Denial::Crowded),
@@ -107,7 +126,7 @@ pub(crate) fn mutate_with_code(
         Subject::NewEphemeralContainers(before) => new_ephemeral_containers(&context, before),
     };
     let code = outcome.as_ref().err().map(Denial::code);
-    match rules.mode {
+    match context.rules.mode {
         Enforcement::Enforce => (outcome, code),
         Enforcement::Audit => (Ok(Mutation::audited(outcome)), code),
     }

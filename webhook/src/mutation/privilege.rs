@@ -1,5 +1,7 @@
 //! Takes privilege from containers that hold a device, because it exposes all of a node's devices.
 
+use std::path::Path;
+
 use serde_json::json;
 use shardgate_core::config::{Action, Scope};
 use shardgate_core::text::quoted;
@@ -19,7 +21,10 @@ pub(super) fn apply(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), 
                 draft.edits.warn(format!("container {} {outcome}", quoted(name)));
             }
             Action::Deny => return Err(Denial::Privileged(name.clone())),
-            Action::Drop => drop(container, &policy.capabilities, &mut draft.edits)?,
+            Action::Drop => {
+                drop(container, &policy.capabilities, &mut draft.edits)?;
+                warn_of_host_nodes(context, container, &mut draft.edits);
+            }
         }
     }
     Ok(())
@@ -58,4 +63,21 @@ fn drop(
         }
     }
     Ok(())
+}
+
+/// The device cgroup lets only a privileged container open nodes that it was not given.
+fn warn_of_host_nodes(context: &Context<'_>, container: &ContainerDraft<'_>, edits: &mut Edits) {
+    let mounts = container.original.volume_mounts.iter();
+    let mut paths = mounts.filter_map(|mount| mount.host_path(&context.host_volumes));
+    let is_plain =
+        |path: &Path| ["/dev/shm", "/dev/hugepages"].iter().any(|it| path.starts_with(it));
+    if let Some(path) = paths.find(|it| Path::new(it).starts_with("/dev") && !is_plain(it.as_ref()))
+    {
+        edits.warn(format!(
+            "without privilege, container {} cannot open the nodes in the host's {}, whatever its \
+             capabilities; request them from their own device plugin, such as RDMA's",
+            quoted(&container.original.name),
+            quoted(&path)
+        ));
+    }
 }

@@ -1,6 +1,7 @@
 //! Picks the RuntimeClass that runs the vendor's container runtime.
 
 use shardgate_core::config::{ClassChoice, RuntimeClasses};
+use shardgate_core::dra::DRIVER;
 use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_daemon::cluster::View;
@@ -61,8 +62,14 @@ fn needs_runtime(context: &Context<'_>, draft: &Draft<'_>) -> bool {
         reports.peek().is_some()
             && reports.all(|report| report.is_some_and(|it| !it.by_runtime.contains(name)))
     };
+    let claim_does_without = |vendor| {
+        let mut reports =
+            nodes.reports().filter(|it| it.dynamic_mib.contains_key(&vendor)).peekable();
+        reports.peek().is_some() && reports.all(|report| !report.by_runtime.contains(DRIVER))
+    };
     draft.containers.iter().any(|container| {
         !container.selected.is_empty()
+            || !container.claimed_vendors().all(claim_does_without)
             || container
                 .names()
                 .any(|name| context.family_of(name).is_some() && !does_without(name))

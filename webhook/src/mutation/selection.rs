@@ -9,7 +9,7 @@ use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
-use crate::admission::{ContainerDraft, Context, Denial, Devices, Draft, join};
+use crate::admission::{ContainerDraft, Context, Denial, Devices, Draft, Pick, join};
 use crate::cluster::{NodeSummary, Nodes};
 use crate::pod::Pod;
 
@@ -115,6 +115,9 @@ fn select(
     devices: Devices,
 ) -> Result<(), String> {
     let container = target(context.pod, &mut draft.containers, &mut draft.annotations)?;
+    if selects_by_claim(context, vendor) {
+        return pick_for_claim(context.pod, container, annotation, vendor, &devices);
+    }
     // Some vendors' runtimes read the same variable, so setting it would pick for all of them.
     let variable = vendor.profile().runtime_env;
     let mut readers = Vendor::ALL.iter().filter(|it| it.profile().runtime_env == variable);
@@ -130,6 +133,29 @@ fn select(
         let reason = format!("requested {}, as {annotation} picks", names.join(", "));
         draft.edits.record(container.place.field(&["resources"]), reason);
         container.resources.extend(names.into_iter().map(|name| (name, json!("1"))));
+    }
+    Ok(())
+}
+
+/// The container gets all the devices that are listed, or as many of them as it asks for.
+fn pick_for_claim(
+    pod: &Pod,
+    container: &mut ContainerDraft<'_>,
+    annotation: &str,
+    vendor: Vendor,
+    devices: &Devices,
+) -> Result<(), String> {
+    let Devices::Indexes(indexes) = devices else {
+        return Err("a claim must know how many devices are all; list the indexes".to_owned());
+    };
+    container.picks.push((Some(vendor), Pick::indexes(annotation, indexes)));
+    let ours = pod.spec.resource_claims.iter().filter(|claim| claim.is_ours());
+    let ours = BTreeSet::from_iter(ours.map(|claim| &claim.name));
+    let has_claim = container.original.claims().iter().any(|used| ours.contains(&used.name));
+    if container.names_of(vendor).next().is_none() && !has_claim {
+        container
+            .resources
+            .insert(vendor.profile().base.to_owned(), json!(indexes.len().to_string()));
     }
     Ok(())
 }
@@ -199,7 +225,7 @@ fn target<'d, 'a>(
 }
 
 fn only_vendor(context: &Context<'_>) -> Result<Vendor, String> {
-    let offered = context.nodes().into_iter().flat_map(|nodes| &nodes.resources);
+    let offered = context.nodes().into_iter().flat_map(|nodes| nodes.largest.keys());
     let vendors = BTreeSet::from_iter(offered.filter_map(|name| Vendor::of_resource(name)));
     match Vec::from_iter(vendors)[..] {
         [vendor] => Ok(vendor),
@@ -216,6 +242,15 @@ fn only_vendor(context: &Context<'_>) -> Result<Vendor, String> {
 fn has_per_device_names(context: &Context<'_>, vendor: Vendor) -> bool {
     context.nodes().is_some_and(|nodes| nodes.indexes.contains_key(&vendor))
         || context.per_device_rules(vendor).next().is_some()
+}
+
+fn selects_by_claim(context: &Context<'_>, vendor: Vendor) -> bool {
+    context.rules.device_selection != Selection::Env
+        && context.config.is_dynamic_for(vendor)
+        && context.dynamic_sizes(vendor).is_some()
+        && context.nodes().is_some_and(|nodes| nodes.dra_problem.is_none())
+        && !context.is_for_hami_scheduler()
+        && !has_per_device_names(context, vendor)
 }
 
 /// Whether an annotation becomes requests, which the scheduler counts. The pod has no say in

@@ -2,23 +2,19 @@
 //! for slices and partitions that no node could serve.
 
 use std::collections::BTreeSet;
-use std::{fmt, mem};
+use std::fmt;
 
 use serde_json::{Map, Value, json};
-use shardgate_core::config::{Memory, Mode, Size};
+use shardgate_core::config::{Mode, Size};
 use shardgate_core::resource::{self, Kind};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{Partitions, Vendor};
 
-use crate::admission::{ContainerDraft, Context, Denial, Draft, Edits};
+use crate::admission::{Amounts, ContainerDraft, Context, Denial, Draft, Edits};
 use crate::pod::amount;
 
 /// Holds a JSON object with each container's original request, before it became a size.
 const ANNOTATION: &str = "shardgate.dev/requested-slices";
-
-const PERCENT: &str = "memory-percentage";
-const MIB: &str = "memory-mib";
-const CORES: &str = "cores-percentage";
 
 pub(super) fn resolve(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), Denial> {
     let mut originals = Map::new();
@@ -126,11 +122,7 @@ fn resolve_vendor(
     let (vendor, base) = (offered.vendor, offered.vendor.profile().base);
     let names = Vec::from_iter(container.names_of(vendor).map(str::to_owned));
     let requests = Vec::from_iter(names.iter().filter_map(|name| {
-        let kind = match context.rule_named(name).map(|rule| &rule.mode) {
-            Some(Mode::Whole) => Kind::Whole,
-            Some(_) => Kind::Shared,
-            None => Kind::of(base, name)?,
-        };
+        let kind = context.kind_of(vendor, name)?;
         Some(Request { name, kind, amount: amount(&container.resources[name]) })
     }));
     check_combination(base, &requests)?;
@@ -157,7 +149,6 @@ fn resolve_vendor(
         };
         edits.record(container.place.field(&["resources"]), reason);
     }
-    container.protect_quota(vendor, edits);
     let Some(size) = size else { return Ok(Vec::new()) };
     container.resources.insert(size, json!("1"));
     Ok(requests.iter().map(|it| (it.name.to_owned(), it.amount.map(|it| it as i64))).collect())
@@ -193,33 +184,9 @@ fn smallest_size(
     edits: &mut Edits,
 ) -> Result<String, String> {
     let base = offered.vendor.profile().base;
-    let read = |key: &str, most: u32| {
-        let name = resource::sliced(base, key);
-        match container.resources.get(&name).map(amount) {
-            None => Ok(None),
-            Some(Some(n)) if n.fract() == 0.0 && (1.0..=most.into()).contains(&n) => {
-                Ok(Some(n as u32))
-            }
-            Some(_) => Err(format!("needs a whole number from 1 to {most} for {name}")),
-        }
-    };
-    let cores = read(CORES, 100)?;
-    let asks_for_slice = container.names().any(|name| Kind::of(base, name) == Some(Kind::AnySlice));
-    let memory = match (read(PERCENT, 100)?, read(MIB, u32::MAX)?) {
-        (Some(percent), None) if asks_for_slice => Memory::Part(percent * 100),
-        (None, Some(mib)) if asks_for_slice => Memory::Mib(mib),
-        _ => {
-            let amounts = format!("either .sliced.{PERCENT} or .sliced.{MIB}");
-            return Err(format!("must name a size, or give {base}.sliced: 1 and {amounts}"));
-        }
-    };
-    let and_cores = cores.map(|percent| format!(" and {percent}% cores")).unwrap_or_default();
-    let request = format!("{memory} memory{and_cores}");
-    let size = offered.sizes.iter().find(|size| {
-        mem::discriminant(&size.memory) == mem::discriminant(&memory)
-            && size.memory >= memory
-            && u32::from(size.cores) >= cores.unwrap_or(0)
-    });
+    let request = Amounts::read(container, base)?;
+    let Amounts { memory, cores } = request;
+    let size = offered.sizes.iter().find(|size| request.fit_into(size.memory, size.cores.into()));
     let Some(size) = size else {
         let hint = "MiB are compared with MiB, and percent with percent";
         return Err(format!("needs {request}, which no size covers ({hint})"));

@@ -18,7 +18,8 @@ pub(super) fn add(context: &Context<'_>, draft: &mut Draft<'_>) {
         return;
     }
     let names = draft.containers.iter().flat_map(|container| container.names());
-    let vendors = BTreeSet::from_iter(names.filter_map(Vendor::of_resource));
+    let claimed = draft.containers.iter().flat_map(|container| container.claimed_vendors());
+    let vendors = BTreeSet::from_iter(names.filter_map(Vendor::of_resource).chain(claimed));
     let (present, mut missing) = (&context.pod.spec.tolerations, Vec::new());
     for key in vendors.into_iter().map(|vendor| vendor.profile().base) {
         if !present.iter().any(|toleration| toleration.covers(key, EFFECT)) {

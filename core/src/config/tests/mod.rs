@@ -1,3 +1,4 @@
+mod chart_schema;
 mod schema;
 
 use std::collections::BTreeMap;

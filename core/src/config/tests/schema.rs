@@ -10,6 +10,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
+use crate::config::admission::Operator;
 use crate::config::matcher::AnyOf;
 use crate::config::rule::ModeName;
 use crate::config::*;
@@ -26,7 +27,7 @@ fn the_shipped_schema_is_the_generated_one() {
     assert!(shipped == generate(), "config.schema.json is out of date; run `make manifests`");
 }
 
-fn generate() -> Value {
+pub(super) fn generate() -> Value {
     let settings = SchemaSettings::draft07()
         .with(|settings| settings.inline_subschemas = true)
         .with_transform(RecursiveTransform(tighten));
@@ -45,11 +46,17 @@ fn generate() -> Value {
     // One type reads the section and its overrides, but some keys are valid in only one of them.
     let mut entry = section.clone();
     remove(&mut entry, &["description"]);
-    let section_only = ["deviceNames", "exemptNamespaces", "overrides", "tolerateVendorTaints"];
+    let section_only = [
+        "deviceNames",
+        "dialects",
+        "exemptNamespaces",
+        "memoryQuota",
+        "overrides",
+        "tolerateVendorTaints",
+    ];
     remove(&mut entry["properties"], &section_only);
-    entry["required"] = json!(["namespaces"]);
-    entry["properties"]["namespaces"]["minItems"] = json!(1);
-    remove(&mut section["properties"], &["namespaces"]);
+    entry["anyOf"] = json!([{"required": ["namespaces"]}, {"required": ["namespaceSelector"]}]);
+    remove(&mut section["properties"], &["namespaces", "namespaceSelector"]);
     section["properties"]["overrides"]["items"] = entry;
     root
 }
@@ -88,7 +95,17 @@ macro_rules! keyword_schemas {
     )+};
 }
 
-keyword_schemas!(Action, DeviceNames, Enforcement, Guard, Scope, Selection);
+keyword_schemas!(
+    Action,
+    DeviceNames,
+    Dialect,
+    Enforcement,
+    Guard,
+    Operator,
+    Overrun,
+    Scope,
+    Selection
+);
 keyword_schemas!(Allocation, ModeName, Naming, Placement, SameDevice, Scheduling, Slicing, Vendor);
 
 impl<T: JsonSchema> JsonSchema for Located<T> {

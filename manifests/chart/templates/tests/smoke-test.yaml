@@ -29,34 +29,7 @@ annotations:
     (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get"))
     (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "list")))) }}
 {{- end }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  namespace: {{ quote .Release.Namespace }}
-  {{- include "shardgate.testHook" . | nindent 2 }}
-{{- range $grants }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ .kind }}
-metadata:
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  {{- include "shardgate.testHook" $ | nindent 2 }}
-rules:
-  {{- toYaml .rules | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ .kind }}Binding
-metadata:
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  {{- include "shardgate.testHook" $ | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: shardgate-smoke-test}
-subjects:
-  - {kind: ServiceAccount, name: shardgate-smoke-test, namespace: {{ quote $.Release.Namespace }}}
-{{- end }}
+{{ include "shardgate.hookAccount" (dict "root" . "name" "shardgate-smoke-test" "grants" $grants "metadata" (include "shardgate.testHook" .)) }}
 ---
 apiVersion: v1
 kind: Pod
@@ -70,24 +43,11 @@ metadata:
     # The pod stays, so that its log can be read.
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
-  restartPolicy: Never
-  serviceAccountName: shardgate-smoke-test
-  enableServiceLinks: false
-  {{- include "shardgate.pullSecrets" . | nindent 2 }}
-  nodeSelector: {{ toJson .Values.webhook.nodeSelector }}
+  {{- include "shardgate.hookPod" (list . "shardgate-smoke-test") | nindent 2 }}
   tolerations: {{ toJson .Values.webhook.tolerations }}
-  securityContext:
-    runAsNonRoot: true
-    seccompProfile: {type: RuntimeDefault}
   containers:
     - name: smoke-test
-      {{- include "shardgate.image" . | nindent 6 }}
+      {{- include "shardgate.hookContainer" . | nindent 6 }}
       command: [kubectl-shardgate, smoke-test, --namespace, {{ quote $namespace }}, --shardgate-namespace, {{ quote .Release.Namespace }}]
       args: {{ toJson ($test.extraArgs | default list) }}
-      resources:
-        requests: {cpu: 10m, memory: 32Mi}
-      securityContext:
-        allowPrivilegeEscalation: false
-        readOnlyRootFilesystem: true
-        capabilities: {drop: [ALL]}
 {{- end }}

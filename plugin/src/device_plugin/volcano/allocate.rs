@@ -108,7 +108,7 @@ impl Volcano {
             ensure!(planned.is_healthy(served), "{chip} is out of service; create the pod again");
             seen.push(id);
             let kind = decision.shard_kind(entry, chip, terms)?;
-            let provision = enforcer::provision(&kind, chip, &installed, directory);
+            let provision = enforcer::provision(&kind, chip, &chip.key(), &installed, directory);
             served.injection.iter().for_each(|device| injection.merge(device));
             injection.edits.merge(&provision.edits);
             files.extend(provision.files);

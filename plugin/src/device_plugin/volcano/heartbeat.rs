@@ -9,13 +9,14 @@ use kube::ResourceExt as _;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::templates;
+use shardgate_daemon::backoff::Backoff;
 use shardgate_daemon::cluster::call;
 use shardgate_daemon::last_error::LastError;
 
 use super::lock::{Lock, PHASE};
 use super::state::{Volcano, scheduled_shard};
-use crate::cluster::Access;
 use crate::cluster::pods::{self, annotation};
+use crate::cluster::{Access, PodNames};
 use crate::model::{ShardKind, Stage};
 use crate::plan::PlannedDevice;
 use crate::status::SharedStatus;
@@ -24,11 +25,16 @@ const TICK: Duration = Duration::from_secs(2);
 /// The scheduler gives up on a node after 60 s without a handshake.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 
-/// Runs until the plugin exits. Whatever fails is tried again at the next tick.
-pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatus>) {
+/// Runs until the plugin exits. Whatever fails is tried again.
+pub(crate) async fn run_heartbeat(
+    volcano: Arc<Volcano>,
+    status: Arc<SharedStatus>,
+    pods: PodNames,
+) {
     let Some(access) = &volcano.access else { return };
     let (mut reported, mut reported_at, mut last_error) =
         (String::new(), Instant::now(), LastError::default());
+    let (mut locked, mut backoff) = (None, Backoff::new(TICK, HEARTBEAT));
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -38,7 +44,9 @@ pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatu
         if register.is_empty() && reported.is_empty() {
             continue;
         }
-        let mut outcome = free_stale_lock(access).await;
+        let locked = locked.get_or_insert_with(|| Lock::watch(access));
+        let may_be_locked = locked.borrow().get(&access.node) != Some(&false);
+        let mut outcome = if may_be_locked { free_stale_lock(access).await } else { Ok(()) };
         if register != reported || reported_at.elapsed() > HEARTBEAT {
             let announced = announce(access, &register).await;
             let ids =
@@ -53,10 +61,14 @@ pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, status: Arc<SharedStatu
             if announced.is_ok() {
                 (reported, reported_at) = (register, Instant::now());
             }
-            outcome = outcome.and(announced).and(volcano.sweep(access).await);
+            outcome = outcome.and(announced).and(volcano.sweep(access, &pods).await);
         }
         if let Some(error) = last_error.news(&outcome) {
             tracing::warn!(%error, "cannot keep up with the vNPU scheduler; trying again");
+        }
+        match outcome {
+            Ok(()) => backoff.reset(),
+            Err(_) => ticks.reset_after(backoff.next_pause()),
         }
     }
 }
@@ -114,9 +126,10 @@ async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
 impl Volcano {
     /// Lists the directories before the pods, so that a new pod is never mistaken for a deleted
     /// one.
-    async fn sweep(&self, access: &Access) -> anyhow::Result<()> {
-        let directories =
+    async fn sweep(&self, access: &Access, watched: &PodNames) -> anyhow::Result<()> {
+        let mut directories =
             Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());
+        directories.retain(|it| !watched.is_seen_live(&it.file_name().to_string_lossy()));
         if !directories.is_empty() {
             let live = Vec::from_iter(pods::live(access).await?.iter().filter_map(|pod| pod.uid()));
             let gone =

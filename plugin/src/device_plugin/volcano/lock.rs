@@ -7,9 +7,10 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::quoted;
-use shardgate_daemon::cluster::call;
+use shardgate_daemon::cluster::{View, call, follow_named};
 use shardgate_daemon::node;
 use shardgate_daemon::objects::{Node, Pod};
+use tokio::sync::watch;
 
 use crate::cluster::Access;
 
@@ -25,6 +26,11 @@ pub(super) struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
+    /// Follows whether the Node is locked, so that an idle node costs no calls.
+    pub(super) fn watch(access: &Access) -> watch::Receiver<View<bool>> {
+        follow_named(access.nodes(), &access.node, |node| holder(&node).is_some())
+    }
+
     pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
         let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
             return Ok(None);

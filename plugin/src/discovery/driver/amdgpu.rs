@@ -16,7 +16,7 @@ use super::drm;
 use super::kfd::{Node, Topology};
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 const NEEDS_PRIVILEGE: &str = "set the chart's `plugin.privileged: true`";
 
@@ -208,6 +208,25 @@ impl Driver for Amdgpu {
             links.extend(peers.iter().filter_map(|peer| Some((from, *indexes.get(peer)?))));
         }
         Ok(links)
+    }
+
+    fn usage(&self, slot: u32) -> anyhow::Result<Vec<Sample>> {
+        let bus = self.bus.load_full();
+        let card = bus.cards.get(slot as usize).context("it has gone")?;
+        // These figures are the whole card's.
+        let number = |name| {
+            self.attribute(card, name)
+                .ok()??
+                .parse::<u64>()
+                .ok()
+                .filter(|_| card.partitions.len() == 1)
+        };
+        let percent = number("gpu_busy_percent").and_then(|percent| percent.try_into().ok());
+        let sample = |partition: &Partition| Sample {
+            processes: partition.node.as_ref().and_then(|node| node.processes(&self.host)),
+            ..Sample::of_device(number("mem_info_vram_used"), percent)
+        };
+        Ok(card.partitions.iter().map(sample).collect())
     }
 
     fn shortcoming(&self) -> Option<String> {

@@ -1,10 +1,12 @@
 //! What the binding of each vendor's interface must provide.
 
+use std::path::Path;
+
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use shardgate_core::reason::{Code, Reason};
 
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 pub(super) const MIB: u64 = 1 << 20;
 const MAX_DEVICES: u32 = 256;
@@ -27,6 +29,16 @@ pub(crate) trait Driver: Send + Sync {
     /// The errors that were announced since the last call.
     fn events(&self) -> anyhow::Result<Vec<Xid>> {
         Ok(Vec::new())
+    }
+
+    /// One sample for each device that `read` gives, or none if the library has no such figures.
+    fn usage(&self, _slot: u32) -> anyhow::Result<Vec<Sample>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes sure that the driver holds a cgroup to this much of the slot's memory.
+    fn hold(&self, _slot: u32, _cgroup: &Path, _bytes: u64) -> anyhow::Result<()> {
+        anyhow::bail!("the driver has no memory limits")
     }
 
     /// The driver's version, where its library tells it.

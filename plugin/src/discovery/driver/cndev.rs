@@ -6,11 +6,11 @@ use anyhow::ensure;
 use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::{Driver, numbered};
+use super::binding::{Driver, MIB, numbered};
 use super::library::{Codes, Text, health, interface, optional, out, supported};
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 interface! {
     fn cndevInit(reserved: i32) -> Status;
@@ -20,6 +20,7 @@ interface! {
     fn cndevGetCardNameStringByDevId(device: i32) -> *const c_char;
     fn cndevGetMemoryUsageV2(memory: &mut Memory, device: i32) -> Status;
     fn cndevGetPCIeInfoV2(pci: &mut Pci, device: i32) -> Status;
+    fn cndevGetDeviceUtilizationInfo(busy: &mut Busy, device: i32) -> Status;
     fn cndevGetCardHealthState(state: &mut Health, device: i32) -> Status;
 }
 
@@ -38,7 +39,8 @@ struct Uuid(Version, Text<37>, u64);
 #[repr(C)]
 struct Memory {
     mib: i64,
-    _rest: [u64; 21],
+    used_mib: i64,
+    _rest: [u64; 20],
 }
 
 #[derive(Default)]
@@ -59,6 +61,14 @@ struct Health {
     /// Zero means a fault here, unlike in other vendors' interfaces.
     healthy: i32,
     _states: [i32; 2],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Busy {
+    _version: Version,
+    average: u32,
+    _cores: [[u32; 20]; 4],
 }
 
 const _: () =
@@ -104,6 +114,14 @@ impl Driver for Api {
             }),
             ..Device::new(Vendor::Cambricon, index, format!("MLU-{uuid}"))
         }])
+    }
+
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+        let device = out(|it| self.cndevGetDeviceHandleByIndex(index, it))?;
+        let mib = out(|it| self.cndevGetMemoryUsageV2(it, device)).ok().map(|it| it.used_mib);
+        let bytes = mib.and_then(|mib| u64::try_from(mib).ok()?.checked_mul(MIB));
+        let percent = out(|it| self.cndevGetDeviceUtilizationInfo(it, device));
+        Ok(vec![Sample::of_device(bytes, percent.ok().map(|it| it.average))])
     }
 }
 

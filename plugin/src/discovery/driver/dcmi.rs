@@ -11,11 +11,11 @@ use anyhow::{Context as _, anyhow};
 use shardgate_core::reason::Code;
 use shardgate_core::vendor::Vendor;
 
-use super::binding::Driver;
+use super::binding::{Driver, MIB};
 use super::library::{Codes, Text, health, interface, optional, out, supported};
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Process, Sample};
 
 interface! {
     fn dcmi_init() -> Status;
@@ -33,6 +33,8 @@ interface! {
     fn dcmi_get_device_pcie_info_v2(card: c_int, chip: c_int, info: &mut Pci) -> Status;
     fn dcmi_get_device_health(card: c_int, chip: c_int, alarm: &mut u32) -> Status;
     fn dcmi_get_device_share_enable(card: c_int, chip: c_int, enabled: &mut c_int) -> Status;
+    fn dcmi_get_device_utilization_rate(card: c_int, chip: c_int, kind: c_int, percent: &mut u32) -> Status;
+    fn dcmi_get_device_resource_info(card: c_int, chip: c_int, rows: &mut Rows, count: &mut c_int) -> Status;
 
     fn dcmiv2_init() -> Status;
     fn dcmiv2_get_device_list(ids: &mut List, count: &mut c_int, capacity: c_int) -> Status;
@@ -43,13 +45,24 @@ interface! {
     fn dcmiv2_get_device_hbm_info(id: c_int, info: &mut Hbm) -> Status;
     fn dcmiv2_get_device_pcie_info(id: c_int, info: &mut Pci) -> Status;
     fn dcmiv2_get_device_health(id: c_int, alarm: &mut u32) -> Status;
+    fn dcmiv2_get_device_utilization_rate(id: c_int, kind: c_int, percent: &mut u32) -> Status;
+    fn dcmiv2_get_device_proc_mem_info(id: c_int, rows: &mut Rows, count: &mut c_int) -> Status;
 }
 
 type List = [u32; CAPACITY as usize];
 type Die = [u32; 5];
-/// Both memory structs start with the size in MiB, which is all that we read.
+/// In MiB: the size comes first in both. HBM has its use third, and DDR what is free second.
 type Hbm = [u64; 4];
 type Memory = [u64; 14];
+/// The library is not told how many rows there is room for, so there is far more than it fills.
+type Rows = [ProcessRow; 1024];
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct ProcessRow {
+    pid: u32,
+    bytes: u64,
+}
 
 #[derive(Default)]
 #[repr(C)]
@@ -91,6 +104,7 @@ const BAD_PARAMETER: c_int = -8001;
 const CAPACITY: c_int = 64;
 const CHIPS_PER_CARD: u32 = 10;
 const NPU: c_int = 0;
+const AI_CORE: c_int = 2;
 const VIRTUAL_DIE: c_int = 1;
 const DATA_DIE: c_int = 2;
 
@@ -166,6 +180,10 @@ impl Dcmi {
     }
 }
 
+fn card_and_chip(slot: u32) -> anyhow::Result<(c_int, c_int)> {
+    Ok(((slot / CHIPS_PER_CARD).try_into()?, (slot % CHIPS_PER_CARD).try_into()?))
+}
+
 /// Asks the second way only if the chip or the library does not know the first.
 fn either<T>(first: Outcome<T>, second: impl FnOnce() -> Outcome<T>) -> Outcome<Option<T>> {
     match first {
@@ -211,12 +229,49 @@ impl Driver for Dcmi {
             is_npu(optional(|it| api.dcmiv2_get_device_type(id, it))?)
                 .then(|| self.read_by_logic_id(slot, id))
         } else {
-            let (card, chip) =
-                ((slot / CHIPS_PER_CARD).try_into()?, (slot % CHIPS_PER_CARD).try_into()?);
+            let (card, chip) = card_and_chip(slot)?;
             is_npu(optional(|it| api.dcmi_get_device_type(card, chip, it))?)
                 .then(|| self.read_chip(card, chip))
         };
         device.into_iter().collect()
+    }
+
+    fn usage(&self, slot: u32) -> anyhow::Result<Vec<Sample>> {
+        let (api, mut rows, mut count) = (&self.api, [ProcessRow::default(); 1024], 0);
+        let in_hbm = |[size, _, used, _]: Hbm| (size > 0).then_some(used);
+        let (used_mib, percent, listed) = if self.second_generation {
+            let id = slot.try_into()?;
+            (
+                out(|it| api.dcmiv2_get_device_hbm_info(id, it)).ok().and_then(in_hbm),
+                out(|it| api.dcmiv2_get_device_utilization_rate(id, AI_CORE, it)),
+                api.dcmiv2_get_device_proc_mem_info(id, &mut rows, &mut count),
+            )
+        } else {
+            let (card, chip) = card_and_chip(slot)?;
+            let in_ddr = || {
+                let [size, free, ..] =
+                    out(|it| api.dcmi_get_device_memory_info_v3(card, chip, it)).ok()?;
+                size.checked_sub(free)
+            };
+            (
+                out(|it| api.dcmi_get_device_hbm_info(card, chip, it))
+                    .ok()
+                    .and_then(in_hbm)
+                    .or_else(in_ddr),
+                out(|it| api.dcmi_get_device_utilization_rate(card, chip, AI_CORE, it)),
+                api.dcmi_get_device_resource_info(card, chip, &mut rows, &mut count),
+            )
+        };
+        let process = |row: &ProcessRow| Process {
+            pid: row.pid,
+            memory_bytes: Some(row.bytes),
+            ..Process::default()
+        };
+        let rows = listed.ok().and_then(|()| rows.get(..usize::try_from(count).ok()?));
+        Ok(vec![Sample {
+            processes: rows.map(|rows| rows.iter().map(process).collect()),
+            ..Sample::of_device(used_mib.and_then(|mib| mib.checked_mul(MIB)), percent.ok())
+        }])
     }
 }
 

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use crate::discovery::sysfs;
 use crate::host::Host;
+use crate::model::Process;
 
 const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
 /// A partition's number takes the place of the PCI function in `location_id`.
 const PARTITION_BITS: u32 = 0x7;
 const XGMI: u64 = 11;
@@ -101,6 +103,22 @@ impl Node {
             .iter()
             .filter_map(|bank| bank.get("size_in_bytes").copied())
             .reduce(u64::saturating_add))
+    }
+
+    /// The processes that have some of its memory. Each process has a file for every GPU.
+    pub(super) fn processes(&self, host: &Host) -> Option<Vec<Process>> {
+        let gpu: u64 = host.read(&format!("{NODES}/{}/gpu_id", self.number))?.parse().ok()?;
+        let process = |pid: &String| {
+            let bytes = host.read(&format!("{PROCESSES}/{pid}/vram_{gpu}"))?.parse().ok();
+            (bytes != Some(0)).then_some(Process {
+                pid: pid.parse().ok()?,
+                memory_bytes: bytes,
+                ..Process::default()
+            })
+        };
+        host.locate(PROCESSES)
+            .is_dir()
+            .then(|| host.list(PROCESSES).iter().filter_map(process).collect())
     }
 
     /// The numbers of the nodes that it reaches over XGMI.

@@ -106,6 +106,11 @@ impl Library {
         Ok(Self { handle, codes, rename: None })
     }
 
+    pub(super) fn has(&self, function: &str) -> bool {
+        // SAFETY: the address is never used.
+        unsafe { self.handle.get::<*const ()>(function.as_bytes()) }.is_ok()
+    }
+
     /// # Safety
     /// `F` must be the type of the function `name`, and `call` must keep its contract.
     pub(super) unsafe fn call<F: Copy, R: Returned>(

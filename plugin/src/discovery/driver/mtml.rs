@@ -8,7 +8,7 @@ use super::binding::{Driver, MIB, memory_fault, numbered};
 use super::library::{Codes, Opaque, Text, health, interface, optional, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 interface! {
     fn mtmlLibraryInit(library: &mut Opaque) -> Status;
@@ -21,6 +21,10 @@ interface! {
     fn mtmlDeviceInitMemory(device: Opaque, memory: &mut Opaque) -> Status;
     fn mtmlDeviceFreeMemory(memory: Opaque) -> Status;
     fn mtmlMemoryGetTotal(memory: Opaque, bytes: &mut u64) -> Status;
+    fn mtmlMemoryGetUsed(memory: Opaque, bytes: &mut u64) -> Status;
+    fn mtmlDeviceInitGpu(device: Opaque, gpu: &mut Opaque) -> Status;
+    fn mtmlDeviceFreeGpu(gpu: Opaque) -> Status;
+    fn mtmlGpuGetUtilization(gpu: Opaque, percent: &mut u32) -> Status;
     fn mtmlMemoryGetEccErrorCounter(memory: Opaque, kind: c_int, period: c_int, place: c_int, count: &mut u64) -> Status;
 }
 
@@ -82,5 +86,22 @@ impl Driver for Mtml {
         let device = self.describe(index, handle);
         drop(self.api.mtmlLibraryFreeDevice(handle));
         Ok(vec![device?])
+    }
+
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+        let api = &self.api;
+        let handle = out(|it| api.mtmlLibraryInitDeviceByIndex(self.library, index, it))?;
+        let bytes = out(|it| api.mtmlDeviceInitMemory(handle, it)).and_then(|memory| {
+            let bytes = out(|it| api.mtmlMemoryGetUsed(memory, it));
+            drop(api.mtmlDeviceFreeMemory(memory));
+            bytes
+        });
+        let percent = out(|it| api.mtmlDeviceInitGpu(handle, it)).and_then(|gpu| {
+            let percent = out(|it| api.mtmlGpuGetUtilization(gpu, it));
+            drop(api.mtmlDeviceFreeGpu(gpu));
+            percent
+        });
+        drop(api.mtmlLibraryFreeDevice(handle));
+        Ok(vec![Sample::of_device(bytes.ok(), percent.ok())])
     }
 }

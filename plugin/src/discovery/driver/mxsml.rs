@@ -5,13 +5,14 @@ use shardgate_core::vendor::Vendor;
 use super::binding::{Driver, memory_fault, numbered};
 use super::library::{Codes, Text, health, interface, optional, out};
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 interface! {
     fn mxSmlInit() -> Status;
     fn mxSmlGetDeviceCount() -> u32;
     fn mxSmlGetDeviceInfo(index: u32, info: &mut Info) -> Status;
     fn mxSmlGetMemoryInfo(index: u32, memory: &mut Memory) -> Status;
+    fn mxSmlGetDeviceIpUsage(index: u32, unit: u32, percent: &mut u32) -> Status;
     fn mxSmlGetTotalEccErrors(index: u32, errors: &mut Errors) -> Status;
 }
 
@@ -31,7 +32,8 @@ struct Info {
 struct Memory {
     _visible: [i64; 2],
     vram_kib: i64,
-    _rest: [i64; 3],
+    vram_used_kib: i64,
+    _rest: [i64; 2],
 }
 
 #[derive(Default)]
@@ -48,6 +50,8 @@ const CODES: Codes = Codes {
     unsupported: &[3],
     meanings: &[(2, "no device"), (6, "invalid device"), (8, "no permission")],
 };
+
+const XCORE: u32 = 4;
 
 pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
     let api = Api(Library::open(host, Vendor::Metax, &CODES)?);
@@ -71,5 +75,12 @@ impl Driver for Api {
             fault: health(errors, |it| memory_fault(it.dram_uncorrected.into())),
             ..Device::new(Vendor::Metax, index, info.uuid.to_string())
         }])
+    }
+
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+        let kib = out(|it| self.mxSmlGetMemoryInfo(index, it)).ok().map(|it| it.vram_used_kib);
+        let bytes = kib.and_then(|kib| u64::try_from(kib).ok()?.checked_mul(1024));
+        let percent = out(|it| self.mxSmlGetDeviceIpUsage(index, XCORE, it));
+        Ok(vec![Sample::of_device(bytes, percent.ok())])
     }
 }

@@ -9,7 +9,7 @@ use super::binding::{Driver, MIB, memory_fault, numbered};
 use super::library::{Codes, Text, health, interface, optional, out};
 use crate::discovery::sysfs;
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 interface! {
     fn rsmi_init(flags: u64) -> Status;
@@ -17,6 +17,8 @@ interface! {
     fn rsmi_dev_unique_id_get(index: u32, serial: &mut u64) -> Status;
     fn rsmi_dev_name_get(index: u32, name: &mut Text<256>, length: usize) -> Status;
     fn rsmi_dev_memory_total_get(index: u32, kind: c_int, bytes: &mut u64) -> Status;
+    fn rsmi_dev_memory_usage_get(index: u32, kind: c_int, bytes: &mut u64) -> Status;
+    fn rsmi_dev_busy_percent_get(index: u32, percent: &mut u32) -> Status;
     fn rsmi_dev_pci_id_get(index: u32, address: &mut u64) -> Status;
     fn rsmi_dev_ecc_count_get(index: u32, block: u64, corrected_uncorrected: &mut [u64; 2]) -> Status;
 }
@@ -70,5 +72,11 @@ impl Driver for Rsmi {
             fault: health(errors, |[_, uncorrected]| memory_fault(uncorrected)),
             ..Device::new(Vendor::Hygon, index, format!("GPU-{serial:016x}"))
         }])
+    }
+
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+        let bytes = out(|it| self.api.rsmi_dev_memory_usage_get(index, VRAM, it));
+        let percent = out(|it| self.api.rsmi_dev_busy_percent_get(index, it));
+        Ok(vec![Sample::of_device(bytes.ok(), percent.ok())])
     }
 }

@@ -7,6 +7,7 @@ mod spec;
 mod survey;
 
 pub(crate) use self::spec::{
-    DERIVED_FILE, Spec, derived_name, instance_name, qualified, slice_name, slices_file,
+    CLAIMS_FILE, DERIVED_FILE, Spec, claim_name, derived_name, instance_name, qualified,
+    slice_name, slices_file,
 };
 pub(crate) use self::survey::{Coverage, SpecFile, Specs, Survey};

@@ -19,6 +19,8 @@ const VERSION: &str = "0.5.0";
 /// It has a kind of its own, so that a name that the kubelet replays keeps its meaning.
 const DERIVED_KIND: &str = "shardgate.dev/nvidia-toolkit";
 pub(crate) const DERIVED_FILE: &str = "shardgate.dev-nvidia-toolkit.json";
+const CLAIMS_KIND: &str = "shardgate.dev/claim";
+pub(crate) const CLAIMS_FILE: &str = "shardgate.dev-claims.json";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Spec {
@@ -30,6 +32,10 @@ pub(crate) struct Spec {
 
 pub(crate) fn derived_name(name: &str) -> String {
     format!("{DERIVED_KIND}={name}")
+}
+
+pub(crate) fn claim_name(uid: &str) -> String {
+    format!("{CLAIMS_KIND}={uid}")
 }
 
 pub(crate) fn qualified(vendor: Vendor, name: &str) -> String {
@@ -114,6 +120,11 @@ impl Spec {
 
     pub(crate) fn of_slices(vendor: Vendor, slices: &BTreeMap<String, Edits>) -> Self {
         Self::of(slices_file(vendor), kind(vendor), ContainerEdits::default(), listed(slices))
+    }
+
+    /// `claims` has the edits of each claim, by its UID.
+    pub(crate) fn of_claims(claims: &BTreeMap<String, Edits>) -> Self {
+        Self::of(CLAIMS_FILE.into(), CLAIMS_KIND.into(), ContainerEdits::default(), listed(claims))
     }
 
     fn of(file: String, kind: String, common: ContainerEdits, devices: Vec<Entry>) -> Self {

@@ -8,25 +8,25 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 use shardgate_tests::Cluster;
 
+use super::modes::Mode;
 use super::witness::Witness;
-use crate::cluster::{SHARED, pod};
+use crate::cluster::pod;
 
-pub(super) const HALF: &str = "nvidia.com/gpu.sliced.half";
 /// More than fit, so that each freed ID is wanted at once.
 const UNFINISHED: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Churn {
     pub(super) done: AtomicBool,
-    /// Whether the card is to be sliced in two, or shared three ways.
-    pub(super) sliced: AtomicBool,
+    /// How often the card's mode has been changed.
+    pub(super) changes: AtomicUsize,
     /// How many containers have started, and been checked.
     pub(super) started: AtomicUsize,
 }
 
 impl Churn {
-    pub(super) fn resource(&self) -> &'static str {
-        if self.sliced.load(Relaxed) { HALF } else { SHARED }
+    pub(super) fn mode(&self) -> Mode {
+        Mode::ALL[self.changes.load(Relaxed) % Mode::ALL.len()]
     }
 
     /// Calls fail while things are broken, which is no fault of ours.
@@ -34,12 +34,12 @@ impl Churn {
         let columns = "kubectl get pods -l churn --no-headers -o custom-columns=A:metadata.name,B:status.phase,C:metadata.labels.churn,U:metadata.uid,R:status.reason,T:status.containerStatuses[0].state.terminated.reason,D:metadata.deletionTimestamp";
         while !self.done.load(Relaxed) {
             thread::sleep(Duration::from_secs(1));
-            let (resource, Ok(listed)) = (self.resource(), cluster.try_run(columns, "")) else {
+            let (mode, Ok(listed)) = (self.mode(), cluster.try_run(columns, "")) else {
                 continue;
             };
             let pods = Vec::from_iter(listed.lines().filter(|it| it.ends_with("<none>")));
             let is_wanted = |it: &&str| {
-                it.contains("Running") || it.contains("Pending") && it.contains(kind(resource))
+                it.contains("Running") || it.contains("Pending") && it.contains(&mode.name())
             };
             let (wanted, over): (Vec<&str>, Vec<&str>) = pods.into_iter().partition(is_wanted);
             over.iter().filter(|it| it.contains("Failed")).for_each(|it| println!("{it}"));
@@ -49,7 +49,7 @@ impl Churn {
                 drop(cluster.try_run(&format!("kubectl delete --wait=false pods {names}"), ""));
             }
             if wanted.len() < UNFINISHED {
-                let items = vec![tenant(resource); UNFINISHED - wanted.len()];
+                let items = vec![tenant(mode); UNFINISHED - wanted.len()];
                 drop(cluster.create(&json!({"apiVersion": "v1", "kind": "List", "items": items})));
             }
         }
@@ -81,12 +81,8 @@ impl Churn {
     }
 }
 
-fn kind(resource: &str) -> &str {
-    resource.rsplit('.').next().unwrap()
-}
-
-fn tenant(resource: &str) -> Value {
-    let (mut pod, kind) = (pod("", json!({resource: 1})), kind(resource));
+fn tenant(mode: Mode) -> Value {
+    let (mut pod, kind) = (pod("", mode.limits()), mode.name());
     let script = format!(
         "trap : TERM; echo start $POD {kind} /dev/nvidia? >>/t/log
          for i in $(seq 15); do sleep 0.2; echo alive $POD >>/t/log; done; echo end $POD >>/t/log"

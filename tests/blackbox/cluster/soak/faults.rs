@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use shardgate_tests::{CARDS, Cluster, Hardware, Machine, await_some, await_true};
 
 use super::churn::Churn;
+use super::modes::Mode;
 use crate::cluster::{OURS, pod};
 
 const STAYING: &str = "nvidia.com/gpu0";
@@ -21,6 +22,7 @@ type Fault = (&'static str, fn(&mut Node<'_>));
 /// These end the plugin's process.
 pub(super) const DEADLY: &[Fault] = &[
     ("SIGKILL", |node| node.kill()),
+    ("upgrade", |node| node.upgrade()),
     ("two instances", |node| node.overlap()),
     ("reboot", |node| node.reboot()),
     ("read-only directories", |node| node.read_only()),
@@ -44,20 +46,8 @@ pub(super) struct Node<'a> {
     stayers: String,
 }
 
-fn config(sliced: bool) -> Value {
-    let cut = json!({"mode": "sliced", "slices": ["half", "half"], "enforcer": {"required": false}, "allocation": "cdi"});
-    json!({
-        "node": {"quietPeriod": "1s", "settlePeriod": "2s"},
-        "slices": {"half": {"memory": "50%"}},
-        "devices": [
-            {"match": {"index": 0}, "naming": "perDevice", "shards": 3, "allocation": "cdi"},
-            if sliced { cut } else { json!({"shards": 3, "allocation": "cdi"}) },
-        ],
-    })
-}
-
 pub(super) fn cluster() -> Cluster {
-    let (cluster, machine) = (Cluster::start(), Machine::new(""));
+    let (cluster, machine) = (Cluster::start_with_capacity_gate(), Machine::new(""));
     machine.install("nvidia", "", CARDS);
     cluster.simulate_cards();
     cluster.add_nodes("/dev/nvidia{4,5}");
@@ -65,7 +55,7 @@ pub(super) fn cluster() -> Cluster {
     cluster.run(&format!(
         "for d in {DIRECTORIES}; do mkdir -p $d; mount -t tmpfs -o size=1m small $d; done"
     ));
-    cluster.install(&json!({"config": config(false)}).to_string());
+    cluster.install(&json!({"config": Mode::Shared.config()}).to_string());
     cluster.await_allocatable(STAYING, 3);
     let mut template = pod("", json!({STAYING: 1}));
     template = json!({"metadata": {"labels": {"stays": "managed"}}, "spec": template["spec"]});
@@ -84,17 +74,30 @@ impl<'a> Node<'a> {
 
     /// The Node's status may be old, so only new pods that start show that all is well.
     pub(super) fn await_recovery(&self) {
-        let ids = if self.churn.sliced.load(Relaxed) { "2" } else { "3" };
+        let mode = self.churn.mode();
         await_true("all capacity", || {
-            self.allocatable(self.churn.resource()) == ids && self.allocatable(STAYING) == "3"
+            self.room() == Some(mode.room()) && self.allocatable(STAYING) == "3"
         });
         let before = self.churn.started.load(Relaxed);
         await_true("new pods", || self.churn.started.load(Relaxed) > before + 3);
         await_true("the pods that stay to be untouched", || self.stayers() == self.stayers);
         assert_eq!(self.cluster.inside("bare", "echo /dev/nvidia?"), "/dev/nvidia5");
         await_true("one socket for each resource", || {
-            self.cluster.run("ls /var/lib/kubelet/device-plugins/shardgate-* | wc -l") == "2"
+            self.cluster.run("ls /var/lib/kubelet/device-plugins/shardgate-* | wc -l")
+                == if mode == Mode::Dynamic { "1" } else { "2" }
         });
+    }
+
+    /// How many churning pods the scheduler would put on their card.
+    fn room(&self) -> Option<usize> {
+        let mode = self.churn.mode();
+        match mode.resource() {
+            Some(resource) => self.allocatable(resource).parse().ok(),
+            None => {
+                let slices = self.cluster.try_run("kubectl get resourceslices -o name", "").ok()?;
+                Some(if slices.is_empty() { 0 } else { mode.room() })
+            }
+        }
     }
 
     fn allocatable(&self, resource: &str) -> String {
@@ -157,12 +160,20 @@ impl<'a> Node<'a> {
         });
     }
 
+    fn upgrade(&self) {
+        self.cluster.run(&format!("{OURS} rollout restart daemonset,deployment"));
+        self.cluster.await_shardgate();
+        await_true("the old pods to end", || {
+            self.cluster.run(&format!("{OURS} get pods -o name")).lines().count() == 3
+        });
+    }
+
     fn overlap(&self) {
         let mut spec =
             self.cluster.get("-n shardgate-system daemonset shardgate-plugin")["spec"]["template"]
                 ["spec"]
                 .take();
-        spec["nodeName"] = json!("node-1");
+        (spec["nodeName"], spec["affinity"]) = (json!("node-1"), Value::Null);
         let metadata = json!({"name": "twin", "namespace": "shardgate-system"});
         self.cluster
             .create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
@@ -175,8 +186,10 @@ impl<'a> Node<'a> {
             })
         };
         await_log("waiting for another instance");
-        self.replace_plugin();
+        // Otherwise the DaemonSet's new pod would compete with the twin for the lock.
+        self.cluster.run("kubectl label node node-1 shardgate.dev/plugin=paused");
         await_log("registered with the kubelet");
+        self.cluster.run("kubectl label node node-1 shardgate.dev/plugin-");
         self.await_recovery();
         self.cluster.run(&format!("{OURS} delete pod twin"));
     }
@@ -228,9 +241,9 @@ impl<'a> Node<'a> {
         self.cluster.run(&format!("for d in {DIRECTORIES}; do rm $d/filler*; done"));
     }
 
-    /// Slices need a spec of their own, which a full directory has no room for.
+    /// Slices and claims need a spec of their own, which a full directory has no room for.
     fn await_recovery_unless_sliced(&self) {
-        if !self.churn.sliced.load(Relaxed) {
+        if matches!(self.churn.mode(), Mode::Shared | Mode::Whole) {
             self.await_recovery();
         }
     }
@@ -238,14 +251,14 @@ impl<'a> Node<'a> {
     fn spoil_driver(&self, state: &str) {
         let cards = format!("{}.cards", Hardware::of("nvidia").library.0);
         self.cluster.run(&format!("sed -i 2s/ok/{state}/ {cards}"));
-        await_true("the card to be withdrawn", || self.allocatable(self.churn.resource()) == "0");
+        await_true("the card to be withdrawn", || self.room() == Some(0));
         assert_eq!(self.allocatable(STAYING), "3");
         self.cluster.run(&format!("sed -i 2s/{state}/ok/ {cards}"));
     }
 
-    fn change_layout(&self) {
-        let sliced = !self.churn.sliced.fetch_not(Relaxed);
-        let patch = json!({"data": {"config.yaml": config(sliced).to_string()}});
+    pub(super) fn change_layout(&self) {
+        self.churn.changes.fetch_add(1, Relaxed);
+        let patch = json!({"data": {"config.yaml": self.churn.mode().config().to_string()}});
         self.cluster
             .try_run(
                 &format!("{OURS} patch configmap shardgate --patch-file /dev/stdin"),

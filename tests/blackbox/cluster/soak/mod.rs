@@ -3,6 +3,7 @@
 
 mod churn;
 mod faults;
+mod modes;
 mod witness;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,13 +14,14 @@ use shardgate_tests::Usage;
 
 use self::churn::Churn;
 use self::faults::{DEADLY, GENTLE, Node};
+use self::modes::Mode;
+use super::setting;
 
 const SERVERS: [&str; 2] = ["shardgate-plugin serve", "shardgate-webhook serve"];
 
 #[test]
 #[ignore = "needs a cluster"]
 fn capacity_returns_and_pods_survive_whatever_breaks() {
-    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let length = Duration::from_secs(60 * setting("SOAK_MINUTES", 0));
     let mut random = fastrand::Rng::with_seed(setting("SOAK_SEED", 1));
     let (cluster, churn) = (faults::cluster(), Churn::default());
@@ -30,6 +32,11 @@ fn capacity_returns_and_pods_survive_whatever_breaks() {
             let mut usage = Vec::new();
             // Memory can show a trend only in processes that live on, so the kills come first.
             for (mut deck, until) in [(DEADLY.to_vec(), length / 3), (GENTLE.to_vec(), length)] {
+                // Each mode takes some memory when it is first used.
+                for _ in Mode::ALL.iter().filter(|_| until == length && !length.is_zero()) {
+                    node.change_layout();
+                    node.await_recovery();
+                }
                 usage.clear();
                 loop {
                     random.shuffle(&mut deck);
@@ -42,8 +49,9 @@ fn capacity_returns_and_pods_survive_whatever_breaks() {
                         let now =
                             usage[usage.len() - 1].map(|it| (it.anonymous_kib, it.open_files));
                         println!(
-                            "{:5.0?} {name}: {:.0?}; KiB and files {now:?}",
+                            "{:5.0?} {name}, {:?}: {:.0?}; KiB and files {now:?}",
                             began.elapsed(),
+                            churn.mode(),
                             start.elapsed()
                         );
                     }

@@ -1,6 +1,8 @@
 //! Judges what the tenants say of themselves by what the kubelet gave them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::modes::Mode;
 
 #[derive(Default)]
 pub(super) struct Witness {
@@ -10,6 +12,8 @@ pub(super) struct Witness {
     running: BTreeMap<String, (String, String)>,
     /// Pods whose place has gone to another, and how.
     displaced: BTreeMap<String, String>,
+    /// The pods with claims as they started, each with the earlier ones that have spoken since.
+    beside: Vec<(String, BTreeSet<String>)>,
 }
 
 impl Witness {
@@ -19,8 +23,11 @@ impl Witness {
             ["alive" | "end", uid] if self.displaced.contains_key(uid) => {
                 return Err(format!("{uid} still runs: {}", self.displaced[uid]));
             }
-            ["alive", _] => {}
-            ["end", uid] => drop(self.running.remove(uid)),
+            ["alive", uid] => return self.count_beside_later_claims(uid),
+            ["end", uid] => {
+                self.count_beside_later_claims(uid)?;
+                self.running.remove(uid);
+            }
             ["reboot"] => self.running.clear(),
             _ => return Err(format!("a tenant saw another card: {line}")),
         }
@@ -28,7 +35,9 @@ impl Witness {
     }
 
     fn start(&mut self, uid: &str, kind: &str) -> Result<(), String> {
-        let held = (self.claims[uid].clone(), kind.to_owned());
+        let mode = Mode::ALL.into_iter().find(|mode| mode.name() == kind).unwrap();
+        let ids = if mode == Mode::Dynamic { uid } else { &self.claims[uid] };
+        let held = (ids.to_owned(), kind.to_owned());
         // Only its next word can show that it was not killed unheard.
         for (earlier, theirs) in
             self.running.extract_if(.., |_, it| it.0 == held.0 || it.1 != held.1)
@@ -37,9 +46,22 @@ impl Witness {
             self.displaced.insert(earlier, format!("it has {theirs:?}, and {uid} got {held:?}"));
         }
         self.running.insert(uid.to_owned(), held);
-        let room = if kind == "half" { 2 } else { 3 };
-        if self.running.len() > room {
+        if mode == Mode::Dynamic {
+            self.beside.push((uid.to_owned(), BTreeSet::new()));
+        } else if self.running.len() > mode.room() {
             return Err(format!("over-committed: {:?}", self.running));
+        }
+        Ok(())
+    }
+
+    /// A claim has no ID that could show whose place it took. But a pod that speaks now was running
+    /// when each later one started.
+    fn count_beside_later_claims(&mut self, uid: &str) -> Result<(), String> {
+        for (later, others) in self.beside.iter_mut().skip_while(|it| it.0 != uid).skip(1) {
+            others.insert(uid.to_owned());
+            if others.len() >= Mode::Dynamic.room() {
+                return Err(format!("over-committed: {later} started beside {others:?}"));
+            }
         }
         Ok(())
     }
@@ -49,9 +71,13 @@ impl Witness {
 fn the_witness_objects_to_each_planted_fault() {
     let cases = [
         ("start a shared; start twin shared; alive a", "a still runs"),
-        ("start a shared; start b half; end a", "a still runs"),
-        ("start a half; start b half; start c half", "over-committed"),
-        ("start a half /dev/nvidia3", "another card"),
+        ("start a shared; start b sliced; end a", "a still runs"),
+        ("start a sliced; start b sliced; start c sliced", "over-committed"),
+        ("start a whole; start b whole", "over-committed"),
+        ("start a dynamic; start b dynamic; start c dynamic; alive a; end b", "over-committed"),
+        ("start a dynamic; start b whole; alive a", "a still runs"),
+        ("start a dynamic; start b dynamic; start c dynamic; alive b; end c", "fine"),
+        ("start a sliced /dev/nvidia3", "another card"),
         ("start a shared; start b shared; end a; start twin shared; alive b", "fine"),
         ("start a shared; start twin shared; end twin", "fine"),
     ];

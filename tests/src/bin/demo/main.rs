@@ -19,6 +19,7 @@ fn main() {
             println!("No cluster can start here: {reason}.");
             println!("Running both binaries against a stand-in API server and kubelet instead.");
             stand_in::run(&yaml(&values));
+            println!("\nSlices of any size need a real scheduler, so they are not shown.");
         }
     }
 }

@@ -62,7 +62,7 @@ fn no_container_sets_a_runtimes_variable() {
     (0..3).for_each(|it| pod["spec"]["containers"][it]["env"] = env.clone());
     let admitted = admit("", pod.clone());
     assert_eq!(
-        [0, 1, 2, 3].map(|it| admitted.env(it, "NVIDIA")),
+        [0, 1, 2, 3].map(|it| admitted.env(it, "NVIDIA_VISIBLE")),
         ["", "NVIDIA_VISIBLE_DEVICES=void", "", "NVIDIA_VISIBLE_DEVICES=void"]
     );
     assert_eq!(admitted.env(0, "A"), "AMD_VISIBLE_DEVICES=void ASCEND_VISIBLE_DEVICES=void");
@@ -104,7 +104,7 @@ fn env_from_draws_a_warning_unless_its_prefix_rules_the_variable_out() {
 fn all_pods_guards_the_others_and_does_nothing_else_to_them() {
     let admitted =
         admit("admission: {visibilityGuard: allPods, gracePeriod: {default: 9}}", pod(&["cpu"]));
-    assert_eq!(admitted.env(0, "NVIDIA"), "NVIDIA_VISIBLE_DEVICES=void");
+    assert_eq!(admitted.env(0, "NVIDIA_VISIBLE"), "NVIDIA_VISIBLE_DEVICES=void");
     assert_eq!(
         (admitted.grace(), &admitted.container(0)["securityContext"]["privileged"]),
         (30, &json!(true))
@@ -119,7 +119,7 @@ fn a_request_that_the_named_node_would_ignore_holds_nothing() {
         pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu1"] = json!("1");
         pod["spec"]["nodeName"] = json!(node);
         assert_eq!(
-            admit_in(&cluster, "", pod).unwrap().env(0, "NVIDIA"),
+            admit_in(&cluster, "", pod).unwrap().env(0, "NVIDIA_VISIBLE"),
             format!("{NVIDIA}={value}")
         );
     }

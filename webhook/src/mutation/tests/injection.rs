@@ -78,7 +78,10 @@ fn a_variable_is_spelt_as_the_nodes_runtimes_take_it() {
         for pod in [asking("nvidia.com/gpu0=1 nvidia.com/gpu1=1"), picking.clone()] {
             match (admit_in(&cluster(DEVICES, nodes), &config, pod), expected) {
                 (Ok(admitted), Ok(value)) => {
-                    assert_eq!(admitted.env(0, "NVIDIA"), format!("NVIDIA_VISIBLE_DEVICES={value}"))
+                    assert_eq!(
+                        admitted.env(0, "NVIDIA_VISIBLE"),
+                        format!("NVIDIA_VISIBLE_DEVICES={value}")
+                    )
                 }
                 (Err(denial), Err(words)) => assert!(denial.contains(words), "{denial}"),
                 (outcome, _) => panic!("{names} {nodes:?}: {outcome:?}"),

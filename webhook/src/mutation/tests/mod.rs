@@ -1,3 +1,5 @@
+mod charges;
+mod claims;
 mod codes;
 mod guards;
 mod injection;
@@ -5,6 +7,7 @@ mod namespaces;
 mod renames;
 mod selection;
 mod slices;
+mod ways_in;
 
 use std::sync::Arc;
 
@@ -57,7 +60,10 @@ fn admit_in(cluster: &Cluster, config: &str, mut pod: Value) -> Result<Admitted,
     };
     let first = pass(&pod).map_err(|denial| denial.to_string())?;
     first.patch.apply(&mut pod).unwrap();
-    assert_eq!(pass(&pod).unwrap().patch, Patch::default(), "second pass over {pod}");
+    let second = pass(&pod).unwrap();
+    assert_eq!(second.patch, Patch::default(), "second pass over {pod}");
+    // Validation goes by these. Audit mode reports the same changes again, since it made none.
+    assert!(second.changes.is_empty() || first.patch.is_empty(), "{:?}", second.changes);
     Ok(Admitted { pod, warnings: first.warnings.join("\n") })
 }
 

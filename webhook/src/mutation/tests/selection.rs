@@ -38,7 +38,7 @@ fn indexes_become_requests_and_privilege_goes() {
         );
         assert_eq!(admitted.container(0)["securityContext"], json!({}));
         assert_eq!(
-            [0, 1].map(|it| admitted.env(it, "NVIDIA")),
+            [0, 1].map(|it| admitted.env(it, "NVIDIA_VISIBLE")),
             ["NVIDIA_VISIBLE_DEVICES=0,1", "NVIDIA_VISIBLE_DEVICES=void"]
         );
     }
@@ -47,7 +47,7 @@ fn indexes_become_requests_and_privilege_goes() {
     );
     let admitted = admit("devices: [{naming: both, allocation: cdi}]", named);
     assert_eq!(
-        [limits(&admitted, 0), limits(&admitted, 1), admitted.env(1, "NVIDIA")],
+        [limits(&admitted, 0), limits(&admitted, 1), admitted.env(1, "NVIDIA_VISIBLE")],
         ["", TWO_DEVICES, ""]
     );
 }
@@ -107,7 +107,7 @@ fn under_env_they_become_variables_and_privilege_stays() {
         let index = usize::from(container == "side");
         assert_eq!(
             [
-                admitted.env(index, &runtime[..2]),
+                admitted.env(index, runtime.split("DEVICES").next().unwrap()),
                 admitted.env(index, "CUDA"),
                 limits(&admitted, index)
             ],
@@ -171,7 +171,7 @@ fn the_devices_stay_with_their_container_when_another_is_put_before_it() {
         pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "proxy"}));
         let again = admit(config, pod);
         assert_eq!(
-            [limits(&again, 0), again.env(0, "NVIDIA")],
+            [limits(&again, 0), again.env(0, "NVIDIA_VISIBLE")],
             ["", "NVIDIA_VISIBLE_DEVICES=void"]
         );
         assert_eq!(*again.container(1), main);

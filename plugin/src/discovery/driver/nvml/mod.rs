@@ -3,17 +3,20 @@
 mod events;
 mod faults;
 mod mig;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use shardgate_core::vendor::Vendor;
 
+use self::usage::{BusyRow, Limits, Memory, ProcessRow, Rows};
 use super::binding::{Driver, MIB, Xid, numbered};
 use super::library::{Codes, Failure, Opaque, Text, interface, optional, out};
 use crate::host::Host;
-use crate::model::Device;
+use crate::model::{Device, Sample};
 
 interface! {
     fn nvmlInitWithFlags(flags: u32) -> Status;
@@ -37,6 +40,14 @@ interface! {
     fn nvmlDeviceGetGpuInstanceId(instance: Opaque, id: &mut u32) -> Status;
     fn nvmlDeviceGetComputeInstanceId(instance: Opaque, id: &mut u32) -> Status;
     fn nvmlDeviceGetAttributes_v2(instance: Opaque, attributes: &mut Attributes) -> Status;
+    fn nvmlDeviceGetMemoryInfo_v2(device: Opaque, memory: &mut Memory) -> Status;
+    fn nvmlDeviceGetUtilizationRates(device: Opaque, gpu_memory: &mut [u32; 2]) -> Status;
+    fn nvmlDeviceGetComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
+    fn nvmlDeviceGetProcessUtilization(device: Opaque, rows: &mut Rows<BusyRow>, count: &mut u32, since: u64) -> Status;
+    fn nvmlDeviceGetMemoryLimits_v1(device: Opaque, limits: &mut Limits) -> Status;
+    fn nvmlDeviceSetMemoryLimits_v1(device: Opaque, limits: &mut Limits) -> Status;
     fn nvmlEventSetCreate(set: &mut Opaque) -> Status;
     fn nvmlDeviceRegisterEvents(device: Opaque, kinds: u64, set: Opaque) -> Status;
     fn nvmlEventSetWait_v2(set: Opaque, event: &mut Event, milliseconds: u32) -> Status;
@@ -117,6 +128,8 @@ struct Seen {
     index: u32,
     uuid: String,
     registered: bool,
+    /// The time of the newest figure on its processes, in microseconds.
+    timed_until: u64,
 }
 
 pub(super) fn open(host: &Host, vendor: Vendor) -> anyhow::Result<Box<dyn Driver>> {
@@ -163,20 +176,23 @@ impl Driver for Nvml {
         let api = &self.api;
         let device = out(|it| api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
         let uuid = out(|it| api.nvmlDeviceGetUUID(device, it, 96))?.to_string();
-        let registered = self.seen().get(&device).is_some_and(|it| it.registered);
-        self.seen().insert(device, Seen { index, uuid: uuid.clone(), registered });
+        let earlier = self.seen().get(&device).cloned().unwrap_or_default();
+        self.seen().insert(device, Seen { index, uuid: uuid.clone(), ..earlier });
 
         let name = optional(|it| api.nvmlDeviceGetName(device, it, 96))?;
         let (memory_mib, integrated) = self.memory(device)?;
         let pci = optional(|it| api.nvmlDeviceGetPciInfo_v3(device, it))?;
         let verdict = faults::judge(api, self.vendor, device)?;
+        let mig = mig::instances(api, device, memory_mib)?;
+        let is_plain = self.vendor == Vendor::Nvidia && mig.is_none() && !integrated;
         Ok(vec![Device {
             model: name.unwrap_or_default().to_string(),
             memory_mib,
             integrated,
             pci_address: pci.map(|it| it.legacy_address.to_string().to_lowercase()),
             minor: optional(|it| api.nvmlDeviceGetMinorNumber(device, it))?,
-            mig: mig::instances(api, device, memory_mib)?,
+            limits_memory: is_plain && usage::can_limit(api, &self.host),
+            mig,
             fault: verdict.fault,
             reports_recovery: verdict.reports_recovery,
             ..Device::new(self.vendor, index, uuid)
@@ -203,6 +219,19 @@ impl Driver for Nvml {
             Some(Err(failure)) if !failure.unsupported => anyhow::bail!("{failure}"),
             _ => Ok(Vec::new()),
         }
+    }
+
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+        let device = out(|it| self.api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
+        let mut since = self.seen().get(&device).map_or(0, |seen| seen.timed_until);
+        let sample = usage::sample(&self.api, device, &mut since);
+        self.seen().entry(device).and_modify(|seen| seen.timed_until = since);
+        Ok(vec![sample])
+    }
+
+    fn hold(&self, index: u32, cgroup: &Path, bytes: u64) -> anyhow::Result<()> {
+        let device = out(|it| self.api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
+        usage::hold(&self.api, device, cgroup, bytes)
     }
 
     fn version(&self) -> Option<String> {

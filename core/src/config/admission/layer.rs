@@ -1,163 +1,36 @@
-//! The `admission` section: what the webhook does, namespace by namespace.
+//! The `admission` section as it is written, and how an override is merged over it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use wildmatch::WildMatch;
 
-use super::Hardware;
-use super::classes::{ResourceName, RuntimeClasses};
-use crate::keywords;
+use super::selector::{LabelSelector, Reach};
+use super::{
+    Action, Admission, DeviceNames, Dialect, Enforcement, GracePeriod, Guard, NamespaceRules,
+    Privilege, Rules, Scope, Selection,
+};
+use crate::config::Hardware;
+use crate::config::classes::{ResourceName, RuntimeClasses};
+use crate::keyword::unknown;
 use crate::resource::{self, Kind};
 use crate::text::{FileError, quoted};
-use crate::vendor::Vendor;
+use crate::vendor::{Vendor, WayIn};
 use crate::yaml::{Located, or_default};
 
 /// Each override copies the base's maps and lists, so memory grows with the product of these two.
 const MAX_OVERRIDES: usize = 1000;
 const MAX_ENTRIES: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Admission {
-    exempt: Vec<String>,
-    base: Rules,
-    /// Globs for namespaces, each with the base already merged in.
-    overrides: Vec<(Vec<String>, Rules)>,
-    device_names: DeviceNames,
-    skips_tolerations: bool,
-    pub(super) hardware: Hardware,
-}
-
-/// The settings that apply in one namespace.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rules {
-    pub mode: Enforcement,
-    pub runtime_class: RuntimeClasses,
-    pub privilege: Privilege,
-    pub grace_period: GracePeriod,
-    pub visibility_guard: Guard,
-    pub device_selection: Selection,
-    /// Maps a requested resource to the served one. No value is also a key, so nothing chains.
-    pub rewrite: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Privilege {
-    pub action: Action,
-    pub scope: Scope,
-    pub capabilities: Vec<String>,
-}
-
-/// Seconds, with `min <= max`. The default is clamped like any other value.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct GracePeriod {
-    pub default: u32,
-    pub min: u32,
-    pub max: Option<u32>,
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Enforcement { #[default] Enforce = "enforce", Audit = "audit", }
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Action { #[default] Drop = "drop", Deny = "deny", Keep = "keep", }
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Scope { #[default] Container = "container", Pod = "pod", }
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Guard {
-        None = "none" | "off" | "false",
-        #[default]
-        AcceleratorPods = "acceleratorPods",
-        AllPods = "allPods",
-    }
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Selection { #[default] Plugin = "plugin", Env = "env", Auto = "auto", }
-}
-
-keywords! {
-    /// How NVIDIA's devices are spelt in the variables that the webhook writes.
-    #[derive(Default)]
-    pub enum DeviceNames { #[default] Auto = "auto", Plain = "plain", Qualified = "qualified", }
-}
-
-impl Admission {
-    /// Returns `None` for a namespace that is exempt.
-    pub fn rules_for(&self, namespace: &str) -> Option<&Rules> {
-        let matches =
-            |globs: &[String]| globs.iter().any(|glob| WildMatch::new(glob).matches(namespace));
-        let found = self.overrides.iter().find(|(globs, _)| matches(globs));
-        let rules = found.map_or(&self.base, |(_, rules)| rules);
-        (!self.exempt.iter().any(|exempt| exempt == namespace)).then_some(rules)
-    }
-
-    /// The base rules, followed by those of each override.
-    pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
-        [&self.base].into_iter().chain(self.overrides.iter().map(|it| &it.1))
-    }
-
-    pub fn device_names(&self) -> DeviceNames {
-        self.device_names
-    }
-
-    /// Whether accelerator pods get a toleration of the taint named after their vendor's resource.
-    pub fn tolerates_vendor_taints(&self) -> bool {
-        !self.skips_tolerations
-    }
-
-    pub(super) fn new(written: &Layer, hardware: Hardware) -> Result<Self, FileError> {
-        if let Some(misplaced) = written.namespaces.first() {
-            return Err(misplaced.error("`namespaces` belongs in an entry of `overrides`"));
-        }
-        if let Some(excess) = written.overrides.get(MAX_OVERRIDES) {
-            let cause = format!("there may be {MAX_OVERRIDES} overrides; join some with wildcards");
-            return Err(excess.error(cause));
-        }
-        // The chart turns these names into a label selector, which has no wildcards.
-        let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
-        let base = written.over(&Rules::default())?;
-        let overrides = written.overrides.iter().map(|entry| read_override(entry, &base));
-        Ok(Self {
-            exempt,
-            overrides: overrides.collect::<Result<_, _>>()?,
-            base,
-            device_names: written.device_names.unwrap_or_default(),
-            skips_tolerations: written.tolerate_vendor_taints == Some(false),
-            hardware,
-        })
-    }
-}
-
-impl GracePeriod {
-    /// What the API server writes into a pod that names no period.
-    pub const KUBERNETES_DEFAULT: u32 = 30;
-}
-
-impl Default for GracePeriod {
-    fn default() -> Self {
-        Self { default: Self::KUBERNETES_DEFAULT, min: 0, max: None }
-    }
-}
-
 /// The section as it stands in the file, or one of its overrides.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(super) struct Layer {
+pub(in crate::config) struct Layer {
     /// Names, with * and ? as wildcards.
     #[serde(deserialize_with = "or_default")]
     namespaces: Vec<Located<String>>,
+    /// Selects namespaces by their labels.
+    namespace_selector: Option<Located<LabelSelector>>,
     /// Exact names of namespaces that are left alone.
     #[serde(deserialize_with = "or_default")]
     exempt_namespaces: Vec<Located<String>>,
@@ -179,6 +52,12 @@ pub(super) struct Layer {
     device_names: Option<DeviceNames>,
     /// Whether accelerator pods tolerate the taint named after their vendor's resource.
     tolerate_vendor_taints: Option<bool>,
+    /// The feature variables that pods may set, such as NVIDIA_IMEX_CHANNELS.
+    allowed_variables: Option<Vec<Feature>>,
+    /// Other projects' ways of asking for devices that are understood.
+    dialects: Option<Vec<Dialect>>,
+    /// Whether accelerator containers are charged shardgate.dev/gpu-memory-mib, for quotas.
+    memory_quota: Option<bool>,
     /// Requested resource to served resource.
     #[serde(deserialize_with = "or_default")]
     rewrite: BTreeMap<ResourceName, Located<ResourceName>>,
@@ -213,9 +92,50 @@ struct GraceLayer {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Capability(String);
 
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Feature(String);
+
+impl Admission {
+    pub(in crate::config) fn new(written: &Layer, hardware: Hardware) -> Result<Self, FileError> {
+        if let Some(misplaced) = written.namespaces.first() {
+            return Err(misplaced.error("`namespaces` belongs in an entry of `overrides`"));
+        }
+        if let Some(misplaced) = &written.namespace_selector {
+            return Err(misplaced.error("`namespaceSelector` belongs in an entry of `overrides`"));
+        }
+        if let Some(excess) = written.overrides.get(MAX_OVERRIDES) {
+            let cause = format!("there may be {MAX_OVERRIDES} overrides; join some with wildcards");
+            return Err(excess.error(cause));
+        }
+        // The chart turns these names into a label selector, which has no wildcards.
+        let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
+        let base = written.over(&NamespaceRules::default())?;
+        let overrides = written.overrides.iter().map(|entry| read_override(entry, &base));
+        Ok(Self {
+            exempt,
+            overrides: overrides.collect::<Result<_, _>>()?,
+            base,
+            device_names: written.device_names.unwrap_or_default(),
+            skips_tolerations: written.tolerate_vendor_taints == Some(false),
+            dialects: written.dialects.clone().unwrap_or_default(),
+            memory_quota: written.memory_quota.unwrap_or(false),
+            hardware,
+        })
+    }
+}
+
 impl Layer {
     /// Merges the keys that this layer sets over the rules below it.
-    fn over(&self, below: &Rules) -> Result<Rules, FileError> {
+    fn over(&self, below: &NamespaceRules) -> Result<NamespaceRules, FileError> {
+        let names = |all: &Vec<Feature>| BTreeSet::from_iter(all.iter().map(|it| it.0.clone()));
+        let allowed = self.allowed_variables.as_ref().map(names).map(Vec::from_iter);
+        let allowed_variables = allowed.unwrap_or_else(|| below.allowed_variables.clone());
+        Ok(NamespaceRules { rules: self.rules_over(&below.rules)?, allowed_variables })
+    }
+
+    fn rules_over(&self, below: &Rules) -> Result<Rules, FileError> {
         let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
         let sizes = [
             ("rewrite", self.rewrite.len()),
@@ -296,20 +216,46 @@ impl TryFrom<String> for Capability {
     }
 }
 
-fn read_override(entry: &Located<Layer>, base: &Rules) -> Result<(Vec<String>, Rules), FileError> {
+impl TryFrom<String> for Feature {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let known = Vec::from_iter(WayIn::features());
+        let found = known.iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|name| Self(name.to_string())).ok_or(unknown("feature variable", &text, &known))
+    }
+}
+
+fn read_override(
+    entry: &Located<Layer>,
+    base: &NamespaceRules,
+) -> Result<(Reach, NamespaceRules), FileError> {
     let layer = &entry.value;
+    if let Some(selector) = &layer.namespace_selector {
+        selector.value.validate().map_err(|cause| selector.error(cause))?;
+    }
+    let selector = layer.namespace_selector.as_ref().map(|it| it.value.clone()).unwrap_or_default();
     let has_section_lists = !layer.exempt_namespaces.is_empty() || !layer.overrides.is_empty();
-    let cause = if layer.namespaces.is_empty() || has_section_lists {
-        "an override needs `namespaces`, and takes no `exemptNamespaces` or `overrides`"
-    } else if layer.device_names.is_some() || layer.tolerate_vendor_taints.is_some() {
-        "`deviceNames` and `tolerateVendorTaints` hold in every namespace; \
-         move them out of `overrides`"
-    } else {
-        let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
-        let globs = names(&layer.namespaces, "names, with `*` and `?` as wildcards", is_glob)?;
-        return Ok((globs, layer.over(base)?));
-    };
-    Err(entry.error(cause))
+    let for_all_namespaces = [
+        ("deviceNames", layer.device_names.is_some()),
+        ("tolerateVendorTaints", layer.tolerate_vendor_taints.is_some()),
+        ("dialects", layer.dialects.is_some()),
+        ("memoryQuota", layer.memory_quota.is_some()),
+    ];
+    if layer.namespaces.is_empty() && selector.is_empty() || has_section_lists {
+        return Err(entry.error(
+            "an override needs `namespaces` or `namespaceSelector`, and takes no \
+             `exemptNamespaces` or `overrides`",
+        ));
+    }
+    if let Some((key, _)) = for_all_namespaces.iter().find(|(_, is_set)| *is_set) {
+        return Err(
+            entry.error(format!("`{key}` holds in every namespace; move it out of `overrides`"))
+        );
+    }
+    let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
+    let globs = names(&layer.namespaces, "names, with `*` and `?` as wildcards", is_glob)?;
+    Ok((Reach { globs, selector }, layer.over(base)?))
 }
 
 fn names(

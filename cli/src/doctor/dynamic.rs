@@ -1,0 +1,37 @@
+//! Checks that the cluster can serve `dynamic` devices, and finds the pods that wait for one.
+
+use kube::ResourceExt as _;
+use shardgate_core::config::Enforcement;
+use shardgate_daemon::dra::Unsupported;
+
+use super::findings::{CLUSTER, Findings};
+use super::survey::Survey;
+use crate::scheduling;
+
+pub(super) fn check(survey: &Survey, findings: &mut Findings) {
+    if !survey.config.has_dynamic_rule() {
+        return;
+    }
+    // Our own test is the fresher. But it needs a permission that the webhook is sure to have.
+    let own = survey.dra.as_ref().filter(|it| !matches!(it, Unsupported::Unknown(_)));
+    let mut webhooks = survey.webhook.iter().filter_map(|pod| pod.status.as_ref().ok());
+    let problem =
+        own.map(Unsupported::to_string).or_else(|| webhooks.find_map(|it| it.dra_error.clone()));
+    if let Some(problem) = problem {
+        let (cause, remedy) =
+            problem.rsplit_once("; ").unwrap_or((&problem, "read the webhook's log"));
+        findings.problem(CLUSTER, cause, remedy);
+    }
+    if survey.config.admission.all_rules().any(|rules| rules.mode == Enforcement::Audit) {
+        let message =
+            "under `mode: audit`, no request becomes a claim, so those pods get no dynamic device";
+        findings.note(CLUSTER, message, "set `mode: enforce` for the namespaces that need one");
+    }
+    for pod in survey.unscheduled.iter().filter(|pod| scheduling::has_our_claims(pod)) {
+        let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+        if let Some((cause, remedy)) = scheduling::why_claims_wait(pod) {
+            findings.problem(&name, &cause, &remedy);
+        }
+    }
+    findings.otherwise_ok("the cluster keeps the sizes of claims");
+}

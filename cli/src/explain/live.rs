@@ -1,0 +1,210 @@
+//! `explain pod/NAME`: what happened to a pod that was submitted.
+//!
+//! It reads only the pod's own namespace, so the stock `view` role is enough, and a tenant learns
+//! nothing of others.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, bail, ensure};
+use k8s_openapi::api::core::v1::{Event, Pod, ResourceQuota};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt as _};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use shardgate_core::pod::{CHANGES, DEVICES, HeldDevice, SHORTAGE, WARNINGS};
+use shardgate_core::resource::{MEMORY_COUNTER, is_dns_subdomain};
+use shardgate_core::text::quoted;
+use shardgate_core::vendor::Vendor;
+use shardgate_webhook::mutation::Change;
+
+use super::diff::dotted;
+use crate::cluster::{Target, get, list};
+use crate::outcome::Outcome;
+use crate::output::{BAD, BOLD, Format, GOOD, ODD, PLAIN, Page};
+use crate::scheduling::{self, requests};
+
+#[derive(Debug, Default, Serialize)]
+struct Report {
+    pod: String,
+    /// The pod's phase, or `NotCreated`.
+    state: String,
+    node: Option<String>,
+    /// Why it does not run.
+    cause: Option<String>,
+    remedy: Option<String>,
+    devices: Vec<HeldDevice>,
+    changes: Vec<Change>,
+    /// Those that are neither the cause nor the reason of a change.
+    warnings: Vec<String>,
+    /// The namespace's quotas on accelerators, if one may be the cause.
+    quotas: Vec<String>,
+}
+
+pub(super) async fn run(typed: &str, format: Format, target: &Target) -> anyhow::Result<Outcome> {
+    let name = match typed.split_once('/') {
+        None => typed,
+        Some((kind, name)) if ["pod", "pods", "po"].contains(&&*kind.to_lowercase()) => name,
+        Some(_) => bail!("cannot explain {}; write pod/NAME, or -f FILE", quoted(typed)),
+    };
+    ensure!(is_dns_subdomain(name), "{} is not a pod's name; for a file, use -f", quoted(name));
+    let client = target.connect().await?;
+    let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
+    let report = match get(Api::<Pod>::namespaced(client.clone(), namespace), name).await? {
+        Some(pod) => of_pod(&pod),
+        None => {
+            let refusals = ListParams::default().fields("reason=FailedCreate");
+            let events = list(Api::namespaced(client.clone(), namespace), refusals).await?;
+            let quotas =
+                list(Api::namespaced(client.clone(), namespace), ListParams::default()).await?;
+            let report = of_missing(name, &events, &quotas);
+            report
+                .with_context(|| format!("there is no pod {name} in the namespace {namespace}"))?
+        }
+    };
+    format.print(&report, Report::describe)?;
+    Ok(Outcome::finding_if(report.cause.is_some()))
+}
+
+fn of_pod(pod: &Pod) -> Report {
+    let (json, status) = (serde_json::json!(pod), pod.status.clone().unwrap_or_default());
+    let mut changes: Vec<Change> = annotation(pod, CHANGES);
+    changes.iter_mut().for_each(|change| change.path = dotted(&json, &change.path));
+    let text = |key| pod.annotations().get(key).map_or("", String::as_str);
+    let is_news =
+        |line: &&str| *line != text(SHORTAGE) && changes.iter().all(|it| it.reason != *line);
+    let warnings = text(WARNINGS).lines().filter(is_news).map(str::to_owned).collect();
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+    let problem = match (&node, status.reason.as_deref()) {
+        (None, _) => Some(why_unscheduled(pod)),
+        (_, Some("UnexpectedAdmissionError")) => Some((
+            format!("its node could not give it a device: {}", status.message.unwrap_or_default()),
+            "create the pod again".to_owned(),
+        )),
+        _ => None,
+    };
+    let (cause, remedy) = problem.unzip();
+    let (state, devices) = (status.phase.unwrap_or_default(), annotation(pod, DEVICES));
+    Report {
+        pod: pod.name_any(),
+        state,
+        node,
+        cause,
+        remedy,
+        devices,
+        changes,
+        warnings,
+        quotas: Vec::new(),
+    }
+}
+
+/// Returns a cause and a remedy.
+fn why_unscheduled(pod: &Pod) -> (String, String) {
+    let spec = pod.spec.clone().unwrap_or_default();
+    if let Some(gate) = spec.scheduling_gates.iter().flatten().next() {
+        let cause =
+            format!("the scheduling gate {} holds it, as a queue does for its quota", gate.name);
+        return (cause, "wait, or end other pods of the same queue".to_owned());
+    }
+    let Some(message) = scheduling::message(pod) else {
+        let scheduler = spec.scheduler_name.as_deref().unwrap_or("the scheduler");
+        return (format!("{scheduler} has not seen it yet"), "wait a moment".to_owned());
+    };
+    if let Some(problem) = scheduling::why_claims_wait(pod) {
+        return problem;
+    }
+    let mut asked = requests(&spec).into_iter().filter(|it| Vendor::of_resource(it.0).is_some());
+    let short = asked.find(|(name, _)| scheduling::insufficient(message, name).is_some());
+    let (cause, remedy) = match (short, scheduling::shortage(pod)) {
+        (Some(_), Some(problem)) => return problem,
+        (Some((name, count)), None) => (
+            format!(
+                "it needs {count} of {name}, and no node that it may use has that many free. The scheduler says: {message}"
+            ),
+            "wait for other pods to end, or ask for less",
+        ),
+        (None, _) => (
+            format!("the scheduler says: {message}"),
+            "change its tolerations, selectors or other requests",
+        ),
+    };
+    (cause, remedy.to_owned())
+}
+
+/// A pod that is over quota is never stored. Only a controller's Event can tell of the attempt.
+fn of_missing(name: &str, refusals: &[Event], quotas: &[ResourceQuota]) -> Option<Report> {
+    let is_about = |event: &&Event| {
+        let owner = event.involved_object.name.as_deref().unwrap_or_default();
+        // A ReplicaSet's name is its Deployment's and a hash.
+        owner == name
+            || owner.rsplit_once('-').is_some_and(|(deployment, _)| deployment == name)
+            || event.message.as_ref().is_some_and(|it| it.contains(&format!("\"{name}\"")))
+    };
+    let latest = refusals.iter().filter(is_about).max_by_key(|event| &event.last_timestamp);
+    let quotas = Vec::from_iter(quotas.iter().flat_map(accelerator_limits));
+    let (cause, remedy) = match latest.and_then(|event| event.message.clone()) {
+        Some(refusal) if refusal.contains("exceeded quota") => (
+            refusal,
+            "ask for no more than the quota has left, or end other pods of this namespace",
+        ),
+        Some(refusal) => (refusal, "correct the workload's pod template"),
+        None if quotas.is_empty() => return None,
+        None => (
+            "no such pod exists, and no controller has tried to create it".to_owned(),
+            "check the name; if you created it yourself, one of these quotas may have refused it",
+        ),
+    };
+    let (pod, state) = (name.to_owned(), "NotCreated".to_owned());
+    Some(Report {
+        pod,
+        state,
+        cause: Some(cause),
+        remedy: Some(remedy.into()),
+        quotas,
+        ..Report::default()
+    })
+}
+
+fn accelerator_limits(quota: &ResourceQuota) -> Vec<String> {
+    let status = quota.status.clone().unwrap_or_default();
+    let used: BTreeMap<_, _> = status.used.unwrap_or_default();
+    let describe = |(key, hard): (String, _)| {
+        let name = key.strip_prefix("requests.")?;
+        let (used, hard) =
+            (used.get(&key).map_or(0, scheduling::amount), scheduling::amount(&hard));
+        (name == MEMORY_COUNTER || Vendor::of_resource(name).is_some())
+            .then(|| format!("{}: {used} of {hard} {name} are in use", quota.name_any()))
+    };
+    status.hard.into_iter().flatten().filter_map(describe).collect()
+}
+
+fn annotation<T: DeserializeOwned + Default>(pod: &Pod, key: &str) -> T {
+    pod.annotations().get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+impl Report {
+    fn describe(&self, page: &mut Page) {
+        let state = match (&*self.state, &self.node) {
+            ("NotCreated", _) => " was not created".to_owned(),
+            (state, Some(node)) => format!(" is {state} on {node}"),
+            (state, None) => format!(" is {state}"),
+        };
+        page.line([(BOLD, "pod/"), (BOLD, &*self.pod), (PLAIN, &state)]);
+        let mut line = |style, label, text: &str| page.line([(style, label), (PLAIN, text)]);
+        self.cause.iter().for_each(|cause| line(BAD, "  because  ", cause));
+        self.remedy.iter().for_each(|remedy| line(PLAIN, "  ->       ", remedy));
+        self.quotas.iter().for_each(|quota| line(PLAIN, "  quota    ", quota));
+        let label = if ["Succeeded", "Failed"].contains(&&*self.state) {
+            "  held     "
+        } else {
+            "  holds    "
+        };
+        for HeldDevice { resource, device, uuid, model, memory_mib } in &self.devices {
+            let part = memory_mib.map(|mib| format!("{mib} MiB of ")).unwrap_or_default();
+            line(GOOD, label, &format!("{part}{device} ({model}, {uuid}) as {resource}"));
+        }
+        for Change { path, reason } in &self.changes {
+            line(PLAIN, "  changed  ", &format!("{path}: {reason}"));
+        }
+        self.warnings.iter().for_each(|warning| line(ODD, "  warning  ", warning));
+    }
+}

@@ -1,0 +1,198 @@
+//! What a new configuration would change on each node. This does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use shardgate_core::config::{Candidate, Config, Mode, Naming, Policy, Rule, Size};
+use shardgate_core::status::{DeviceStatus, PluginStatus};
+
+use crate::install::ServerPod;
+use crate::output::count;
+
+pub(super) type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Effect {
+    pub(super) level: Level,
+    pub(super) message: String,
+    /// Empty if the effect is on the whole cluster.
+    pub(super) nodes: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Level {
+    /// The node would reject the whole edit.
+    Rejected,
+    Unknown,
+    Change,
+}
+
+/// `labels` has each Node's labels. Nodes on which the same would happen share one effect.
+pub(super) fn effects(
+    (old, new): (&Config, &Config),
+    labels: &BTreeMap<String, Labels>,
+    plugins: &[ServerPod<PluginStatus>],
+) -> Vec<Effect> {
+    let mut all = BTreeMap::<(Level, String), BTreeSet<String>>::new();
+    let node_keys =
+        |it: &Config| (it.node.clone(), it.xids().clone(), it.integrated_memory(), it.overrun());
+    for (differs, message) in [
+        (!old.admission.admits_like(&new.admission), "new pods get other `admission` rules"),
+        (node_keys(old) != node_keys(new), "every plugin gets other `node` settings"),
+    ] {
+        all.extend(differs.then(|| ((Level::Change, message.to_owned()), BTreeSet::new())));
+    }
+    for ServerPod { node, status, .. } in plugins {
+        let effects = match status {
+            Ok(status) => on_node((old, new), labels.get(node).unwrap_or(&Labels::new()), status),
+            Err(error) => vec![(Level::Unknown, error.message.clone())],
+        };
+        effects
+            .into_iter()
+            .for_each(|effect| _ = all.entry(effect).or_default().insert(node.clone()));
+    }
+    all.into_iter().map(|((level, message), nodes)| Effect { level, message, nodes }).collect()
+}
+
+fn on_node(
+    (old, new): (&Config, &Config),
+    labels: &Labels,
+    plugin: &PluginStatus,
+) -> Vec<(Level, String)> {
+    let mut changes = BTreeMap::<_, usize>::new();
+    for device in &plugin.devices {
+        let rule = |config| rule_for(config, labels, &plugin.devices, device);
+        let Some((before, after)) = rule(old).zip(rule(new)) else { continue };
+        if let Some(mistake) = too_large(&after, device) {
+            return vec![(Level::Rejected, mistake)];
+        }
+        let (before, after) = (describe(&before), describe(&after));
+        if before != after {
+            *changes.entry((&device.vendor, before, after)).or_default() += 1;
+        }
+    }
+    let change = |((vendor, before, after), devices)| {
+        let devices = count(devices, &format!("{vendor} device"));
+        (Level::Change, format!("{devices} from {{{before}}} to {{{after}}}"))
+    };
+    let behind = "the plugin has rejected the present configuration, so more may change";
+    let behind = plugin.config_error.as_ref().map(|_| (Level::Unknown, behind.to_owned()));
+    changes.into_iter().map(change).chain(behind).collect()
+}
+
+/// Returns `None` for a vendor that only a later release knows.
+fn rule_for(
+    config: &Config,
+    node_labels: &Labels,
+    all: &[DeviceStatus],
+    device: &DeviceStatus,
+) -> Option<Rule> {
+    let DeviceStatus { index, uuid, model, mig, integrated, .. } = device;
+    let candidate =
+        Candidate { vendor: device.known_vendor()?, index: *index, uuid, model, node_labels };
+    let has_discrete = all.iter().any(|other| other.vendor == device.vendor && !other.integrated);
+    Some(config.effective_rule(&candidate, *mig, *integrated && has_discrete))
+}
+
+fn too_large(rule: &Rule, device: &DeviceStatus) -> Option<String> {
+    let Mode::Sliced { slices, .. } = &rule.mode else { return None };
+    // The edit itself may change how much memory an integrated device has.
+    let memory = device.memory_mib.filter(|_| !device.integrated && !device.mig)?;
+    let name = format!("{} device {}", device.vendor, device.index);
+    let cause = Size::check_fit(slices, memory, &name).err()?;
+    Some(format!("the rule at line {} would be rejected: {cause}", rule.line))
+}
+
+/// The rule's keys as the file spells them, without its `match` and most defaults.
+fn describe(Rule { mode, resource, policy, .. }: &Rule) -> String {
+    let mut keys = vec![format!("mode: {}", mode.name())];
+    match mode {
+        Mode::Whole | Mode::Hidden => {}
+        Mode::Shared { shards, .. } => keys.push(format!("shards: {shards}")),
+        Mode::Sliced { slices, .. } => {
+            let sizes = Vec::from_iter(slices.iter().map(Size::to_string));
+            keys.push(format!("slices: [{}]", sizes.join(", ")));
+        }
+        Mode::Partitioned { templates, .. } if templates.is_empty() => {}
+        Mode::Partitioned { templates, .. } => {
+            keys.push(format!("partitions: [{}]", templates.join(", ")))
+        }
+        Mode::Scheduled { shards, .. } if mode.is_dynamic() => {
+            keys.push(format!("shards: {shards}"))
+        }
+        Mode::Scheduled { shards, scheduler, .. } => {
+            let (name, slicing) = (&scheduler.name, scheduler.slicing);
+            keys.push(format!("shards: {shards}, scheduler: {{name: {name}, slicing: {slicing}}}"));
+        }
+    }
+    if let Mode::Shared { naming, .. } | Mode::Partitioned { naming, .. } = mode {
+        keys.extend(unless(Naming::default(), "naming", *naming));
+    }
+    if let Mode::Sliced { enforcer, .. } | Mode::Scheduled { enforcer, .. } = mode {
+        keys.extend(enforcer.library.iter().map(|path| format!("enforcer.library: {path}")));
+        keys.extend(unless(true, "enforcer.required", enforcer.required));
+        keys.extend(unless(Default::default(), "enforcer.policy", enforcer.policy));
+    }
+    let usual = Policy::default();
+    keys.extend(resource.iter().map(|name| format!("resource: {name}")));
+    keys.extend(unless(usual.allocation, "allocation", policy.allocation));
+    keys.extend(unless(usual.placement, "placement", policy.placement));
+    keys.extend(unless(usual.same_device, "sameDevice", policy.same_device));
+    keys.join(", ")
+}
+
+fn unless<T: PartialEq + std::fmt::Display>(default: T, key: &str, value: T) -> Option<String> {
+    (value != default).then(|| format!("{key}: {value}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Nodes a and b have two large GPUs each, and c has a small one. Only a is in the pool.
+    fn report(old: &str, new: &str) -> Vec<String> {
+        let plugin = |(node, sizes): (&str, &[u64])| {
+            let device =
+                |(index, mib)| json!({"vendor": "nvidia", "index": index, "memoryMib": mib});
+            let devices = Vec::from_iter(sizes.iter().enumerate().map(device));
+            let status = Ok(serde_json::from_value(json!({"devices": devices})).unwrap());
+            ServerPod { name: String::new(), node: node.into(), status }
+        };
+        let plugins = [("a", &[81559; 2][..]), ("b", &[81559; 2]), ("c", &[23034])].map(plugin);
+        let labels = [("a".into(), [("pool".into(), "x".into())].into())].into();
+        let [old, new] = [old, new].map(|text| Config::parse(text.as_bytes()).unwrap());
+        let line = |it: &Effect| format!("{:?} {:?} {}", it.level, it.nodes, it.message);
+        effects((&old, &new), &labels, &plugins).iter().map(line).collect()
+    }
+
+    #[test]
+    fn names_the_nodes_that_change_and_no_others() {
+        assert_eq!(report("", "\n\ndevices: [{shards: 10}]"), [""; 0]);
+        assert_eq!(
+            report("", "devices: [{match: {nodeLabels: {pool: x}}, mode: whole, placement: pack}]"),
+            [
+                r#"Change {"a"} 2 nvidia devices from {mode: shared, shards: 10} to {mode: whole, placement: pack}"#
+            ]
+        );
+        for edit in ["node: {xids: {ignore: [1]}}", "node: {overrun: evict}"] {
+            assert_eq!(report("", edit), ["Change {} every plugin gets other `node` settings"]);
+        }
+        assert_eq!(
+            report("admission: {exemptNamespaces: [a]}", ""),
+            ["Change {} new pods get other `admission` rules"]
+        );
+    }
+
+    #[test]
+    fn a_node_whose_device_is_too_small_rejects_the_edit() {
+        let edit =
+            "slices: {big: {memory: 30Gi, cores: 50%}}\ndevices: [{mode: sliced, slices: [big]}]";
+        let [rejected, changed] = &report("", edit)[..] else { panic!() };
+        assert!(rejected.starts_with(r#"Rejected {"c"} the rule at line 2"#), "{rejected}");
+        assert!(rejected.contains("30720 MiB, and nvidia device 0 has 23034"), "{rejected}");
+        assert!(changed.starts_with(r#"Change {"a", "b"} 2 nvidia devices"#), "{changed}");
+    }
+}

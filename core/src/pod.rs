@@ -1,0 +1,29 @@
+//! The marks that Shardgate leaves on a pod, for its author to read.
+//!
+//! An author can forge any of them, so no decision may depend on one.
+
+use serde::{Deserialize, Serialize};
+
+/// The annotation that lists the webhook's changes, as JSON.
+pub const CHANGES: &str = "shardgate.dev/changes";
+/// The annotation that has the webhook's warnings, one to a line, as `kubectl describe` shows them.
+pub const WARNINGS: &str = "shardgate.dev/warnings";
+/// The annotation that says why no node could take the pod when it was created.
+pub const SHORTAGE: &str = "shardgate.dev/shortage";
+/// The annotation that lists the pod's devices, as JSON.
+pub const DEVICES: &str = "shardgate.dev/held-devices";
+/// The annotation that the plugin changes to make the kubelet prepare the pod's claims again.
+pub const PREPARE_AGAIN: &str = "shardgate.dev/prepare-again";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HeldDevice {
+    pub resource: String,
+    /// Such as `nvidia/0`.
+    pub device: String,
+    pub uuid: String,
+    pub model: String,
+    /// The size of a slice of a `dynamic` device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+}

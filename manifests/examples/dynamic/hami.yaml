@@ -1,0 +1,15 @@
+# Needs a device in `mode: dynamic`, and `admission.dialects: [hami]`.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hami
+spec:
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sh, -c, "trap exit TERM; sleep 3600 & wait"]
+      resources:
+        limits:
+          nvidia.com/gpu: 1
+          nvidia.com/gpumem-percentage: 40
+          nvidia.com/gpucores: 30

@@ -1,0 +1,185 @@
+//! Keeps the driver registered and its slice published. It does nothing, and needs nothing of the
+//! cluster, until the node first has a `dynamic` device.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use shardgate_core::reason::{Code, Reason};
+use shardgate_daemon::backoff::Backoff;
+use shardgate_daemon::cluster::{CALL_DEADLINE, View, await_answer};
+use shardgate_daemon::dra::Unsupported;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::pods;
+use super::preparer::Preparer;
+use super::service::Server;
+use super::slice::{self, Content, Publisher, Stored};
+use crate::cluster::Access;
+use crate::plan::PlannedDevice;
+use crate::status::SharedStatus;
+
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Driver {
+    pub(crate) preparer: Arc<Mutex<Preparer>>,
+    /// Absent until the driver is first needed.
+    content: watch::Sender<Option<Content>>,
+    state: watch::Receiver<State>,
+    task: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Why the scheduler cannot have the devices.
+    problem: Option<String>,
+    /// The devices in the stored slice.
+    published: BTreeSet<String>,
+}
+
+impl Driver {
+    pub(crate) fn start(
+        access: Option<Access>,
+        registry: PathBuf,
+        preparer: Preparer,
+        status: Arc<SharedStatus>,
+    ) -> Self {
+        let preparer = Arc::new(Mutex::new(preparer));
+        let (content, contents) = watch::channel(None);
+        let (report, state) = watch::channel(State::default());
+        let mut task = JoinSet::new();
+        match access {
+            Some(access) => {
+                let (publisher, preparer) = (Publisher::new(access.clone()), preparer.clone());
+                let (server, stored, pods) = Default::default();
+                let running =
+                    Running { access, registry, preparer, status, publisher, server, stored, pods };
+                task.spawn(running.run(contents, report));
+            }
+            None => report.send_modify(|state| {
+                state.problem = Some("DRA needs API access; see --node-name".into());
+            }),
+        }
+        Self { preparer, content, state, task }
+    }
+
+    /// Publishes these devices from now on.
+    pub(crate) fn publish(&self, devices: &[Arc<PlannedDevice>], node_uid: Option<String>) {
+        let is_needed = devices.iter().any(|device| device.dynamic().is_some());
+        let new = Content { devices: slice::entries(devices), node_uid };
+        self.content.send_if_modified(|content| {
+            let is_news = content.as_ref().map_or(is_needed, |old| *old != new);
+            is_news.then(|| *content = Some(new)).is_some()
+        });
+    }
+
+    pub(crate) fn problem(&self) -> Option<Reason> {
+        self.state.borrow().problem.as_ref().map(|text| Code::DraUnavailable.with(text))
+    }
+
+    /// The keys of the devices that a claim has, or that the scheduler could still give to one.
+    pub(crate) fn devices_in_use(&self, preparer: &Preparer) -> BTreeSet<String> {
+        preparer.devices_in_use(&self.state.borrow().published)
+    }
+
+    /// Leaves the slice, so that a successor has no gap. The kubelet deletes it if none registers.
+    pub(crate) async fn stop(mut self) {
+        self.task.shutdown().await;
+    }
+}
+
+struct Running {
+    access: Access,
+    registry: PathBuf,
+    preparer: Arc<Mutex<Preparer>>,
+    status: Arc<SharedStatus>,
+    publisher: Publisher,
+    /// These three start once the cluster is known to have DRA.
+    server: Option<Server>,
+    stored: Option<watch::Receiver<View<Stored>>>,
+    pods: JoinSet<()>,
+}
+
+impl Running {
+    async fn run(
+        mut self,
+        mut contents: watch::Receiver<Option<Content>>,
+        report: watch::Sender<State>,
+    ) {
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+        loop {
+            let content = contents.wait_for(Option::is_some).await.map(|it| it.clone());
+            let Ok(Some(content)) = content else { return };
+            let outcome = self.step(&content).await;
+            let is_settled = outcome.is_ok() || self.server.is_none() && content.devices.is_empty();
+            if outcome.is_ok() {
+                backoff.reset();
+            }
+            report.send_replace(State {
+                problem: outcome.err().map(|error| format!("{error:#}")),
+                published: self.seen().map(|it| it.devices).unwrap_or_default(),
+            });
+            let stored_changes = async {
+                match &mut self.stored {
+                    Some(stored) => drop(stored.changed().await),
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                _ = contents.changed() => {}
+                () = stored_changes => {}
+                () = backoff.pause(), if !is_settled => {}
+            }
+        }
+    }
+
+    fn seen(&self) -> Option<Stored> {
+        self.publisher.stored(&self.stored.as_ref()?.borrow())
+    }
+
+    async fn step(&mut self, content: &Content) -> anyhow::Result<()> {
+        if self.server.is_some() && content.is_in(self.seen().as_ref()) {
+            return Ok(());
+        }
+        let support = self.publisher.probe().await;
+        // A kubelet without DRA would refuse us, and we would never be ready. But the claims of
+        // running pods must be unprepared, whatever the API server says.
+        if self.server.is_none() && (support.is_ok() || self.preparer.lock().await.has_claims()) {
+            self.start().await?;
+        }
+        let stored = self.seen();
+        if support == Err(Unsupported::GateOff) && stored.is_some() {
+            self.publisher.write(&Content::default(), None).await?;
+        }
+        support?;
+        // A pod that is bound before we have registered would wait a minute for its next try.
+        if let Some(server) = &mut self.server {
+            let registered = timeout(REGISTRATION_TIMEOUT, server.registered()).await;
+            registered.context(
+                "the kubelet has not registered the DRA driver; check plugin.kubeletRoot",
+            )?;
+        }
+        if !content.is_in(stored.as_ref()) {
+            let written = self.publisher.write(content, stored.as_ref()).await;
+            written.context("cannot write the node's ResourceSlice")?;
+            tracing::info!(devices = content.devices.len(), "published the dynamic devices");
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self) -> anyhow::Result<()> {
+        let (access, preparer) = (self.access.clone(), self.preparer.clone());
+        let server = Server::bind(&self.registry, access.clone(), preparer.clone(), &self.status);
+        let directory = self.registry.display();
+        self.server = Some(server.with_context(|| {
+            format!("cannot listen in {directory}; check that --registry-dir is the kubelet's")
+        })?);
+        self.pods.spawn(pods::follow(access, preparer));
+        await_answer(self.stored.insert(self.publisher.follow()), CALL_DEADLINE).await;
+        Ok(())
+    }
+}

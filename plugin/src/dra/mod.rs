@@ -1,0 +1,17 @@
+//! Serves the `dynamic` devices as a DRA driver.
+//!
+//! The `driver` registers with the kubelet and publishes the node's `slice`, into which the
+//! scheduler fits claims. The `service` then hands each claim to the `preparer`, which checks that
+//! it `fit`s and writes its CDI device. `pods` covers for the calls that the kubelet never made.
+
+mod driver;
+mod fit;
+mod pods;
+mod preparer;
+mod service;
+mod slice;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::driver::Driver;
+pub(crate) use self::preparer::Preparer;

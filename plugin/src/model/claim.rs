@@ -1,0 +1,57 @@
+//! What the kubelet has had us prepare of the `dynamic` devices.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::files::Edits;
+use super::quota::Quota;
+
+/// By the claim's UID.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Claims(pub(crate) BTreeMap<String, Claim>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Claim {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    /// The UIDs of the pods that it is reserved for.
+    pub(crate) pods: BTreeSet<String>,
+    /// In the order of the devices' indexes, which is their order in a container.
+    pub(crate) parts: Vec<Part>,
+    /// Whether we learnt of it from a running pod, and so may never be told to unprepare it.
+    pub(crate) is_recovered: bool,
+    /// How its devices were injected when the kubelet last asked.
+    pub(crate) injected: Option<Injected>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Injected {
+    pub(crate) edits: Edits,
+    /// The devices of other specs, whose names the kubelet replays.
+    pub(crate) cdi_devices: BTreeSet<String>,
+}
+
+/// What a claim has of one device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    /// The device's [`key`](super::Device::key).
+    pub(crate) device: String,
+    /// Absent on a device that is only served whole.
+    pub(crate) quota: Option<Quota>,
+}
+
+impl Claims {
+    /// Each claim's UID, with the claim and what it has of this device.
+    pub(crate) fn on<'a>(
+        &'a self,
+        device: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a Claim, &'a Part)> {
+        let parts = self.0.iter().flat_map(|(uid, claim)| {
+            claim.parts.iter().map(move |part| (uid.as_str(), claim, part))
+        });
+        parts.filter(move |(.., part)| part.device == device)
+    }
+}

@@ -1,0 +1,98 @@
+//! Nodes without a kubelet, whose offers come from the real plugin.
+//!
+//! What a plugin offers does not change as pods arrive, so each runs only until it has published.
+
+use std::thread;
+
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use shardgate_core::node::INJECTION;
+use shardgate_core::text::short_hash;
+use shardgate_daemon::dra::ResourceSlice;
+use shardgate_proto::registration::RegistrationStatus;
+use shardgate_proto::registration::registration_client::RegistrationClient;
+use shardgate_tests::{Machine, Plugin, RUNTIME, await_some, await_true};
+
+use super::trace::Node;
+use super::{DEVICE_MIB, HALVED, Mode};
+use crate::api;
+
+pub(super) const MODEL: &str = "example.com/model";
+
+pub(super) fn add(client: &Client, mode: Mode, nodes: &[Node]) {
+    let mut devices = 0;
+    let numbered = nodes.iter().enumerate().map(|(number, node)| {
+        devices += node.gpu;
+        (format!("packed-{number}"), devices - node.gpu, node)
+    });
+    for batch in Vec::from_iter(numbered).chunks(16) {
+        thread::scope(|scope| {
+            for (name, first_device, node) in batch {
+                scope.spawn(|| add_one(client, mode, name, *first_device, node));
+            }
+        });
+    }
+}
+
+/// A trace's models may be any text, and a label's value may not.
+pub(super) fn model_label(model: &str) -> String {
+    short_hash(model.trim(), 12)
+}
+
+fn add_one(client: &Client, mode: Mode, name: &str, first_device: u32, node: &Node) {
+    let path = format!("/api/v1/nodes/{name}");
+    let object = json!({
+        "metadata": {"name": name, "labels": {MODEL: model_label(&node.model)}},
+        "status": {"nodeInfo": {"containerRuntimeVersion": "containerd://2.0.0"}},
+    });
+    RUNTIME.block_on(api::post(client, "/api/v1/nodes", &object)).unwrap();
+    let mut offer = json!({"cpu": format!("{}m", node.cpu_milli), "memory": format!("{}Mi", node.memory_mib), "pods": "110"});
+    if node.gpu > 0 {
+        json_patch::merge(&mut offer, &run_plugin(client, mode, name, first_device, node.gpu));
+    }
+    let status = json!({"status": {"capacity": offer, "allocatable": offer}});
+    RUNTIME.block_on(api::patch(client, &format!("{path}/status"), &status));
+    // The API server taints a new Node as not ready.
+    RUNTIME.block_on(api::patch(client, &path, &json!({"spec": {"taints": null}})));
+}
+
+/// Returns the resources that a kubelet would report.
+fn run_plugin(client: &Client, mode: Mode, name: &str, first_device: u32, devices: u32) -> Value {
+    let machine = Machine::new(&mode.config().to_string());
+    machine.add_nodes("/dev/nvidiactl /dev/nvidia-uvm /registry/empty");
+    let device = |index: u32| {
+        machine.add_nodes(&format!("/dev/nvidia{index}"));
+        let number = first_device + index;
+        json!({"manufacturer": "nvidia", "index": index, "uuid": format!("GPU-{number}"), "memory": DEVICE_MIB,
+            "name": if number % 8 == 7 { HALVED } else { "Plain" }, "appendix": {"minor_number": index}})
+    };
+    machine.set_inventory(&(0..devices).map(device).collect());
+    let (kubelet, registry) = (machine.kubelet(), machine.path("/registry"));
+    let mut serve = machine.command("serve");
+    serve.args(["--node-name", name, "--registry-dir"]).arg(&registry);
+    let plugin = Plugin::spawn(serve.env("KUBECONFIG", std::env::var_os("KUBECONFIG").unwrap()));
+
+    if mode == Mode::Dynamic {
+        let socket = await_some("the driver's socket", || {
+            let mut paths = registry.read_dir().unwrap().flatten().map(|entry| entry.path());
+            let path = paths.find(|path| path.extension().is_some_and(|it| it == "sock"))?;
+            RUNTIME.block_on(RegistrationClient::connect(format!("unix://{}", path.display()))).ok()
+        });
+        let accepted = RegistrationStatus { plugin_registered: true, error: String::new() };
+        RUNTIME.block_on(socket.clone().notify_registration_status(accepted)).unwrap();
+        let on_node = kube::api::ListParams::default().fields(&format!("spec.nodeName={name}"));
+        let slices = Api::<ResourceSlice>::all(client.clone());
+        await_true("the slice", || {
+            !RUNTIME.block_on(slices.list(&on_node)).unwrap().items.is_empty()
+        });
+    }
+    await_true("the plugin's report", || {
+        let node = RUNTIME.block_on(api::get(client, &format!("/api/v1/nodes/{name}")));
+        plugin.is_ready() && node["metadata"]["annotations"][INJECTION].is_string()
+    });
+    let status = plugin.status().to_string();
+    assert!(!status.contains(r#""healthy":false"#), "{status}");
+    let healthy =
+        |name: String| (name.clone(), json!(kubelet.plugin(&name).healthy().len().to_string()));
+    Value::Object(kubelet.resources().into_iter().map(healthy).collect())
+}

@@ -1,0 +1,5 @@
+//! Runs the stand-in for another mutating webhook, on a cluster's node.
+
+fn main() {
+    shardgate_tests::serve_injector();
+}

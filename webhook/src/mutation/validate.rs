@@ -1,0 +1,98 @@
+//! Judges the pod that is about to be stored, whoever changed it after us.
+//!
+//! It runs the mutations again, so the two cannot drift apart. They leave nothing for a second
+//! pass, so whatever they would still change was put there by someone else.
+
+use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::pod::CHANGES;
+use shardgate_core::text::quoted;
+
+use super::ways_in::{self, PRECAUTION};
+use super::{Change, ChangeKind, Subject, is_accelerator_pod, mutate_in};
+use crate::admission::Context;
+use crate::cluster::Cluster;
+use crate::pod::Pod;
+
+const UNGUARDED: &str = "unguarded";
+const MAX_REASONS: usize = 5;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    /// It has warnings only in audit mode.
+    Admit {
+        warnings: Vec<String>,
+    },
+    Refuse {
+        code: &'static str,
+        message: String,
+    },
+}
+
+pub(crate) fn new_pod_or_containers(
+    config: &Config,
+    cluster: &Cluster,
+    namespace: Namespace<'_>,
+    pod: &Pod,
+    subject: Subject<'_>,
+) -> Verdict {
+    let mutation = match mutate_in(config, cluster, namespace, pod, subject).0 {
+        Ok(mutation) => mutation,
+        Err(denial) => return Verdict::Refuse { code: denial.code(), message: denial.to_string() },
+    };
+    let rules = config.admission.rules_in(namespace);
+    if rules.is_some_and(|it| it.rules.mode == Enforcement::Audit) {
+        // The API server drops those that the mutating call has already sent.
+        return Verdict::Admit { warnings: mutation.warnings };
+    }
+    // During an upgrade, a replica of 0.1.0 may have mutated the pod, and it takes no precaution.
+    let is_by_older = !pod.annotation(CHANGES).is_some_and(|all| all.contains(PRECAUTION));
+    let is_excused = |change: &Change| is_by_older && change.reason == PRECAUTION;
+    let open = mutation.changes.iter().filter(|it| guards_a_device(it) && !is_excused(it));
+    let reasons =
+        Vec::from_iter(open.take(MAX_REASONS).map(|it| format!("{} ({})", it.reason, it.path)));
+    if reasons.is_empty() {
+        return Verdict::Admit { warnings: Vec::new() };
+    }
+    let message = format!(
+        "another webhook changed the pod after Shardgate's, which would have: {}. Write that part \
+         into the pod yourself, or ask an administrator to give the other webhook's configuration \
+         a name that sorts before `shardgate`",
+        reasons.join("; ")
+    );
+    Verdict::Refuse { code: UNGUARDED, message }
+}
+
+/// Only what the update itself adds is judged, so a pod that exists can always be edited and deleted.
+pub(crate) fn update(
+    config: &Config,
+    cluster: &Cluster,
+    namespace: Namespace<'_>,
+    (before, pod): (&Pod, &Pod),
+) -> Verdict {
+    let context = Context::new(config, cluster, namespace, before);
+    let context = context.filter(|it| ways_in::is_guarded(it, is_accelerator_pod(it)));
+    let mut keys = ways_in::device_annotations(pod);
+    let added = keys.find(|key| pod.annotation(key) != before.annotation(key));
+    let Some((context, key)) = context.zip(added) else {
+        return Verdict::Admit { warnings: Vec::new() };
+    };
+    let message = format!(
+        "the annotation {} would add devices when a container restarts; leave it out",
+        quoted(key)
+    );
+    match context.rules.mode {
+        Enforcement::Enforce => Verdict::Refuse { code: UNGUARDED, message },
+        Enforcement::Audit => {
+            Verdict::Admit { warnings: vec![format!("shardgate: audit: would refuse: {message}")] }
+        }
+    }
+}
+
+fn guards_a_device(change: &Change) -> bool {
+    match change.kind() {
+        Some(ChangeKind::Privilege | ChangeKind::Resources | ChangeKind::Env) => true,
+        _ => ["/metadata/annotations/", "/spec/resourceClaims"]
+            .iter()
+            .any(|it| change.path.starts_with(it)),
+    }
+}
