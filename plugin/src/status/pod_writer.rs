@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -13,9 +14,16 @@ use shardgate_daemon::cluster::call;
 use shardgate_daemon::last_error::LastError;
 use shardgate_daemon::objects::Pod;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::node::NodeStatus;
 use crate::cluster::{Access, PodNames};
+
+/// Each write makes the kubelet sync its pod again, which would slow a burst of pods that are
+/// starting. So after the first few, writes are this far apart.
+const PACE: Duration = Duration::from_secs(1);
+/// How much unused time may be made up for, with writes that do not wait.
+const MAX_CREDIT: Duration = Duration::from_secs(5);
 
 /// A pod's namespace, name and UID.
 type Key = (String, String, String);
@@ -28,6 +36,7 @@ pub(crate) async fn annotate(
 ) {
     let (mut written, mut last_error, mut backoff) =
         (BTreeMap::new(), LastError::default(), Backoff::default());
+    let mut next_write = Instant::now();
     loop {
         let wanted = held_devices(&statuses.borrow_and_update());
         written.retain(|key, _| wanted.contains_key(key));
@@ -38,6 +47,8 @@ pub(crate) async fn annotate(
                     Ok(()) => drop(written.insert(key, value)),
                     failure => outcome = failure,
                 }
+                next_write = (next_write + PACE).max(Instant::now() - MAX_CREDIT);
+                sleep_until(next_write).await;
             }
         }
         if let Some(error) = last_error.news(&outcome) {

@@ -9,6 +9,7 @@ mod edits;
 mod faults;
 mod handover;
 mod health;
+mod holders;
 mod hosts;
 mod injection;
 mod layout;
