@@ -55,7 +55,7 @@ static int physical(unsigned id, unsigned *number) {
 
 static int health(int id, unsigned *alarm) {
     CARD(id);
-    *alarm = is(&card, "sick") ? 2 : 0;
+    *alarm = is(&card, "sick") ? 2 : is(&card, "garbage") ? 0x1b1b1b1b : 0;
     return 0;
 }
 

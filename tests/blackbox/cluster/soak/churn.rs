@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use shardgate_tests::Cluster;
 
 use super::modes::Mode;
+use super::volcano;
 use super::witness::Witness;
 use crate::cluster::pod;
 
@@ -18,7 +19,7 @@ const UNFINISHED: usize = 5;
 #[derive(Default)]
 pub(super) struct Churn {
     pub(super) done: AtomicBool,
-    /// How often the card's mode has been changed.
+    /// How often the mode has been changed.
     pub(super) changes: AtomicUsize,
     /// How many containers have started, and been checked.
     pub(super) started: AtomicUsize,
@@ -47,6 +48,9 @@ impl Churn {
                 let names =
                     Vec::from_iter(over.iter().filter_map(|it| it.split(' ').next())).join(" ");
                 drop(cluster.try_run(&format!("kubectl delete --wait=false pods {names}"), ""));
+            }
+            if mode == Mode::Scheduled {
+                volcano::bind_next(cluster);
             }
             if wanted.len() < UNFINISHED {
                 let items = vec![tenant(mode); UNFINISHED - wanted.len()];
@@ -84,7 +88,8 @@ impl Churn {
 fn tenant(mode: Mode) -> Value {
     let (mut pod, kind) = (pod("", mode.limits()), mode.name());
     let script = format!(
-        "trap : TERM; echo start $POD {kind} /dev/nvidia? >>/t/log
+        "trap : TERM
+         echo start $POD {kind} $(find /dev -name nvidia?) ${{ASCEND_VISIBLE_DEVICES#void}} $ASCEND_VNPU_SPECS >>/t/log
          for i in $(seq 15); do sleep 0.2; echo alive $POD >>/t/log; done; echo end $POD >>/t/log"
     );
     let container = json!({

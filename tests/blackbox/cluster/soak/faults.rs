@@ -1,6 +1,6 @@
 //! The faults, and what must be true after each.
 //!
-//! Card 0 has pods that stay. Card 1 has the churn, and takes the driver's faults.
+//! NVIDIA's card 0 has pods that stay. The device that has the churn takes the driver's faults.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -49,8 +49,9 @@ pub(super) struct Node<'a> {
 pub(super) fn cluster() -> Cluster {
     let (cluster, machine) = (Cluster::start_with_capacity_gate(), Machine::new(""));
     machine.install("nvidia", "", CARDS);
+    machine.install("ascend", "", "c0 5e 0 65536 ok\n");
     cluster.simulate_cards();
-    cluster.add_nodes("/dev/nvidia{4,5}");
+    cluster.add_nodes("/dev/{nvidia{4,5},davinci{0,_manager}}");
     cluster.fit(&machine);
     cluster.run(&format!(
         "for d in {DIRECTORIES}; do mkdir -p $d; mount -t tmpfs -o size=1m small $d; done"
@@ -88,7 +89,7 @@ impl<'a> Node<'a> {
         });
     }
 
-    /// How many churning pods the scheduler would put on their card.
+    /// How many churning pods the scheduler would put on their device.
     fn room(&self) -> Option<usize> {
         let mode = self.churn.mode();
         match mode.resource() {
@@ -249,11 +250,11 @@ impl<'a> Node<'a> {
     }
 
     fn spoil_driver(&self, state: &str) {
-        let cards = format!("{}.cards", Hardware::of("nvidia").library.0);
-        self.cluster.run(&format!("sed -i 2s/ok/{state}/ {cards}"));
+        let cards = format!("{}.cards", Hardware::of(self.churn.mode().vendor()).library.0);
+        self.cluster.run(&format!("sed -i '$s/ok/{state}/' {cards}"));
         await_true("the card to be withdrawn", || self.room() == Some(0));
         assert_eq!(self.allocatable(STAYING), "3");
-        self.cluster.run(&format!("sed -i 2s/{state}/ok/ {cards}"));
+        self.cluster.run(&format!("sed -i '$s/{state}/ok/' {cards}"));
     }
 
     pub(super) fn change_layout(&self) {

@@ -4,6 +4,7 @@
 mod churn;
 mod faults;
 mod modes;
+mod volcano;
 mod witness;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -54,6 +55,11 @@ fn capacity_returns_and_pods_survive_whatever_breaks() {
                             churn.mode(),
                             start.elapsed()
                         );
+                        // A long run has time for each fault to meet another mode.
+                        if !length.is_zero() {
+                            node.change_layout();
+                            node.await_recovery();
+                        }
                     }
                     if began.elapsed() >= until {
                         break;
