@@ -18,7 +18,7 @@ use crate::{api, on_node};
 const PODS: usize = 50;
 /// How many devices each mode that shares them has.
 const DEVICES: usize = 5;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Each with a pattern for its command line.
@@ -48,14 +48,20 @@ pub(crate) fn measure() {
     cluster.simulate_cards();
     let models = [("whole", PODS), ("shared", DEVICES), ("sliced", DEVICES), ("dynamic", DEVICES)];
     let models = models.into_iter().flat_map(|(model, count)| vec![model; count]);
-    let inventory = Vec::from_iter(models.enumerate().map(|(index, model)| {
+    let mut inventory = Vec::from_iter(models.enumerate().map(|(index, model)| {
         json!({"manufacturer": "nvidia", "index": index, "name": model, "uuid": format!("GPU-{index}"),
             "memory": 81920, "appendix": {"minor_number": index}})
     }));
     cluster.add_nodes(&format!("/dev/nvidia{{0..{}}}", inventory.len()));
+    cluster.add_nodes(&format!("/dev/davinci{{_manager,{{0..{DEVICES}}}}}"));
+    inventory.extend((0..DEVICES).map(|id| {
+        json!({"manufacturer": "ascend", "index": id, "name": "910A", "uuid": format!("D{id}"),
+            "memory": 32768, "appendix": {"physical_id": id}})
+    }));
     let rule = |mode: &str| json!({"match": {"model": mode}, "mode": mode, "allocation": "cdi"});
-    let mut rules = ["sliced", "whole", "shared", "dynamic"].map(rule);
+    let mut rules = ["sliced", "whole", "shared", "dynamic"].map(rule).to_vec();
     rules[0]["slices"] = json!(vec!["tenth"; 10]);
+    rules.push(json!({"match": {"vendor": "ascend"}, "mode": "partitioned", "partitions": vec!["vir02"; 10]}));
     let values = json!({
         "plugin": {"inventory": inventory, "hamiCore": {"enabled": true}},
         "config": {"slices": {"tenth": {"memory": "10%"}}, "devices": rules},
@@ -73,6 +79,7 @@ pub(crate) fn take_turns() {
         ("whole", "default", json!({"nvidia.com/gpu": 1})),
         ("shared", "default", json!({"nvidia.com/gpu.shared": 1})),
         ("sliced", "default", json!({"nvidia.com/gpu.sliced.tenth": 1})),
+        ("partitioned", "default", json!({"huawei.com/npu.partitioned.vir02": 1})),
         (
             "dynamic",
             "default",
