@@ -169,8 +169,9 @@ impl Cluster {
                 "kubectl -n shardgate-system rollout status {workload} --timeout=90s"
             ));
         }
-        // The Service routes to a replica a moment after it is ready.
-        let probe = "kubectl create --dry-run=server -f manifests/examples/pods/shared.yaml -o json | wc -c";
+        // The Service routes to a replica a moment after it is ready. The example itself may exist.
+        let probe = "sed 's/^  name:/  generateName:/' manifests/examples/pods/shared.yaml |
+                     kubectl create --dry-run=server -f -";
         await_true("the webhook to answer", || self.try_run(probe, "").is_ok());
     }
 

@@ -6,6 +6,7 @@ mod admission;
 mod availability;
 mod busy;
 mod cases;
+mod demo;
 mod dynamic;
 mod guards;
 mod hardware;
