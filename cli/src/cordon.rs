@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 use kube::ResourceExt as _;
 use serde_json::json;
-use shardgate_core::node::{CORDON, CORDON_REASONS, cordoned};
+use shardgate_core::node::{CORDON, CORDON_REASONS, entries};
 use shardgate_core::resource::is_name_part;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::text::{clipped, printable};
@@ -52,7 +52,7 @@ pub(crate) async fn apply(
     change: Change<'_>,
 ) -> anyhow::Result<bool> {
     let decide = |found: Node| {
-        let before = cordoned(found.annotations().get(CORDON).map_or("", String::as_str));
+        let before = entries(found.annotations().get(CORDON).map_or("", String::as_str));
         let after = edit(&before, devices, typed, change != Change::Uncordon)?;
         let earlier = reasons(found.annotations());
         let mut reasons = earlier.clone();
@@ -149,7 +149,7 @@ mod tests {
             ("", false, "1,2", true, "none that is known"),
         ];
         for (before, answers, typed, cordon, expected) in cases {
-            match edit(&cordoned(before), answers.then_some(&devices), typed, cordon) {
+            match edit(&entries(before), answers.then_some(&devices), typed, cordon) {
                 Ok(after) => assert_eq!(after.join(","), expected),
                 Err(error) => assert!(
                     expected.contains(' ') && error.to_string().contains(expected),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 use anyhow::ensure;
 use serde::Serialize;
-use shardgate_core::status::{Claimed, DeviceStatus, Enforcer, Holder, PluginStatus};
+use shardgate_core::status::{Claimed, DeviceStatus, EnforcedBy, Holder, PluginStatus};
 
 use crate::cluster::Target;
 use crate::install::{Install, ServerPod};
@@ -150,9 +150,9 @@ fn name(Holder { uid, namespace, pod, resource, ids }: &Holder, device: &DeviceS
     }
     name.extend((ids.len() > 1).then(|| format!(" x{}", ids.len())));
     name + match ids.iter().find_map(|id| device.enforcers.get(id)) {
-        Some(Enforcer::Driver) => ", enforced by the driver",
-        Some(Enforcer::Library) => ", enforced by a library",
-        Some(Enforcer::Nobody) => ", enforced by nobody",
+        Some(EnforcedBy::Driver) => ", enforced by the driver",
+        Some(EnforcedBy::Library) => ", enforced by a library",
+        Some(EnforcedBy::Nobody) => ", enforced by nobody",
         None => "",
     }
 }

@@ -39,7 +39,7 @@ pub fn vendor_of(name: &str) -> Option<Vendor> {
     let unsliced =
         UNSLICED.iter().find(|(_, count, amounts)| *count == name || amounts.contains(&name));
     let prefixed = PREFIXES.iter().find(|(_, prefix)| name.starts_with(prefix));
-    Names::with(name)
+    HamiNames::with(name)
         .map(|names| names.vendor)
         .or(unsliced.map(|(vendor, ..)| *vendor))
         .or(prefixed.map(|(vendor, _)| *vendor))
@@ -47,7 +47,7 @@ pub fn vendor_of(name: &str) -> Option<Vendor> {
 
 /// Works like [`vendor_of`], but only for a name that counts devices. An amount alone gets none.
 pub fn vendor_of_count(name: &str) -> Option<Vendor> {
-    let is_count = Names::with(name).is_some_and(|names| names.count == name)
+    let is_count = HamiNames::with(name).is_some_and(|names| names.count == name)
         || UNSLICED.iter().any(|(_, count, _)| *count == name)
         || ["huawei.com/Ascend910", "huawei.com/Ascend310", "volcano.sh/vgpu-number"]
             .contains(&name);
@@ -56,7 +56,7 @@ pub fn vendor_of_count(name: &str) -> Option<Vendor> {
 
 /// HAMi's resource names for one kind of device that we can slice.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Names {
+pub struct HamiNames {
     pub vendor: Vendor,
     pub count: String,
     pub memory: String,
@@ -67,7 +67,7 @@ pub struct Names {
     pub chip: Option<String>,
 }
 
-impl Names {
+impl HamiNames {
     /// The names that this one belongs to.
     pub fn with(name: &str) -> Option<Self> {
         let candidates = match name.split_once('/')? {

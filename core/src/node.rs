@@ -36,7 +36,7 @@ pub struct InjectionReport {
     pub by_variable_alone: BTreeSet<String>,
     /// Absent on a node without NVIDIA's devices.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub nvidia_names: Option<Names>,
+    pub nvidia_names: Option<NvidiaNames>,
     /// The most that one shard of each resource costs. A slice costs its memory, or its cores'
     /// share of the device's memory if that is more.
     pub shard_mib: BTreeMap<String, u64>,
@@ -52,18 +52,13 @@ pub struct InjectionReport {
 
 keywords! {
     /// Which names NVIDIA's runtime takes in its variable: plain ones, or those with [`QUALIFIER`].
-    pub enum Names {
+    pub enum NvidiaNames {
         Plain = "plain",
         Qualified = "qualified",
         Either = "either",
         /// It does not read the variable.
         None = "none",
     }
-}
-
-/// The UUIDs and indexes in the value of [`CORDON`].
-pub fn cordoned(annotation: &str) -> Vec<String> {
-    entries(annotation)
 }
 
 /// The entries of an annotation that holds a comma-separated list.

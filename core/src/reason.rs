@@ -6,7 +6,6 @@ use std::fmt;
 use crate::keywords;
 
 keywords! {
-    #[non_exhaustive]
     pub enum Code {
         // An unhealthy device.
         Xid = "xid",

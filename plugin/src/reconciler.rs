@@ -138,7 +138,7 @@ impl Reconciler {
             ),
             node_edits,
             is_complete,
-            overrun: self.config.loaded.config.overrun(),
+            overrun: self.config.loaded.config.node.overrun,
         };
         self.save(status.devices != self.status.latest().devices, is_config_good);
         if is_complete {

@@ -5,7 +5,7 @@ use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree as _;
 use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
-use shardgate_core::vendor::WayIn;
+use shardgate_core::vendor::DeviceAccess;
 use shardgate_tests::{ApiServer, Webhook, await_true, review};
 
 /// Every feature is on, in one namespace or another.
@@ -139,7 +139,7 @@ fn without_our_paths(mut pod: Value) -> Value {
                 ["_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HSA_CU_MASK"]
                     .iter()
                     .any(|it| name.ends_with(it))
-                    || WayIn::features().any(|it| it == name)
+                    || DeviceAccess::features().any(|it| it == name)
             };
             let variables = container["env"].as_array().into_iter().flatten();
             container["env"] =

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use serde::de::IgnoredAny;
-use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::text::clipped;
 use shardgate_daemon::cluster::View;
 
@@ -82,7 +82,7 @@ impl Reviewer<'_> {
     fn unreadable<T>(&self, request: &Request<T>, cause: &str) -> Response {
         let namespace = self.namespace(request);
         let rules = self.config.admission.rules_in(namespace);
-        if rules.is_none_or(|it| it.rules.mode == Enforcement::Audit) {
+        if rules.is_none_or(|it| it.mode == AdmissionMode::Audit) {
             let warnings = vec![format!("shardgate: not checked: {cause}")];
             return Response { warnings, ..Response::allowed() };
         }
@@ -128,7 +128,7 @@ impl Reviewer<'_> {
         let is_unknown = self.namespaces.is_some() && namespace.labels.is_none();
         is_unknown
             && self.config.admission.selects_by_label()
-            && self.config.admission.all_rules().any(|rules| rules.mode == Enforcement::Enforce)
+            && self.config.admission.all_rules().any(|rules| rules.mode == AdmissionMode::Enforce)
             && Context::new(self.config, self.cluster, namespace, pod)
                 .is_some_and(|it| is_accelerator_pod(&it))
     }

@@ -71,14 +71,15 @@ impl Report for State {
             View::Pending | View::Forbidden => None,
         };
         let expires = humantime::format_rfc3339_seconds(self.certificate.expires().into());
-        let basic = status::Webhook {
+        json!(status::WebhookStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().err(),
             config_error: self.config.borrow().loaded.rejected.clone(),
             runtime_classes: classes,
             certificate_expires: expires.to_string(),
-        };
-        json!(status::WebhookStatus { basic, refused_watches: refused_watches(), dra_error })
+            refused_watches: refused_watches(),
+            dra_error
+        })
     }
 
     fn metrics(&self) -> &Registry {

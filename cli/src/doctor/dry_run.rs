@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, ResourceExt as _};
 use serde_json::{Value, json};
-use shardgate_core::config::Config;
+use shardgate_core::config::{self, Config};
 use shardgate_webhook::review::BY_VALIDATION;
 
 use crate::cluster::all;
@@ -37,7 +37,9 @@ pub(super) async fn send(
         let namespace = namespaces
             .iter()
             .filter(|ns| ns.metadata.deletion_timestamp.is_none() && covers(registration, ns))
-            .find(|it| config.admission.rules_for(&it.name_any()).is_some())
+            .find(|ns| {
+                config.admission.rules_in(config::Namespace::named(&ns.name_any())).is_some()
+            })
             .context("the webhook covers no namespace")?;
         let path =
             format!("/api/v1/namespaces/{}/pods?dryRun=All&timeout=40s", namespace.name_any());

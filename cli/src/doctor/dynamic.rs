@@ -1,7 +1,7 @@
 //! Checks that the cluster can serve `dynamic` devices, and finds the pods that wait for one.
 
 use kube::ResourceExt as _;
-use shardgate_core::config::Enforcement;
+use shardgate_core::config::AdmissionMode;
 use shardgate_daemon::dra::Unsupported;
 
 use super::findings::{CLUSTER, Findings};
@@ -22,7 +22,7 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
             problem.rsplit_once("; ").unwrap_or((&problem, "read the webhook's log"));
         findings.problem(CLUSTER, cause, remedy);
     }
-    if survey.config.admission.all_rules().any(|rules| rules.mode == Enforcement::Audit) {
+    if survey.config.admission.all_rules().any(|rules| rules.mode == AdmissionMode::Audit) {
         let message =
             "under `mode: audit`, no request becomes a claim, so those pods get no dynamic device";
         findings.note(CLUSTER, message, "set `mode: enforce` for the namespaces that need one");

@@ -107,7 +107,7 @@ impl Survey {
     /// Returns `None` for a namespace that is exempt.
     pub(super) fn rules_in(&self, name: &str) -> Option<&Rules> {
         let namespace = config::Namespace { name, labels: self.namespaces.get(name) };
-        self.config.admission.rules_in(namespace).map(|it| &it.rules)
+        self.config.admission.rules_in(namespace)
     }
 
     /// The names of the nodes that are not ready.
@@ -120,8 +120,8 @@ impl Survey {
     }
 
     /// The status of each webhook that answered, by pod name.
-    pub(super) fn webhooks(&self) -> impl Iterator<Item = (&str, &status::Webhook)> {
-        self.webhook.iter().filter_map(|pod| Some((&*pod.name, &pod.status.as_ref().ok()?.basic)))
+    pub(super) fn webhooks(&self) -> impl Iterator<Item = (&str, &status::WebhookStatus)> {
+        self.webhook.iter().filter_map(|pod| Some((&*pod.name, pod.status.as_ref().ok()?)))
     }
 
     /// The status of each plugin that answered, by node name.

@@ -1,6 +1,6 @@
 //! Checks that usage is sampled where something depends on it, and that slices keep to their limits.
 
-use shardgate_core::config::Overrun;
+use shardgate_core::config::OverrunPolicy;
 
 use super::findings::{CLUSTER, Findings};
 use super::survey::Survey;
@@ -12,13 +12,13 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
         return;
     }
     if survey.devices().all(|(_, device)| device.usage.is_none()) {
-        return match survey.config.overrun() {
-            Overrun::Warn => findings.note(
+        return match survey.config.node.overrun {
+            OverrunPolicy::Warn => findings.note(
                 CLUSTER,
                 "it is not sampled, so `top` shows nothing and no overrun is noticed",
                 TURN_ON,
             ),
-            Overrun::Evict => findings.problem(
+            OverrunPolicy::Evict => findings.problem(
                 CLUSTER,
                 "it is not sampled, so `node.overrun: evict` does nothing",
                 TURN_ON,

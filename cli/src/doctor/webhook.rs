@@ -43,7 +43,7 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
         return findings.problem(CLUSTER, &message, &remedy);
     }
     for pod in &survey.webhook {
-        match pod.status.as_ref().map(|it| it.basic.waiting_for.as_ref()) {
+        match pod.status.as_ref().map(|it| it.waiting_for.as_ref()) {
             Err(_) if survey.down_nodes().contains(&pod.node) => {
                 findings.note(&pod.name, "the node is not ready", "wait for a replacement pod")
             }

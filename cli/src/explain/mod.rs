@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::PodSpec;
 use serde::Deserialize as _;
 use serde_json::{Value, json};
-use shardgate_core::config::Enforcement;
+use shardgate_core::config::AdmissionMode;
 use shardgate_core::vendor::Vendor;
 use shardgate_webhook::mutation::{Mutation, Subject, mutate_in};
 use shardgate_webhook::pod::Pod;
@@ -107,7 +107,7 @@ fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
         mutate_in(&setting.config, &setting.cluster, labelled, pod, Subject::NewPod).0
     };
     let rules = setting.config.admission.rules_in(labelled);
-    let is_audited = rules.is_some_and(|it| it.rules.mode == Enforcement::Audit);
+    let is_audited = rules.is_some_and(|it| it.mode == AdmissionMode::Audit);
     let verdict = match (setting.why_unseen(namespace), object.too_large.clone()) {
         (Some(why), _) => Verdict::Unseen(why),
         (_, Some(cause)) if is_audited => {

@@ -99,7 +99,7 @@ impl Setting {
     }
 
     pub(super) fn why_unseen(&self, namespace: &str) -> Option<String> {
-        if self.config.admission.rules_for(namespace).is_none() {
+        if self.config.admission.rules_in(self.with_labels(namespace)).is_none() {
             return Some(format!("the namespace {namespace} is exempt"));
         }
         match &self.reach {

@@ -63,7 +63,8 @@ fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, Verdict> {
     }
     let mut paths = Paths::default();
     for device in members {
-        let libraries = device.known_vendor().map_or(&[][..], |it| it.container_libraries());
+        let libraries =
+            device.known_vendor().map_or(&[][..], |it| it.profile().container_libraries);
         paths.libraries.extend(libraries);
         if let Some(files) = device.files.get(resource) {
             paths.mounts.extend(files.mounts.iter().cloned());

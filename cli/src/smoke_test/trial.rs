@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Event, Namespace, Node, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, ResourceExt as _};
+use shardgate_core::config;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_daemon::cluster::call;
 use tokio::time::{sleep, timeout};
@@ -149,10 +150,17 @@ impl Runner<'_> {
         if let Some(name) = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()) {
             return Ok(Class::Set(name));
         }
-        let wanted = device.known_vendor().zip(self.install.config.as_ref().ok());
-        let Some(name) =
-            wanted.and_then(|(vendor, config)| verdict::class_for(config, self.namespace, vendor))
-        else {
+        let (Some(vendor), Ok(config)) = (device.known_vendor(), &self.install.config) else {
+            return Ok(Class::Unwanted);
+        };
+        // Only an override with a selector makes it necessary to read the namespace.
+        let mut found = None;
+        if config.admission.selects_by_label() {
+            found = get(Api::<Namespace>::all(self.install.client.clone()), self.namespace).await?;
+        }
+        let labels = found.as_ref().map(Namespace::labels);
+        let rules = config.admission.rules_in(config::Namespace { name: self.namespace, labels });
+        let Some(name) = rules.and_then(|rules| verdict::class_for(rules, vendor)) else {
             return Ok(Class::Unwanted);
         };
         let exists =

@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
-use shardgate_core::config::{ClassChoice, Config};
+use shardgate_core::config::{ClassChoice, Rules};
 use shardgate_core::keywords;
-use shardgate_core::status::{DeviceStatus, Files};
+use shardgate_core::status::{ContainerFiles, DeviceStatus};
 use shardgate_core::vendor::Vendor;
 
 use super::pod::{CONTAINER, Seen};
@@ -50,9 +50,9 @@ impl Verdict {
     }
 }
 
-/// The RuntimeClass that the webhook should give a vendor's pods in this namespace.
-pub(super) fn class_for(config: &Config, namespace: &str, vendor: Vendor) -> Option<String> {
-    match config.admission.rules_for(namespace)?.runtime_class.choice_for(vendor.profile().base) {
+/// The RuntimeClass that the webhook should give a vendor's pods under these rules.
+pub(super) fn class_for(rules: &Rules, vendor: Vendor) -> Option<String> {
+    match rules.runtime_class.choice_for(vendor.profile().base) {
         ClassChoice::Mapped(name) | ClassChoice::Fallback(name) => Some(name.to_owned()),
         _ => None,
     }
@@ -97,7 +97,7 @@ pub(super) fn of_sight(
     if let (Some(fault), false) = (&device.fault, device.files.contains_key(resource)) {
         return Verdict::failed(&format!("{name} became unhealthy: {fault}"), RUN_CHECK);
     }
-    let (Some(vendor), Some(Files { nodes, mounts })) =
+    let (Some(vendor), Some(ContainerFiles { nodes, mounts })) =
         (device.known_vendor(), device.files.get(resource))
     else {
         return Verdict::skipped(
@@ -122,7 +122,8 @@ pub(super) fn of_sight(
         |library: &&&str| !seen.libraries.iter().any(|path| path.contains(&format!("/{library}")));
     let files =
         nodes.difference(&seen.nodes).chain(mounts.difference(&seen.mounts)).map(String::as_str);
-    let missing = list(files.chain(vendor.container_libraries().iter().filter(lacks).copied()));
+    let missing =
+        list(files.chain(vendor.profile().container_libraries.iter().filter(lacks).copied()));
     if !missing.is_empty() {
         let (cause, remedy) = why_missing(device, class);
         return Verdict::failed(&format!("holds {name}, but lacks {missing}: {cause}"), &remedy);
@@ -132,8 +133,12 @@ pub(super) fn of_sight(
         let remedy = "if the nodes belong to a group, turn CDI on, or give non-root pods that group in `supplementalGroups`";
         return Verdict::failed(&format!("holds {name}, but cannot open {closed}"), remedy);
     }
-    let found =
-        list(nodes.iter().map(String::as_str).chain(vendor.container_libraries().iter().copied()));
+    let found = list(
+        nodes
+            .iter()
+            .map(String::as_str)
+            .chain(vendor.profile().container_libraries.iter().copied()),
+    );
     if found.is_empty() {
         return Verdict::skipped(&format!("runs with {name}, whose files only its runtime knows"));
     }

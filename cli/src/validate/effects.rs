@@ -35,11 +35,9 @@ pub(super) fn effects(
     plugins: &[ServerPod<PluginStatus>],
 ) -> Vec<Effect> {
     let mut all = BTreeMap::<(Level, String), BTreeSet<String>>::new();
-    let node_keys =
-        |it: &Config| (it.node.clone(), it.xids().clone(), it.integrated_memory(), it.overrun());
     for (differs, message) in [
-        (!old.admission.admits_like(&new.admission), "new pods get other `admission` rules"),
-        (node_keys(old) != node_keys(new), "every plugin gets other `node` settings"),
+        (old.admission != new.admission, "new pods get other `admission` rules"),
+        (old.node != new.node, "every plugin gets other `node` settings"),
     ] {
         all.extend(differs.then(|| ((Level::Change, message.to_owned()), BTreeSet::new())));
     }

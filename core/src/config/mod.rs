@@ -14,14 +14,14 @@ mod tests;
 mod written;
 mod xids;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Deserialize;
 
 pub use self::admission::{
-    Action, Admission, DeviceNames, Dialect, Enforcement, GracePeriod, Guard, Namespace,
-    NamespaceRules, Privilege, Rules, Scope, Selection,
+    Admission, AdmissionMode, DeviceNames, DeviceSelection, Dialect, GracePeriod, Namespace,
+    Privilege, PrivilegeAction, PrivilegeScope, Rules, VisibilityGuard,
 };
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
@@ -29,11 +29,10 @@ pub use self::rule::{
     Allocation, Enforcer, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduler, Scheduling,
     Slicing,
 };
-pub use self::size::{Memory, Size};
+pub use self::size::{MemoryAmount, Size};
 pub use self::xids::{XidAction, Xids};
 use crate::keywords;
 use crate::text::{self, FileError};
-pub use crate::vendor::Handover;
 use crate::vendor::Vendor;
 use crate::yaml::{self, Located, or_default};
 
@@ -43,14 +42,14 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub admission: Admission,
-    pub node: Node,
+    pub node: NodeSettings,
     /// In order; the first that matches a device applies.
     pub devices: Vec<Rule>,
 }
 
 /// Settings of the plugin that apply to every device.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Node {
+pub struct NodeSettings {
     /// How long a healed device must pass its probes before it returns.
     pub quiet_period: Period,
     /// How long an ID must have been free before its part of a device is offered anew.
@@ -58,21 +57,16 @@ pub struct Node {
     pub generate_cdi: bool,
     /// Whether the plugin labels its Node with what devices it has.
     pub labels: bool,
-}
-
-/// The keys of `node` that are newer than [`Node`]. Programs may name every field of that type and
-/// of [`Config`], so neither can gain one. [`Admission`] has private fields, and carries these.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Hardware {
-    xids: Xids,
-    integrated_memory: Option<Memory>,
-    overrun: Overrun,
+    pub xids: Xids,
+    /// How much of the host's memory counts as an integrated device's own.
+    pub integrated_memory: Option<MemoryAmount>,
+    pub overrun: OverrunPolicy,
 }
 
 keywords! {
     /// What happens to a pod whose slice keeps using more memory than it asked for.
     #[derive(Default)]
-    pub enum Overrun { #[default] Warn = "warn", Evict = "evict", }
+    pub enum OverrunPolicy { #[default] Warn = "warn", Evict = "evict", }
 }
 
 impl Config {
@@ -85,7 +79,7 @@ impl Config {
     /// Reads a configuration that a server has stored as its last good one. It is in force, so its
     /// empty conditions count as absent, as they did for the release that accepted it.
     pub fn parse_stored(text: &str) -> Result<Self, FileError> {
-        let file: File = yaml::parse(text)?.unwrap_or_default();
+        let file: ConfigFile = yaml::parse(text)?.unwrap_or_default();
         if let Some(version) = file.version.filter(|version| version.value != VERSION) {
             let cause = format!("this release reads `version: {VERSION}`, not {}", version.value);
             return Err(version.error(cause));
@@ -97,27 +91,16 @@ impl Config {
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
         let devices = devices.collect::<Result<_, _>>()?;
-        let node = Node::from(&file.node);
-        let NodeKeys { xids, integrated_memory, overrun, .. } = file.node;
-        let hardware = Hardware {
-            xids: xids.unwrap_or_default(),
-            integrated_memory,
-            overrun: overrun.unwrap_or_default(),
+        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node.into(), devices })
+    }
+
+    /// The vendors that the administrator expects to have. A preset counts as NVIDIA only.
+    pub fn configured_vendors(&self) -> BTreeSet<Vendor> {
+        let rules_for = |vendor: Vendor| {
+            self.devices.iter().filter(|rule| rule.matcher.vendor == Some(vendor)).count()
         };
-        Ok(Self { admission: Admission::new(&file.admission, hardware)?, node, devices })
-    }
-
-    pub fn xids(&self) -> &Xids {
-        &self.admission.hardware.xids
-    }
-
-    /// How much of the host's memory counts as an integrated device's own.
-    pub fn integrated_memory(&self) -> Option<Memory> {
-        self.admission.hardware.integrated_memory
-    }
-
-    pub fn overrun(&self) -> Overrun {
-        self.admission.hardware.overrun
+        let fewest = Vendor::ALL.iter().copied().map(rules_for).min().unwrap_or(0);
+        Vendor::ALL.iter().copied().filter(|vendor| rules_for(*vendor) > fewest).collect()
     }
 
     /// Whether some rule has `mode: dynamic`.
@@ -167,19 +150,22 @@ impl Config {
     }
 }
 
-impl Default for Node {
+impl Default for NodeSettings {
     fn default() -> Self {
-        Self::from(&NodeKeys::default())
+        NodeKeys::default().into()
     }
 }
 
-impl From<&NodeKeys> for Node {
-    fn from(keys: &NodeKeys) -> Self {
+impl From<NodeKeys> for NodeSettings {
+    fn from(keys: NodeKeys) -> Self {
         Self {
             quiet_period: keys.quiet_period.unwrap_or(Period(Duration::from_secs(60))),
             settle_period: keys.settle_period.unwrap_or(Period(Duration::from_secs(10))),
             generate_cdi: keys.generate_cdi.unwrap_or(true),
             labels: keys.labels.unwrap_or(false),
+            xids: keys.xids.unwrap_or_default(),
+            integrated_memory: keys.integrated_memory,
+            overrun: keys.overrun.unwrap_or_default(),
         }
     }
 }
@@ -199,9 +185,9 @@ struct NodeKeys {
     /// Changes to what NVIDIA's Xid catalogue advises.
     xids: Option<Xids>,
     /// For devices that share the host's memory: a part of it such as 75%, or an amount such as 96Gi.
-    integrated_memory: Option<Memory>,
+    integrated_memory: Option<MemoryAmount>,
     /// For a slice that keeps using more memory than it asked for.
-    overrun: Option<Overrun>,
+    overrun: Option<OverrunPolicy>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -225,7 +211,7 @@ impl TryFrom<String> for Period {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct File {
+struct ConfigFile {
     #[cfg_attr(test, schemars(extend("const" = VERSION)))]
     version: Option<Located<u32>>,
     /// What the webhook does.
@@ -235,7 +221,7 @@ struct File {
     node: NodeKeys,
     /// The sizes that the cluster offers, by name.
     #[serde(deserialize_with = "or_default")]
-    slices: BTreeMap<String, Located<size::Written>>,
+    slices: BTreeMap<String, Located<size::WrittenSize>>,
     /// Rules. The first that matches a device applies; with none, it is shared ten ways.
     #[serde(deserialize_with = "or_default")]
     devices: Vec<Located<written::Written>>,

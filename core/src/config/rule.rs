@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::matcher::Matcher;
 use super::size::Size;
 use crate::keywords;
-use crate::vendor::Handover;
+use crate::vendor::InjectionMethod;
 
 pub(super) const DEFAULT_SHARDS: NonZeroU16 = NonZeroU16::new(10).unwrap();
 
@@ -190,12 +190,12 @@ impl Default for Mode {
 
 impl Allocation {
     /// The injection that the rule names, or `None` for `auto`.
-    pub fn explicit(self) -> Option<Handover> {
+    pub fn explicit(self) -> Option<InjectionMethod> {
         match self {
             Self::Auto => None,
-            Self::Env => Some(Handover::Env),
-            Self::Cdi => Some(Handover::Cdi),
-            Self::Opaque => Some(Handover::Opaque),
+            Self::Env => Some(InjectionMethod::Env),
+            Self::Cdi => Some(InjectionMethod::Cdi),
+            Self::Opaque => Some(InjectionMethod::Opaque),
         }
     }
 }

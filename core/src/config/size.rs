@@ -13,7 +13,7 @@ pub(super) const WHOLE: u32 = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size {
     // Sizes sort by these fields in this order, so the smallest memory comes first.
-    pub memory: Memory,
+    pub memory: MemoryAmount,
     /// Percent of the compute, from 1.
     pub cores: u8,
     pub name: String,
@@ -23,7 +23,7 @@ pub struct Size {
 #[serde(try_from = "String")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[cfg_attr(test, schemars(extend("pattern" = "^[0-9.]+ ?(%|[KMGT]iB?)$")))]
-pub enum Memory {
+pub enum MemoryAmount {
     /// Hundredths of a percent, so 1250 is an eighth.
     Part(u32),
     Mib(u32),
@@ -46,7 +46,7 @@ impl Size {
     }
 }
 
-impl Memory {
+impl MemoryAmount {
     /// Rounds down, so that the slices of a device never add up to more than it has.
     pub fn mib_of(self, device_mib: u64) -> u64 {
         match self {
@@ -62,7 +62,7 @@ impl fmt::Display for Size {
     }
 }
 
-impl fmt::Display for Memory {
+impl fmt::Display for MemoryAmount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Part(part) => write!(f, "{}%", f64::from(*part) / 100.0),
@@ -71,7 +71,7 @@ impl fmt::Display for Memory {
     }
 }
 
-impl TryFrom<String> for Memory {
+impl TryFrom<String> for MemoryAmount {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -98,9 +98,9 @@ impl TryFrom<String> for Memory {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(super) struct Written {
+pub(super) struct WrittenSize {
     /// A part such as 12.5%, or an amount such as 4Gi.
-    memory: Memory,
+    memory: MemoryAmount,
     /// A whole 1% to 100%.
     cores: Option<Cores>,
 }
@@ -121,7 +121,7 @@ impl TryFrom<String> for Cores {
     }
 }
 
-impl Written {
+impl WrittenSize {
     pub(super) fn named(self, name: &str) -> Result<Size, String> {
         if name == "units" || name.starts_with("memory-") || name.starts_with("cores-") {
             return Err(format!("{} is reserved for requests; rename the size", quoted(name)));
@@ -132,8 +132,10 @@ impl Written {
         }
         let cores = match (self.cores, self.memory) {
             (Some(Cores(cores)), _) => cores,
-            (None, Memory::Part(part)) => (part / 100).max(1) as u8,
-            (None, Memory::Mib(_)) => return Err(format!("{name} needs `cores`, such as 10%")),
+            (None, MemoryAmount::Part(part)) => (part / 100).max(1) as u8,
+            (None, MemoryAmount::Mib(_)) => {
+                return Err(format!("{name} needs `cores`, such as 10%"));
+            }
         };
         Ok(Size { memory: self.memory, cores, name: name.to_owned() })
     }

@@ -10,7 +10,7 @@ use super::rule::{
     Allocation, DEFAULT_SHARDS, Enforcer, Mode, ModeName, Naming, Placement, Policy, Rule,
     SameDevice, Scheduler, Scheduling, Slicing,
 };
-use super::size::{Memory, Size, WHOLE};
+use super::size::{MemoryAmount, Size, WHOLE};
 use crate::keyword::unknown;
 use crate::resource;
 use crate::text::FileError;
@@ -188,7 +188,7 @@ impl Written {
                 );
             };
             // A size in MiB can only be checked against a real device, which the plugin does.
-            if let Memory::Part(part) = size.memory {
+            if let MemoryAmount::Part(part) = size.memory {
                 memory += u64::from(part);
             }
             cores += u64::from(size.cores) * 100;

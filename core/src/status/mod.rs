@@ -2,21 +2,19 @@
 //!
 //! The two may be of different releases, so keys are only ever added, and each has a default.
 
-mod released;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::released::{Device, Plugin};
-pub use self::usage::{ContainerUsage, DeviceUsage, Enforcer};
+pub use self::usage::{ContainerUsage, DeviceUsage, EnforcedBy};
 use crate::reason::Code;
 use crate::vendor::Vendor;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Webhook {
+pub struct WebhookStatus {
     pub version: String,
     pub waiting_for: Option<String>,
     pub config_error: Option<String>,
@@ -24,14 +22,6 @@ pub struct Webhook {
     pub runtime_classes: Option<Vec<String>>,
     /// RFC 3339.
     pub certificate_expires: String,
-}
-
-/// [`Webhook`] is released and can gain no field, so newer ones go here.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct WebhookStatus {
-    #[serde(flatten)]
-    pub basic: Webhook,
     /// The watches that lack a permission.
     pub refused_watches: Vec<String>,
     /// Why requests cannot become claims, though a rule has `mode: dynamic`.
@@ -49,14 +39,14 @@ pub struct PluginStatus {
     /// The [`Code`] of each warning, in the same order.
     pub warning_codes: Vec<String>,
     pub devices: Vec<DeviceStatus>,
-    pub resources: BTreeMap<String, Resource>,
+    pub resources: BTreeMap<String, ResourceStatus>,
     /// Holders of vNPUs. Volcano picks their chips, and their IDs do not say which.
     pub unplaced: Vec<Holder>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Resource {
+pub struct ResourceStatus {
     pub registered: bool,
     /// Whether the kubelet has another plugin's IDs under this name.
     pub contested: bool,
@@ -99,14 +89,14 @@ pub struct DeviceStatus {
     /// Present for a fault that stays until a reboot, or until an administrator clears it.
     pub fault_id: Option<String>,
     /// What a container that holds it should find, by resource.
-    pub files: BTreeMap<String, Files>,
+    pub files: BTreeMap<String, ContainerFiles>,
     pub holders: Vec<Holder>,
     /// What each claim has of a `dynamic` device, by the ID that its holder lists.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, Claimed>,
     /// Who holds each slice in use to its memory, by the ID that its holder lists.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub enforcers: BTreeMap<String, Enforcer>,
+    pub enforcers: BTreeMap<String, EnforcedBy>,
     /// Present if the plugin samples usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DeviceUsage>,
@@ -124,7 +114,7 @@ pub struct Claimed {
 /// Paths in a container. A vendor's runtime or CDI spec may add more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Files {
+pub struct ContainerFiles {
     /// The device's own nodes, and its driver's main one. Empty where they are unknown.
     pub nodes: BTreeSet<String>,
     pub mounts: BTreeSet<String>,

@@ -36,14 +36,14 @@ pub struct ContainerUsage {
     /// For a slice: whether it keeps using more memory than its limit.
     pub overrun: Option<bool>,
     /// Present for a slice.
-    pub enforcer: Option<Enforcer>,
+    pub enforcer: Option<EnforcedBy>,
     /// Why the driver does not hold the slice to its limit, though it should.
     pub limit_error: Option<String>,
 }
 
 keywords! {
     /// Who holds a slice to its memory.
-    pub enum Enforcer {
+    pub enum EnforcedBy {
         Driver = "driver",
         Library = "library",
         Nobody = "nobody",

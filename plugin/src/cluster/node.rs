@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::{Api, Client};
-use shardgate_core::node::{CLEARED_FAULTS, CORDON, INJECTION, cordoned, entries};
+use shardgate_core::node::{CLEARED_FAULTS, CORDON, INJECTION, entries};
 use shardgate_daemon::cluster::{self, View};
 use shardgate_daemon::node::has_taint;
 use shardgate_daemon::objects::Node;
@@ -66,7 +66,7 @@ fn facts(node: Node) -> NodeFacts {
         is_tainted,
         runtime: runtime.filter(|it| !it.is_empty()),
         labels: node.metadata.labels.unwrap_or_default(),
-        cordon: cordoned(&annotations.remove(CORDON).unwrap_or_default()),
+        cordon: entries(&annotations.remove(CORDON).unwrap_or_default()),
         cleared_faults: entries(&annotations.remove(CLEARED_FAULTS).unwrap_or_default()),
         injection: annotations.remove(INJECTION),
         none_allocatable: at_zero.map(|(resource, _)| resource).collect(),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
-use shardgate_core::config::{Handover, Mode};
+use shardgate_core::config::Mode;
+use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config;
 
 use super::args::{NodeArgs, print, warn};
@@ -65,7 +66,7 @@ pub(super) fn table(planned: &[PlannedDevice]) -> String {
         let (Layout { device, rule, .. }, choice) = (&entry.layout, &entry.choice);
         let resources =
             entry.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
-        let allocation = choice.allocation().map_or("none", Handover::as_str);
+        let allocation = choice.allocation().map_or("none", InjectionMethod::as_str);
         let policy = format!("{allocation}, {}", rule.policy.placement);
         let cells = [
             format!("{} {}", device.vendor, device.index),

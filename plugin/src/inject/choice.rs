@@ -1,11 +1,11 @@
 //! Picks the method of injection that works on a host, and says why.
 
-use shardgate_core::config::{Allocation, Handover};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::config::Allocation;
+use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::cdi::Coverage;
 use super::facts::HostFacts;
-use super::toolkit::{Dialect, Toolkit};
+use super::toolkit::{RuntimeSyntax, Toolkit};
 use crate::model::Platform;
 
 /// CUDA needs it, and it may appear late. A container that started without it never gets it.
@@ -42,7 +42,7 @@ pub(crate) struct Choice {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Method {
     /// A request to the vendor's container runtime.
-    Runtime(Dialect),
+    Runtime(RuntimeSyntax),
     /// CDI names from the vendor's own spec.
     VendorSpec,
     /// CDI names from a spec that we derive from the GPU Operator's management spec.
@@ -57,15 +57,15 @@ pub(crate) enum Method {
     /// The nodes and mounts of the vendor's spec, without CDI.
     Borrowed,
     /// No container could use the device. It would be given this way if the host allowed.
-    Unavailable(Handover),
+    Unavailable(InjectionMethod),
 }
 
 pub(super) fn choose(host: &HostFacts, subject: &Subject, allocation: Allocation) -> Choice {
     let mut choice = match allocation.explicit() {
         None => automatic(host, subject),
-        Some(Handover::Env) => configured_env(host, subject.vendor),
-        Some(Handover::Cdi) => configured_cdi(host, subject),
-        Some(Handover::Opaque) => configured_opaque(subject),
+        Some(InjectionMethod::Env) => configured_env(host, subject.vendor),
+        Some(InjectionMethod::Cdi) => configured_cdi(host, subject),
+        Some(InjectionMethod::Opaque) => configured_opaque(subject),
     };
     choice.warnings.extend(host.unread.iter().map(|error| {
         format!("containerd's defaults are assumed, since its configuration is broken ({error})")
@@ -110,10 +110,10 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
     let (Ok(reason) | Err(reason)) = &no_cdi;
     let mut choice = match subject.vendor.profile().fallback {
         _ if is_nvidia => by_toolkit(host, subject),
-        Handover::Env => {
-            Choice::new(Method::Runtime(Dialect::PLAIN), "its runtime reads the variable")
+        InjectionMethod::Env => {
+            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "its runtime reads the variable")
         }
-        Handover::Cdi | Handover::Opaque => by_nodes(host, subject),
+        InjectionMethod::Cdi | InjectionMethod::Opaque => by_nodes(host, subject),
     };
     choice.why = format!("{reason}, and {}", choice.why);
     choice.warnings.extend(no_cdi.err().map(|stale| with_remedy(&stale, subject.vendor)));
@@ -122,7 +122,7 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
 
 fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
     let has_cdi = host.knows_runtime && host.cdi_off.is_none() && subject.may_write_specs;
-    if has_cdi && subject.vendor.has_group_nodes() {
+    if has_cdi && subject.vendor.profile().has_group_nodes {
         Choice::new(Method::OpaqueAndSpec, "our spec gives its nodes to the container's user")
     } else {
         Choice::new(Method::Opaque, "its nodes are known")
@@ -130,16 +130,16 @@ fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
 }
 
 fn by_toolkit(host: &HostFacts, subject: &Subject) -> Choice {
-    let unavailable = Method::Unavailable(Handover::Env);
+    let unavailable = Method::Unavailable(InjectionMethod::Env);
     match &host.toolkit {
-        Toolkit::Usable(dialect, why) => Choice::new(Method::Runtime(*dialect), why),
+        Toolkit::Usable(syntax, why) => Choice::new(Method::Runtime(*syntax), why),
         _ if host.platform == Platform::Gke && subject.knows_nodes => {
             Choice::new(Method::Opaque, "GKE's driver directory has the libraries")
         }
         Toolkit::Unusable(problem) => Choice::new(unavailable, problem),
         Toolkit::Absent if host.has_nvidia_driver => Choice::new(unavailable, NO_TOOLKIT),
         Toolkit::Absent => {
-            Choice::new(Method::Runtime(Dialect::PLAIN), "NVIDIA's runtime is assumed")
+            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed")
                 .warn("neither driver nor toolkit was found, so containers may get no libraries")
         }
     }
@@ -147,11 +147,11 @@ fn by_toolkit(host: &HostFacts, subject: &Subject) -> Choice {
 
 /// The administrator may know of a runtime that we cannot see, so this is never unavailable.
 fn configured_env(host: &HostFacts, vendor: Vendor) -> Choice {
-    let plain = Choice::new(Method::Runtime(Dialect::PLAIN), "configured");
+    let plain = Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "configured");
     match &host.toolkit {
         _ if vendor != Vendor::Nvidia => plain,
-        Toolkit::Usable(dialect, why) => {
-            Choice::new(Method::Runtime(*dialect), format!("configured, and {why}"))
+        Toolkit::Usable(syntax, why) => {
+            Choice::new(Method::Runtime(*syntax), format!("configured, and {why}"))
         }
         Toolkit::Unusable(problem) => plain.warn(problem),
         Toolkit::Absent => plain,
@@ -218,7 +218,7 @@ fn by_spec(host: &HostFacts, subject: &Subject) -> Spec {
 fn without_stale(stale: &str, vendor: Vendor, ours: Method) -> Choice {
     let problem = with_remedy(stale, vendor);
     if vendor.profile().needs_toolkit {
-        Choice::new(Method::Unavailable(ours.handover()), problem)
+        Choice::new(Method::Unavailable(ours.injection_method()), problem)
     } else {
         Choice::new(ours, format!("configured, and {stale}")).warn(problem)
     }
@@ -247,17 +247,17 @@ impl Choice {
     }
 
     /// The `allocation` in use; absent if none can work.
-    pub(crate) fn allocation(&self) -> Option<Handover> {
-        (!matches!(self.method, Method::Unavailable(_))).then(|| self.method.handover())
+    pub(crate) fn allocation(&self) -> Option<InjectionMethod> {
+        (!matches!(self.method, Method::Unavailable(_))).then(|| self.method.injection_method())
     }
 }
 
 impl Method {
-    pub(crate) fn handover(self) -> Handover {
+    pub(crate) fn injection_method(self) -> InjectionMethod {
         match self {
-            Self::Runtime(_) => Handover::Env,
-            Self::VendorSpec | Self::DerivedSpec | Self::OwnSpec => Handover::Cdi,
-            Self::Opaque | Self::OpaqueAndSpec | Self::Borrowed => Handover::Opaque,
+            Self::Runtime(_) => InjectionMethod::Env,
+            Self::VendorSpec | Self::DerivedSpec | Self::OwnSpec => InjectionMethod::Cdi,
+            Self::Opaque | Self::OpaqueAndSpec | Self::Borrowed => InjectionMethod::Opaque,
             Self::Unavailable(handover) => handover,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shardgate_core::vendor::{Mounts, Node, Vendor};
+use shardgate_core::vendor::{ControlNode, Mounts, Vendor};
 use wildmatch::WildMatch;
 
 use crate::host::{GKE_DRIVER, Host};
@@ -41,7 +41,7 @@ pub(super) fn runtime_off(vendor: Vendor, has_nvidia: bool) -> Option<(String, S
 fn common(host: &Host, device: &Device) -> Result<DeviceFiles, Missing> {
     let profile = device.vendor.profile();
     let mut files = DeviceFiles::default();
-    for Node { path, preferred_source } in profile.control_nodes {
+    for ControlNode { path, preferred_source } in profile.control_nodes {
         let source = preferred_source.iter().chain([path]).find_map(|it| host.node(it));
         files.common.nodes.extend(source.map(|source| (path.to_string(), source)));
         files.common.nodes.extend(host.nodes_in(path).into_iter().map(|node| (node.clone(), node)));

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use shardgate_core::config::{Allocation, Handover, Mode};
-use shardgate_core::node::{Names, QUALIFIER};
+use shardgate_core::config::{Allocation, Mode};
+use shardgate_core::node::{NvidiaNames, QUALIFIER};
 use shardgate_core::reason::{Code, Reason};
-use shardgate_core::vendor::{MOUNT_REQUESTS, Vendor};
+use shardgate_core::vendor::{InjectionMethod, MOUNT_REQUESTS, Vendor};
 
 use super::cdi;
 use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
 use super::device_files::runtime_off;
 use super::facts::HostFacts;
 use super::injection::Injection;
-use super::toolkit::{Dialect, Toolkit};
+use super::toolkit::{RuntimeSyntax, Toolkit};
 use crate::model::{Device, Edits, Layout, Missing, Mount, Platform, ShardKind};
 
 /// It decides for all devices of a vendor together, so that no container mixes two methods.
@@ -73,7 +73,7 @@ impl<'a> Injector<'a> {
         let name = instance.map_or_else(|| device.name(), cdi::instance_name);
         let cdi_name = match choice.method {
             Method::Unavailable(_) => return Err(Code::InjectionUnavailable.with(&choice.why)),
-            Method::Runtime(dialect) => return self.by_runtime(dialect, device, instance, files),
+            Method::Runtime(syntax) => return self.by_runtime(syntax, device, instance, files),
             Method::Opaque => return Ok(complete(vendor, files?)?.into()),
             Method::OpaqueAndSpec => {
                 let cdi_devices = [cdi::qualified(vendor, &name)].into();
@@ -93,14 +93,14 @@ impl<'a> Injector<'a> {
 
     fn by_runtime(
         &self,
-        dialect: Dialect,
+        syntax: RuntimeSyntax,
         device: &Device,
         instance: Option<&str>,
         files: Result<Edits, Missing>,
     ) -> Result<Injection, Reason> {
         let mut injection = Injection::default();
-        let mut entry = self.runtime_name(dialect, device, instance);
-        if dialect.by_mounts {
+        let mut entry = self.runtime_name(syntax, device, instance);
+        if syntax.by_mounts {
             let path = match entry.split_once('=') {
                 Some((kind, name)) => format!("{MOUNT_REQUESTS}/cdi/{kind}/{name}"),
                 None => format!("{MOUNT_REQUESTS}/{entry}"),
@@ -112,7 +112,7 @@ impl<'a> Injector<'a> {
         // NVIDIA's legacy hook opens the device cgroup behind the container runtime's back, and
         // the next `systemctl daemon-reload` closes it. Nodes that the kubelet knows of stay open.
         if let (Vendor::Nvidia, Ok(files)) = (device.vendor, files) {
-            let files = if dialect.may_load_uvm { files } else { complete(device.vendor, files)? };
+            let files = if syntax.may_load_uvm { files } else { complete(device.vendor, files)? };
             injection.edits.nodes = files.nodes;
         }
         Ok(injection)
@@ -122,14 +122,14 @@ impl<'a> Injector<'a> {
     /// act on the image's variable, which is often `all`. A spec that is applied overrides this.
     fn if_cdi_is_dropped(&self, device: &Device, instance: Option<&str>) -> Injection {
         let profile = device.vendor.profile();
-        if profile.fallback != Handover::Env {
+        if profile.fallback != InjectionMethod::Env {
             return self.nothing_more(device.vendor);
         }
-        let dialect = match (device.vendor, &self.host.toolkit) {
-            (Vendor::Nvidia, Toolkit::Usable(dialect, _)) => *dialect,
-            _ => Dialect::PLAIN,
+        let syntax = match (device.vendor, &self.host.toolkit) {
+            (Vendor::Nvidia, Toolkit::Usable(syntax, _)) => *syntax,
+            _ => RuntimeSyntax::PLAIN,
         };
-        let name = self.runtime_name(dialect, device, instance);
+        let name = self.runtime_name(syntax, device, instance);
         Injection { visible: Some((profile.runtime_env, vec![name])), ..Injection::default() }
     }
 
@@ -139,23 +139,28 @@ impl<'a> Injector<'a> {
         Edits { env: off.into_iter().collect(), ..Edits::default() }.into()
     }
 
-    fn runtime_name(&self, dialect: Dialect, device: &Device, instance: Option<&str>) -> String {
+    fn runtime_name(
+        &self,
+        syntax: RuntimeSyntax,
+        device: &Device,
+        instance: Option<&str>,
+    ) -> String {
         let name = match (device.vendor, self.host.platform) {
             (Vendor::Nvidia, Platform::Wsl) => "all".to_owned(),
             (Vendor::Nvidia, Platform::Tegra) => device.driver_index().to_string(),
             _ => instance.map_or_else(|| device.runtime_name(), str::to_owned),
         };
-        if dialect.names == Names::Qualified { format!("{QUALIFIER}{name}") } else { name }
+        if syntax.names == NvidiaNames::Qualified { format!("{QUALIFIER}{name}") } else { name }
     }
 
     /// The names that NVIDIA's runtime takes in its variable; absent if the node has no such GPU.
-    pub(crate) fn nvidia_names(&self) -> Option<Names> {
+    pub(crate) fn nvidia_names(&self) -> Option<NvidiaNames> {
         self.subjects.contains_key(&Vendor::Nvidia).then_some(match &self.host.toolkit {
-            Toolkit::Usable(Dialect { by_mounts: true, .. }, _) | Toolkit::Unusable(_) => {
-                Names::None
+            Toolkit::Usable(RuntimeSyntax { by_mounts: true, .. }, _) | Toolkit::Unusable(_) => {
+                NvidiaNames::None
             }
-            Toolkit::Usable(dialect, _) => dialect.names,
-            Toolkit::Absent => Names::Plain,
+            Toolkit::Usable(syntax, _) => syntax.names,
+            Toolkit::Absent => NvidiaNames::Plain,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use shardgate_core::node::Names;
+use shardgate_core::node::NvidiaNames;
 
 use super::{containerd, toml_file};
 use crate::host::Host;
@@ -23,23 +23,23 @@ pub(super) enum Toolkit {
     Absent,
     /// It is installed, and will give a container nothing. The text says why, and what to do.
     Unusable(String),
-    Usable(Dialect, String),
+    Usable(RuntimeSyntax, String),
 }
 
 /// How to ask a vendor's runtime for devices.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Dialect {
-    pub(super) names: Names,
+pub(crate) struct RuntimeSyntax {
+    pub(super) names: NvidiaNames,
     /// Whether it reads the devices from a container's mounts, and ignores the variable.
     pub(super) by_mounts: bool,
     /// Whether it may load NVIDIA's UVM module itself. Only its legacy hook does.
     pub(super) may_load_uvm: bool,
 }
 
-impl Dialect {
+impl RuntimeSyntax {
     /// What every other vendor's runtime takes.
     pub(super) const PLAIN: Self =
-        Self { names: Names::Plain, by_mounts: false, may_load_uvm: true };
+        Self { names: NvidiaNames::Plain, by_mounts: false, may_load_uvm: true };
 
     pub(crate) fn reads_variable(self) -> bool {
         !self.by_mounts
@@ -77,11 +77,11 @@ impl Toolkit {
         let forced = program.and_then(|path| Path::new(path).extension()?.to_str());
         let forced = forced.filter(|mode| ["cdi", "legacy"].contains(mode));
         let (names, mode) = match forced.or(file.runtime.mode.as_deref()) {
-            Some("cdi") => (Names::Qualified, "cdi"),
-            Some("legacy") => (Names::Plain, "legacy"),
-            Some("csv") => (Names::Plain, "csv"),
-            Some("jit-cdi") => (Names::Either, "jit-cdi"),
-            _ => (Names::Either, "auto"),
+            Some("cdi") => (NvidiaNames::Qualified, "cdi"),
+            Some("legacy") => (NvidiaNames::Plain, "legacy"),
+            Some("csv") => (NvidiaNames::Plain, "csv"),
+            Some("jit-cdi") => (NvidiaNames::Either, "jit-cdi"),
+            _ => (NvidiaNames::Either, "auto"),
         };
         let by_mounts = file.accepts_variable == Some(false);
         if by_mounts && !file.accepts_mounts {
@@ -92,7 +92,7 @@ impl Toolkit {
         }
         let reads = if by_mounts { "mounts" } else { "the variable" };
         let why = format!("NVIDIA's runtime reads {reads}, in mode {mode} ({source})");
-        Self::Usable(Dialect { names, by_mounts, may_load_uvm: !mode.ends_with("cdi") }, why)
+        Self::Usable(RuntimeSyntax { names, by_mounts, may_load_uvm: !mode.ends_with("cdi") }, why)
     }
 }
 

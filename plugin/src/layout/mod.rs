@@ -25,7 +25,7 @@ pub(crate) fn lay_out(
     discrete: &BTreeSet<Vendor>,
     (mut device, files): DeviceWithFiles,
 ) -> Layout {
-    if let Some(size) = config.integrated_memory().filter(|_| device.integrated) {
+    if let Some(size) = config.node.integrated_memory.filter(|_| device.integrated) {
         let usable = device.memory_mib.unwrap_or(0);
         device.memory_mib = Some(size.mib_of(usable)).filter(|mib| *mib > 0);
     }

@@ -5,7 +5,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use shardgate_core::node;
 use shardgate_core::reason::Reason;
-use shardgate_core::vendor::{Key, Number, Vendor};
+use shardgate_core::vendor::{DeviceKey, Number, Vendor};
 
 /// It is stored in the state directory, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,8 +110,8 @@ impl Device {
     /// The `<device>` of its shard IDs.
     pub(crate) fn name(&self) -> String {
         match self.vendor.profile().named_by {
-            Key::Uuid => self.uuid.clone(),
-            Key::Index => self.index.to_string(),
+            DeviceKey::Uuid => self.uuid.clone(),
+            DeviceKey::Index => self.index.to_string(),
         }
     }
 
@@ -138,8 +138,8 @@ impl Device {
     pub(crate) fn runtime_name(&self) -> String {
         match (self.kfd_id, self.vendor.profile().runtime_env_takes) {
             (Some(id), _) => format!("{id:#x}"),
-            (None, Key::Uuid) => self.uuid.clone(),
-            (None, Key::Index) => self.runtime_index().to_string(),
+            (None, DeviceKey::Uuid) => self.uuid.clone(),
+            (None, DeviceKey::Index) => self.runtime_index().to_string(),
         }
     }
 

@@ -53,8 +53,10 @@ fn check_injection(
         ));
     }
     let method = injector.choose(first.terms.policy.allocation, vendor).method;
-    let nothing =
-        format!("`allocation: {}` would give a container nothing of {device}", method.handover());
+    let nothing = format!(
+        "`allocation: {}` would give a container nothing of {device}",
+        method.injection_method()
+    );
     match (method, files) {
         _ if first.is_dynamic() && !config.node.generate_cdi => {
             Err("`mode: dynamic` injects by a CDI spec of ours; remove `node.generateCdi: false`"
@@ -101,7 +103,7 @@ fn add_to_resources(
     let terms = [
         ("mode", rule.mode.name()),
         ("slicing", slicing),
-        ("allocation", method.handover().as_str()),
+        ("allocation", method.injection_method().as_str()),
         ("placement", rule.policy.placement.as_str()),
     ];
     let origin = || {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shardgate_core::reason::{Code, Reason};
-use shardgate_core::status::Files;
+use shardgate_core::status::ContainerFiles;
 
 use crate::inject::{Choice, Injection, Method, WriteFailure};
 use crate::model::{Layout, Quota, Shard, ShardKind, Stage};
@@ -100,7 +100,7 @@ impl PlannedDevice {
     }
 
     /// What a container should find, for each resource with a healthy shard on offer.
-    pub(crate) fn files(&self) -> BTreeMap<String, Files> {
+    pub(crate) fn files(&self) -> BTreeMap<String, ContainerFiles> {
         let mut by_resource = BTreeMap::new();
         for listed in
             self.shards.iter().filter(|it| it.stage == Stage::Active && self.is_healthy(it))
@@ -114,9 +114,11 @@ impl PlannedDevice {
         by_resource
     }
 
-    fn files_of(&self, shard: &Shard, injection: &Injection) -> Files {
-        let mut files =
-            Files { mounts: injection.edits.mounts.keys().cloned().collect(), ..Files::default() };
+    fn files_of(&self, shard: &Shard, injection: &Injection) -> ContainerFiles {
+        let mut files = ContainerFiles {
+            mounts: injection.edits.mounts.keys().cloned().collect(),
+            ..ContainerFiles::default()
+        };
         // Ascend's runtime makes a vNPU's node when the container starts.
         let is_virtual =
             matches!(shard.terms.kind, ShardKind::Template(_) | ShardKind::Scheduled(_));

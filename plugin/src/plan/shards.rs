@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use shardgate_core::config::{Handover, Memory};
+use shardgate_core::config::MemoryAmount;
 use shardgate_core::node::InjectionReport;
 use shardgate_core::reason::{Code, Reason};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::device::ListedShard;
 use crate::inject::cdi::{self, Spec};
@@ -94,7 +94,7 @@ impl<'a> ShardPlanner<'a> {
             let name = cdi::slice_name(shard);
             // The plain edits stay beside the CDI name, so that the quota holds where the container
             // runtime drops it.
-            if choice.allocation() == Some(Handover::Cdi)
+            if choice.allocation() == Some(InjectionMethod::Cdi)
                 && self.may_write_specs
                 && unread.is_none()
             {
@@ -179,7 +179,7 @@ fn report_memory(report: &mut InjectionReport, device: &Device, listed: &[Listed
     for Terms { resource, kind, .. } in listed.iter().map(|it| &*it.shard.terms) {
         let of_cores = match kind {
             ShardKind::Slice(quota) => {
-                Memory::Part(u32::from(quota.cores) * 100).mib_of(device_mib)
+                MemoryAmount::Part(u32::from(quota.cores) * 100).mib_of(device_mib)
             }
             _ => 0,
         };

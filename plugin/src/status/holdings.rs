@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use shardgate_core::status::Enforcer;
+use shardgate_core::status::EnforcedBy;
 
 use crate::model::{Assignment, Claims, Device, Enforcement, Quota, ShardKind};
 use crate::relayout::{Ledger, Listed};
@@ -21,7 +21,7 @@ pub(crate) struct Holding {
     /// The part of the device that nobody else can be given, from 0 to 1.
     pub(crate) fraction: Option<f64>,
     /// Present for a slice: what holds it to its memory, unless the driver does.
-    pub(crate) enforcer: Option<Enforcer>,
+    pub(crate) enforcer: Option<EnforcedBy>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,7 +87,11 @@ fn holding(
                 Enforcement::Hami { library: Some(_) } | Enforcement::Vcann { .. }
             );
             let fraction = of_memory.map(|part| part.max(f64::from(*cores) / 100.0));
-            (mib, fraction, Some(if has_library { Enforcer::Library } else { Enforcer::Nobody }))
+            (
+                mib,
+                fraction,
+                Some(if has_library { EnforcedBy::Library } else { EnforcedBy::Nobody }),
+            )
         }
         _ => (mib, of_memory, None),
     };

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
-use shardgate_core::config::{Handover, Mode, Overrun};
+use shardgate_core::config::{Mode, OverrunPolicy};
 use shardgate_core::node::{CORDON, INJECTION, InjectionReport};
 use shardgate_core::reason::Reason;
 use shardgate_core::status::{self, DeviceUsage};
+use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config::Reloads;
 
 use super::holders::Holders;
@@ -30,7 +31,7 @@ pub(crate) struct NodeStatus {
     pub(crate) node_edits: NodeEdits,
     /// Whether discovery has looked for every vendor.
     pub(crate) is_complete: bool,
-    pub(crate) overrun: Overrun,
+    pub(crate) overrun: OverrunPolicy,
 }
 
 /// The changes that the Node object still needs.
@@ -157,7 +158,7 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
         .is_none_or(|before| before.resources() != resources || before.choice != planned.choice)
     {
         let (mode, why) = (planned.layout.rule.mode.name(), &planned.choice.why);
-        let allocation = planned.choice.allocation().map_or("none", Handover::as_str);
+        let allocation = planned.choice.allocation().map_or("none", InjectionMethod::as_str);
         if resources.is_empty() {
             tracing::info!(%device, %mode, "not offering a device");
         } else {

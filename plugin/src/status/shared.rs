@@ -84,7 +84,7 @@ impl Report for SharedStatus {
             let contested = node.holders.contested.contains(&endpoint.resource);
             (
                 endpoint.resource.clone(),
-                status::Resource { registered: endpoint.is_registered(), contested },
+                status::ResourceStatus { registered: endpoint.is_registered(), contested },
             )
         };
         json!(status::PluginStatus {

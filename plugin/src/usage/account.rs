@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shardgate_core::status::{ContainerUsage, DeviceUsage, Enforcer};
+use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
 use shardgate_daemon::cluster::View;
 
 use super::pods::{Container, Pod};
@@ -106,7 +106,7 @@ pub(super) fn usage<'a>(
             row.utilization = is_timed.then(|| ratio(percent));
         }
         match container.id.as_ref().and_then(|id| sample.limits.get(id)) {
-            Some(Ok(())) => row.enforcer = Some(Enforcer::Driver),
+            Some(Ok(())) => row.enforcer = Some(EnforcedBy::Driver),
             Some(Err(error)) => row.limit_error = Some(error.clone()),
             None => {}
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use k8s_openapi::api::core::v1::{EventSource, ObjectReference};
-use shardgate_core::config::Overrun as Policy;
+use shardgate_core::config::OverrunPolicy;
 use shardgate_daemon::backoff::Backoff;
 use shardgate_daemon::events::Recorder;
 use shardgate_daemon::eviction::{Eviction, REFUSED, evict};
@@ -77,7 +77,7 @@ pub(super) async fn act(
             // The calls for other pods take time, in which this one may have come back under its limit.
             let is_due = episode.next_try.is_some_and(|due| due <= Instant::now());
             if is_due
-                && status.latest().overrun == Policy::Evict
+                && status.latest().overrun == OverrunPolicy::Evict
                 && overruns.borrow().contains_key(&uid)
             {
                 episode.next_try = Some(Instant::now() + episode.backoff.next_pause());

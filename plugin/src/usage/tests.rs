@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shardgate_core::status::{DeviceUsage, Enforcer};
+use shardgate_core::status::{DeviceUsage, EnforcedBy};
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::cluster::View;
 
@@ -32,7 +32,7 @@ fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage 
                 user: User::Container(container.into()),
                 limit_mib: Some(100),
                 fraction: Some(0.25),
-                enforcer: Some(Enforcer::Library),
+                enforcer: Some(EnforcedBy::Library),
             }
         });
     let process = |(id, mib, busy_percent): &Running| Process {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use shardgate_core::config::Memory;
+use shardgate_core::config::MemoryAmount;
 use shardgate_core::resource::{self, Kind};
 
 use super::draft::ContainerDraft;
@@ -17,13 +17,13 @@ const MAX_MIB: u32 = 1 << 24;
 /// Of each device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Amounts {
-    pub(crate) memory: Memory,
+    pub(crate) memory: MemoryAmount,
     /// Percent.
     pub(crate) cores: Option<u32>,
 }
 
 impl Amounts {
-    pub(crate) const ALL_MEMORY: Memory = Memory::Part(100 * 100);
+    pub(crate) const ALL_MEMORY: MemoryAmount = MemoryAmount::Part(100 * 100);
     pub(crate) const WHOLE: Self = Self { memory: Self::ALL_MEMORY, cores: Some(100) };
 
     pub(crate) fn read(container: &ContainerDraft<'_>, base: &str) -> Result<Self, String> {
@@ -34,8 +34,8 @@ impl Amounts {
         let asks_for_slice =
             container.names().any(|name| Kind::of(base, name) == Some(Kind::AnySlice));
         let memory = match (read(PERCENT, 100)?, mib) {
-            (Some(percent), None) if asks_for_slice => Memory::Part(percent * 100),
-            (None, Some(mib)) if asks_for_slice => Memory::Mib(mib),
+            (Some(percent), None) if asks_for_slice => MemoryAmount::Part(percent * 100),
+            (None, Some(mib)) if asks_for_slice => MemoryAmount::Mib(mib),
             _ => {
                 let amounts = format!("either .sliced.{PERCENT} or .sliced.{MIB}");
                 return Err(format!("must name a size, or give {base}.sliced: 1 and {amounts}"));
@@ -45,7 +45,7 @@ impl Amounts {
     }
 
     /// Whether `memory` and `cores` are enough for these amounts. MiB and percent do not compare.
-    pub(crate) fn fit_into(&self, memory: Memory, cores: u32) -> bool {
+    pub(crate) fn fit_into(&self, memory: MemoryAmount, cores: u32) -> bool {
         std::mem::discriminant(&memory) == std::mem::discriminant(&self.memory)
             && memory >= self.memory
             && cores >= self.cores.unwrap_or(0)

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use shardgate_core::config::{
-    Allocation, ClassChoice, Config, DeviceNames, Handover, Mode, Namespace, NamespaceRules,
-    Naming, Rule, Rules, Size, Slicing,
+    Allocation, ClassChoice, Config, DeviceNames, Mode, Namespace, Naming, Rule, Rules, Size,
+    Slicing,
 };
 use shardgate_core::hami;
-use shardgate_core::node::{InjectionReport, Names, QUALIFIER};
+use shardgate_core::node::{InjectionReport, NvidiaNames, QUALIFIER};
 use shardgate_core::resource::{Kind, VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use crate::cluster::{Cluster, NodeSummary};
 use crate::pod::{HostVolumes, Pod};
@@ -19,7 +19,6 @@ pub(crate) struct Context<'a> {
     pub(crate) config: &'a Config,
     /// The rules that apply in the pod's namespace.
     pub(crate) rules: &'a Rules,
-    pub(crate) allowed_variables: &'a [String],
     pub(crate) cluster: &'a Cluster,
     pub(crate) namespace: &'a str,
     pub(crate) pod: &'a Pod,
@@ -36,10 +35,9 @@ impl<'a> Context<'a> {
     ) -> Option<Self> {
         // The kubelet runs a mirror pod from its static manifest, so a patch would have no effect.
         let is_mirror = pod.annotation("kubernetes.io/config.mirror").is_some();
-        let NamespaceRules { rules, allowed_variables, .. } =
-            config.admission.rules_in(namespace).filter(|_| !is_mirror)?;
+        let rules = config.admission.rules_in(namespace).filter(|_| !is_mirror)?;
         let (namespace, host_volumes) = (namespace.name, pod.host_volumes());
-        Some(Self { config, rules, allowed_variables, cluster, namespace, pod, host_volumes })
+        Some(Self { config, rules, cluster, namespace, pod, host_volumes })
     }
 
     /// Returns `None` unless the Nodes have been listed.
@@ -133,7 +131,7 @@ impl<'a> Context<'a> {
             false => Vec::from_iter(self.rules_of(vendor).filter(|it| it.mode != Mode::Hidden)),
         };
         let is_env = |allocation: Allocation| {
-            allocation.explicit().unwrap_or(vendor.profile().fallback) == Handover::Env
+            allocation.explicit().unwrap_or(vendor.profile().fallback) == InjectionMethod::Env
         };
         if rules.is_empty() {
             is_env(Allocation::Auto)
@@ -175,8 +173,10 @@ impl<'a> Context<'a> {
         let prefix = match self.config.admission.device_names() {
             _ if vendor != Vendor::Nvidia => "",
             DeviceNames::Plain => "",
-            DeviceNames::Auto if !expected.contains(&Names::Qualified) => "",
-            DeviceNames::Auto if expected.contains(&Names::Plain) => return Err(MIXED.to_owned()),
+            DeviceNames::Auto if !expected.contains(&NvidiaNames::Qualified) => "",
+            DeviceNames::Auto if expected.contains(&NvidiaNames::Plain) => {
+                return Err(MIXED.to_owned());
+            }
             DeviceNames::Auto | DeviceNames::Qualified => QUALIFIER,
         };
         Ok(Vec::from_iter(list.split(',').map(|name| format!("{prefix}{name}"))).join(","))

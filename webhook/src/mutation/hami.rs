@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use shardgate_core::config::Dialect;
-use shardgate_core::hami::{Names, UNSLICED};
+use shardgate_core::hami::{HamiNames, UNSLICED};
 use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
@@ -43,7 +43,7 @@ pub(super) fn translate(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<
         return Ok(());
     }
     for container in &mut draft.containers {
-        for names in BTreeSet::from_iter(container.names().filter_map(Names::with)) {
+        for names in BTreeSet::from_iter(container.names().filter_map(HamiNames::with)) {
             // Huawei's own plugin has some of these names.
             let is_listed = context.nodes().is_some_and(|it| it.allocatable.contains(&names.count));
             let is_ours = names.count == names.vendor.profile().base;
@@ -56,12 +56,12 @@ pub(super) fn translate(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<
     read_annotations(context, draft)
 }
 
-fn amount_in<'a>(names: &'a Names, container: &ContainerDraft<'_>) -> Option<&'a String> {
+fn amount_in<'a>(names: &'a HamiNames, container: &ContainerDraft<'_>) -> Option<&'a String> {
     names.amounts().find(|name| container.asks_for(name))
 }
 
 fn restate(
-    names: &Names,
+    names: &HamiNames,
     container: &mut ContainerDraft<'_>,
     edits: &mut Edits,
 ) -> Result<(), Denial> {
@@ -149,7 +149,7 @@ fn read_annotations(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), 
 
 fn warn_that_it_is_off(context: &Context<'_>, draft: &mut Draft<'_>) {
     for container in &draft.containers {
-        for names in BTreeSet::from_iter(container.names().filter_map(Names::with)) {
+        for names in BTreeSet::from_iter(container.names().filter_map(HamiNames::with)) {
             if let Some(name) = amount_in(&names, container) {
                 draft.edits.warn(format!(
                     "container {} asks for HAMi's {name}, which no node offers, so the pod will stay \

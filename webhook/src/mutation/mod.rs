@@ -26,7 +26,7 @@ mod ways_in;
 
 use std::collections::BTreeSet;
 
-use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::config::{AdmissionMode, Config, Namespace};
 
 use self::ways_in::Coverage;
 pub use crate::admission::{Change, ChangeKind, Denial, MAX_CONTAINERS, Mutation, Patch};
@@ -126,7 +126,7 @@ pub fn mutate_in(
     };
     let code = outcome.as_ref().err().map(Denial::code);
     match context.rules.mode {
-        Enforcement::Enforce => (outcome, code),
-        Enforcement::Audit => (Ok(Mutation::audited(outcome)), code),
+        AdmissionMode::Enforce => (outcome, code),
+        AdmissionMode::Audit => (Ok(Mutation::audited(outcome)), code),
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use shardgate_core::config::{Action, Scope};
+use shardgate_core::config::{PrivilegeAction, PrivilegeScope};
 use shardgate_core::text::quoted;
 
 use crate::admission::{ContainerDraft, Context, Denial, Draft, Edits};
@@ -13,15 +13,15 @@ pub(super) fn apply(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), 
     for container in draft.containers.iter_mut().filter(|it| it.privileged) {
         let (name, holds_device) = (&container.original.name, container.holds_device(context));
         match policy.action {
-            Action::Keep => {}
+            PrivilegeAction::Keep => {}
             // An administrator who allows selection by variable also allows its privilege.
             _ if !container.selected.is_empty() && !holds_device => {}
-            _ if policy.scope == Scope::Container && !holds_device => {
+            _ if policy.scope == PrivilegeScope::Container && !holds_device => {
                 let outcome = "stays privileged, and so sees every device of the node";
                 draft.edits.warn(format!("container {} {outcome}", quoted(name)));
             }
-            Action::Deny => return Err(Denial::Privileged(name.clone())),
-            Action::Drop => {
+            PrivilegeAction::Deny => return Err(Denial::Privileged(name.clone())),
+            PrivilegeAction::Drop => {
                 drop(container, &policy.capabilities, &mut draft.edits)?;
                 warn_of_host_nodes(context, container, &mut draft.edits);
             }

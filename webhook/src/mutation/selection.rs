@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
-use shardgate_core::config::Selection;
-use shardgate_core::node::Names;
+use shardgate_core::config::DeviceSelection;
+use shardgate_core::node::NvidiaNames;
 use shardgate_core::resource;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
@@ -92,7 +92,7 @@ fn variables(
     let reports = context.nodes().into_iter().flat_map(NodeSummary::reports);
     let expected = BTreeSet::from_iter(reports.clone().filter_map(|report| report.nvidia_names));
     let variable = profile.runtime_env;
-    if vendor == Vendor::Nvidia && !container.privileged && expected == [Names::None].into() {
+    if vendor == Vendor::Nvidia && !container.privileged && expected == [NvidiaNames::None].into() {
         return Err(format!("no node's runtime reads {variable}; ask for a resource instead"));
     }
     variables.push((variable, context.spell_devices(vendor, reports, &list)?));
@@ -245,7 +245,7 @@ fn has_per_device_names(context: &Context<'_>, vendor: Vendor) -> bool {
 }
 
 fn selects_by_claim(context: &Context<'_>, vendor: Vendor) -> bool {
-    context.rules.device_selection != Selection::Env
+    context.rules.device_selection != DeviceSelection::Env
         && context.config.is_dynamic_for(vendor)
         && context.dynamic_sizes(vendor).is_some()
         && context.nodes().is_some_and(|nodes| nodes.dra_problem.is_none())
@@ -258,9 +258,9 @@ fn selects_by_claim(context: &Context<'_>, vendor: Vendor) -> bool {
 fn selects_by_request(context: &Context<'_>, vendor: Vendor) -> bool {
     let are_nodes_unknown = matches!(context.cluster.nodes, Nodes::Pending | Nodes::Forbidden);
     match context.rules.device_selection {
-        Selection::Plugin => true,
-        Selection::Env => false,
-        Selection::Auto => are_nodes_unknown || has_per_device_names(context, vendor),
+        DeviceSelection::Plugin => true,
+        DeviceSelection::Env => false,
+        DeviceSelection::Auto => are_nodes_unknown || has_per_device_names(context, vendor),
     }
 }
 

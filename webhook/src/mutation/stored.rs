@@ -1,7 +1,7 @@
 //! Judges a pod that already exists. It may be older than a setting, or have been created while the
 //! webhook was down.
 
-use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::resource::MEMORY_COUNTER;
 use shardgate_core::vendor::Vendor;
 
@@ -35,7 +35,7 @@ pub fn lapses(
     // The scheduler has set this since, and admission would take it for the author's.
     pod.spec.node_name = None;
     let context = Context::new(config, cluster, namespace, &pod);
-    let Some(context) = context.filter(|it| it.rules.mode == Enforcement::Enforce) else {
+    let Some(context) = context.filter(|it| it.rules.mode == AdmissionMode::Enforce) else {
         return Lapses::default();
     };
     let holds_devices = is_accelerator_pod(&context);

@@ -3,7 +3,7 @@
 //! It runs the mutations again, so the two cannot drift apart. They leave nothing for a second
 //! pass, so whatever they would still change was put there by someone else.
 
-use shardgate_core::config::{Config, Enforcement, Namespace};
+use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::pod::CHANGES;
 use shardgate_core::text::quoted;
 
@@ -40,7 +40,7 @@ pub(crate) fn new_pod_or_containers(
         Err(denial) => return Verdict::Refuse { code: denial.code(), message: denial.to_string() },
     };
     let rules = config.admission.rules_in(namespace);
-    if rules.is_some_and(|it| it.rules.mode == Enforcement::Audit) {
+    if rules.is_some_and(|it| it.mode == AdmissionMode::Audit) {
         // The API server drops those that the mutating call has already sent.
         return Verdict::Admit { warnings: mutation.warnings };
     }
@@ -85,8 +85,8 @@ pub(crate) fn update(
         quoted(key)
     );
     match context.rules.mode {
-        Enforcement::Enforce => Verdict::Refuse { code: UNGUARDED, message },
-        Enforcement::Audit => {
+        AdmissionMode::Enforce => Verdict::Refuse { code: UNGUARDED, message },
+        AdmissionMode::Audit => {
             Verdict::Admit { warnings: vec![format!("shardgate: audit: would refuse: {message}")] }
         }
     }

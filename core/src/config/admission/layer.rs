@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::selector::{LabelSelector, Reach};
+use super::selector::{LabelSelector, NamespaceFilter};
 use super::{
-    Action, Admission, DeviceNames, Dialect, Enforcement, GracePeriod, Guard, NamespaceRules,
-    Privilege, Rules, Scope, Selection,
+    Admission, AdmissionMode, DeviceNames, DeviceSelection, Dialect, GracePeriod, Privilege,
+    PrivilegeAction, PrivilegeScope, Rules, VisibilityGuard,
 };
-use crate::config::Hardware;
 use crate::config::classes::{ResourceName, RuntimeClasses};
 use crate::keyword::unknown;
 use crate::resource::{self, Kind};
 use crate::text::{FileError, quoted};
-use crate::vendor::{Vendor, WayIn};
+use crate::vendor::{DeviceAccess, Vendor};
 use crate::yaml::{Located, or_default};
 
 /// Each override copies the base's maps and lists, so memory grows with the product of these two.
@@ -38,22 +37,23 @@ pub(in crate::config) struct Layer {
     #[serde(deserialize_with = "or_default")]
     overrides: Vec<Located<Layer>>,
     /// `audit` warns of what would change, and changes and refuses nothing.
-    mode: Option<Enforcement>,
+    mode: Option<AdmissionMode>,
     #[serde(deserialize_with = "or_default")]
     runtime_class: RuntimeClasses,
     #[serde(deserialize_with = "or_default")]
     privilege: PrivilegeLayer,
     grace_period: Option<Located<GraceLayer>>,
     /// Whose visibility variables are overruled.
-    visibility_guard: Option<Guard>,
+    visibility_guard: Option<VisibilityGuard>,
     /// What annotations that pick devices become. `env` is outside all accounting.
-    device_selection: Option<Selection>,
+    device_selection: Option<DeviceSelection>,
     /// How NVIDIA's devices are spelt in the variables that the webhook writes.
     device_names: Option<DeviceNames>,
     /// Whether accelerator pods tolerate the taint named after their vendor's resource.
     tolerate_vendor_taints: Option<bool>,
     /// The feature variables that pods may set, such as NVIDIA_IMEX_CHANNELS.
-    allowed_variables: Option<Vec<Feature>>,
+    #[cfg_attr(test, schemars(with = "Option<Vec<Feature>>"))]
+    allowed_variables: Option<BTreeSet<Feature>>,
     /// Other projects' ways of asking for devices that are understood.
     dialects: Option<Vec<Dialect>>,
     /// Whether accelerator containers are charged shardgate.dev/gpu-memory-mib, for quotas.
@@ -68,9 +68,9 @@ pub(in crate::config) struct Layer {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct PrivilegeLayer {
     /// What happens to a privileged container that holds a device.
-    action: Option<Action>,
+    action: Option<PrivilegeAction>,
     /// `pod` treats its neighbours alike.
-    scope: Option<Scope>,
+    scope: Option<PrivilegeScope>,
     /// Granted in place of privilege, such as IPC_LOCK.
     capabilities: Option<Vec<Capability>>,
 }
@@ -92,13 +92,13 @@ struct GraceLayer {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Capability(String);
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Feature(String);
 
 impl Admission {
-    pub(in crate::config) fn new(written: &Layer, hardware: Hardware) -> Result<Self, FileError> {
+    pub(in crate::config) fn new(written: &Layer) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
             return Err(misplaced.error("`namespaces` belongs in an entry of `overrides`"));
         }
@@ -111,7 +111,7 @@ impl Admission {
         }
         // The chart turns these names into a label selector, which has no wildcards.
         let exempt = names(&written.exempt_namespaces, "exact names", resource::is_dns_subdomain)?;
-        let base = written.over(&NamespaceRules::default())?;
+        let base = written.over(&Rules::default())?;
         let overrides = written.overrides.iter().map(|entry| read_override(entry, &base));
         Ok(Self {
             exempt,
@@ -121,21 +121,13 @@ impl Admission {
             skips_tolerations: written.tolerate_vendor_taints == Some(false),
             dialects: written.dialects.clone().unwrap_or_default(),
             memory_quota: written.memory_quota.unwrap_or(false),
-            hardware,
         })
     }
 }
 
 impl Layer {
     /// Merges the keys that this layer sets over the rules below it.
-    fn over(&self, below: &NamespaceRules) -> Result<NamespaceRules, FileError> {
-        let names = |all: &Vec<Feature>| BTreeSet::from_iter(all.iter().map(|it| it.0.clone()));
-        let allowed = self.allowed_variables.as_ref().map(names).map(Vec::from_iter);
-        let allowed_variables = allowed.unwrap_or_else(|| below.allowed_variables.clone());
-        Ok(NamespaceRules { rules: self.rules_over(&below.rules)?, allowed_variables })
-    }
-
-    fn rules_over(&self, below: &Rules) -> Result<Rules, FileError> {
+    fn over(&self, below: &Rules) -> Result<Rules, FileError> {
         let PrivilegeLayer { action, scope, capabilities } = &self.privilege;
         let sizes = [
             ("rewrite", self.rewrite.len()),
@@ -160,6 +152,10 @@ impl Layer {
             visibility_guard: self.visibility_guard.unwrap_or(below.visibility_guard),
             device_selection: self.device_selection.unwrap_or(below.device_selection),
             rewrite: self.rewrite(below.rewrite.clone())?,
+            allowed_variables: match &self.allowed_variables {
+                Some(features) => features.iter().map(|feature| feature.0.clone()).collect(),
+                None => below.allowed_variables.clone(),
+            },
         })
     }
 
@@ -220,7 +216,7 @@ impl TryFrom<String> for Feature {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let known = Vec::from_iter(WayIn::features());
+        let known = Vec::from_iter(DeviceAccess::features());
         let found = known.iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
         found.map(|name| Self(name.to_string())).ok_or(unknown("feature variable", &text, &known))
     }
@@ -228,8 +224,8 @@ impl TryFrom<String> for Feature {
 
 fn read_override(
     entry: &Located<Layer>,
-    base: &NamespaceRules,
-) -> Result<(Reach, NamespaceRules), FileError> {
+    base: &Rules,
+) -> Result<(NamespaceFilter, Rules), FileError> {
     let layer = &entry.value;
     if let Some(selector) = &layer.namespace_selector {
         selector.value.validate().map_err(|cause| selector.error(cause))?;
@@ -255,7 +251,7 @@ fn read_override(
     }
     let is_glob = |glob: &str| resource::is_dns_subdomain(&glob.replace(['*', '?'], "x"));
     let globs = names(&layer.namespaces, "names, with `*` and `?` as wildcards", is_glob)?;
-    Ok((Reach { globs, selector }, layer.over(base)?))
+    Ok((NamespaceFilter { globs, selector }, layer.over(base)?))
 }
 
 fn names(

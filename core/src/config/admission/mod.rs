@@ -7,52 +7,43 @@ use std::collections::BTreeMap;
 
 pub(super) use self::layer::Layer;
 pub use self::selector::Namespace;
+use self::selector::NamespaceFilter;
 #[cfg(test)]
 pub(super) use self::selector::Operator;
-use self::selector::Reach;
-use super::Hardware;
 use super::classes::RuntimeClasses;
 use crate::keywords;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Admission {
     exempt: Vec<String>,
-    base: NamespaceRules,
+    base: Rules,
     /// Each has the base already merged in.
-    overrides: Vec<(Reach, NamespaceRules)>,
+    overrides: Vec<(NamespaceFilter, Rules)>,
     dialects: Vec<Dialect>,
     memory_quota: bool,
     device_names: DeviceNames,
     skips_tolerations: bool,
-    pub(super) hardware: Hardware,
 }
 
-/// The settings that apply in one namespace. [`Rules`] is released, so newer ones go here.
+/// The settings that apply in one namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct NamespaceRules {
-    pub rules: Rules,
+pub struct Rules {
+    pub mode: AdmissionMode,
+    pub runtime_class: RuntimeClasses,
+    pub privilege: Privilege,
+    pub grace_period: GracePeriod,
+    pub visibility_guard: VisibilityGuard,
+    pub device_selection: DeviceSelection,
+    /// Maps a requested resource to the served one. No value is also a key, so nothing chains.
+    pub rewrite: BTreeMap<String, String>,
     /// The feature variables that pods may set.
     pub allowed_variables: Vec<String>,
 }
 
-/// The settings of a namespace that 0.1.0 had.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rules {
-    pub mode: Enforcement,
-    pub runtime_class: RuntimeClasses,
-    pub privilege: Privilege,
-    pub grace_period: GracePeriod,
-    pub visibility_guard: Guard,
-    pub device_selection: Selection,
-    /// Maps a requested resource to the served one. No value is also a key, so nothing chains.
-    pub rewrite: BTreeMap<String, String>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Privilege {
-    pub action: Action,
-    pub scope: Scope,
+    pub action: PrivilegeAction,
+    pub scope: PrivilegeScope,
     pub capabilities: Vec<String>,
 }
 
@@ -66,22 +57,22 @@ pub struct GracePeriod {
 
 keywords! {
     #[derive(Default)]
-    pub enum Enforcement { #[default] Enforce = "enforce", Audit = "audit", }
+    pub enum AdmissionMode { #[default] Enforce = "enforce", Audit = "audit", }
 }
 
 keywords! {
     #[derive(Default)]
-    pub enum Action { #[default] Drop = "drop", Deny = "deny", Keep = "keep", }
+    pub enum PrivilegeAction { #[default] Drop = "drop", Deny = "deny", Keep = "keep", }
 }
 
 keywords! {
     #[derive(Default)]
-    pub enum Scope { #[default] Container = "container", Pod = "pod", }
+    pub enum PrivilegeScope { #[default] Container = "container", Pod = "pod", }
 }
 
 keywords! {
     #[derive(Default)]
-    pub enum Guard {
+    pub enum VisibilityGuard {
         None = "none" | "off" | "false",
         AcceleratorPods = "acceleratorPods",
         #[default]
@@ -91,7 +82,7 @@ keywords! {
 
 keywords! {
     #[derive(Default)]
-    pub enum Selection { #[default] Plugin = "plugin", Env = "env", Auto = "auto", }
+    pub enum DeviceSelection { #[default] Plugin = "plugin", Env = "env", Auto = "auto", }
 }
 
 keywords! {
@@ -102,26 +93,20 @@ keywords! {
 
 keywords! {
     /// Another project's way of asking for devices.
-    #[non_exhaustive]
     pub enum Dialect { Hami = "hami", }
 }
 
 impl Admission {
     /// Returns `None` for a namespace that is exempt.
-    pub fn rules_in(&self, namespace: Namespace<'_>) -> Option<&NamespaceRules> {
+    pub fn rules_in(&self, namespace: Namespace<'_>) -> Option<&Rules> {
         let found = self.overrides.iter().find(|(reach, _)| reach.covers(namespace));
         let rules = found.map_or(&self.base, |(_, rules)| rules);
         (!self.exempt.iter().any(|exempt| exempt == namespace.name)).then_some(rules)
     }
 
-    /// Works like [`rules_in`](Self::rules_in), for a namespace without labels.
-    pub fn rules_for(&self, namespace: &str) -> Option<&Rules> {
-        self.rules_in(Namespace::named(namespace)).map(|it| &it.rules)
-    }
-
     /// The base rules, followed by those of each override.
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
-        [&self.base].into_iter().chain(self.overrides.iter().map(|it| &it.1)).map(|it| &it.rules)
+        [&self.base].into_iter().chain(self.overrides.iter().map(|(_, rules)| rules))
     }
 
     /// Whether some override depends on the labels of namespaces.
@@ -136,11 +121,6 @@ impl Admission {
     /// Whether accelerator containers are charged [`MEMORY_COUNTER`](crate::resource::MEMORY_COUNTER).
     pub fn charges_memory(&self) -> bool {
         self.memory_quota
-    }
-
-    /// Whether both treat every pod alike. They may still carry different `node` settings.
-    pub fn admits_like(&self, other: &Self) -> bool {
-        *self == Self { hardware: self.hardware.clone(), ..other.clone() }
     }
 
     pub fn device_names(&self) -> DeviceNames {

@@ -21,7 +21,7 @@ pub struct Namespace<'a> {
 
 /// Both parts must hold. No globs means any name.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Reach {
+pub(super) struct NamespaceFilter {
     pub(super) globs: Vec<String>,
     pub(super) selector: LabelSelector,
 }
@@ -67,7 +67,7 @@ impl<'a> Namespace<'a> {
     }
 }
 
-impl Reach {
+impl NamespaceFilter {
     pub(super) fn covers(&self, namespace: Namespace<'_>) -> bool {
         let LabelSelector { match_labels, match_expressions } = &self.selector;
         let is_named = |glob: &String| WildMatch::new(glob).matches(namespace.name);

@@ -196,7 +196,7 @@ fn a_uuid_matches_in_each_form_that_we_print() {
 fn the_lists_of_xids_win_over_the_catalogue() {
     use XidAction::{AskDriver, Ignore, Reset, Transient};
     let config = parse("node: {xids: {ignore: [79], transient: ['62'], reset: [31, 31]}}");
-    let xids = config.xids();
+    let xids = &config.node.xids;
     // Each Xid, with its action under a driver that reports recovery, and under an older one.
     let cases = [
         (13, [Ignore; 2]),

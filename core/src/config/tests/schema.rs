@@ -32,7 +32,7 @@ pub(super) fn generate() -> Value {
     let settings = SchemaSettings::draft07()
         .with(|settings| settings.inline_subschemas = true)
         .with_transform(RecursiveTransform(tighten));
-    let mut root = settings.into_generator().into_root_schema_for::<File>();
+    let mut root = settings.into_generator().into_root_schema_for::<ConfigFile>();
     root.remove("definitions");
     root.remove("description");
     root.insert("title".into(), json!("Shardgate's configuration"));
@@ -129,15 +129,15 @@ macro_rules! keyword_schemas {
 }
 
 keyword_schemas!(
-    Action,
+    PrivilegeAction,
     DeviceNames,
     Dialect,
-    Enforcement,
-    Guard,
+    AdmissionMode,
+    VisibilityGuard,
     Operator,
-    Overrun,
-    Scope,
-    Selection
+    OverrunPolicy,
+    PrivilegeScope,
+    DeviceSelection
 );
 keyword_schemas!(Allocation, ModeName, Naming, Placement, SameDevice, Scheduling, Slicing, Vendor);
 

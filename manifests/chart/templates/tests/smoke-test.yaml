@@ -17,6 +17,7 @@ annotations:
 {{- $grants := list
   (dict "kind" "ClusterRole" "rules" (list
     (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "get"))
+    (dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" (list $namespace) "verbs" (list "get"))
     (dict "apiGroups" (list "node.k8s.io") "resources" (list "runtimeclasses") "verbs" (list "get"))))
   (dict "kind" "Role" "namespace" .Release.Namespace "rules" (list
     (dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "shardgate") "verbs" (list "get"))

@@ -92,7 +92,7 @@ impl Health {
             let mut instances = device.mig.iter_mut().flatten();
             let instance =
                 instances.find(|it| Some((it.gpu_instance, it.compute_instance)) == *instance);
-            match (evidence.config.xids().action(*number, device.reports_recovery), instance) {
+            match (evidence.config.node.xids.action(*number, device.reports_recovery), instance) {
                 (XidAction::Ignore, _) => {}
                 (XidAction::Transient, Some(instance)) => instance.fault = Some(fault),
                 (XidAction::Transient | XidAction::AskDriver, _) => {
@@ -165,7 +165,7 @@ impl ResetFault {
     fn has_ended(&self, evidence: &Evidence<'_>) -> bool {
         let boots = self.boot_id.as_ref().zip(evidence.boot_id.as_ref());
         let is_ignored =
-            |xid: &u32| evidence.config.xids().action(*xid, false) == XidAction::Ignore;
+            |xid: &u32| evidence.config.node.xids.action(*xid, false) == XidAction::Ignore;
         boots.is_some_and(|(then, now)| then != now)
             || evidence.cleared.contains(&self.id)
             || self.xids.iter().all(is_ignored)

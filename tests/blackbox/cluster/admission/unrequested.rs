@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use shardgate_core::vendor::{Vendor, WayIn};
+use shardgate_core::vendor::{DeviceAccess, Vendor};
 use shardgate_tests::{Cluster, await_true};
 
 use crate::assert_says;
@@ -145,15 +145,15 @@ pub(super) fn only_pods_that_name_a_runtime_are_refused(cluster: &Cluster) {
         cluster.try_run("kubectl apply -f -", &class.to_string()).unwrap();
         refused.push(changed("p", json!({"spec": {"runtimeClassName": name}}), json!({})));
     }
-    for way in BTreeSet::from_iter(WayIn::all()) {
+    for way in BTreeSet::from_iter(DeviceAccess::all()) {
         refused.push(match way {
-            WayIn::Devices { variable, .. } => with_variable(variable, "0"),
-            WayIn::Feature(name) => with_variable(name, "0"),
-            WayIn::Variables(prefix) => with_variable(&format!("{prefix}A"), "0"),
-            WayIn::Annotation(key) => {
+            DeviceAccess::Devices { variable, .. } => with_variable(variable, "0"),
+            DeviceAccess::Feature(name) => with_variable(name, "0"),
+            DeviceAccess::Variables(prefix) => with_variable(&format!("{prefix}A"), "0"),
+            DeviceAccess::Annotation(key) => {
                 changed("p", json!({"metadata": {"annotations": {key: "a"}}}), json!({}))
             }
-            WayIn::RequestMount(path) => mounting("p", json!({"emptyDir": {}}), path),
+            DeviceAccess::RequestMount(path) => mounting("p", json!({"emptyDir": {}}), path),
             _ => continue,
         });
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use shardgate_core::vendor::{Vendor, WayIn};
+use shardgate_core::vendor::{DeviceAccess, Vendor};
 use shardgate_tests::{Cluster, await_some, await_true, yaml};
 
 use crate::assert_says;
@@ -78,26 +78,29 @@ fn without_mutation(cluster: &Cluster, story: impl FnOnce()) {
 }
 
 /// A pod of this vendor that tries the way in, and the text that shows that it has got through.
-fn attempt(vendor: Vendor, way: WayIn) -> (Value, String) {
+fn attempt(vendor: Vendor, way: DeviceAccess) -> (Value, String) {
     let base = vendor.profile().base;
-    let needs_slice = matches!(way, WayIn::Quota(_) | WayIn::SlicePath(_) | WayIn::EnforcerPath(_));
+    let needs_slice = matches!(
+        way,
+        DeviceAccess::Quota(_) | DeviceAccess::SlicePath(_) | DeviceAccess::EnforcerPath(_)
+    );
     let name = if needs_slice { format!("{base}.sliced.small") } else { format!("{base}.shared") };
     let mut pod = pod("p", json!({name: 1}));
     let (container, mark) = (&mut pod["spec"]["containers"][0], "got-through".to_owned());
     match way {
-        WayIn::Devices { variable: name, .. } | WayIn::Feature(name) => {
+        DeviceAccess::Devices { variable: name, .. } | DeviceAccess::Feature(name) => {
             container["env"] = json!([{"name": name, "value": mark}]);
         }
-        WayIn::Variables(prefix) | WayIn::Quota(prefix) => {
+        DeviceAccess::Variables(prefix) | DeviceAccess::Quota(prefix) => {
             container["env"] = json!([{"name": format!("{prefix}0"), "value": mark}]);
         }
-        WayIn::Annotation(key) => {
+        DeviceAccess::Annotation(key) => {
             pod["metadata"]["annotations"] = json!({format!("{key}/pod"): mark})
         }
-        WayIn::RequestMount(path)
-        | WayIn::DevicePath(path)
-        | WayIn::SlicePath(path)
-        | WayIn::EnforcerPath(path) => {
+        DeviceAccess::RequestMount(path)
+        | DeviceAccess::DevicePath(path)
+        | DeviceAccess::SlicePath(path)
+        | DeviceAccess::EnforcerPath(path) => {
             container["volumeMounts"] = json!([{"name": mark, "mountPath": path}]);
             pod["spec"]["volumes"] = json!([{"name": mark, "emptyDir": {}}]);
         }
@@ -106,7 +109,8 @@ fn attempt(vendor: Vendor, way: WayIn) -> (Value, String) {
 }
 
 pub(super) fn each_row_of_the_vendors_tables_is_guarded(cluster: &Cluster) {
-    let rows = Vendor::ALL.iter().flat_map(|vendor| vendor.ways_in().map(|way| (*vendor, way)));
+    let rows =
+        Vendor::ALL.iter().flat_map(|vendor| vendor.device_access().map(|way| (*vendor, way)));
     let rows = BTreeSet::from_iter(rows);
     println!("{} rows", rows.len());
     let attempts = Vec::from_iter(rows.into_iter().map(|(vendor, way)| attempt(vendor, way)));
@@ -130,8 +134,8 @@ pub(super) fn each_row_of_the_vendors_tables_is_guarded(cluster: &Cluster) {
 pub(super) fn an_update_adds_no_way_in(cluster: &Cluster) {
     cluster.create(&pod("holder", json!({SHARED: 1}))).unwrap();
     cluster.await_running("holder");
-    for way in WayIn::all() {
-        let WayIn::Annotation(key) = way else { continue };
+    for way in DeviceAccess::all() {
+        let DeviceAccess::Annotation(key) = way else { continue };
         let annotate = format!("kubectl annotate pod holder {key}/pod=nvidia.com/gpu=all");
         assert_says(&cluster.try_run(&annotate, "").unwrap_err(), &["would add devices"]);
     }

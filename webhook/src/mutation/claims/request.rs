@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use shardgate_core::config::{Memory, Mode};
+use shardgate_core::config::{MemoryAmount, Mode};
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
 use shardgate_core::resource::Kind;
 use shardgate_core::vendor::Vendor;
@@ -87,7 +87,7 @@ impl Request {
     pub(super) fn claim(&self, context: &Context<'_>) -> Result<Claim, String> {
         let choices = match self.amounts.memory {
             Amounts::ALL_MEMORY => vec![self.choice(None, None)],
-            Memory::Mib(mib) => self.choices_in_mib(context, mib.into()),
+            MemoryAmount::Mib(mib) => self.choices_in_mib(context, mib.into()),
             // A claim has no percentages, so each size of device gets an alternative in MiB.
             part => {
                 // `explain --offline` has no nodes to ask, and must not refuse the pod for that.
@@ -134,7 +134,7 @@ impl Request {
 
     /// Warns that the container may get less memory than it asked for.
     pub(super) fn shortfall(&self, context: &Context<'_>) -> Option<String> {
-        let Memory::Mib(mib) = self.amounts.memory else { return None };
+        let MemoryAmount::Mib(mib) = self.amounts.memory else { return None };
         let size = self.size_that_is_short(context, mib.into())?;
         let usable = self.usable_mib(context, size);
         Some(format!(
@@ -171,7 +171,7 @@ impl Request {
                  for the enforcer",
                 vendor.profile().base
             )),
-            (Some(most), Memory::Mib(mib)) if u64::from(mib) > *most => Some(format!(
+            (Some(most), MemoryAmount::Mib(mib)) if u64::from(mib) > *most => Some(format!(
                 "no {vendor} device has more than {most} MiB, {outcome}; ask for less"
             )),
             _ => None,

@@ -1,4 +1,4 @@
-//! Guards each [`WayIn`] of the vendors' tables, by what a container will hold on its node.
+//! Guards each [`DeviceAccess`] of the vendors' tables, by what a container will hold on its node.
 
 mod agents;
 mod imports;
@@ -8,10 +8,10 @@ mod vendors;
 
 use std::collections::BTreeSet;
 
-use shardgate_core::config::{Guard, Slicing};
+use shardgate_core::config::{Slicing, VisibilityGuard};
 use shardgate_core::resource::{Kind, VNPU_NUMBER};
 use shardgate_core::text::quoted;
-use shardgate_core::vendor::{Vendor, WayIn};
+use shardgate_core::vendor::{DeviceAccess, Vendor};
 
 use self::agents::is_agent;
 use crate::admission::{ContainerDraft, Context, Denial, Draft};
@@ -20,7 +20,7 @@ use crate::pod::{Pod, pointer};
 /// What the visibility guard covers in one pod.
 pub(super) struct Coverage {
     /// The rows of the runtimes that its node may have, whichever devices the pod asks for.
-    ways: BTreeSet<WayIn>,
+    ways: BTreeSet<DeviceAccess>,
     /// Agents are left alone only in a pod that requests no device.
     spares_agents: bool,
 }
@@ -28,16 +28,18 @@ pub(super) struct Coverage {
 impl Coverage {
     pub(super) fn of(context: &Context<'_>, draft: &Draft<'_>, is_accelerator_pod: bool) -> Self {
         let is_guarded = match context.rules.visibility_guard {
-            Guard::AllPods => true,
-            Guard::AcceleratorPods => is_accelerator_pod,
-            Guard::None => false,
+            VisibilityGuard::AllPods => true,
+            VisibilityGuard::AcceleratorPods => is_accelerator_pod,
+            VisibilityGuard::None => false,
         };
         let vendors = if is_guarded { vendors::to_guard(context, draft) } else { BTreeSet::new() };
-        let ways = vendors.iter().flat_map(|vendor| vendor.ways_in());
+        let ways = vendors.iter().flat_map(|vendor| vendor.device_access());
         let mut ways = BTreeSet::from_iter(ways.filter(needs_no_device));
         if !vendors.is_empty() {
             // An annotation can name the CDI device of any vendor.
-            ways.extend(WayIn::all().filter(|way| matches!(way, WayIn::Annotation(_))));
+            ways.extend(
+                DeviceAccess::all().filter(|way| matches!(way, DeviceAccess::Annotation(_))),
+            );
         }
         Self { ways, spares_agents: !is_accelerator_pod }
     }
@@ -76,7 +78,10 @@ impl Coverage {
         let Some(class) = spec.runtime_class_name.as_deref() else { return };
         let amd = Vendor::Amd.profile();
         let is_amds = Some(class) == amd.runtime_class
-            && Vendor::Amd.ways_in().filter(needs_no_device).all(|way| self.ways.contains(&way));
+            && Vendor::Amd
+                .device_access()
+                .filter(needs_no_device)
+                .all(|way| self.ways.contains(&way));
         if !is_amds
             || !self.spares_agents
             || draft.containers.iter().any(|container| is_agent(context, container.original))
@@ -100,7 +105,7 @@ impl Coverage {
     ) -> Vec<&'p str> {
         let mut keys = Vec::from_iter(pod.annotation_keys().filter(|key| {
             let domain = key.split('/').next().unwrap_or_default();
-            self.ways.iter().any(|way| matches!(way, WayIn::Annotation(it) if *it == domain))
+            self.ways.iter().any(|way| matches!(way, DeviceAccess::Annotation(it) if *it == domain))
         }));
         if self.spares_agents && !keys.is_empty() {
             agents::drop_their_annotations(context, &mut keys);
@@ -109,14 +114,17 @@ impl Coverage {
     }
 }
 
-fn needs_no_device(way: &WayIn) -> bool {
-    use WayIn::{Annotation, Devices, Feature, RequestMount, Variables};
+fn needs_no_device(way: &DeviceAccess) -> bool {
+    use DeviceAccess::{Annotation, Devices, Feature, RequestMount, Variables};
     matches!(way, Devices { .. } | Variables(_) | Feature(_) | Annotation(_) | RequestMount(_))
 }
 
 /// The rows that matter only for a device that the container holds. They go by the names that it
 /// requests, because a node may still offer a slice that the configuration has dropped.
-fn of_held_devices(context: &Context<'_>, container: &ContainerDraft<'_>) -> BTreeSet<WayIn> {
+fn of_held_devices(
+    context: &Context<'_>,
+    container: &ContainerDraft<'_>,
+) -> BTreeSet<DeviceAccess> {
     let requested = container.names().filter_map(|name| {
         let vendor = Vendor::of_resource(name)?;
         let kind = Kind::of(vendor.profile().base, name);
@@ -128,10 +136,10 @@ fn of_held_devices(context: &Context<'_>, container: &ContainerDraft<'_>) -> BTr
     let claimed = container.claims.iter().map(|held| (held.vendor, held.claim.is_slice(), false));
     let mut ways = BTreeSet::new();
     for (vendor, is_slice, is_partition) in requested.chain(claimed) {
-        ways.extend(vendor.ways_in().filter(|way| match way {
-            WayIn::DevicePath(_) => true,
-            WayIn::Quota(_) => is_slice || is_partition,
-            WayIn::SlicePath(_) | WayIn::EnforcerPath(_) => is_slice,
+        ways.extend(vendor.device_access().filter(|way| match way {
+            DeviceAccess::DevicePath(_) => true,
+            DeviceAccess::Quota(_) => is_slice || is_partition,
+            DeviceAccess::SlicePath(_) | DeviceAccess::EnforcerPath(_) => is_slice,
             _ => false,
         }));
     }

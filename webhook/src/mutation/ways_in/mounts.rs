@@ -8,14 +8,14 @@ use std::path::{Component, Path, PathBuf};
 
 use shardgate_core::config::Mode;
 use shardgate_core::text::quoted;
-use shardgate_core::vendor::{VCANN_LIBRARY, Vendor, WayIn};
+use shardgate_core::vendor::{DeviceAccess, VCANN_LIBRARY, Vendor};
 
 use crate::admission::{ContainerDraft, Context, Denial};
 
 pub(super) fn check(
     context: &Context<'_>,
     container: &ContainerDraft<'_>,
-    ways: &BTreeSet<WayIn>,
+    ways: &BTreeSet<DeviceAccess>,
 ) -> Result<(), Denial> {
     let original = container.original;
     let volumes = original.volume_mounts.iter().map(|mount| {
@@ -56,23 +56,23 @@ impl Mount {
     }
 }
 
-fn problem(context: &Context<'_>, way: WayIn, mount: &Mount) -> Option<String> {
+fn problem(context: &Context<'_>, way: DeviceAccess, mount: &Mount) -> Option<String> {
     let path = &*mount.path;
     let hidden =
         |needed| format!("which hides the {needed} that comes with its device; remove or move it");
     match way {
         // The runtime compares text, and not whole segments.
-        WayIn::RequestMount(prefix) if path.to_string_lossy().starts_with(prefix) => {
+        DeviceAccess::RequestMount(prefix) if path.to_string_lossy().starts_with(prefix) => {
             Some("where the vendor's runtime reads it as a request for devices; remove it".into())
         }
         // Hosts keep a vendor's tools in different places, and manifests mount them from there.
-        WayIn::DevicePath(needed) if hides(path, needed) && mount.host_path.is_none() => {
+        DeviceAccess::DevicePath(needed) if hides(path, needed) && mount.host_path.is_none() => {
             Some(hidden(needed))
         }
-        WayIn::SlicePath(needed) if hides(path, needed) && !mount.mirrors_host() => {
+        DeviceAccess::SlicePath(needed) if hides(path, needed) && !mount.mirrors_host() => {
             Some(hidden(needed))
         }
-        WayIn::EnforcerPath(usual) => {
+        DeviceAccess::EnforcerPath(usual) => {
             let reaches = |needed: &&str| {
                 path.starts_with(needed)
                     || Path::new(needed).starts_with(path) && !mount.mirrors_host()

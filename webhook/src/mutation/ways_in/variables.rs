@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use shardgate_core::text::quoted;
-use shardgate_core::vendor::{Vendor, WayIn};
+use shardgate_core::vendor::{DeviceAccess, Vendor};
 
 use super::imports;
 use crate::admission::{ContainerDraft, Context, Denial, Edits};
@@ -18,19 +18,21 @@ const NO_FEATURE: &str = "turned off further device nodes";
 pub(super) fn guard(
     context: &Context<'_>,
     container: &mut ContainerDraft<'_>,
-    ways: &BTreeSet<WayIn>,
+    ways: &BTreeSet<DeviceAccess>,
     edits: &mut Edits,
 ) -> Result<(), Denial> {
     let reads_features = gets_device_from_nvidias_runtime(context, container);
     let mut guard = Guard { container, edits, unasked: Vec::new() };
     for way in ways {
         match *way {
-            WayIn::Devices { variable, off } => guard.devices(context, variable, off)?,
-            WayIn::Variables(prefix) => {
+            DeviceAccess::Devices { variable, off } => guard.devices(context, variable, off)?,
+            DeviceAccess::Variables(prefix) => {
                 guard.remove(prefix, "it would add devices or reserve memory")
             }
-            WayIn::Quota(prefix) => guard.remove(prefix, "it would change the quota"),
-            WayIn::Feature(name) if !context.allowed_variables.iter().any(|it| it == name) => {
+            DeviceAccess::Quota(prefix) => guard.remove(prefix, "it would change the quota"),
+            DeviceAccess::Feature(name)
+                if !context.rules.allowed_variables.iter().any(|it| it == name) =>
+            {
                 guard.feature(name, reads_features)
             }
             _ => {}

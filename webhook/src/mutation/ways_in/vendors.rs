@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use shardgate_core::config::Config;
 use shardgate_core::vendor::Vendor;
 
 use crate::admission::{Context, Draft};
@@ -11,23 +10,13 @@ use crate::admission::{Context, Draft};
 pub(super) fn to_guard(context: &Context<'_>, draft: &Draft<'_>) -> BTreeSet<Vendor> {
     let Some(nodes) = context.nodes() else { return Vendor::ALL.iter().copied().collect() };
     let mut vendors = BTreeSet::from_iter(nodes.vendors.vendors());
-    vendors.extend(configured(context.config));
+    vendors.extend(context.config.configured_vendors());
     vendors.extend(Vendor::ALL.iter().filter(|vendor| has_runtime_class(context, **vendor)));
     vendors.extend(
         draft.families(context).into_iter().filter_map(|family| context.vendor_behind(family)),
     );
     vendors.extend(context.rules.runtime_class.families().filter_map(Vendor::of_resource));
     vendors
-}
-
-/// A preset has a rule for every vendor, which says nothing of this cluster. So a vendor counts if
-/// more rules name it than name the least-named one.
-fn configured(config: &Config) -> impl Iterator<Item = Vendor> {
-    let rules_for = |vendor: Vendor| {
-        config.devices.iter().filter(|rule| rule.matcher.vendor == Some(vendor)).count()
-    };
-    let fewest = Vendor::ALL.iter().copied().map(rules_for).min().unwrap_or(0);
-    Vendor::ALL.iter().copied().filter(move |vendor| rules_for(*vendor) > fewest)
 }
 
 fn has_runtime_class(context: &Context<'_>, vendor: Vendor) -> bool {
