@@ -23,6 +23,6 @@ mod status;
 mod store;
 mod usage;
 
-pub use self::command::{AnyCommand, Command};
+pub use self::command::Command;
 #[doc(hidden)]
 pub use self::device_plugin::invariants;

@@ -2,14 +2,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use shardgate_daemon::process::{self, LogArgs};
-use shardgate_plugin::AnyCommand;
+use shardgate_plugin::Command;
 
 /// Offers a node's GPUs and NPUs to the kubelet, whole or shared
 #[derive(Debug, Parser)]
 #[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: AnyCommand,
+    command: Command,
     #[command(flatten)]
     log: LogArgs,
 }

@@ -86,11 +86,16 @@ fn rule_for(
     all: &[DeviceStatus],
     device: &DeviceStatus,
 ) -> Option<Rule> {
-    let DeviceStatus { index, uuid, model, mig, integrated, .. } = device;
-    let candidate =
-        Candidate { vendor: device.known_vendor()?, index: *index, uuid, model, node_labels };
     let has_discrete = all.iter().any(|other| other.vendor == device.vendor && !other.integrated);
-    Some(config.effective_rule(&candidate, *mig, *integrated && has_discrete))
+    Some(config.rule_for(&Candidate {
+        vendor: device.known_vendor()?,
+        index: device.index,
+        uuid: &device.uuid,
+        model: &device.model,
+        mig: device.mig,
+        is_secondary: device.integrated && has_discrete,
+        node_labels,
+    }))
 }
 
 fn too_large(rule: &Rule, device: &DeviceStatus) -> Option<String> {
@@ -116,9 +121,7 @@ fn describe(Rule { mode, resource, policy, .. }: &Rule) -> String {
         Mode::Partitioned { templates, .. } => {
             keys.push(format!("partitions: [{}]", templates.join(", ")))
         }
-        Mode::Scheduled { shards, .. } if mode.is_dynamic() => {
-            keys.push(format!("shards: {shards}"))
-        }
+        Mode::Dynamic { holders, .. } => keys.push(format!("shards: {holders}")),
         Mode::Scheduled { shards, scheduler, .. } => {
             let (name, slicing) = (&scheduler.name, scheduler.slicing);
             keys.push(format!("shards: {shards}, scheduler: {{name: {name}, slicing: {slicing}}}"));
@@ -127,7 +130,7 @@ fn describe(Rule { mode, resource, policy, .. }: &Rule) -> String {
     if let Mode::Shared { naming, .. } | Mode::Partitioned { naming, .. } = mode {
         keys.extend(unless(Naming::default(), "naming", *naming));
     }
-    if let Mode::Sliced { enforcer, .. } | Mode::Scheduled { enforcer, .. } = mode {
+    if let Some(enforcer) = mode.enforcer() {
         keys.extend(enforcer.library.iter().map(|path| format!("enforcer.library: {path}")));
         keys.extend(unless(true, "enforcer.required", enforcer.required));
         keys.extend(unless(Default::default(), "enforcer.policy", enforcer.policy));

@@ -39,21 +39,20 @@ pub struct Candidate<'a> {
     pub index: u32,
     pub uuid: &'a str,
     pub model: &'a str,
+    /// Whether MIG is on.
+    pub mig: bool,
+    /// Whether it is an integrated device, on a node with a discrete one of its vendor.
+    pub is_secondary: bool,
     pub node_labels: &'a BTreeMap<String, String>,
 }
 
 impl Matcher {
-    /// Whether this matches a device whose MIG is off.
-    pub fn matches(&self, device: &Candidate<'_>) -> bool {
-        self.matches_with(device, false)
-    }
-
     /// Whether it picks devices by what they are, and not just by vendor or node.
-    pub fn names_devices(&self) -> bool {
+    pub(super) fn names_devices(&self) -> bool {
         self.index.is_some() || self.uuid.is_some() || self.model.is_some()
     }
 
-    pub(super) fn matches_with(&self, device: &Candidate<'_>, has_mig: bool) -> bool {
+    pub(super) fn matches(&self, device: &Candidate<'_>) -> bool {
         let is_model = |glob: &String| WildMatch::new_case_insensitive(glob).matches(device.model);
         // The UUID of an AMD card stands for all of its partitions, which add `-p1` and so on.
         let card = device.uuid.rsplit_once("-p").filter(|_| device.vendor == Vendor::Amd);
@@ -63,7 +62,7 @@ impl Matcher {
         };
         let has_label = |(key, value)| device.node_labels.get(key) == Some(value);
         self.vendor.is_none_or(|vendor| vendor == device.vendor)
-            && self.mig.is_none_or(|mig| mig == has_mig)
+            && self.mig.is_none_or(|mig| mig == device.mig)
             && allows(&self.index, |index| index.0 == device.index)
             && allows(&self.uuid, is_uuid)
             && allows(&self.model, is_model)

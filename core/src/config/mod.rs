@@ -119,34 +119,17 @@ impl Config {
     }
 
     /// The rule that a device is offered by: the first that matches, or the built-in one.
-    ///
-    /// `is_secondary` is for an integrated device on a node with a discrete one of its vendor.
-    pub fn effective_rule(
-        &self,
-        device: &Candidate<'_>,
-        has_mig: bool,
-        is_secondary: bool,
-    ) -> Rule {
-        let found = if has_mig { self.rule_for_mig(device) } else { self.rule_for(device) };
+    pub fn rule_for(&self, device: &Candidate<'_>) -> Rule {
+        let found = self.devices.iter().find(|rule| rule.matcher.matches(device));
         let mut rule = found.cloned().unwrap_or_default();
-        if has_mig && !rule.names_mode {
+        if device.mig && !rule.names_mode {
             rule.mode = Mode::Partitioned { templates: Vec::new(), naming: Naming::Pooled };
         }
         // A pod that asks for a GPU must not get the processor's small one by chance.
-        if is_secondary && !rule.matcher.names_devices() {
+        if device.is_secondary && !rule.matcher.names_devices() {
             rule.mode = Mode::Hidden;
         }
         rule
-    }
-
-    /// The first rule that matches a device whose MIG is off, if any.
-    pub fn rule_for(&self, device: &Candidate<'_>) -> Option<&Rule> {
-        self.devices.iter().find(|rule| rule.matcher.matches(device))
-    }
-
-    /// The first rule that matches a device whose MIG is on, if any.
-    pub fn rule_for_mig(&self, device: &Candidate<'_>) -> Option<&Rule> {
-        self.devices.iter().find(|rule| rule.matcher.matches_with(device, true))
     }
 }
 

@@ -40,11 +40,16 @@ pub enum Mode {
         templates: Vec<String>,
         naming: Naming,
     },
-    /// A scheduler sizes each pod's slice. This is `mode: dynamic` as well as `mode: scheduled`,
-    /// since a released enum can gain no variant; [`Mode::is_dynamic`] tells them apart.
+    /// Volcano sizes each pod's vNPU.
     Scheduled {
         shards: NonZeroU16,
         scheduler: Scheduler,
+        enforcer: Enforcer,
+    },
+    /// The device is published through DRA, and each claim takes the amounts that it names.
+    Dynamic {
+        /// How many claims may share the device. The file calls this `shards`.
+        holders: NonZeroU16,
         enforcer: Enforcer,
     },
     Hidden,
@@ -55,13 +60,6 @@ pub enum Mode {
 pub struct Scheduler {
     pub name: String,
     pub slicing: Slicing,
-}
-
-impl Scheduler {
-    /// Stands for the stock scheduler with DRA. No file can give a scheduler this name.
-    pub(super) fn of_claims() -> Self {
-        Self { name: String::new(), slicing: Slicing::Soft }
-    }
 }
 
 keywords! {
@@ -161,8 +159,8 @@ impl Mode {
             Self::Shared { .. } => ModeName::Shared,
             Self::Sliced { .. } => ModeName::Sliced,
             Self::Partitioned { .. } => ModeName::Partitioned,
-            Self::Scheduled { .. } if self.is_dynamic() => ModeName::Dynamic,
             Self::Scheduled { .. } => ModeName::Scheduled,
+            Self::Dynamic { .. } => ModeName::Dynamic,
             Self::Hidden => ModeName::Hidden,
         };
         name.as_str()
@@ -170,13 +168,15 @@ impl Mode {
 
     /// Whether the device is served through DRA.
     pub fn is_dynamic(&self) -> bool {
-        matches!(self, Self::Scheduled { scheduler, .. } if *scheduler == Scheduler::of_claims())
+        matches!(self, Self::Dynamic { .. })
     }
 
-    /// The scheduler of `mode: scheduled`.
-    pub fn vnpu_scheduler(&self) -> Option<&Scheduler> {
+    /// What holds this mode's slices to their quotas, if it has slices.
+    pub fn enforcer(&self) -> Option<&Enforcer> {
         match self {
-            Self::Scheduled { scheduler, .. } if !self.is_dynamic() => Some(scheduler),
+            Self::Sliced { enforcer, .. }
+            | Self::Scheduled { enforcer, .. }
+            | Self::Dynamic { enforcer, .. } => Some(enforcer),
             _ => None,
         }
     }

@@ -86,11 +86,9 @@ pub(super) fn rule(
         ModeName::Sliced => written.sliced(line, sizes)?,
         ModeName::Partitioned => written.partitioned(line)?,
         ModeName::Scheduled => written.scheduled(line)?,
-        ModeName::Dynamic => Mode::Scheduled {
-            shards: written.shards()?,
-            scheduler: Scheduler::of_claims(),
-            enforcer: written.enforcer()?,
-        },
+        ModeName::Dynamic => {
+            Mode::Dynamic { holders: written.shards()?, enforcer: written.enforcer()? }
+        }
         ModeName::Hidden => Mode::Hidden,
     };
     let resource = written.resource(&mode)?;

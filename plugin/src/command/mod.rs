@@ -15,25 +15,6 @@ use shardgate_core::vendor::Vendor;
 use self::args::HostArgs;
 use crate::discovery::probe;
 
-// `Command` is released and can gain no variant, so newer commands go here.
-#[derive(Debug, clap::Subcommand)]
-#[non_exhaustive]
-pub enum AnyCommand {
-    #[command(flatten)]
-    Basic(Command),
-    /// Check that this node could serve pods; exits with 1 if not
-    Check(check::Args),
-}
-
-impl AnyCommand {
-    pub async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Basic(command) => command.run().await,
-            Self::Check(args) => check::run(args).await,
-        }
-    }
-}
-
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Offer the node's devices to the kubelet
@@ -42,6 +23,8 @@ pub enum Command {
     Devices(devices::Args),
     /// Print or write the CDI specs that we generate
     Cdi(cdi::Args),
+    /// Check that this node could serve pods; exits with 1 if not
+    Check(check::Args),
     /// What the other commands start for each vendor
     #[command(hide = true)]
     Probe(ProbeArgs),
@@ -56,6 +39,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::LimitsLibrary => {
                 io::stdout().write_all(shardgate_limits::LIBRARY)?;
                 Ok(io::stdout().flush()?)

@@ -5,7 +5,7 @@ use std::fs;
 use std::hash::Hasher as _;
 use std::os::unix::fs::MetadataExt as _;
 
-use shardgate_core::config::{Config, Mode};
+use shardgate_core::config::Config;
 use shardgate_core::text::short_hash;
 use shardgate_core::vendor::{HAMI_LIBRARY, VCANN_COMPANIONS, VCANN_LIBRARY};
 
@@ -36,12 +36,7 @@ impl Enforcers {
     /// `earlier` is the result of the last call.
     pub(crate) fn find(host: &Host, configs: &[&Config], earlier: &Self) -> Self {
         let rules = configs.iter().flat_map(|config| &config.devices);
-        let named = rules.filter_map(|rule| match &rule.mode {
-            Mode::Sliced { enforcer, .. } | Mode::Scheduled { enforcer, .. } => {
-                enforcer.library.as_deref()
-            }
-            _ => None,
-        });
+        let named = rules.filter_map(|rule| rule.mode.enforcer()?.library.as_deref());
         let mut versions = BTreeMap::new();
         for path in BTreeSet::from_iter(named.chain([HAMI_LIBRARY, VCANN_LIBRARY])) {
             let version = Version::of(host, path, earlier.versions.get(path));

@@ -29,11 +29,16 @@ pub(crate) fn lay_out(
         let usable = device.memory_mib.unwrap_or(0);
         device.memory_mib = Some(size.mib_of(usable)).filter(|mib| *mib > 0);
     }
-    let Device { vendor, index, uuid, model, .. } = &device;
-    let candidate =
-        Candidate { vendor: *vendor, index: *index, uuid, model, node_labels: &node.labels };
-    let is_secondary = device.integrated && discrete.contains(vendor);
-    let rule = config.effective_rule(&candidate, device.mig.is_some(), is_secondary);
+    let vendor = device.vendor;
+    let rule = config.rule_for(&Candidate {
+        vendor,
+        index: device.index,
+        uuid: &device.uuid,
+        model: &device.model,
+        mig: device.mig.is_some(),
+        is_secondary: device.integrated && discrete.contains(&vendor),
+        node_labels: &node.labels,
+    });
     let shards = match &rule.mode {
         Mode::Hidden => Ok(Vec::new()),
         Mode::Partitioned { templates, naming } => {
@@ -46,8 +51,8 @@ pub(crate) fn lay_out(
             slices::cut(libraries, &device, &rule, slices, enforcer)
         }
         Mode::Shared { shards, naming } => Ok(replicas(&device, &rule, shards.get(), *naming)),
-        Mode::Scheduled { shards, enforcer, .. } if rule.mode.is_dynamic() => {
-            Ok(slices::dynamic(libraries, &device, &rule, shards.get(), enforcer))
+        Mode::Dynamic { holders, enforcer } => {
+            Ok(slices::dynamic(libraries, &device, &rule, holders.get(), enforcer))
         }
         Mode::Scheduled { shards, scheduler, enforcer } => {
             slices::scheduled(libraries, &device, &rule, shards.get(), scheduler.slicing, enforcer)

@@ -90,8 +90,9 @@ impl<'a> Context<'a> {
 
     /// Whether some `scheduled` rule slices its chips in this way.
     pub(crate) fn slices_vnpus(&self, slicing: Slicing) -> bool {
-        let mut schedulers = self.config.devices.iter().filter_map(|it| it.mode.vnpu_scheduler());
-        schedulers.any(|scheduler| scheduler.slicing == slicing)
+        self.config.devices.iter().any(|rule| {
+            matches!(&rule.mode, Mode::Scheduled { scheduler, .. } if scheduler.slicing == slicing)
+        })
     }
 
     /// The sizes of a vendor's dynamic devices that can be sliced. Absent if no node has such a

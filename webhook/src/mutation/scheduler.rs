@@ -1,5 +1,6 @@
 //! Sends vNPU pods to the scheduler that assigns their chips.
 
+use shardgate_core::config::Mode;
 use shardgate_core::resource::VNPU_NUMBER;
 
 use crate::admission::{Context, Denial, Draft};
@@ -7,8 +8,11 @@ use crate::admission::{Context, Denial, Draft};
 const PATH: &str = "/spec/schedulerName";
 
 pub(super) fn choose(context: &Context<'_>, draft: &mut Draft<'_>) -> Result<(), Denial> {
-    let scheduler = context.config.devices.iter().find_map(|rule| rule.mode.vnpu_scheduler());
-    let Some(scheduler) = scheduler.map(|it| &it.name) else { return Ok(()) };
+    let scheduler = context.config.devices.iter().find_map(|rule| match &rule.mode {
+        Mode::Scheduled { scheduler, .. } => Some(&scheduler.name),
+        _ => None,
+    });
+    let Some(scheduler) = scheduler else { return Ok(()) };
     let mut asked = false;
     for container in &draft.containers {
         if container.asks_for(VNPU_NUMBER) && container.place.is_init() {

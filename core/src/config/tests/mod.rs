@@ -170,25 +170,34 @@ fn the_first_matching_rule_wins() {
         index: 0,
         uuid: "GPU-a",
         model: "H100 80GB",
+        mig: false,
+        is_secondary: false,
         node_labels,
     };
-    let line = |device| config.rule_for(&device).map(|rule| rule.line);
-    assert_eq!(line(device), None);
-    assert_eq!(line(Candidate { vendor: Vendor::Amd, index: 1, ..device }), Some(2));
-    assert_eq!(line(Candidate { index: 2, ..device }), Some(3));
-    assert_eq!(line(Candidate { index: 2, model: "A10", ..device }), None);
-    assert_eq!(line(Candidate { uuid: "GPU-b", ..device }), Some(4));
-    assert_eq!(line(Candidate { node_labels: &pool, ..device }), Some(5));
+    let line = |device| config.rule_for(&device).line;
+    assert_eq!(line(device), 0);
+    assert_eq!(line(Candidate { vendor: Vendor::Amd, index: 1, ..device }), 2);
+    assert_eq!(line(Candidate { index: 2, ..device }), 3);
+    assert_eq!(line(Candidate { index: 2, model: "A10", ..device }), 0);
+    assert_eq!(line(Candidate { uuid: "GPU-b", ..device }), 4);
+    assert_eq!(line(Candidate { node_labels: &pool, ..device }), 5);
 }
 
 #[test]
 fn a_uuid_matches_in_each_form_that_we_print() {
     let node_labels = &BTreeMap::new();
-    let device =
-        Candidate { vendor: Vendor::Ascend, index: 0, uuid: "E2 1C", model: "", node_labels };
+    let device = Candidate {
+        vendor: Vendor::Ascend,
+        index: 0,
+        uuid: "E2 1C",
+        model: "",
+        mig: false,
+        is_secondary: false,
+        node_labels,
+    };
     for (uuid, matches) in [("E2 1C", true), ("000000e2-0000001c", true), ("E2 1D", false)] {
         let config = parse(&format!("devices: [{{match: {{uuid: {uuid}}}}}]"));
-        assert_eq!(config.rule_for(&device).is_some(), matches, "{uuid}");
+        assert_eq!(config.rule_for(&device).line > 0, matches, "{uuid}");
     }
 }
 

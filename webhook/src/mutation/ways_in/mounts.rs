@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use shardgate_core::config::Mode;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{DeviceAccess, VCANN_LIBRARY, Vendor};
 
@@ -93,12 +92,7 @@ fn hides(path: &Path, needed: &str) -> bool {
 /// A container finds vCANN-RT where the host has it, which a rule can choose.
 fn other_libraries<'a>(context: &Context<'a>, usual: &str) -> impl Iterator<Item = &'a str> {
     let rules = context.rules_of(Vendor::Ascend).filter(move |_| usual == VCANN_LIBRARY);
-    rules.filter_map(|rule| match &rule.mode {
-        Mode::Sliced { enforcer, .. } | Mode::Scheduled { enforcer, .. } => {
-            enforcer.library.as_deref()
-        }
-        _ => None,
-    })
+    rules.filter_map(|rule| rule.mode.enforcer()?.library.as_deref())
 }
 
 /// The path as the runtime reads it: from the root, and without `.`, `..` or doubled slashes.
