@@ -172,7 +172,7 @@ rules:
     resources: [namespaces]
     verbs: [list, watch]
   # Warnings about a controller's pods become Events on its Deployment or CronJob.
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   - apiGroups: [apps, batch]
@@ -278,7 +278,7 @@ metadata:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: 0.2.0
 rules:
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
 ---

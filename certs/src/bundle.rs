@@ -11,7 +11,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use shardgate_daemon::cluster::call;
+use shardgate_k8s::api::call;
 
 /// What a configuration had when it was read. The default stands for one that does not exist.
 #[derive(Clone, Default, PartialEq)]

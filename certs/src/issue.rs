@@ -16,7 +16,7 @@ use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use time::OffsetDateTime;
 
-use crate::serving::Loaded;
+use crate::serving::Chain;
 
 /// Certificates are backdated by this much, as the API server's clock may be behind ours.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -58,15 +58,15 @@ impl Pair {
     }
 
     pub(crate) fn parse(cert: String, key: String) -> anyhow::Result<Self> {
-        let expires = Loaded::from_pem(cert.as_bytes(), key.as_bytes())?.expires;
+        let expires = Chain::from_pem(cert.as_bytes(), key.as_bytes())?.expires;
         let der = CertificateDer::from_pem_slice(cert.as_bytes())?;
         let starts = x509_parser::parse_x509_certificate(&der)?.1.validity().not_before;
         let issued = starts.to_datetime().saturating_add(CLOCK_SKEW.try_into()?);
         Ok(Self { cert, key, issued, expires })
     }
 
-    pub(crate) fn load(&self) -> anyhow::Result<Loaded> {
-        Loaded::from_pem(self.cert.as_bytes(), self.key.as_bytes())
+    pub(crate) fn load(&self) -> anyhow::Result<Chain> {
+        Chain::from_pem(self.cert.as_bytes(), self.key.as_bytes())
     }
 
     /// Returns when renewal is due, which is after two thirds of the lifetime.

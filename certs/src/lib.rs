@@ -13,4 +13,4 @@ mod serving;
 pub use self::files::from_files;
 pub use self::managed::{Names, managed};
 pub use self::rotation::Lifetimes;
-pub use self::serving::Serving;
+pub use self::serving::{Certificate, Serving};

@@ -12,17 +12,18 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, Resource as _};
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::client;
-use shardgate_daemon::cluster::{CALL_DEADLINE, await_answer, call, follow_named};
-use shardgate_daemon::last_error::LastError;
+use kube::{Api, Resource as _};
+use shardgate_k8s::api::call;
+use shardgate_k8s::client;
+use shardgate_k8s::retry::{Backoff, Next, changes, keep};
+use shardgate_k8s::watch::ApiServer;
 use time::OffsetDateTime;
+use tokio::sync::Mutex;
 
 use crate::bundle::Bundles;
 use crate::rotation::{Keys, Lifetimes, PROPAGATION_DELAY};
 use crate::secret;
-use crate::serving::Serving;
+use crate::serving::{Certificate, Serving};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -43,18 +44,18 @@ pub struct Names {
 
 /// Serves a fresh certificate at once, and the cluster's shared one as soon as it is known.
 pub fn managed(
-    client: Option<Client>,
+    server: Option<&ApiServer>,
     names: Names,
     life: Lifetimes,
-) -> anyhow::Result<Arc<Serving>> {
-    let host = match client {
+) -> anyhow::Result<Certificate> {
+    let host = match server {
         Some(_) => format!("{}.{}.svc", names.service, names.namespace),
         None => "localhost".to_owned(),
     };
     let keys = Keys::new(&host, life, OffsetDateTime::now_utc())
         .with_context(|| format!("cannot issue a certificate for {host}"))?;
     let serving = Serving::new(keys.leaf.load()?);
-    let Some(client) = client else {
+    let Some(server) = server else {
         tracing::warn!(
             "no cluster stores our CA, so nobody trusts the certificate; see --tls-cert"
         );
@@ -62,10 +63,11 @@ pub fn managed(
         let cause = "the pod has no credentials with which to publish its CA; \
                      give it a service account token, or use --tls-cert";
         serving.set_waiting(client::is_in_pod().then(|| cause.to_owned()));
-        return Ok(serving);
+        return Ok(Certificate { serving, renewal: Box::pin(std::future::pending()) });
     };
     serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
-    let reconciler = Reconciler {
+    let client = server.client.clone();
+    let issuer = Issuer {
         secrets: Api::namespaced(client.clone(), &names.namespace),
         configurations: Api::all(client.clone()),
         validations: Api::all(client),
@@ -77,11 +79,10 @@ pub fn managed(
         started: Instant::now(),
         published: None,
     };
-    tokio::spawn(reconciler.run());
-    Ok(serving)
+    Ok(Certificate { serving, renewal: Box::pin(issuer.run(server.clone())) })
 }
 
-struct Reconciler {
+struct Issuer {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
     validations: Api<ValidatingWebhookConfiguration>,
@@ -96,49 +97,42 @@ struct Reconciler {
     published: Option<Instant>,
 }
 
-impl Reconciler {
-    async fn run(mut self) {
-        let Names { secret, configuration: name, .. } = self.names.clone();
-        let mut secret = follow_named(self.secrets.clone(), &secret, version);
-        let mut configuration = follow_named(self.configurations.clone(), &name, version);
-        // The chart of 0.1.0 neither has this one nor lets us read it.
-        let mut validation = follow_named(self.validations.clone(), &name, Bundles::of_validating);
-        // We are ready only once both configurations trust us, so we must know if there are two.
-        await_answer(&mut validation, CALL_DEADLINE).await;
-        let mut last_error = LastError::default();
-        let mut backoff = Backoff::new(RETRY_DELAY, LONGEST_RETRY_DELAY);
-        loop {
-            let validating = validation.borrow_and_update().get(&name).cloned().unwrap_or_default();
-            if let Some(error) = last_error.news(&self.reconcile(validating).await) {
-                tracing::warn!(%error, "cannot keep the certificate up to date; trying again");
-            }
-            let failure = last_error.current();
-            // A replica that was trusted once stays ready through an outage of the API server.
-            if self.serving.ready().is_err() {
-                self.serving.set_waiting(failure.map(str::to_owned));
-            }
-            let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
-            let pause = if failure.is_some() {
-                backoff.next_pause()
-            } else {
-                backoff.reset();
-                due.unwrap_or(RETRY_DELAY).min(RESYNC_PERIOD)
-            };
-            tokio::select! {
-                Ok(()) = secret.changed() => {}
-                Ok(()) = configuration.changed() => {}
-                Ok(()) = validation.changed() => {}
-                () = tokio::time::sleep(pause) => {}
-            }
-        }
+impl Issuer {
+    async fn run(self, server: ApiServer) {
+        let Names { secret, configuration: name, .. } = &self.names;
+        let inputs = vec![
+            changes(&server.follow_named(self.secrets.clone(), secret, version)),
+            changes(&server.follow_named(self.configurations.clone(), name, version)),
+            changes(&server.follow_named(self.validations.clone(), name, version)),
+        ];
+        let issuer = Mutex::new(self);
+        let attempt = || async { issuer.lock().await.attempt().await };
+        let backoff = Backoff::new(RETRY_DELAY, LONGEST_RETRY_DELAY);
+        keep("cannot keep the certificate up to date", backoff, inputs, attempt).await;
     }
 
-    async fn reconcile(&mut self, validating: Bundles) -> anyhow::Result<()> {
+    async fn attempt(&mut self) -> anyhow::Result<Next> {
+        let outcome = self.reconcile().await;
+        // A replica that was trusted once stays ready through an outage of the API server.
+        if self.serving.ready().is_err() {
+            self.serving.set_waiting(outcome.as_ref().err().map(|error| format!("{error:#}")));
+        }
+        outcome?;
+        let due = Duration::try_from(self.keys.next_step() - OffsetDateTime::now_utc());
+        Ok(Next::Within(due.unwrap_or(RETRY_DELAY).min(RESYNC_PERIOD)))
+    }
+
+    async fn reconcile(&mut self) -> anyhow::Result<()> {
         let Names { secret: name, configuration: owner, .. } = &self.names;
         // The Secret is read last, so the bundle we write is never older than the one it replaces.
         let configuration = call(self.configurations.get(owner))
             .await
             .with_context(|| format!("cannot read MutatingWebhookConfiguration {owner}"))?;
+        // Outside the chart there may be none. If we may not read it, it may well exist.
+        let validation = call(self.validations.get_opt(owner))
+            .await
+            .with_context(|| format!("cannot read ValidatingWebhookConfiguration {owner}"))?;
+        let validating = validation.map(Bundles::of_validating).unwrap_or_default();
         let secret = call(self.secrets.get_opt(name))
             .await
             .with_context(|| format!("cannot read Secret {name}"))?;
@@ -152,7 +146,7 @@ impl Reconciler {
         // API servers need time to notice a bundle. We count it from when we first see the bundle.
         let mutating = Bundles::of_mutating(configuration.clone());
         let is_current = mutating.are_all(&known.bundle()) && validating.are_all(&known.bundle());
-        self.published = self.published.or(Some(Instant::now())).filter(|_| is_current);
+        self.published = if is_current { self.published.or(Some(Instant::now())) } else { None };
         let delay = PROPAGATION_DELAY.min(self.life.ca / 12);
         let published = self.published.is_some_and(|since| since.elapsed() >= delay);
         // If a bundle exists, an older replica may hold its CA, and a new CA would cut it off.

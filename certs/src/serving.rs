@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, ensure};
 use arc_swap::{ArcSwap, ArcSwapOption};
+use futures_util::future::BoxFuture;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,15 +13,21 @@ use rustls::sign::CertifiedKey;
 use rustls::{Error, InconsistentKeys, ServerConfig};
 use time::OffsetDateTime;
 
+pub struct Certificate {
+    pub serving: Arc<Serving>,
+    /// Keeps `serving` up to date while it is polled, and never ends.
+    pub renewal: BoxFuture<'static, ()>,
+}
+
 #[derive(Debug)]
 pub struct Serving {
-    current: ArcSwap<Loaded>,
+    current: ArcSwap<Chain>,
     waiting_for: ArcSwapOption<String>,
 }
 
 /// A chain and the key that belongs to it.
 #[derive(Debug)]
-pub(crate) struct Loaded {
+pub(crate) struct Chain {
     key: Arc<CertifiedKey>,
     pub(crate) expires: OffsetDateTime,
 }
@@ -48,11 +55,11 @@ impl Serving {
         self.waiting_for.load().as_deref().cloned().map_or(Ok(()), Err)
     }
 
-    pub(crate) fn new(first: Loaded) -> Arc<Self> {
+    pub(crate) fn new(first: Chain) -> Arc<Self> {
         Arc::new(Self { current: ArcSwap::from_pointee(first), waiting_for: None.into() })
     }
 
-    pub(crate) fn present(&self, next: Loaded) {
+    pub(crate) fn present(&self, next: Chain) {
         if next.key.cert != self.current.load().key.cert {
             tracing::info!(expires = %next.expires, "presenting a new certificate");
             self.current.store(Arc::new(next));
@@ -70,7 +77,7 @@ impl ResolvesServerCert for Serving {
     }
 }
 
-impl Loaded {
+impl Chain {
     pub(crate) fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
             .collect::<Result<_, _>>()

@@ -6,8 +6,8 @@ use serde_json::json;
 use shardgate_core::node::{CLEARED_FAULTS, entries};
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::text::printable;
-use shardgate_daemon::node;
-use shardgate_daemon::objects::Node;
+use shardgate_k8s::node;
+use shardgate_k8s::objects::Node;
 
 use crate::cluster::Target;
 use crate::device::{Args, check_node_name, find, qualified_name};

@@ -1,16 +1,15 @@
 //! Finds the cluster as kubectl would, and reads objects from it.
 
-use std::fmt::Debug;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
-use serde::de::DeserializeOwned;
-use shardgate_daemon::client;
-use shardgate_daemon::cluster::call;
+use kube::{Api, Client, Config};
+use shardgate_k8s::api::call;
+use shardgate_k8s::client;
+use shardgate_k8s::watch::Object;
 use shardgate_webhook::seen_vendors::{self, Seen};
 
 use crate::output::counter;
@@ -52,6 +51,10 @@ impl Target {
     }
 
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        client::new(self.config().await?)
+    }
+
+    pub(crate) async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let config = async {
             anyhow::Ok(match (&self.kubeconfig, &self.context) {
@@ -64,16 +67,9 @@ impl Target {
         };
         // kube's messages already include their causes, so keeping the chain would repeat them.
         let config = config.await.map_err(|error| anyhow::anyhow!("{error}"));
-        client::new(config.context("cannot find a cluster; see --kubeconfig and --context")?)
+        config.context("cannot find a cluster; see --kubeconfig and --context")
     }
 }
-
-/// The bounds that kube's `Api` needs to read a kind of object.
-pub(crate) trait Object:
-    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
-{
-}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object for K {}
 
 /// Lists in pages, so that each call on a large cluster is short.
 pub(crate) async fn list<K: Object>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>> {

@@ -9,8 +9,8 @@ use shardgate_core::node::{CORDON, CORDON_REASONS, entries};
 use shardgate_core::resource::is_name_part;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::text::{clipped, printable};
-use shardgate_daemon::node;
-use shardgate_daemon::objects::Node;
+use shardgate_k8s::node;
+use shardgate_k8s::objects::Node;
 
 use crate::cluster::Target;
 use crate::device::{Args, check_node_name, find, is_called};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, ensure};
 use futures_util::future::join_all;
 use shardgate_core::status::{DeviceStatus, Holder, PluginStatus};
-use shardgate_daemon::eviction::{Eviction, REFUSED, evict};
+use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 
 use crate::cluster::Target;
 use crate::cordon::{self, Change};
@@ -45,6 +45,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     let Args { node, devices: typed, reason, timeout } = &args;
     check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
+    let evictor = Evictor::new(target.config().await?)?;
     let all = devices(&install, node).await?;
     let named = typed.iter().map(|it| find(&all, it)).collect::<anyhow::Result<Vec<_>>>()?;
     let is_placed = named.iter().all(|device| device.mode != "scheduled");
@@ -63,7 +64,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
         let state = match devices(&install, node).await {
             Ok(mut now) => {
                 now.retain(|device| names.contains_key(&device.uuid));
-                match step(&install, &now, names.len(), &mut attempts).await? {
+                match step(&evictor, &now, names.len(), &mut attempts).await? {
                     Some(state) => state,
                     None => break,
                 }
@@ -96,7 +97,7 @@ async fn devices(install: &Install, node: &str) -> anyhow::Result<Vec<DeviceStat
 
 /// Evicts what it may. Returns what is left to wait for, or `None` once the devices are free.
 async fn step(
-    install: &Install,
+    evictor: &Evictor,
     devices: &[DeviceStatus],
     wanted: usize,
     attempts: &mut Attempts,
@@ -113,8 +114,7 @@ async fn step(
     let name = |holder: &Holder| format!("{}/{}", holder.namespace, holder.pod);
     let due =
         holders.values().filter(|holder| !holder.pod.is_empty() && attempts.is_due(&holder.uid));
-    let evictions =
-        due.map(async |it| (*it, evict(&install.client, &it.namespace, &it.pod, &it.uid).await));
+    let evictions = due.map(async |it| (*it, evictor.evict(&it.namespace, &it.pod, &it.uid).await));
     for (holder, outcome) in join_all(evictions).await {
         let outcome = outcome.with_context(|| format!("cannot evict {}", name(holder)))?;
         if attempts.0.get(&holder.uid).is_none_or(|(_, earlier)| *earlier != outcome) {

@@ -8,9 +8,10 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleBinding};
 use kube::api::DeleteParams;
 use kube::{Api, ResourceExt as _};
-use shardgate_daemon::cluster::call;
+use shardgate_k8s::api::call;
+use shardgate_k8s::watch::Object;
 
-use crate::cluster::{Object, Target, get};
+use crate::cluster::{Target, get};
 use crate::output;
 
 /// Returns whether kubectl has applied the hook. If so, it is deleted, and so are its permissions.
@@ -43,11 +44,10 @@ fn is_from_kubectl(binding: &ClusterRoleBinding) -> bool {
 }
 
 async fn delete<K: Object>(api: Api<K>, name: &str) -> anyhow::Result<()> {
-    let deletion = async {
-        match api.delete(name, &DeleteParams::background()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            outcome => outcome.map(drop),
+    match call(api.delete(name, &DeleteParams::background())).await {
+        Err(error) if error.code() != Some(404) => {
+            Err(error).with_context(|| format!("cannot delete {} {name}", K::kind(&())))
         }
-    };
-    call(deletion).await.with_context(|| format!("cannot delete {} {name}", K::kind(&())))
+        _ => Ok(()),
+    }
 }

@@ -12,7 +12,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use shardgate_daemon::cluster::{CALL_DEADLINE, call};
+use shardgate_k8s::api::{CALL_DEADLINE, call};
 use tokio::io::DuplexStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;

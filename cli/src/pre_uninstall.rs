@@ -8,9 +8,9 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::api::DeleteParams;
 use kube::{Api, ResourceExt as _};
 use shardgate_core::node::TAINT;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::node::{has_taint, set_taint};
-use shardgate_daemon::objects::Node;
+use shardgate_k8s::api::call;
+use shardgate_k8s::node::{has_taint, set_taint};
+use shardgate_k8s::objects::Node;
 
 use crate::cluster::{Target, all, get};
 use crate::install::{DAEMON_SET, Install};

@@ -13,7 +13,7 @@ use shardgate_core::config::Config;
 use shardgate_core::resource::{self, Kind};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{quantity, shard};
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 use shardgate_plugin::invariants::{self, Sample};
 use shardgate_webhook::cluster::{Class, Cluster, Nodes};
 use tempfile::TempDir;

@@ -8,9 +8,9 @@ use std::time::Instant;
 use shardgate_core::node::{CORDON, InjectionReport};
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::quoted;
-use shardgate_daemon::cluster::refused_watches;
-use shardgate_daemon::config::Current;
-use shardgate_daemon::last_error::LastError;
+use shardgate_daemon::config::Loaded;
+use shardgate_k8s::retry::LastError;
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
 use crate::cluster::{OwnNode, PodNames};
@@ -25,9 +25,10 @@ use crate::status::{Holders, NodeEdits, NodeStatus, SharedStatus, labels};
 use crate::store::{Format, Memory, StateDir};
 
 pub(crate) struct Reconciler {
-    pub(crate) edits: watch::Receiver<Current>,
+    pub(crate) server: Option<ApiServer>,
+    pub(crate) edits: watch::Receiver<Loaded>,
     /// The latest configuration that suited this node.
-    pub(crate) config: Current,
+    pub(crate) config: Loaded,
     pub(crate) gfd_labels: bool,
     /// Whether we sample usage, but from outside the host's PID namespace.
     pub(crate) misses_processes: bool,
@@ -81,7 +82,7 @@ impl Reconciler {
         let seen = self.node.as_ref().and_then(OwnNode::facts);
         let (node, edit) = (self.remember_node(seen.clone()), self.edits.borrow().clone());
         let devices = self.devices(&node);
-        let (config, edited) = (&*self.config.loaded.config, &*edit.loaded.config);
+        let (config, edited) = (&*self.config.config, &*edit.config);
         let host = self.observer.observe(node.runtime.as_deref(), &[config, edited]);
         self.assignments.refresh();
         let is_complete = self.source.is_settled();
@@ -102,13 +103,12 @@ impl Reconciler {
             is_readmitting: self.status.is_readmitting(),
         };
         let mut plan = plan::plan(&state, std::mem::take(&mut self.history));
-        let unsuitable = plan.rejected_edit.as_ref().map(|mistake| edit.loaded.locate(mistake));
-        let (rejected, reloads) =
-            (edit.loaded.rejected.clone().or(unsuitable), edit.loaded.reloads);
+        let unsuitable = plan.rejected_edit.as_ref().map(|mistake| edit.locate(mistake));
+        let (rejected, reloads) = (edit.rejected.clone().or(unsuitable), edit.reloads);
         if is_complete && plan.rejected_edit.is_none() {
             self.config = edit;
         }
-        let mistake = plan.mistake().map(|it| self.config.loaded.locate(&it));
+        let mistake = plan.mistake().map(|it| self.config.locate(&it));
         if let Some(mistake) = mistake.clone().filter(|_| strict) {
             anyhow::bail!(mistake);
         }
@@ -138,7 +138,7 @@ impl Reconciler {
             ),
             node_edits,
             is_complete,
-            overrun: self.config.loaded.config.node.overrun,
+            overrun: self.config.config.node.overrun,
         };
         self.save(status.devices != self.status.latest().devices, is_config_good);
         if is_complete {
@@ -162,7 +162,7 @@ impl Reconciler {
     fn devices(&mut self, node: &NodeFacts) -> Vec<DeviceWithFiles> {
         let host = &self.writer.host;
         let mut devices = find_device_files(host, self.source.devices());
-        let evidence = self.source.evidence(host, &self.config.loaded.config, node);
+        let evidence = self.source.evidence(host, &self.config.config, node);
         self.health.judge_all(&mut devices, &evidence);
         devices
     }
@@ -181,12 +181,13 @@ impl Reconciler {
     fn warnings(&self, node: &NodeFacts, devices: &[PlannedDevice]) -> BTreeSet<Reason> {
         let mut warnings = BTreeSet::from_iter(devices.iter().flat_map(PlannedDevice::warnings));
         warnings.extend(self.source.problems().into_iter().chain(self.assignments.warnings()));
-        warnings.extend(refused_watches().into_iter().map(|text| Code::WatchRefused.with(text)));
+        let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
+        warnings.extend(refusals.map(|text| Code::WatchRefused.with(text)));
         if self.misses_processes {
             let text = "the plugin cannot see the host's processes, so what pods use is unknown; give it `hostPID: true`";
             warnings.insert(Code::UsageIncomplete.with(text));
         }
-        if self.last_node.is_none() && self.config.loaded.config.matches_node_labels() {
+        if self.last_node.is_none() && self.config.config.matches_node_labels() {
             let text = "the node's labels are unknown, so no `nodeLabels` match; see --node-name";
             warnings.insert(Code::Advice.with(text));
         }
@@ -208,8 +209,7 @@ impl Reconciler {
     ) -> NodeEdits {
         let mut devices: Vec<&Device> = planned.iter().map(|it| &it.layout.device).collect();
         devices.retain(|device| device.fault.as_ref().is_none_or(|it| it.code != Code::DeviceGone));
-        let mut wanted =
-            labels::ours(if self.config.loaded.config.node.labels { &devices } else { &[] });
+        let mut wanted = labels::ours(if self.config.config.node.labels { &devices } else { &[] });
         if self.gfd_labels {
             wanted.extend(labels::of_feature_discovery(&devices, &node.labels));
         }

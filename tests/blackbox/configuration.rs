@@ -49,7 +49,7 @@ fn a_webhook_that_starts_during_a_typo_has_the_last_good_configuration() {
     await_true("the copy", || copy().unwrap()["data"]["config.yaml"] == good);
     api.put_config("shardgate", Some(TYPO));
     await_true("the Event", || api.list("events").len() == 1);
-    assert_says(api.list("events")[0]["message"].as_str().unwrap(), &[CAUSE]);
+    assert_says(api.list("events")[0]["note"].as_str().unwrap(), &[CAUSE]);
     drop(first);
 
     let second = Webhook::start(TYPO, Some(&api), &["--config-map=shardgate"]);

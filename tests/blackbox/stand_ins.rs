@@ -29,7 +29,7 @@ fn connect(api: &ApiServer) -> Client {
     let _runtime = RUNTIME.enter();
     let mut config = Config::try_from(Kubeconfig::read_from(api.kubeconfig()).unwrap()).unwrap();
     config.proxy_url = None;
-    shardgate_daemon::client::new(config).unwrap()
+    shardgate_k8s::client::new(config).unwrap()
 }
 
 fn patch(client: &Client, path: &str, content_type: &str, body: &Value) -> u16 {

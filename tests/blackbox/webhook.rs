@@ -238,7 +238,7 @@ fn only_a_controllers_real_pod_causes_an_event() {
         webhook.answer(&review);
     }
     let owners =
-        || Vec::from_iter(api.list("events").iter().map(|it| it["involvedObject"]["name"].clone()));
+        || Vec::from_iter(api.list("events").iter().map(|it| it["regarding"]["name"].clone()));
     await_true("the last Event", || owners().contains(&json!("d")));
     assert_eq!(owners(), ["c", "d"]);
 }

@@ -214,15 +214,21 @@ impl Shared {
     }
 
     fn create_event(&self, namespace: &str, mut event: Value) -> Result<Value, Refusal> {
-        let metadata = &mut event["metadata"];
-        if let Some(prefix) = metadata["generateName"].as_str() {
-            metadata["name"] = json!(format!("{prefix}{}", self.history.borrow().len()));
-        }
-        metadata["namespace"] = json!(namespace);
+        event["metadata"]["namespace"] = json!(namespace);
         rules::validate(&event)?;
-        if event["involvedObject"]["namespace"].as_str().unwrap_or("default") != namespace {
-            let message = "involvedObject.namespace: does not match event.namespace";
+        if event["regarding"]["namespace"].as_str().unwrap_or("default") != namespace {
+            let message = "regarding.namespace: does not match event.namespace";
             return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, message.into()));
+        }
+        let length = |field: &str| event[field].as_str().map_or(0, str::len);
+        let required =
+            ["eventTime", "action", "reason", "reportingController", "reportingInstance"];
+        if required.into_iter().any(|field| length(field) == 0) || length("note") > 1024 {
+            let message = "a required field is empty, or the note is over 1024 bytes";
+            return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, message.into()));
+        }
+        if self.list("events").iter().any(|stored| is_same(stored, &event)) {
+            return Err(Refusal(StatusCode::CONFLICT, "the Event already exists".into()));
         }
         Ok(self.put("events", event))
     }

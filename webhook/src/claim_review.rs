@@ -4,9 +4,9 @@ use shardgate_core::config::Config;
 use shardgate_core::text::clipped;
 
 use crate::cluster::Cluster;
+use crate::controllers::templates::Templates;
 use crate::envelope::{Outcome, Reply, Response, Review};
 use crate::pod::{Pod, check_size};
-use crate::templates::Templates;
 
 const TEMPLATE_UNAVAILABLE: &str = "template-unavailable";
 

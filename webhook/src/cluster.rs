@@ -9,18 +9,19 @@ use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::core::PartialObjectMeta;
-use kube::{Api, Client, ResourceExt as _};
+use kube::{Api, ResourceExt as _};
 use serde_json::Value;
 use shardgate_core::node::{INJECTION, InjectionReport};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{quantity, resource};
-use shardgate_daemon::cluster::{View, follow, follow_by};
-use shardgate_daemon::objects::Node;
+use shardgate_k8s::objects::{Node, NodeStatus};
+use shardgate_k8s::watch::{ApiServer, View};
 use tokio::sync::watch;
 
+use crate::controllers::device_class::Support;
+use crate::controllers::seen_vendors::Remembered;
 use crate::limit_ranges::{self, Limit, LimitRanges};
-use crate::seen_vendors::{self, Remembered, Seen, Sighting};
-use crate::templates::Support;
+use crate::seen_vendors::{self, Seen, Sighting};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -85,6 +86,7 @@ pub(crate) struct NodeKind {
 }
 
 /// The results of the watches, or `None` when there is no cluster to watch.
+#[derive(Default)]
 pub(crate) struct Caches(Option<Watches>);
 
 struct Watches {
@@ -140,21 +142,22 @@ impl Cluster {
 
 impl Caches {
     pub(crate) fn follow(
-        client: Option<Client>,
+        server: Option<&ApiServer>,
         support: watch::Receiver<Support>,
         remembered: Option<Remembered>,
     ) -> Self {
         let nothing = || watch::channel(View::Known(Arc::default())).1;
         let remembered = remembered.unwrap_or_else(nothing);
-        Self(client.map(|client| {
+        Self(server.map(|server| {
+            let client = server.client.clone();
             let (summary, nodes) = watch::channel(Nodes::Pending);
             let ranges = Api::all(client.clone());
-            let ranges = follow_by(ranges, "", limit_ranges::key, limit_ranges::limits);
-            let by_node = follow(Api::all(client.clone()), "", node_resources);
+            let ranges = server.follow_by(ranges, "", limit_ranges::key, limit_ranges::limits);
+            let by_node = server.follow(Api::all(client.clone()), "", node_resources);
             tokio::spawn(summarise(by_node, ranges, support, remembered, summary));
             let labels = |it: PartialObjectMeta<Namespace>| it.metadata.labels.unwrap_or_default();
-            let namespaces = follow(Api::all(client.clone()), "", labels);
-            Watches { classes: follow(Api::all(client), "", class), nodes, namespaces }
+            let namespaces = server.follow(Api::all(client.clone()), "", labels);
+            Watches { classes: server.follow(Api::all(client), "", class), nodes, namespaces }
         }))
     }
 
@@ -314,10 +317,8 @@ async fn summarise(
 
 /// We read the capacity too, because it counts unhealthy devices. A plugin that has left shows 0.
 fn node_resources(node: Node) -> NodeResources {
-    let status = node.status.unwrap_or_default();
     let count = |amount: &Quantity| quantity::parse(&amount.0).unwrap_or(0.0) as u32;
-    let (capacity, allocatable) =
-        (status.capacity.unwrap_or_default(), status.allocatable.unwrap_or_default());
+    let NodeStatus { capacity, allocatable, .. } = node.status;
     let mut listed = BTreeMap::<&String, u32>::new();
     for (name, amount) in capacity.iter().chain(&allocatable).filter(|it| it.0.contains('/')) {
         let most = listed.entry(name).or_default();

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process::{self, LogArgs};
-use shardgate_webhook::ServeArgs;
+use shardgate_webhook::{ServeArgs, Webhook, runtime};
 
 /// Gives accelerator pods their runtime class and grace period, and drops their privilege
 #[derive(Debug, Parser)]
@@ -23,5 +23,9 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command: Command::Serve(args), log } = Cli::parse();
     log.init();
-    process::exit(shardgate_webhook::run(args))
+    process::exit(serve(args))
+}
+
+fn serve(args: ServeArgs) -> anyhow::Result<()> {
+    runtime()?.block_on(async { Webhook::start(args).await?.run().await })
 }

@@ -6,23 +6,20 @@ use k8s_openapi::ByteString;
 use serde::de::IgnoredAny;
 use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::text::clipped;
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 
 use crate::admission::{Change, Context, Mutation, UNREADABLE_REVIEW};
 use crate::cluster::{Cluster, Labels};
+use crate::controllers::notices::{Notice, Notices};
 use crate::envelope::{KIND, Request, Response, Review};
 pub use crate::envelope::{Outcome, Reply};
 use crate::mutation::validate::{self, Verdict};
 use crate::mutation::{Subject, is_accelerator_pod, mutate_in};
-use crate::notices::{Notice, Notices};
 use crate::pod::{Pod, check_size};
 
 const UNKNOWN_NAMESPACE: &str = "unknown-namespace";
 /// The `field` of a refusal's cause, if it was the validating call that refused.
 pub const BY_VALIDATION: &str = "validation";
-
-/// The signature of [`answer`]. The benchmark serves a yardstick in its place.
-pub type Answer = fn(&Config, &Cluster, &[u8]) -> Result<Reply, String>;
 
 /// Answers a mutating review, taking its namespace to have no labels.
 ///

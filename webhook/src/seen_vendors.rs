@@ -1,31 +1,17 @@
-//! Remembers each vendor that a Node has ever shown, as a key of a ConfigMap.
-//!
-//! A pod that is admitted while a pool has no node must still be guarded when one joins. Replicas
-//! only add to the record, so they never undo each other's work.
+//! The record of the vendors that a Node has ever shown.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use serde_json::{Value, json};
 use shardgate_core::keywords;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::{View, call, follow_named};
-use shardgate_daemon::last_error::LastError;
-use tokio::sync::watch;
-
-use crate::cluster::Nodes;
 
 /// The chart creates it empty, so that an uninstall deletes it.
 pub const CONFIG_MAP: &str = "shardgate-vendors";
 
-pub(crate) type Remembered = watch::Receiver<View<Seen>>;
-
 /// How far each vendor's devices were ever known.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seen(BTreeMap<Vendor, Sighting>);
+pub struct Seen(pub(crate) BTreeMap<Vendor, Sighting>);
 
 keywords! {
     pub(crate) enum Sighting {
@@ -64,48 +50,4 @@ impl Seen {
     pub(crate) fn is_only_another_plugins(&self, vendor: Vendor) -> bool {
         self.0.get(&vendor) == Some(&Sighting::Listed)
     }
-}
-
-pub(crate) fn follow(client: Client) -> Remembered {
-    follow_named(Api::default_namespaced(client), CONFIG_MAP, Seen::of)
-}
-
-pub(crate) async fn keep(
-    client: Client,
-    mut remembered: Remembered,
-    mut nodes: watch::Receiver<Nodes>,
-) {
-    let api = Api::<ConfigMap>::default_namespaced(client);
-    let (mut last_error, mut backoff) = (LastError::default(), Backoff::default());
-    loop {
-        let new = unrecorded(&nodes.borrow_and_update(), &remembered.borrow_and_update());
-        if !new.is_empty() {
-            let data = Value::from_iter(
-                new.iter().map(|(vendor, sighting)| (vendor.as_str(), sighting.as_str())),
-            );
-            let patch = Patch::Merge(json!({"data": data}));
-            let outcome = call(api.patch(CONFIG_MAP, &PatchParams::default(), &patch)).await;
-            if let Some(error) = last_error.news(&outcome) {
-                tracing::warn!(%error, "cannot write configmap/{CONFIG_MAP}; trying again");
-            }
-            // The watch needs a moment to show a success, too.
-            backoff.pause().await;
-            continue;
-        }
-        backoff.reset();
-        tokio::select! {
-            Ok(()) = nodes.changed() => {}
-            Ok(()) = remembered.changed() => {}
-            else => return,
-        }
-    }
-}
-
-fn unrecorded(nodes: &Nodes, remembered: &View<Seen>) -> BTreeMap<Vendor, Sighting> {
-    let Some((nodes, recorded)) = nodes.summary().zip(remembered.get(CONFIG_MAP)) else {
-        return BTreeMap::new();
-    };
-    let mut present = nodes.present_vendors().0;
-    present.retain(|vendor, sighting| recorded.0.get(vendor) < Some(sighting));
-    present
 }

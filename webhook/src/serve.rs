@@ -7,21 +7,25 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use axum::Router;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use kube::{Api, Client};
-use shardgate_certs::{Lifetimes, Names, Serving};
-use shardgate_daemon::{client, cluster, config, ops, process};
-use tokio::runtime;
+use kube::Api;
+use shardgate_certs::{Certificate, Lifetimes, Names};
+use shardgate_daemon::{config, ops, process};
+use shardgate_k8s::client;
+use shardgate_k8s::watch::ApiServer;
+use tokio::runtime::{self, Runtime};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Caches;
+use crate::controllers::device_class::ClassController;
+use crate::controllers::notices::Notices;
+use crate::controllers::templates::Templates;
+use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
+use crate::http::{self, Server};
 use crate::metrics::Metrics;
-use crate::notices::Notices;
-use crate::review::Answer;
-use crate::server::Server;
-use crate::state::State;
-use crate::templates::Templates;
-use crate::{last_good, memory_counter, seen_vendors};
+use crate::state::ServerState;
 
 /// One thread keeps up with any API server, and a second answers while the first is busy with a
 /// large review. More would only cost memory.
@@ -99,87 +103,128 @@ struct TlsArgs {
     cert_lifetime: Duration,
 }
 
-/// Runs until SIGTERM or SIGINT.
-pub fn run(args: ServeArgs) -> anyhow::Result<()> {
-    start(args, None)
+/// A webhook whose ports are bound and whose controllers run.
+pub struct Webhook {
+    /// What it serves over HTTPS.
+    pub routes: Router,
+    https: Server,
+    controllers: Controllers,
+    shutdown: CancellationToken,
+    shutdown_delay: Duration,
 }
 
-/// Works like [`run`], but has `answer` answer the mutating reviews.
-pub fn serve(args: ServeArgs, answer: Answer) -> anyhow::Result<()> {
-    start(args, Some(answer))
-}
-
-fn start(args: ServeArgs, answer: Option<Answer>) -> anyhow::Result<()> {
+pub fn runtime() -> anyhow::Result<Runtime> {
     let workers = thread::available_parallelism().map_or(1, |cores| MAX_WORKERS.min(cores.get()));
     let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
-    runtime.context("cannot start threads")?.block_on(run_server(args, answer))
+    runtime.context("cannot start threads")
 }
 
-async fn run_server(args: ServeArgs, answer: Option<Answer>) -> anyhow::Result<()> {
-    let shutdown = process::shutdown_token()?;
-    let client = client::connect()
-        .await
-        .inspect_err(|error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"))
-        .ok();
-    let config_map = client.clone().zip(args.config_map);
-    let config = config::follow_current(args.config.as_deref(), config_map.clone(), None).await?;
-    // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
-    let remembered = config_map.as_ref().map(|(client, _)| seen_vendors::follow(client.clone()));
-    if let Some((client, name)) = config_map {
-        tokio::spawn(last_good::keep_copy(client.clone(), name.clone(), config.clone()));
-        tokio::spawn(last_good::report_rejections(client, name, config.clone()));
-    }
-    let registration = client.clone().map(|client| {
-        let api = Api::<MutatingWebhookConfiguration>::all(client);
-        cluster::follow_named(api, &args.tls.webhook_configuration, drop)
-    });
-    let (templates, support) =
-        (client.clone().map(Templates::new).map(Arc::new), watch::Sender::default());
-    let caches = Caches::follow(client.clone(), support.subscribe(), remembered.clone());
-    if let Some(templates) = templates.clone() {
-        let owner = args.tls.webhook_configuration.clone();
-        tokio::spawn(templates.keep_support(config.clone(), owner, support));
-    }
-    if let Some((client, nodes)) = client.clone().zip(caches.nodes()) {
-        if let Some(remembered) = remembered {
-            tokio::spawn(seen_vendors::keep(client.clone(), remembered, nodes.clone()));
+impl Webhook {
+    pub async fn start(args: ServeArgs) -> anyhow::Result<Self> {
+        let shutdown = process::shutdown_token()?;
+        let client = client::connect().await.inspect_err(
+            |error| tracing::warn!(%error, "no cluster; every RuntimeClass is unknown"),
+        );
+        let server = client.ok().map(ApiServer::new);
+        let config =
+            config::follow(args.config.as_deref(), server.as_ref(), args.config_map.clone(), None)
+                .await?;
+        let mut controllers = Controllers::default();
+        let certificate = args.tls.certificate(server.as_ref())?;
+        controllers.spawn("the certificate", certificate.renewal);
+        let https = Server::bind(
+            args.listen,
+            certificate.serving.clone().tls_config()?,
+            args.idle_timeout,
+        )?;
+        let mut state = ServerState {
+            server: None,
+            notices: None,
+            templates: None,
+            registration: None,
+            caches: Caches::default(),
+            config,
+            shutdown: shutdown.clone(),
+            certificate: certificate.serving,
+            metrics: Metrics::new(),
+        };
+        if let Some(server) = server {
+            join_cluster(server, &args, &mut state, &mut controllers);
         }
-        tokio::spawn(memory_counter::keep(client, config.clone(), nodes));
+        let state = Arc::new(state);
+        ops::spawn(args.ops_listen, state.clone())?;
+        let shutdown_delay = args.shutdown_delay.into();
+        Ok(Self { routes: http::routes(state), https, controllers, shutdown, shutdown_delay })
     }
-    let notices = client.clone().map(Notices::start);
-    let certificate = args.tls.certificate(client)?;
-    let server = Server::bind(args.listen, certificate.clone().tls_config()?, args.idle_timeout)?;
-    let metrics = Metrics::new();
-    let state = Arc::new(State {
-        answer,
-        notices,
-        templates,
-        config,
-        shutdown,
-        caches,
-        registration,
-        certificate,
-        metrics,
-    });
-    ops::spawn(args.ops_listen, state.clone())?;
-    server.run(state, args.shutdown_delay.into()).await;
-    Ok(())
+
+    /// Answers reviews until SIGTERM or SIGINT, or until a controller fails.
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        tokio::select! {
+            () = self.https.run(self.routes, self.shutdown, self.shutdown_delay) => Ok(()),
+            failure = self.controllers.failure() => Err(failure),
+        }
+    }
+}
+
+/// Starts the watches and controllers, and gives the reviews their results.
+fn join_cluster(
+    server: ApiServer,
+    args: &ServeArgs,
+    state: &mut ServerState,
+    controllers: &mut Controllers,
+) {
+    let client = &server.client;
+    let config = &state.config;
+    let owner = args.tls.webhook_configuration.clone();
+    let registrations = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    state.registration = Some(server.follow_named(registrations, &owner, drop));
+
+    let (sender, support) = watch::channel(Default::default());
+    let class =
+        ClassController { server: server.clone(), config: config.clone(), owner, support: sender };
+    controllers.spawn("the DeviceClass", class.run());
+    let templates = Arc::new(Templates::new(server.clone(), support.clone()));
+    controllers.spawn("claim templates", templates.clone().keep_swept());
+    state.templates = Some(templates);
+    let (notices, recording) = Notices::new(client.clone());
+    controllers.spawn("warnings", recording);
+    state.notices = Some(notices);
+
+    // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
+    let remembered = args.config_map.is_some().then(|| seen_vendors::follow(&server));
+    state.caches = Caches::follow(Some(&server), support, remembered.clone());
+    if let Some(nodes) = state.caches.nodes() {
+        controllers.spawn(
+            "the memory counter",
+            memory_counter::run(client.clone(), config.clone(), nodes.clone()),
+        );
+        if let Some(remembered) = remembered {
+            controllers.spawn("seen vendors", seen_vendors::run(client.clone(), remembered, nodes));
+        }
+    }
+    if let Some(name) = &args.config_map {
+        let copying = last_good::keep_copy(server.clone(), name.clone(), config.clone());
+        controllers.spawn("the last good configuration", copying);
+        let reporting = last_good::report_rejections(client.clone(), name.clone(), config.clone());
+        controllers.spawn("rejected edits", reporting);
+    }
+    state.server = Some(server);
 }
 
 impl TlsArgs {
-    fn certificate(self, client: Option<Client>) -> anyhow::Result<Arc<Serving>> {
-        if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
+    fn certificate(&self, server: Option<&ApiServer>) -> anyhow::Result<Certificate> {
+        if let Some((cert, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) {
             return shardgate_certs::from_files(cert, key);
         }
-        let own_namespace = client.as_ref().map(|it| it.default_namespace().to_owned());
+        let own_namespace = server.map(|it| it.client.default_namespace().to_owned());
         let names = Names {
-            namespace: self.namespace.or(own_namespace).unwrap_or_default(),
-            service: self.service,
-            secret: self.tls_secret,
-            configuration: self.webhook_configuration,
+            namespace: self.namespace.clone().or(own_namespace).unwrap_or_default(),
+            service: self.service.clone(),
+            secret: self.tls_secret.clone(),
+            configuration: self.webhook_configuration.clone(),
         };
         let life = Lifetimes { ca: self.ca_lifetime, cert: self.cert_lifetime };
-        shardgate_certs::managed(client, names, life)
+        shardgate_certs::managed(server, names, life)
     }
 }
 

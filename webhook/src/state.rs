@@ -6,25 +6,24 @@ use prometheus_client::registry::Registry;
 use serde_json::json;
 use shardgate_certs::Serving;
 use shardgate_core::status;
-use shardgate_daemon::cluster::{View, refused_watches};
-use shardgate_daemon::config::Current;
+use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::Report;
+use shardgate_k8s::watch::{ApiServer, View};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::claim_review::Claiming;
 use crate::cluster::Caches;
+use crate::controllers::notices::Notices;
+use crate::controllers::templates::Templates;
 use crate::metrics::Metrics;
-use crate::notices::Notices;
-use crate::review::{Answer, Phase, Reply, Reviewer};
-use crate::templates::Templates;
+use crate::review::{Phase, Reply, Reviewer};
 
-pub(crate) struct State {
-    /// Answers the mutating reviews in place of our own code.
-    pub(crate) answer: Option<Answer>,
+pub(crate) struct ServerState {
+    pub(crate) server: Option<ApiServer>,
     pub(crate) notices: Option<Notices>,
     pub(crate) templates: Option<Arc<Templates>>,
-    pub(crate) config: watch::Receiver<Current>,
+    pub(crate) config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
     pub(crate) caches: Caches,
     /// Our MutatingWebhookConfiguration. Absent without a cluster.
@@ -33,13 +32,10 @@ pub(crate) struct State {
     pub(crate) metrics: Metrics,
 }
 
-impl State {
+impl ServerState {
     pub(crate) async fn review(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
-        let config = &self.config.borrow().loaded.config.clone();
+        let config = &self.config.borrow().config.clone();
         let cluster = &mut self.caches.current();
-        if let Some(answer) = self.answer.filter(|_| phase == Phase::Mutating) {
-            return answer(config, cluster, body);
-        }
         let claiming = self.templates.as_ref().and_then(|it| Some((it, Claiming::of(body)?)));
         if let Some((templates, claiming)) = claiming.as_ref().filter(|_| phase == Phase::Mutating)
         {
@@ -54,7 +50,7 @@ impl State {
     }
 }
 
-impl Report for State {
+impl Report for ServerState {
     fn ready(&self) -> Result<(), String> {
         if self.shutdown.is_cancelled() {
             return Err("shutting down".to_owned());
@@ -74,17 +70,17 @@ impl Report for State {
         json!(status::WebhookStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().err(),
-            config_error: self.config.borrow().loaded.rejected.clone(),
+            config_error: self.config.borrow().rejected.clone(),
             runtime_classes: classes,
             certificate_expires: expires.to_string(),
-            refused_watches: refused_watches(),
+            refused_watches: self.server.iter().flat_map(ApiServer::refused_watches).collect(),
             dra_error
         })
     }
 
     fn metrics(&self) -> &Registry {
         let Metrics { registry, config, expiry, registered, .. } = &self.metrics;
-        let loaded = &self.config.borrow().loaded;
+        let loaded = self.config.borrow();
         expiry.set(self.certificate.expires().unix_timestamp());
         config.refresh(loaded.rejected.is_none(), loaded.reloads);
         registered.clear();

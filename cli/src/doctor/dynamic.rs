@@ -2,7 +2,7 @@
 
 use kube::ResourceExt as _;
 use shardgate_core::config::AdmissionMode;
-use shardgate_daemon::dra::Unsupported;
+use shardgate_k8s::dra::Unsupported;
 
 use super::findings::{CLUSTER, Findings};
 use super::survey::Survey;

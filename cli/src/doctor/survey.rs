@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt as _};
 use shardgate_core::config::{self, Config, Rules};
 use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::dra::{self, Unsupported};
+use shardgate_k8s::dra::{self, Unsupported};
 use shardgate_webhook::mutation::stored::Lapses;
 
 use super::dry_run::{self, DryRun};

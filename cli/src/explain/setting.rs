@@ -9,9 +9,9 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt as _;
 use shardgate_core::config::Config;
-use shardgate_daemon::cluster::View;
 use shardgate_daemon::config;
-use shardgate_daemon::dra::{self, Unsupported};
+use shardgate_k8s::dra::{self, Unsupported};
+use shardgate_k8s::watch::View;
 use shardgate_webhook::cluster::{Class, Cluster, Nodes};
 use shardgate_webhook::seen_vendors::Seen;
 

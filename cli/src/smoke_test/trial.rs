@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, ResourceExt as _};
 use shardgate_core::config;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
-use shardgate_daemon::cluster::call;
+use shardgate_k8s::api::call;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -69,7 +69,7 @@ impl Runner<'_> {
             return Ok(None);
         }
         let manifest = pod::manifest(&node, resource, &self.image, paths)?;
-        call(self.pods().create(&PostParams::default(), &manifest)).await.map(Some)
+        Ok(Some(call(self.pods().create(&PostParams::default(), &manifest)).await?))
     }
 
     /// An error may pass, so it is reported only if time runs out.

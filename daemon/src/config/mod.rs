@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use kube::Client;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use shardgate_core::config::Config;
 use shardgate_core::text::FileError;
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -28,18 +28,11 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Loaded {
     /// The latest configuration that was valid.
     pub config: Arc<Config>,
-    /// The file or ConfigMap that it came from, as messages name it.
-    pub origin: String,
+    /// Its text, from which a later start can restore it.
+    pub document: Document,
     /// The reason why the latest edit was rejected, if it was.
     pub rejected: Option<String>,
     pub reloads: Reloads,
-}
-
-/// The latest valid configuration, with the text from which a later start can restore it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Current {
-    pub loaded: Loaded,
-    pub document: Document,
 }
 
 /// How many edits have been read since the start.
@@ -73,36 +66,33 @@ impl ConfigMetrics {
 impl Loaded {
     /// Formats an error in a rule with its file and line. The built-in rule has neither.
     pub fn locate(&self, mistake: &FileError) -> String {
-        mistake.line.map_or(mistake.cause.clone(), |_| mistake.in_file(&self.origin))
+        mistake.line.map_or(mistake.cause.clone(), |_| mistake.in_file(&self.document.origin))
     }
-}
 
-impl Current {
     /// Takes up a last good configuration. Returns `None` if it cannot be read.
     pub fn restore(document: Document) -> Option<Self> {
         let config = Config::parse_stored(&document.text).ok()?;
-        Some(Self::new((document, config)))
+        Some(Self::new(document, config))
     }
 
-    fn new((document, config): (Document, Config)) -> Self {
-        let origin = document.origin.clone();
-        Self { loaded: Loaded { config: config.into(), origin, ..Loaded::default() }, document }
+    fn new(document: Document, config: Config) -> Self {
+        Self { config: config.into(), document, ..Self::default() }
     }
 
     fn apply(&mut self, edit: Edit) {
-        match edit.map(Self::new) {
+        match edit {
             Ok(mut new) => {
-                new.loaded.reloads = self.loaded.reloads;
-                if new.loaded.config != self.loaded.config {
-                    tracing::info!(origin = %new.loaded.origin, "read an edited configuration");
-                    new.loaded.reloads.accepted += 1;
+                new.reloads = self.reloads;
+                if new.config != self.config {
+                    tracing::info!(origin = %new.document.origin, "read an edited configuration");
+                    new.reloads.accepted += 1;
                 }
                 *self = new;
             }
             Err(error) => {
                 tracing::error!(%error, "keeping the last good configuration");
-                self.loaded.reloads.rejected += 1;
-                self.loaded.rejected = Some(error);
+                self.reloads.rejected += 1;
+                self.rejected = Some(error);
             }
         }
     }
@@ -111,7 +101,7 @@ impl Current {
 /// Reads the configuration once.
 pub fn load(path: Option<&Path>) -> anyhow::Result<Loaded> {
     let edit = path.and_then(|path| WatchedFile::new(path).poll()).transpose();
-    Ok(edit.map_err(|error| anyhow!(error))?.map(Current::new).unwrap_or_default().loaded)
+    Ok(edit.map_err(|error| anyhow!(error))?.unwrap_or_default())
 }
 
 /// Follows edits of the configuration. While the ConfigMap can be read it overrides the file that
@@ -119,27 +109,28 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Loaded> {
 ///
 /// If the configuration is invalid from the start, this begins with `last_good`, or else with the
 /// copy that the webhook keeps in the cluster. It fails only if there is no valid one at all.
-pub async fn follow_current(
+pub async fn follow(
     path: Option<&Path>,
-    config_map: Option<(Client, String)>,
-    last_good: Option<Current>,
-) -> anyhow::Result<watch::Receiver<Current>> {
+    server: Option<&ApiServer>,
+    config_map: Option<String>,
+    last_good: Option<Loaded>,
+) -> anyhow::Result<watch::Receiver<Loaded>> {
     let mut file = path.map(WatchedFile::new);
     // The file may be older than the ConfigMap, and starting on it could undo an edit in progress.
-    let mut config_map = match config_map {
-        Some((client, name)) => Some(WatchedConfigMap::open(client, name, POLL).await),
+    let mut config_map = match server.zip(config_map) {
+        Some((server, name)) => Some(WatchedConfigMap::open(server, name, POLL).await),
         None => None,
     };
     let mounted = file.as_mut().and_then(WatchedFile::poll);
     let first = match config_map.as_mut().and_then(WatchedConfigMap::poll).or(mounted.clone()) {
-        None => Current::default(),
-        Some(Ok(valid)) => Current::new(valid),
+        None => Loaded::default(),
+        Some(Ok(valid)) => valid,
         Some(Err(error)) => {
             let last_good = match (last_good, &config_map) {
-                (None, Some(config_map)) => config_map.last_good().await.and_then(Current::restore),
+                (None, Some(config_map)) => config_map.last_good().await.and_then(Loaded::restore),
                 (own, _) => own,
             };
-            let last_good = last_good.or(mounted.and_then(Result::ok).map(Current::new));
+            let last_good = last_good.or(mounted.and_then(Result::ok));
             let mut current = last_good.ok_or_else(|| anyhow!("{error}"))?;
             current.apply(Err(error));
             current
@@ -152,25 +143,10 @@ pub async fn follow_current(
     Ok(receiver)
 }
 
-/// Works like [`follow_current`], for a caller that keeps no copy of the configuration.
-pub async fn follow(
-    path: Option<&Path>,
-    config_map: Option<(Client, String)>,
-) -> anyhow::Result<watch::Receiver<Loaded>> {
-    let mut current = follow_current(path, config_map, None).await?;
-    let (sender, receiver) = watch::channel(current.borrow().loaded.clone());
-    tokio::spawn(async move {
-        while current.changed().await.is_ok() && !sender.is_closed() {
-            sender.send_replace(current.borrow().loaded.clone());
-        }
-    });
-    Ok(receiver)
-}
-
 async fn poll(
     mut file: Option<WatchedFile>,
     mut config_map: Option<WatchedConfigMap>,
-    current: watch::Sender<Current>,
+    current: watch::Sender<Loaded>,
 ) {
     let mut pending = None;
     while !current.is_closed() {
@@ -180,8 +156,10 @@ async fn poll(
         // A file that is being saved is empty at first, so an edit must last for one more poll.
         if let Some(unsettled) = file.as_mut().and_then(WatchedFile::poll) {
             pending = Some(unsettled);
-        } else {
-            edit = edit.or(pending.take().filter(|_| !is_overridden));
+        } else if let Some(settled) = pending.take()
+            && !is_overridden
+        {
+            edit = edit.or(Some(settled));
         }
         if let Some(edit) = edit {
             current.send_modify(|current| current.apply(edit));

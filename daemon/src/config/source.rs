@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use kube::Api;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Config;
 use shardgate_core::text;
+use shardgate_k8s::api::call;
+use shardgate_k8s::watch::{ApiServer, View, await_answer};
 use tokio::sync::watch;
 
-use crate::cluster::{self, View};
+use super::Loaded;
 use crate::file::{self, Reloading};
 
 /// The key under which a ConfigMap holds the configuration.
@@ -26,7 +28,7 @@ pub struct Document {
 }
 
 /// A valid configuration, or what is wrong with it and where.
-pub(super) type Edit = Result<(Document, Config), String>;
+pub(super) type Edit = Result<Loaded, String>;
 
 impl Document {
     pub fn of_config_map(name: &str, text: &str) -> Self {
@@ -42,7 +44,7 @@ impl Document {
     }
 
     pub(super) fn into_edit(self) -> Edit {
-        self.parse().map(|config| (self, config))
+        self.parse().map(|config| Loaded::new(self, config))
     }
 }
 
@@ -82,10 +84,10 @@ pub(super) struct WatchedConfigMap {
 
 impl WatchedConfigMap {
     /// Waits for the API server's first answer, but no longer than `limit`.
-    pub(super) async fn open(client: Client, name: String, limit: Duration) -> Self {
-        let api = Api::default_namespaced(client);
-        let mut view = cluster::follow_named(api.clone(), &name, text_of);
-        cluster::await_answer(&mut view, limit).await;
+    pub(super) async fn open(server: &ApiServer, name: String, limit: Duration) -> Self {
+        let api = Api::default_namespaced(server.client.clone());
+        let mut view = server.follow_named(api.clone(), &name, text_of);
+        await_answer(&mut view, limit).await;
         Self { api, name, view, seen: None }
     }
 
@@ -105,7 +107,7 @@ impl WatchedConfigMap {
 
     pub(super) async fn last_good(&self) -> Option<Document> {
         let name = last_good_name(&self.name);
-        let copy = cluster::call(self.api.get(&name)).await;
+        let copy = call(self.api.get(&name)).await;
         let copy = copy.inspect_err(|error| tracing::warn!(%error, "cannot read {name}")).ok()?;
         Some(Document::of_config_map(&name, &text_of(copy)?))
     }

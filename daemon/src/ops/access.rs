@@ -11,11 +11,11 @@ use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use serde_json::json;
+use shardgate_k8s::api::call;
+use shardgate_k8s::client;
 use tokio::sync::OnceCell;
 
 use super::verdicts::{ATTEMPT_WINDOW, Verdicts};
-use crate::client;
-use crate::cluster::call;
 
 pub(super) const NEEDED: &str = "send the bearer token of a user that may get `ops.shardgate.dev`, \
     as a ClusterRoleBinding to shardgate-ops-reader allows, or use `kubectl port-forward`";

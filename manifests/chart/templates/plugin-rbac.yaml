@@ -31,7 +31,7 @@ rules:
     verbs: [get]
   {{- if .Values.plugin.usage }}
   # For the Event on a pod whose slice overruns.
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   {{- if eq (((.Values.config).node).overrun | toString | trim | lower) "evict" }}
@@ -60,7 +60,7 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
 ---

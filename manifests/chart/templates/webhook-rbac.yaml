@@ -25,7 +25,7 @@ rules:
     resources: [namespaces]
     verbs: [list, watch]
   # Warnings about a controller's pods become Events on its Deployment or CronJob.
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   - apiGroups: [apps, batch]

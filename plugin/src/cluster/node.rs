@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use kube::{Api, Client};
+use kube::Api;
 use shardgate_core::node::{CLEARED_FAULTS, CORDON, INJECTION, entries};
-use shardgate_daemon::cluster::{self, View};
-use shardgate_daemon::node::has_taint;
-use shardgate_daemon::objects::Node;
+use shardgate_k8s::node::has_taint;
+use shardgate_k8s::objects::Node;
+use shardgate_k8s::watch::{ApiServer, View, await_answer};
 use tokio::sync::watch;
 
 use crate::model::NodeFacts;
 
-/// A client for the API server, and our Node's name.
+/// The API server, and our Node's name.
 #[derive(Clone)]
 pub(crate) struct Access {
-    pub(crate) client: Client,
+    pub(crate) server: ApiServer,
     pub(crate) node: String,
 }
 
 impl Access {
     pub(crate) fn nodes(&self) -> Api<Node> {
-        Api::all(self.client.clone())
+        Api::all(self.server.client.clone())
     }
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct OwnNode {
 
 impl OwnNode {
     pub(crate) fn follow(access: &Access) -> Self {
-        let view = cluster::follow_named(access.nodes(), &access.node, facts);
+        let view = access.server.follow_named(access.nodes(), &access.node, facts);
         Self { name: access.node.clone(), view }
     }
 
@@ -41,7 +41,7 @@ impl OwnNode {
 
     /// Waits for the API server's first answer, but no longer than `limit`.
     pub(crate) async fn await_first_answer(&mut self, limit: Duration) {
-        cluster::await_answer(&mut self.view, limit).await;
+        await_answer(&mut self.view, limit).await;
     }
 
     /// Waits until the Node is unknown or meets a condition, but no longer than `limit`.
@@ -57,14 +57,13 @@ impl OwnNode {
 
 fn facts(node: Node) -> NodeFacts {
     let is_tainted = has_taint(&node);
-    let status = node.status.unwrap_or_default();
-    let runtime = status.node_info.map(|it| it.container_runtime_version);
-    let at_zero = status.allocatable.into_iter().flatten().filter(|(_, count)| count.0 == "0");
+    let runtime = node.status.node_info.container_runtime_version;
+    let at_zero = node.status.allocatable.into_iter().filter(|(_, count)| count.0 == "0");
     let mut annotations = node.metadata.annotations.unwrap_or_default();
     NodeFacts {
         uid: node.metadata.uid,
         is_tainted,
-        runtime: runtime.filter(|it| !it.is_empty()),
+        runtime: (!runtime.is_empty()).then_some(runtime),
         labels: node.metadata.labels.unwrap_or_default(),
         cordon: entries(&annotations.remove(CORDON).unwrap_or_default()),
         cleared_faults: entries(&annotations.remove(CLEARED_FAULTS).unwrap_or_default()),

@@ -6,8 +6,8 @@ use kube::Api;
 use kube::core::PartialObjectMeta;
 use shardgate_core::pod::DEVICES;
 use shardgate_core::status::Holder;
-use shardgate_daemon::cluster::{self, View};
-use shardgate_daemon::objects::Pod;
+use shardgate_k8s::objects::Pod;
+use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
 use super::node::Access;
@@ -28,8 +28,8 @@ struct Seen {
 
 impl PodNames {
     pub(crate) fn follow(access: Option<&Access>) -> Self {
-        Self(access.map(|Access { client, node }| {
-            cluster::follow_by(Api::all(client.clone()), &live_on(node), kubelet_uid, seen)
+        Self(access.map(|Access { server, node }| {
+            server.follow_by(Api::all(server.client.clone()), &live_on(node), kubelet_uid, seen)
         }))
     }
 

@@ -4,8 +4,8 @@
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::objects::{Container, Pod};
+use shardgate_k8s::api::call;
+use shardgate_k8s::objects::{Container, Pod};
 
 use super::node::Access;
 
@@ -17,10 +17,10 @@ pub(crate) fn live_on(node: &str) -> String {
 }
 
 /// The pods that have not ended.
-pub(crate) async fn live(Access { client, node }: &Access) -> anyhow::Result<Vec<Pod>> {
+pub(crate) async fn live(Access { server, node }: &Access) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let mut pods = call(Api::<Pod>::all(client.clone()).list(&selector)).await?.items;
-    pods.retain(|pod| !matches!(phase(pod), "Succeeded" | "Failed"));
+    let mut pods = call(Api::<Pod>::all(server.client.clone()).list(&selector)).await?.items;
+    pods.retain(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"));
     Ok(pods)
 }
 
@@ -33,21 +33,15 @@ pub(crate) fn uids(pod: &ObjectMeta) -> impl Iterator<Item = &String> {
 
 /// Whether the kubelet has yet to give this pod its accelerators.
 pub(crate) fn awaits_devices(pod: &Pod) -> bool {
-    let limits =
-        containers(pod).filter_map(|container| container.resources.as_ref()?.limits.as_ref());
+    let limits = containers(pod).filter_map(|container| container.resources.limits.as_ref());
     // The kubelet reports a start time as soon as it has admitted a pod.
-    let admitted =
-        pod.status.as_ref().is_some_and(|it| it.start_time.is_some()) || phase(pod) == "Running";
+    let admitted = pod.status.start_time.is_some() || pod.status.phase == "Running";
     !admitted && limits.flatten().any(|(name, _)| Vendor::of_resource(name).is_some())
 }
 
 /// The pod's containers, init containers included.
 pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
-    pod.spec.iter().flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()))
-}
-
-fn phase(pod: &Pod) -> &str {
-    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+    pod.spec.containers.iter().chain(&pod.spec.init_containers)
 }
 
 pub(crate) fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt as _;
-use kube::Client;
-use shardgate_daemon::config::{self, Current, Document};
-use shardgate_daemon::{client, file, ops, process};
+use shardgate_daemon::config::{self, Document, Loaded};
+use shardgate_daemon::{file, ops, process};
+use shardgate_k8s::client;
+use shardgate_k8s::watch::ApiServer;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::args::NodeArgs;
@@ -73,17 +74,20 @@ pub struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let mut client = None;
+    let mut server = None;
     if args.node_name.is_some() || args.config_map.is_some() {
         let connected = client::connect().await;
-        client = connected.inspect_err(|error| tracing::warn!(%error, "there is no cluster")).ok();
+        server = connected
+            .inspect_err(|error| tracing::warn!(%error, "there is no cluster"))
+            .ok()
+            .map(ApiServer::new);
     }
     let access =
-        client.clone().zip(args.node_name.clone()).map(|(client, node)| Access { client, node });
+        server.clone().zip(args.node_name.clone()).map(|(server, node)| Access { server, node });
     let (state, mut lock) = (args.node.state(), None);
     // A handover sets the taint at every exit, so it tries for as long as the grace period allows.
     let hands_over = args.handover_wait.is_some();
-    let outcome = serve(args, client, access.clone(), &mut lock).await;
+    let outcome = serve(args, server, access.clone(), &mut lock).await;
     // If another instance holds the lock, it owns the taint, so we leave the taint alone.
     if let Some(access) = access
         && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
@@ -95,16 +99,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(
     args: Args,
-    client: Option<Client>,
+    server: Option<ApiServer>,
     access: Option<Access>,
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
     let (host, store) = (args.node.host.host()?, args.node.state());
     store.check_format()?;
-    let last_good = || store.load::<Option<Document>>().and_then(Current::restore);
-    let config_map = client.zip(args.config_map);
+    let last_good = || store.load::<Option<Document>>().and_then(Loaded::restore);
     let edits =
-        config::follow_current(args.node.config.as_deref(), config_map, last_good()).await?;
+        config::follow(args.node.config.as_deref(), server.as_ref(), args.config_map, last_good())
+            .await?;
     let directory = Directory::watch(&args.plugin_dir)?;
     let shutdown = process::shutdown_token()?;
     let status = Arc::new(SharedStatus::new());
@@ -112,7 +116,7 @@ async fn serve(
     let mut node = access.as_ref().map(OwnNode::follow);
     let pod_names = PodNames::follow(access.as_ref());
     let sampling = args.usage.then(Sampling::default);
-    let mut source = args.node.source(&edits.borrow().loaded.config, sampling.clone())?;
+    let mut source = args.node.source(&edits.borrow().config, sampling.clone())?;
 
     let turn = handover::await_turn(
         (&store, &directory),
@@ -133,7 +137,7 @@ async fn serve(
     let config = last_good().unwrap_or_else(|| edits.borrow().clone());
     let mut observer = args.node.observer()?;
     // The Node's labels pick rules, and its container runtime decides whether a spec can be used.
-    let node_matters = edits.borrow().loaded.config.matches_node_labels()
+    let node_matters = edits.borrow().config.matches_node_labels()
         || !observer.observe(None, &[]).specs.is_empty();
     if let Some(node) =
         node.as_mut().filter(|_| node_matters && (memory.node.is_none() || !has_served))
@@ -167,6 +171,7 @@ async fn serve(
         |slices_dir| Writer { host: host.clone(), cdi_dir: args.node.cdi_dir.clone(), slices_dir };
     let preparer = Preparer::new(writer(store.claims()), store.clone());
     let mut reconciler = Reconciler {
+        server,
         edits,
         config,
         gfd_labels: args.gfd_labels,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::retry::LastError;
 use shardgate_proto::registration_client::RegistrationClient;
 use shardgate_proto::{RegisterRequest, VERSION};
 use tokio::time::{Instant, sleep, timeout};

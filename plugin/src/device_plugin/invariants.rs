@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::json;
 use shardgate_core::config::{Config, Slicing};
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::objects::Pod;
+use shardgate_k8s::objects::Pod;
 
 use super::volcano::decision;
 use crate::discovery::inventory;

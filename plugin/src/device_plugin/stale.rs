@@ -18,9 +18,8 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::resource::Kind;
 use shardgate_core::vendor::Vendor;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::api::call;
+use shardgate_k8s::retry::{Backoff, Next, keep};
 use shardgate_proto::KUBELET_SOCKET;
 use tokio::sync::watch;
 
@@ -35,22 +34,16 @@ pub(crate) async fn zero_counts(
     plugin_dir: PathBuf,
     mut statuses: watch::Receiver<Arc<NodeStatus>>,
 ) {
-    let mut last_error = LastError::default();
-    let mut backoff = Backoff::default();
-    loop {
-        let ours = match statuses.wait_for(|status| status.is_complete).await {
-            Ok(status) => plan::resources(&status.devices).into_keys().collect(),
-            Err(_) => return,
-        };
-        let outcome = attempt(&access, &plugin_dir, &ours).await;
-        if outcome.is_ok() {
-            return;
-        }
-        if let Some(error) = last_error.news(&outcome) {
-            tracing::warn!(%error, "cannot make sure that the Node counts only devices that are served");
-        }
-        backoff.pause().await;
+    if statuses.wait_for(|status| status.is_complete).await.is_err() {
+        return;
     }
+    let failure = "cannot make sure that the Node counts only devices that are served";
+    keep(failure, Backoff::default(), Vec::new(), || async {
+        let ours = plan::resources(&statuses.borrow().devices).into_keys().collect();
+        attempt(&access, &plugin_dir, &ours).await?;
+        Ok(Next::Never)
+    })
+    .await;
 }
 
 async fn attempt(
@@ -60,7 +53,7 @@ async fn attempt(
 ) -> anyhow::Result<()> {
     let nodes = access.nodes();
     let Some(node) = call(nodes.get_opt(&access.node)).await? else { return Ok(()) };
-    let mut stale = node.status.and_then(|status| status.allocatable).unwrap_or_default();
+    let mut stale = node.status.allocatable;
     stale.retain(|name, count| count.0 != "0" && counts_devices(name) && !ours.contains(name));
     if stale.is_empty() {
         return Ok(());

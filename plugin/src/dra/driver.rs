@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use shardgate_core::reason::{Code, Reason};
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::{CALL_DEADLINE, View, await_answer};
-use shardgate_daemon::dra::Unsupported;
+use shardgate_k8s::api::CALL_DEADLINE;
+use shardgate_k8s::dra::Unsupported;
+use shardgate_k8s::retry::Backoff;
+use shardgate_k8s::watch::{View, await_answer};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaim};
 use shardgate_core::dra::{self, DRIVER, capacity};
 use shardgate_core::quantity;
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::quoted;
-use shardgate_daemon::dra::{self as api, Allocated, Unsupported};
+use shardgate_k8s::dra::Unsupported;
 
 use super::slice;
 use crate::layout::compute_units;
@@ -17,20 +18,24 @@ use crate::model::{Claim, Claims, Device, Enforcement, Part, Quota};
 use crate::plan::PlannedDevice;
 
 /// What the scheduler has given a claim of our devices.
-pub(super) fn allocated(claim: &api::Claim) -> impl Iterator<Item = &Allocated> {
-    claim.status.allocation.devices.results.iter().filter(|result| result.driver == DRIVER)
+pub(super) fn allocated(
+    claim: &ResourceClaim,
+) -> impl Iterator<Item = &DeviceRequestAllocationResult> {
+    let allocation = claim.status.as_ref().and_then(|status| status.allocation.as_ref());
+    let results = allocation.and_then(|allocation| allocation.devices.as_ref()?.results.as_ref());
+    results.into_iter().flatten().filter(|result| result.driver == DRIVER)
 }
 
 /// The claim as it would be prepared beside `others`.
 pub(super) fn fit(
-    claim: &api::Claim,
+    claim: &ResourceClaim,
     devices: &[Arc<PlannedDevice>],
     others: &Claims,
 ) -> Result<Claim, Reason> {
     let invalid = |text: &str| Code::InvalidClaim.with(text);
     let mut parts = Vec::new();
     for result in allocated(claim) {
-        if result.admin_access {
+        if result.admin_access == Some(true) {
             return Err(invalid("`adminAccess` is not supported; remove it"));
         }
         let named = devices.iter().find(|it| slice::name_of(&it.layout.device) == result.device);
@@ -59,7 +64,8 @@ pub(super) fn fit(
     if parts.len() > 1 && quotas.any(|it| matches!(it.enforcement, Enforcement::Vcann { .. })) {
         return Err(Code::SeveralQuotas.with("vCANN-RT limits one device per container; ask for 1"));
     }
-    let pods = claim.status.reserved_for.iter().filter(|consumer| consumer.resource == "pods");
+    let consumers = claim.status.iter().flat_map(|status| &status.reserved_for).flatten();
+    let pods = consumers.filter(|consumer| consumer.resource == "pods");
     Ok(Claim {
         namespace: claim.metadata.namespace.clone().unwrap_or_default(),
         name: claim.metadata.name.clone().unwrap_or_default(),
@@ -72,7 +78,7 @@ pub(super) fn fit(
 
 /// `whole` is the quota of all of the device, if it can be sliced.
 fn part(
-    result: &Allocated,
+    result: &DeviceRequestAllocationResult,
     device: &Device,
     whole: Option<&Quota>,
     others: &Claims,
@@ -84,7 +90,7 @@ fn part(
     let held = held.filter(|held| whole.is_some() || held.is_empty()).ok_or_else(full)?;
     let Some(whole) = whole else { return Ok(Part { device: key, quota: None }) };
 
-    let consumed = |name| result.consumed_capacity.get(name).map(String::as_str);
+    let consumed = |name| Some(result.consumed_capacity.as_ref()?.get(name)?.0.as_str());
     // Without the gate, a claim of any size would come with the whole device.
     let memory_mib = consumed(capacity::MEMORY).and_then(dra::mib).filter(|mib| *mib > 0);
     let memory_mib =

@@ -9,14 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt as _};
 use serde_json::json;
 use shardgate_core::pod::PREPARE_AGAIN;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::{View, call, follow_by};
-use shardgate_daemon::dra::Claim;
-use shardgate_daemon::objects::ClaimingPod;
+use shardgate_k8s::api::call;
+use shardgate_k8s::objects;
+use shardgate_k8s::retry::Backoff;
+use shardgate_k8s::watch::View;
 use tokio::sync::Mutex;
 
 use super::fit::allocated;
@@ -52,8 +53,13 @@ struct Unsettled {
 }
 
 pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>) {
-    let uid = |pod: &ClaimingPod| pod.uid().unwrap_or_default();
-    let view = follow_by(Api::all(access.client.clone()), &live_on(&access.node), uid, keep);
+    let uid = |pod: &objects::Pod| pod.uid().unwrap_or_default();
+    let view = access.server.follow_by(
+        Api::all(access.server.client.clone()),
+        &live_on(&access.node),
+        uid,
+        keep,
+    );
     let (mut unsettled, mut orphans) = (BTreeMap::<String, Unsettled>::new(), BTreeMap::new());
     let mut backoff = Backoff::default();
     loop {
@@ -99,7 +105,7 @@ async fn recover_all(
     let mut pods = Vec::from_iter(pods.values());
     pods.sort_by_key(|pod| !pod.has_sandbox);
     for pod in pods {
-        let claims = Api::<Claim>::namespaced(access.client.clone(), &pod.namespace);
+        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
         for name in &pod.claims {
             if let Some(claim) = call(claims.get_opt(name)).await? {
                 // It fails for another driver's claim, and for one that must wait for room.
@@ -172,7 +178,7 @@ impl Unsettled {
         (uid, pod): (&str, &Pod),
         open: Vec<String>,
     ) -> anyhow::Result<()> {
-        let claims = Api::<Claim>::namespaced(access.client.clone(), &pod.namespace);
+        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
         let mut awaited = BTreeSet::new();
         for name in open {
             let claim = call(claims.get(&name)).await?;
@@ -188,14 +194,15 @@ impl Unsettled {
         if !self.awaited.is_empty() {
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             let patch = json!({"metadata": {"uid": uid, "annotations": {PREPARE_AGAIN: now}}});
-            let pods = Api::<ClaimingPod>::namespaced(access.client.clone(), &pod.namespace);
+            let pods =
+                Api::<objects::Pod>::namespaced(access.server.client.clone(), &pod.namespace);
             call(pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         }
         Ok(())
     }
 }
 
-fn keep(ClaimingPod { metadata, spec, status }: ClaimingPod) -> Pod {
+fn keep(objects::Pod { metadata, spec, status }: objects::Pod) -> Pod {
     let named = spec.resource_claims.into_iter().chain(status.resource_claim_statuses);
     Pod {
         namespace: metadata.namespace.unwrap_or_default(),

@@ -5,14 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::resource::v1::{Device, ResourcePool, ResourceSlice, ResourceSliceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt as _};
-use serde_json::{Value, json};
+use serde_json::json;
 use shardgate_core::dra::DRIVER;
 use shardgate_core::text::short_hash;
-use shardgate_daemon::cluster::{View, call, follow};
-use shardgate_daemon::dra::{ResourceSlice, Unsupported, supported};
+use shardgate_k8s::api::call;
+use shardgate_k8s::dra::Unsupported;
+use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
 use super::slice::placeholder;
@@ -26,7 +28,7 @@ const DEVICES_PER_SLICE: usize = 127;
 /// What the pool should hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Content {
-    pub(super) devices: Vec<Value>,
+    pub(super) devices: Vec<Device>,
     pub(super) node_uid: Option<String>,
 }
 
@@ -34,8 +36,8 @@ pub(super) struct Content {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Stored {
     revision: String,
-    generation: u64,
-    slice_count: u64,
+    generation: i64,
+    slice_count: i64,
     pub(super) devices: BTreeSet<String>,
 }
 
@@ -53,21 +55,24 @@ impl Publisher {
     pub(super) fn new(access: Access) -> Self {
         // A node's name may be as long as ours can be.
         let name = format!("shardgate-{}", short_hash(&access.node, 16));
-        Self { api: Api::all(access.client.clone()), access, name }
+        Self { api: Api::all(access.server.client.clone()), access, name }
     }
 
     pub(super) fn follow(&self) -> watch::Receiver<View<Stored>> {
-        follow(self.api.clone(), &self.fields(), Stored::of)
+        self.access.server.follow(self.api.clone(), &self.fields(), Stored::of)
     }
 
     /// Tries a new slice, because one that already has sizes keeps them after the gate is turned off.
     pub(super) async fn probe(&self) -> Result<(), Unsupported> {
         let metadata =
             ObjectMeta { name: Some(format!("{}-probe", self.name)), ..Default::default() };
-        let sent = ResourceSlice::new(metadata, self.spec(vec![placeholder("placeholder")], 0, 1));
+        let sent =
+            ResourceSlice { metadata, spec: self.spec(vec![placeholder("placeholder")], 0, 1) };
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        let stored = supported(self.api.create(&dry_run, &sent)).await?;
-        let flag = stored.spec.pointer("/devices/0/allowMultipleAllocations");
+        let stored =
+            call(self.api.create(&dry_run, &sent)).await.map_err(Unsupported::of_dry_run)?;
+        let flag =
+            stored.spec.devices.iter().flatten().find_map(|it| it.allow_multiple_allocations);
         flag.map(drop).ok_or(Unsupported::GateOff)
     }
 
@@ -90,7 +95,8 @@ impl Publisher {
             }
             let name = numbered(&self.name, number);
             let spec = self.spec(devices, generation, content.slice_count());
-            let patch = Patch::Apply(ResourceSlice::new(self.metadata(&name, content), spec));
+            let patch =
+                Patch::Apply(ResourceSlice { metadata: self.metadata(&name, content), spec });
             call(self.api.patch(&name, &PatchParams::apply(DRIVER).force(), &patch)).await?;
             pool.remove(&name);
         }
@@ -102,7 +108,7 @@ impl Publisher {
     }
 
     async fn needs_placeholder(&self) -> anyhow::Result<bool> {
-        let version = call(self.access.client.apiserver_version()).await?;
+        let version = call(self.access.server.client.apiserver_version()).await?;
         // A scheduler may be one release older than its API server.
         let minor = version.minor.trim_end_matches('+').parse::<u32>();
         Ok(!minor.is_ok_and(|minor| minor >= 36))
@@ -128,11 +134,19 @@ impl Publisher {
         }
     }
 
-    fn spec(&self, devices: Vec<Value>, generation: u64, slice_count: u64) -> Value {
+    fn spec(&self, devices: Vec<Device>, generation: i64, slice_count: i64) -> ResourceSliceSpec {
         let node = &self.access.node;
-        let pool =
-            json!({"name": node, "generation": generation, "resourceSliceCount": slice_count});
-        json!({"driver": DRIVER, "nodeName": node, "pool": pool, "devices": devices})
+        ResourceSliceSpec {
+            driver: DRIVER.into(),
+            node_name: Some(node.clone()),
+            pool: ResourcePool {
+                name: node.clone(),
+                generation,
+                resource_slice_count: slice_count,
+            },
+            devices: Some(devices),
+            ..ResourceSliceSpec::default()
+        }
     }
 }
 
@@ -143,13 +157,13 @@ impl Content {
         let generations = BTreeSet::from_iter(pool.values().map(|slice| slice.generation));
         let is_current =
             |slice: &Stored| slice.revision == revision && slice.slice_count == self.slice_count();
-        pool.len() as u64 == self.slice_count()
+        pool.len() as i64 == self.slice_count()
             && generations.len() <= 1
             && pool.values().all(is_current)
     }
 
-    fn slice_count(&self) -> u64 {
-        self.devices.len().div_ceil(DEVICES_PER_SLICE) as u64
+    fn slice_count(&self) -> i64 {
+        self.devices.len().div_ceil(DEVICES_PER_SLICE) as i64
     }
 
     fn revision(&self) -> String {
@@ -159,13 +173,11 @@ impl Content {
 
 impl Stored {
     fn of(slice: ResourceSlice) -> Self {
-        let pool = &slice.spec["pool"];
-        let devices = slice.spec["devices"].as_array().into_iter().flatten();
         Self {
             revision: slice.annotations().get(REVISION).cloned().unwrap_or_default(),
-            generation: pool["generation"].as_u64().unwrap_or(0),
-            slice_count: pool["resourceSliceCount"].as_u64().unwrap_or(0),
-            devices: devices.filter_map(|device| device["name"].as_str()).map(From::from).collect(),
+            generation: slice.spec.pool.generation,
+            slice_count: slice.spec.pool.resource_slice_count,
+            devices: slice.spec.devices.into_iter().flatten().map(|device| device.name).collect(),
         }
     }
 }

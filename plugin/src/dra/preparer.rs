@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
 
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::Value;
 use shardgate_core::reason::{Code, Reason};
-use shardgate_daemon::dra as api;
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::retry::LastError;
 
 use super::{fit, slice};
 use crate::inject::cdi::{self, Spec};
@@ -90,7 +90,7 @@ impl Preparer {
     }
 
     /// Counts a claim against its devices. Doing so again changes nothing.
-    pub(super) fn admit(&mut self, claim: &api::Claim) -> Result<(), Reason> {
+    pub(super) fn admit(&mut self, claim: &ResourceClaim) -> Result<(), Reason> {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             if self.is_recovering {
@@ -106,7 +106,7 @@ impl Preparer {
     }
 
     /// Counts the claim of a pod that already runs, after our record of it was lost.
-    pub(super) fn recover(&mut self, claim: &api::Claim) -> Result<(), Reason> {
+    pub(super) fn recover(&mut self, claim: &ResourceClaim) -> Result<(), Reason> {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             let claim = fit::fit(claim, &self.devices, &self.claims)?;

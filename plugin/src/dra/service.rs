@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::Api;
 use shardgate_core::dra::DRIVER;
 use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::short_hash;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::dra::Claim;
+use shardgate_k8s::api::call;
 use shardgate_proto::dra as proto;
 use shardgate_proto::dra::dra_plugin_server::{DraPlugin, DraPluginServer};
 use shardgate_proto::registration::registration_server::{Registration, RegistrationServer};
@@ -201,8 +201,9 @@ impl Service {
         Ok(devices.into_iter().map(device).collect())
     }
 
-    async fn fetch(&self, wanted: &proto::Claim) -> Result<Claim, Reason> {
-        let api = Api::<Claim>::namespaced(self.access.client.clone(), &wanted.namespace);
+    async fn fetch(&self, wanted: &proto::Claim) -> Result<ResourceClaim, Reason> {
+        let api =
+            Api::<ResourceClaim>::namespaced(self.access.server.client.clone(), &wanted.namespace);
         let claim = call(api.get(&wanted.name)).await;
         let claim = claim.map_err(|error| {
             Code::DraUnavailable.with(format!("cannot read the claim: {error:#}"))

@@ -1,8 +1,12 @@
 //! What the node's ResourceSlices say of each device.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::resource::v1::{
+    self as api, CapacityRequestPolicy, CapacityRequestPolicyRange, DeviceAttribute, DeviceCapacity,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use shardgate_core::dra::attribute;
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
 use shardgate_core::text::short_hash;
@@ -19,47 +23,48 @@ pub(super) fn name_of(device: &Device) -> String {
 
 /// The devices that new pods may have. The scheduler takes the first that fits, so the small ones
 /// come first and the large ones stay free for longer.
-pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<Value> {
+pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<api::Device> {
     let mut planned = Vec::from_iter(planned);
     planned.sort_by_key(|it| (it.layout.device.memory_mib, it.layout.device.index));
     planned.into_iter().filter_map(|device| entry(device)).collect()
 }
 
-fn entry(planned: &PlannedDevice) -> Option<Value> {
+fn entry(planned: &PlannedDevice) -> Option<api::Device> {
     let ((_, whole), device) = (planned.dynamic()?, &planned.layout.device);
     let open = planned.shards.iter().filter(|it| it.stage == Stage::Active);
     let holders = open.filter(|shard| planned.is_healthy(shard)).count() as u64;
     let share = ALL_SHARES.checked_div(holders)?;
-    let text =
-        |text: &str| json!({"string": text[..text.floor_char_boundary(MAX_ATTRIBUTE_BYTES)]});
-    let attributes = json!({
-        attribute::VENDOR: text(device.vendor.as_str()),
-        attribute::MODEL: text(&device.model),
-        attribute::UUID: text(&device.compact_uuid()),
-        attribute::INDEX: {"int": device.index},
-        attribute::MEMORY_MIB: {"int": device.memory_mib.unwrap_or(0)},
-    });
+    let text = |text: &str| {
+        let string = Some(text[..text.floor_char_boundary(MAX_ATTRIBUTE_BYTES)].to_owned());
+        DeviceAttribute { string, ..DeviceAttribute::default() }
+    };
+    let number = |number: u64| DeviceAttribute { int: Some(number as i64), ..Default::default() };
+    let attributes = by_name([
+        (attribute::VENDOR, text(device.vendor.as_str())),
+        (attribute::MODEL, text(&device.model)),
+        (attribute::UUID, text(&device.compact_uuid())),
+        (attribute::INDEX, number(device.index.into())),
+        (attribute::MEMORY_MIB, number(device.memory_mib.unwrap_or(0))),
+    ]);
+    let entry = api::Device { name: name_of(device), attributes, ..api::Device::default() };
     Some(match whole {
-        Some(whole) => {
-            let memory_mib = device.usable_mib().unwrap_or(whole.memory_mib);
-            sliceable(&name_of(device), attributes, memory_mib, share)
-        }
+        Some(whole) => sliceable(entry, device.usable_mib().unwrap_or(whole.memory_mib), share),
         // With a capacity, a claim for 10 MiB would match it, and take all of it.
-        None => json!({"name": name_of(device), "attributes": attributes}),
+        None => entry,
     })
 }
 
-fn sliceable(name: &str, attributes: Value, memory_mib: u64, share: u64) -> Value {
-    json!({
-        "name": name,
-        "attributes": attributes,
-        "allowMultipleAllocations": true,
-        "capacity": {
-            MEMORY: Capacity { total: memory_mib, default: memory_mib, least: 1, unit: "Mi" }.json(),
-            CORES: Capacity { total: 100, default: 0, least: 0, unit: "" }.json(),
-            SHARES: Capacity { total: ALL_SHARES, default: share, least: share, unit: "" }.json(),
-        },
-    })
+fn sliceable(entry: api::Device, memory_mib: u64, share: u64) -> api::Device {
+    let memory = Capacity { total: memory_mib, default: memory_mib, least: 1, unit: "Mi" };
+    let cores = Capacity { total: 100, default: 0, least: 0, unit: "" };
+    let shares = Capacity { total: ALL_SHARES, default: share, least: share, unit: "" };
+    let capacity =
+        by_name([(MEMORY, memory.into()), (CORES, cores.into()), (SHARES, shares.into())]);
+    api::Device { capacity, allow_multiple_allocations: Some(true), ..entry }
+}
+
+fn by_name<T, const N: usize>(entries: [(&str, T); N]) -> Option<BTreeMap<String, T>> {
+    Some(entries.map(|(name, value)| (name.to_owned(), value)).into())
 }
 
 /// Something that a device hands out in whole units.
@@ -70,21 +75,28 @@ struct Capacity {
     unit: &'static str,
 }
 
-impl Capacity {
+impl From<Capacity> for DeviceCapacity {
     /// The API server refuses the whole slice if a range's start, or its first step, exceeds the total.
-    fn json(&self) -> Value {
-        let quantity = |amount: u64| format!("{amount}{}", self.unit);
-        let mut range = json!({"min": quantity(self.least.min(self.total))});
-        if self.least < self.total {
-            range["step"] = quantity(1).into();
-        }
-        let policy = json!({"default": quantity(self.default), "validRange": range});
-        json!({"value": quantity(self.total), "requestPolicy": policy})
+    fn from(Capacity { total, default, least, unit }: Capacity) -> Self {
+        let quantity = |amount: u64| Quantity(format!("{amount}{unit}"));
+        let range = CapacityRequestPolicyRange {
+            min: quantity(least.min(total)),
+            step: (least < total).then(|| quantity(1)),
+            max: None,
+        };
+        let policy = CapacityRequestPolicy {
+            default: Some(quantity(default)),
+            valid_range: Some(range),
+            valid_values: None,
+        };
+        Self { value: quantity(total), request_policy: Some(policy) }
     }
 }
 
 /// The scheduler of 1.34 also tests each request against a slice's first device, and uses no other
 /// once that is full. This one is never full, because the DeviceClass excludes it.
-pub(super) fn placeholder(name: &str) -> Value {
-    sliceable(name, json!({attribute::PLACEHOLDER: {"bool": true}}), 1 << 30, 1)
+pub(super) fn placeholder(name: &str) -> api::Device {
+    let mark = DeviceAttribute { bool: Some(true), ..DeviceAttribute::default() };
+    let attributes = by_name([(attribute::PLACEHOLDER, mark)]);
+    sliceable(api::Device { name: name.into(), attributes, ..api::Device::default() }, 1 << 30, 1)
 }

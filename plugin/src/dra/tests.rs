@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::{Value, json};
 use shardgate_core::config::Config;
 use shardgate_core::reason::Code;
 use shardgate_core::vendor::{HAMI_LIBRARY, VCANN_LIBRARY, Vendor};
-use shardgate_daemon::dra as api;
 
 use super::{Preparer, slice};
 use crate::host::Host;
@@ -74,7 +74,7 @@ impl Node {
         let allocation = json!({"devices": {"results": Vec::from_iter(parts.iter().map(result))}});
         let claim =
             json!({"metadata": {"uid": uid, "name": uid}, "status": {"allocation": allocation}});
-        let claim: api::Claim = serde_json::from_value(claim).unwrap();
+        let claim: ResourceClaim = serde_json::from_value(claim).unwrap();
         self.preparer
             .admit(&claim)
             .and_then(|()| self.preparer.inject(uid))
@@ -127,7 +127,7 @@ fn a_device_is_never_over_committed_across_a_reboot() {
 #[test]
 fn what_the_driver_reserves_is_not_published_and_older_claims_keep_it() {
     let mut node = Node::reserving(Some(600), Vendor::Nvidia, &[HAMI_LIBRARY]);
-    let published = &slice::entries(&node.devices)[0];
+    let published = json!(slice::entries(&node.devices)[0]);
     assert_eq!(published["capacity"]["memory"]["value"], "7400Mi");
     assert_eq!(published["attributes"]["memoryMib"]["int"], 8000);
 
@@ -226,7 +226,7 @@ fn several_devices_get_their_limits_in_the_containers_order() {
 fn a_device_without_an_enforcer_is_served_whole() {
     for vendor in [Vendor::Nvidia, Vendor::Hygon] {
         let mut node = Node::new(vendor, &[]);
-        let entry = &slice::entries(&node.devices)[0];
+        let entry = json!(slice::entries(&node.devices)[0]);
         assert_eq!((entry.get("capacity"), entry.get("allowMultipleAllocations")), (None, None));
         assert!(!node.prepare("a", &[(0, "", 0)]).unwrap().contains("LIMIT"));
         assert_eq!(node.prepare("b", &[(0, "", 0)]), Err(Code::NoRoom));
@@ -265,7 +265,7 @@ fn ascend_slices_get_a_quota_file_each() {
 fn the_shares_admit_exactly_the_number_of_shards() {
     use shardgate_core::dra::capacity::ALL_SHARES;
     let node = Node::new(Vendor::Amd, &[]);
-    let policy = &slice::entries(&node.devices)[0]["capacity"]["shares"]["requestPolicy"];
+    let policy = &json!(slice::entries(&node.devices)[0])["capacity"]["shares"]["requestPolicy"];
     assert_eq!(policy["default"], "333333");
     assert!((1..=1000).all(|shards| ALL_SHARES / (ALL_SHARES / shards) == shards));
 }

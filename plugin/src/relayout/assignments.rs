@@ -8,8 +8,7 @@ use anyhow::Context as _;
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
 use shardgate_core::reason::{Code, Reason};
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::retry::{Backoff, LastError};
 use tokio::task::JoinHandle;
 
 use super::checkpoint::{self, Record};

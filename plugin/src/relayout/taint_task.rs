@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use shardgate_core::node::TAINT;
 use shardgate_core::quantity;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::node;
+use shardgate_k8s::api::call;
+use shardgate_k8s::node;
+use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -122,7 +122,7 @@ async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
         Taint::Starting | Taint::Lagging(_) => {
             let node = call(access.nodes().get(&access.node)).await?;
             let is_tainted = node::has_taint(&node);
-            let amounts = node.status.into_iter().flat_map(|status| status.allocatable).flatten();
+            let amounts = node.status.allocatable.into_iter();
             let counts =
                 amounts.filter_map(|(name, it)| Some((name, quantity::parse(&it.0)? as usize)));
             Ok(Answer::Node { is_tainted, allocatable: counts.collect() })
@@ -131,7 +131,7 @@ async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
 }
 
 async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
-    if node::set_taint(&access.client, &access.node, wanted).await? {
+    if node::set_taint(&access.server.client, &access.node, wanted).await? {
         tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
     }
     Ok(())

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{EventSource, ObjectReference};
-use shardgate_daemon::events::{CONFIG_REJECTED, Recorder};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::Reporter;
+use shardgate_k8s::events::{CONFIG_REJECTED, Events};
 use tokio::sync::watch;
 
 use super::node::NodeStatus;
@@ -36,7 +37,7 @@ pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<Nod
     }
 }
 
-fn recorder(Access { client, node }: Access) -> Recorder {
+fn recorder(Access { server, node }: Access) -> Events {
     let object = ObjectReference {
         api_version: Some("v1".into()),
         kind: Some("Node".into()),
@@ -45,6 +46,6 @@ fn recorder(Access { client, node }: Access) -> Recorder {
         uid: Some(node.clone()),
         ..ObjectReference::default()
     };
-    let source = EventSource { component: Some("shardgate-plugin".into()), host: Some(node) };
-    Recorder::new(client, object, source)
+    let reporter = Reporter { controller: "shardgate-plugin".into(), instance: Some(node) };
+    Events::new(server.client, object, reporter)
 }

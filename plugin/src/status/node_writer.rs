@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::api::call;
+use shardgate_k8s::retry::{Backoff, LastError};
 use tokio::sync::watch;
 
 use super::labels::Edit;

@@ -9,10 +9,9 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::pod::{DEVICES, HeldDevice};
 use shardgate_core::status::Holder;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::last_error::LastError;
-use shardgate_daemon::objects::Pod;
+use shardgate_k8s::api::call;
+use shardgate_k8s::objects::Pod;
+use shardgate_k8s::retry::{Backoff, LastError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -89,6 +88,7 @@ fn held_devices(status: &NodeStatus) -> BTreeMap<Key, String> {
 async fn write(access: &Access, (namespace, name, uid): &Key, value: &str) -> anyhow::Result<()> {
     // The UID makes the patch fail on a later pod of the same name.
     let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {DEVICES: value}}}));
-    let pods = Api::<Pod>::namespaced(access.client.clone(), namespace);
-    call(pods.patch(name, &PatchParams::default(), &patch)).await.map(drop)
+    let pods = Api::<Pod>::namespaced(access.server.client.clone(), namespace);
+    call(pods.patch(name, &PatchParams::default(), &patch)).await?;
+    Ok(())
 }

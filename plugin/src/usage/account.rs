@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 
 use super::pods::{Container, Pod};
 use crate::model::{Device, Limit, Process, Sample};

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shardgate_core::status::DeviceUsage;
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 

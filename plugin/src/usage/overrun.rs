@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use k8s_openapi::api::core::v1::{EventSource, ObjectReference};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::Reporter;
 use shardgate_core::config::OverrunPolicy;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::events::Recorder;
-use shardgate_daemon::eviction::{Eviction, REFUSED, evict};
+use shardgate_k8s::client;
+use shardgate_k8s::events::Events;
+use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
+use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
 
 use super::Usage;
@@ -29,7 +31,7 @@ pub(super) struct Overrun {
 
 /// What has been done about a pod since its overrun began.
 struct Episode {
-    events: Recorder,
+    events: Events,
     backoff: Backoff,
     /// Absent once it is evicted.
     next_try: Option<Instant>,
@@ -81,7 +83,7 @@ pub(super) async fn act(
                 && overruns.borrow().contains_key(&uid)
             {
                 episode.next_try = Some(Instant::now() + episode.backoff.next_pause());
-                let obstacle = match evict(&access.client, &namespace, &pod, &uid).await {
+                let obstacle = match evict(&namespace, &pod, &uid).await {
                     Ok(Eviction::Begun) => {
                         tracing::warn!(namespace, pod, "evicted a pod whose slice overruns");
                         episode.next_try = None;
@@ -99,6 +101,11 @@ pub(super) async fn act(
     }
 }
 
+/// Evictions are rare, so each makes its own client.
+async fn evict(namespace: &str, pod: &str, uid: &str) -> anyhow::Result<Eviction> {
+    Ok(Evictor::new(client::own_config().await?)?.evict(namespace, pod, uid).await?)
+}
+
 impl Episode {
     fn new(access: &Access, uid: &str, overrun: &Overrun) -> Self {
         let object = ObjectReference {
@@ -109,11 +116,9 @@ impl Episode {
             uid: Some(uid.to_owned()),
             ..ObjectReference::default()
         };
-        let source = EventSource {
-            component: Some("shardgate-plugin".into()),
-            host: Some(access.node.clone()),
-        };
-        let events = Recorder::new(access.client.clone(), object, source);
+        let instance = Some(access.node.clone());
+        let reporter = Reporter { controller: "shardgate-plugin".into(), instance };
+        let events = Events::new(access.server.client.clone(), object, reporter);
         Self { events, backoff: Backoff::default(), next_try: Some(Instant::now()) }
     }
 }

@@ -1,8 +1,8 @@
 //! The containers of this node's live pods.
 
 use kube::Api;
-use shardgate_daemon::cluster::{View, follow_by};
-use shardgate_daemon::objects::{ClaimingContainer, ClaimingPod};
+use shardgate_k8s::objects;
+use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
 use crate::cluster::Access;
@@ -27,17 +27,23 @@ pub(super) struct Container {
 
 /// By the UID that the kubelet knows.
 pub(super) fn follow(access: &Access) -> watch::Receiver<View<Pod>> {
-    let uid = |pod: &ClaimingPod| uids(&pod.metadata).last().cloned().unwrap_or_default();
-    follow_by(Api::all(access.client.clone()), &live_on(&access.node), uid, keep)
+    let uid = |pod: &objects::Pod| uids(&pod.metadata).last().cloned().unwrap_or_default();
+    access.server.follow_by(
+        Api::all(access.server.client.clone()),
+        &live_on(&access.node),
+        uid,
+        keep,
+    )
 }
 
-fn keep(ClaimingPod { metadata, spec, status }: ClaimingPod) -> Pod {
-    let container = |ClaimingContainer { name, resources }: &ClaimingContainer| {
+fn keep(objects::Pod { metadata, spec, status }: objects::Pod) -> Pod {
+    let container = |objects::Container { name, resources }: &objects::Container| {
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
         let running = statuses.find(|it| it.name == *name && it.state.running.is_some());
         let id = running.and_then(|it| Some(it.container_id.split_once("://")?.1.to_owned()));
         let entries = spec.resource_claims.iter().chain(&status.resource_claim_statuses);
-        let used = entries.filter(|entry| resources.claims.iter().any(|it| it.name == entry.name));
+        let used = entries
+            .filter(|entry| resources.claims.iter().flatten().any(|it| it.name == entry.name));
         Container {
             name: name.clone(),
             id,

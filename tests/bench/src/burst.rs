@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use shardgate_daemon::cluster::{View, follow};
+use shardgate_k8s::watch::{ApiServer, View};
 use shardgate_tests::{Cluster, RUNTIME, Usage, await_true};
 use tokio::time::timeout;
 
@@ -120,7 +120,7 @@ pub(crate) fn take_turns() {
 /// Creates all pods at once, and ends them again.
 async fn burst(client: &Client, namespace: &str, limits: &Value, tally: &mut Tally) {
     let pods = Api::<Pod>::namespaced(client.clone(), namespace);
-    let mut stages = follow(pods.clone(), "", stage);
+    let mut stages = ApiServer::new(client.clone()).follow(pods.clone(), "", stage);
     stages.wait_for(|view| *view != View::Pending).await.unwrap();
     let names = Vec::from_iter((0..PODS).map(|number| format!("burst-{number}")));
     let start = async |name: &String| {

@@ -4,12 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use axum::Router;
+use axum::body::Bytes;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::post;
 use serde_json::{Value, json};
-use shardgate_core::config::Config;
 use shardgate_daemon::process::LogArgs;
-use shardgate_webhook::ServeArgs;
-use shardgate_webhook::cluster::Cluster;
-use shardgate_webhook::review::{Outcome, Reply};
+use shardgate_webhook::{ServeArgs, Webhook, runtime};
 
 const UID: &[u8] = br#""uid":""#;
 const UID_LEN: usize = 36;
@@ -34,14 +36,17 @@ pub(crate) fn serve(args: Args) -> anyhow::Result<()> {
     let reply = reply.to_string().into_bytes();
     STORED.get_or_init(|| (reply.clone(), uid_in(&reply).unwrap()));
     args.log.init();
-    shardgate_webhook::serve(args.serve, answer)
+    runtime()?.block_on(async {
+        let mut webhook = Webhook::start(args.serve).await?;
+        webhook.routes = Router::new().route("/mutate", post(answer));
+        webhook.run().await
+    })
 }
 
-fn answer(_: &Config, _: &Cluster, body: &[u8]) -> Result<Reply, String> {
+async fn answer(body: Bytes) -> impl IntoResponse {
     let (mut json, at) = STORED.wait().clone();
-    let uid = uid_in(body).and_then(|it| body.get(it..it + UID_LEN)).ok_or("no UID")?;
-    json[at..at + UID_LEN].copy_from_slice(uid);
-    Ok(Reply { json, outcome: Outcome::Patched, changes: Vec::new() })
+    json[at..at + UID_LEN].copy_from_slice(&body[uid_in(&body).unwrap()..][..UID_LEN]);
+    ([(CONTENT_TYPE, "application/json")], json)
 }
 
 /// The API server puts the request's own near the start.

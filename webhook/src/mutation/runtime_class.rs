@@ -4,7 +4,7 @@ use shardgate_core::config::{ClassChoice, RuntimeClasses};
 use shardgate_core::dra::DRIVER;
 use shardgate_core::quantity;
 use shardgate_core::text::quoted;
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 
 use crate::admission::{Context, Draft};
 use crate::cluster::Class;

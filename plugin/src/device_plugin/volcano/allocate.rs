@@ -9,7 +9,7 @@ use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::resource::is_name_part;
 use shardgate_core::text::quoted;
-use shardgate_daemon::objects::Pod;
+use shardgate_k8s::objects::Pod;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::decision::{self, Decision, TO_ALLOCATE};

@@ -9,7 +9,7 @@ use shardgate_core::quantity;
 use shardgate_core::resource::{VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::templates;
-use shardgate_daemon::objects::{Container, Pod};
+use shardgate_k8s::objects::{Container, Pod};
 
 use crate::cluster::pods::{self, annotation};
 use crate::model::{Device, Enforcement, Quota, ShardKind, Vnpu};
@@ -38,8 +38,8 @@ pub(crate) struct Entry<'a> {
 
 /// The first part that is left, since the kubelet allocates for a pod's containers in order.
 pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
-    let spec = pod.spec.as_ref().context("it has no spec")?;
-    let early = spec.init_containers.iter().flatten().find(|it| limit(it, VNPU_NUMBER).is_some());
+    let spec = &pod.spec;
+    let early = spec.init_containers.iter().find(|it| limit(it, VNPU_NUMBER).is_some());
     ensure!(
         early.is_none(),
         "the scheduler assigns nothing to init containers; move {VNPU_NUMBER} to a container"
@@ -179,6 +179,6 @@ impl<'a> Entry<'a> {
 }
 
 fn limit(container: &Container, resource: &str) -> Option<f64> {
-    let quantity = container.resources.as_ref()?.limits.as_ref()?.get(resource)?;
+    let quantity = container.resources.limits.as_ref()?.get(resource)?;
     quantity::parse(&quantity.0).filter(|amount| *amount > 0.0)
 }

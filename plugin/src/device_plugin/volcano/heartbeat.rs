@@ -9,9 +9,8 @@ use kube::ResourceExt as _;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::templates;
-use shardgate_daemon::backoff::Backoff;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::last_error::LastError;
+use shardgate_k8s::api::call;
+use shardgate_k8s::retry::{Backoff, LastError};
 
 use super::lock::{Lock, PHASE};
 use super::state::{Volcano, scheduled_shard};
@@ -100,7 +99,8 @@ async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
         "huawei.com/node-vnpu-handshake": value(&handshake),
         "huawei.com/node-npu-topology": value(""),
     }}}));
-    call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await.map(drop)
+    call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await?;
+    Ok(())
 }
 
 /// Allocate leaves the lock behind if it is killed, or never called because the kubelet
@@ -108,14 +108,13 @@ async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
 async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
     let Some(lock) = Lock::read(access).await? else { return Ok(()) };
     if let Some(pod) = lock.pod().await?.filter(|pod| lock.is_bound_here(pod) != Some(false)) {
-        let status = pod.status.clone().unwrap_or_default();
-        let has_failed = status.phase.as_deref() == Some("Failed");
+        let has_failed = pod.status.phase == "Failed";
         // Until the kubelet has dealt with the pod, the lock is in use.
         if lock.is_bound_here(&pod).is_none() || pods::awaits_devices(&pod) && !has_failed {
             return Ok(());
         }
         // An answer can be lost after `success` was written.
-        let was_rejected = status.reason.as_deref() == Some("UnexpectedAdmissionError");
+        let was_rejected = pod.status.reason.as_deref() == Some("UnexpectedAdmissionError");
         if was_rejected || annotation(&pod, PHASE) == Some("allocating") {
             lock.annotate(&pod, json!({PHASE: "failed"})).await?;
         }

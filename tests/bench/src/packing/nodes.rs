@@ -4,11 +4,11 @@
 
 use std::thread;
 
+use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use shardgate_core::node::INJECTION;
 use shardgate_core::text::short_hash;
-use shardgate_daemon::dra::ResourceSlice;
 use shardgate_proto::registration::RegistrationStatus;
 use shardgate_proto::registration::registration_client::RegistrationClient;
 use shardgate_tests::{Machine, Plugin, RUNTIME, await_some, await_true};

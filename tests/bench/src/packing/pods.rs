@@ -9,7 +9,7 @@ use kube::api::DeleteParams;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use shardgate_core::dra;
-use shardgate_daemon::cluster::follow;
+use shardgate_k8s::watch::ApiServer;
 use shardgate_tests::Usage;
 use tokio::time::timeout;
 
@@ -32,7 +32,7 @@ enum Decision {
 /// Returns a sentence on the load, which shows whether this process was the limit.
 pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod]) -> String {
     let stored = Api::<StoredPod>::default_namespaced(client.clone());
-    let decisions = follow(stored.clone(), "", decision);
+    let decisions = ApiServer::new(client.clone()).follow(stored.clone(), "", decision);
     let (began, before) = (Instant::now(), Usage::of("self").cpu);
     let place = async |(number, pod): (usize, &Pod)| {
         let (name, mut decisions) = (format!("pod-{number}"), decisions.clone());

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use shardgate_daemon::cluster::View;
+use shardgate_k8s::watch::View;
 
 use super::*;
 use crate::cluster::{Class, Nodes};

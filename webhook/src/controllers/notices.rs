@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{EventSource, ObjectReference};
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client};
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::short_hash;
-use shardgate_daemon::cluster::call;
-use shardgate_daemon::events::Recorder;
+use shardgate_k8s::api::call;
+use shardgate_k8s::events::Events;
 use tokio::sync::mpsc;
 
 const REASON: &str = "AdmissionWarning";
@@ -36,10 +36,10 @@ pub(crate) struct Notice {
 pub(crate) struct Notices(mpsc::Sender<Notice>);
 
 impl Notices {
-    pub(crate) fn start(client: Client) -> Self {
+    /// The future records what is sent.
+    pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
         let (sender, notices) = mpsc::channel(MAX_WAITING);
-        tokio::spawn(record(client, notices));
-        Self(sender)
+        (Self(sender), record(client, notices))
     }
 
     pub(crate) fn send(&self, mut notice: Notice) {
@@ -73,8 +73,7 @@ impl Window {
 
 async fn record(client: Client, mut notices: mpsc::Receiver<Notice>) {
     let mut window = Window { began: Instant::now(), sent: HashMap::new() };
-    let source = EventSource { component: Some("shardgate-webhook".into()), host: None };
-    let mut recorder = Recorder::new(client.clone(), ObjectReference::default(), source);
+    let mut events = Events::new(client.clone(), ObjectReference::default(), super::reporter());
     while let Some(mut notice) = notices.recv().await {
         window.admit(&mut notice, Instant::now());
         let Notice { namespace, controller, warnings } = notice;
@@ -83,7 +82,7 @@ async fn record(client: Client, mut notices: mpsc::Receiver<Notice>) {
         }
         let OwnerReference { api_version, kind, name, uid, .. } =
             workload(&client, &namespace, &controller).await.unwrap_or(controller);
-        recorder.object = ObjectReference {
+        events.object = ObjectReference {
             api_version: Some(api_version),
             kind: Some(kind),
             namespace: Some(namespace),
@@ -92,7 +91,7 @@ async fn record(client: Client, mut notices: mpsc::Receiver<Notice>) {
             ..ObjectReference::default()
         };
         for warning in warnings {
-            recorder.warning_once(REASON, warning).await;
+            events.warning_once(REASON, warning).await;
             tokio::time::sleep(PAUSE).await;
         }
     }
@@ -104,7 +103,8 @@ async fn workload(
     namespace: &str,
     owner: &OwnerReference,
 ) -> Option<OwnerReference> {
-    let (client, name) = (client.clone(), &owner.name);
+    let client = client.clone();
+    let name = &owner.name;
     let metadata = match (&*owner.api_version, &*owner.kind) {
         ("apps/v1", "ReplicaSet") => {
             call(Api::<ReplicaSet>::namespaced(client, namespace).get_metadata(name))

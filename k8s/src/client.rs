@@ -22,6 +22,7 @@ use kube::client::retry::RetryPolicy;
 use kube::client::{Body, ConfigExt as _};
 use kube::{Client, Config};
 use rustls::crypto::aws_lc_rs;
+use tower::retry::RetryLayer;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use crate::pinned::{self, Pinned};
@@ -31,13 +32,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Returns a client for the cluster that `KUBECONFIG` names or that we run in. Sends no request.
 pub async fn connect() -> anyhow::Result<Client> {
+    new(own_config().await?)
+}
+
+/// The settings that [`connect`] uses.
+pub async fn own_config() -> anyhow::Result<Config> {
     let mut config = Config::infer().await?;
     // A proxy that is injected into every pod leads out of the cluster, not to its API server.
     if is_in_pod() {
         let injected = ["HTTPS_PROXY", "https_proxy"].map(|name| env::var(name).ok()?.parse().ok());
         config.proxy_url.take_if(|proxy| injected.contains(&Some(Uri::clone(proxy))));
     }
-    new(config)
+    Ok(config)
 }
 
 /// The kubelet sets this variable in every container, with or without a service account token.
@@ -92,7 +98,7 @@ where
     connector.set_connect_timeout(config.connect_timeout);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .retry(RetryPolicy::server_retry())
+        .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)

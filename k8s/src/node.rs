@@ -7,7 +7,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use shardgate_core::node::TAINT;
 
-use crate::cluster::call;
+use crate::api::call;
 use crate::objects::Node;
 
 const ATTEMPTS: usize = 5;
@@ -20,7 +20,8 @@ pub async fn edit(
     name: &str,
     decide: impl Fn(Node) -> anyhow::Result<Option<Value>>,
 ) -> anyhow::Result<bool> {
-    let (nodes, mut attempt) = (Api::<Node>::all(client.clone()), 1);
+    let nodes = Api::<Node>::all(client.clone());
+    let mut attempt = 1;
     loop {
         let node = call(nodes.get_opt(name)).await.context("cannot read the Node")?;
         let node =
@@ -30,15 +31,15 @@ pub async fn edit(
         patch["metadata"]["resourceVersion"] = version;
         match call(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await {
             Ok(_) => return Ok(true),
-            Err(error) if attempt == ATTEMPTS => return Err(error.context("cannot edit the Node")),
-            Err(_) => attempt += 1,
+            Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
+            Err(error) => return Err(error).context("cannot edit the Node"),
         }
     }
 }
 
 /// Whether the Node has Shardgate's taint.
 pub fn has_taint(node: &Node) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
+    node.spec.taints.iter().any(|taint| taint.key == TAINT)
 }
 
 /// Adds or removes Shardgate's taint. Returns whether that changed the Node.
@@ -47,7 +48,7 @@ pub async fn set_taint(client: &Client, name: &str, wanted: bool) -> anyhow::Res
         if has_taint(&node) == wanted {
             return Ok(None);
         }
-        let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        let mut taints = node.spec.taints;
         taints.retain(|taint| taint.key != TAINT);
         let ours = Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
         taints.extend(wanted.then_some(ours));

@@ -1,16 +1,14 @@
 //! The HTTPS server. Every wait on a client has a deadline.
 
+mod intake;
+mod routes;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::Router;
-use axum::body::Body;
-use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -22,11 +20,9 @@ use tokio::io::{self, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
-use crate::intake::Rejection;
-use crate::review::{Outcome, Phase, Reply, refuse_unread};
-use crate::state::State;
-use crate::{config_review, intake};
+pub(crate) use self::routes::routes;
 
 /// Together with the operations port's connections, this stays below the usual 1024 open files.
 const MAX_CONNECTIONS: usize = 900;
@@ -35,8 +31,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 const TLS_FIRST_BYTE: u8 = 0x16;
-const JSON: HeaderValue = HeaderValue::from_static("application/json");
-const USAGE: &str = "send an AdmissionReview to POST /mutate\n";
 
 pub(crate) struct Server {
     connections: Connections,
@@ -56,13 +50,7 @@ impl Server {
     }
 
     /// Serves until `delay` after the shutdown begins, then finishes the open reviews.
-    pub(crate) async fn run(self, state: Arc<State>, delay: Duration) {
-        let routes = Router::new()
-            .route("/mutate", post(mutate).fallback((StatusCode::METHOD_NOT_ALLOWED, USAGE)))
-            .route("/validate", post(validate))
-            .route("/validate-config", post(validate_config))
-            .fallback((StatusCode::NOT_FOUND, USAGE))
-            .with_state(state.clone());
+    pub(crate) async fn run(self, routes: Router, shutdown: CancellationToken, delay: Duration) {
         let open = GracefulShutdown::new();
         let serving = self.connections.serve(|stream, activity| {
             let connection = serve_connection(
@@ -79,7 +67,7 @@ impl Server {
             }
         });
         let stop = async {
-            state.shutdown.cancelled().await;
+            shutdown.cancelled().await;
             sleep(delay).await;
         };
         tokio::select! {
@@ -123,47 +111,4 @@ async fn serve_connection(
         routes.call(request)
     });
     shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await
-}
-
-async fn mutate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
-    let began = Instant::now();
-    let reply = answer(request, async |body| state.review(Phase::Mutating, body).await).await;
-    let (outcome, changes) =
-        reply.as_ref().map_or((Outcome::Invalid, &[][..]), |it| (it.outcome, &it.changes));
-    state.metrics.count(outcome, changes, began.elapsed());
-    respond(&state, reply)
-}
-
-async fn validate(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
-    let reply = answer(request, async |body| state.review(Phase::Validating, body).await).await;
-    state.metrics.count_validation(reply.as_ref().map_or(Outcome::Invalid, |it| it.outcome));
-    respond(&state, reply)
-}
-
-async fn validate_config(state: axum::extract::State<Arc<State>>, request: Request) -> Response {
-    respond(&state, answer(request, async |body| config_review::answer(body)).await)
-}
-
-fn respond(state: &State, reply: Result<Reply, (StatusCode, String)>) -> Response {
-    let mut response = match reply {
-        Ok(reply) => ([(header::CONTENT_TYPE, JSON)], Body::from(reply.json)).into_response(),
-        Err((status, cause)) => (status, cause + "\n").into_response(),
-    };
-    // The API server would keep using this connection, so we close it to send it to another pod.
-    if state.shutdown.is_cancelled() {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
-}
-
-async fn answer(
-    request: Request,
-    review: impl AsyncFnOnce(&[u8]) -> Result<Reply, String>,
-) -> Result<Reply, (StatusCode, String)> {
-    match intake::receive(request).await {
-        Ok(body) => review(&body.bytes).await.map_err(|cause| (StatusCode::BAD_REQUEST, cause)),
-        Err(Rejection { status, cause, head }) => {
-            refuse_unread(&head, cause).ok_or((status, cause.to_owned()))
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! The few fields of Pods and Nodes that the servers read.
+//! The few fields of Pods and Nodes that we read.
 //!
 //! With k8s-openapi's own types, a list would hold every image of every Node in memory. Writing
 //! one of these partial objects back would erase the other fields, so we only ever patch.
@@ -15,8 +15,8 @@ use serde::Deserialize;
 #[serde(default)]
 pub struct Pod {
     pub metadata: ObjectMeta,
-    pub spec: Option<PodSpec>,
-    pub status: Option<PodStatus>,
+    pub spec: PodSpec,
+    pub status: PodStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -24,83 +24,32 @@ pub struct Pod {
 pub struct PodSpec {
     pub node_name: Option<String>,
     pub containers: Vec<Container>,
-    pub init_containers: Option<Vec<Container>>,
+    pub init_containers: Vec<Container>,
+    pub resource_claims: Vec<full::PodResourceClaim>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
-    pub resources: Option<ResourceRequirements>,
+    pub resources: ResourceRequirements,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
-    pub phase: Option<String>,
+    pub phase: String,
     pub reason: Option<String>,
     pub start_time: Option<Time>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Node {
-    pub metadata: ObjectMeta,
-    pub spec: Option<NodeSpec>,
-    pub status: Option<NodeStatus>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct NodeSpec {
-    pub taints: Option<Vec<Taint>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeStatus {
-    pub capacity: Option<BTreeMap<String, Quantity>>,
-    pub allocatable: Option<BTreeMap<String, Quantity>>,
-    pub node_info: Option<NodeInfo>,
+    pub conditions: Vec<full::PodCondition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    /// The claims that were made from templates.
+    pub resource_claim_statuses: Vec<full::PodResourceClaim>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeInfo {
-    pub container_runtime_version: String,
-}
-
-/// A pod's DRA claims and running containers. [`Pod`] is released, and can gain no field.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ClaimingPod {
-    pub metadata: ObjectMeta,
-    pub spec: ClaimingSpec,
-    pub status: ClaimingStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClaimingSpec {
-    pub resource_claims: Vec<full::PodResourceClaim>,
-    pub containers: Vec<ClaimingContainer>,
-    pub init_containers: Vec<ClaimingContainer>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ClaimingContainer {
-    pub name: String,
-    pub resources: UsedClaims,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct UsedClaims {
-    pub claims: Vec<full::ResourceClaim>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
 pub struct ContainerStatus {
     pub name: String,
     /// Such as `containerd://5c88`.
@@ -111,12 +60,30 @@ pub struct ContainerStatus {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ClaimingStatus {
-    pub conditions: Vec<full::PodCondition>,
-    pub container_statuses: Vec<ContainerStatus>,
-    pub init_container_statuses: Vec<ContainerStatus>,
-    /// The claims that were made from templates.
-    pub resource_claim_statuses: Vec<full::PodResourceClaim>,
+pub struct Node {
+    pub metadata: ObjectMeta,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeSpec {
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub capacity: BTreeMap<String, Quantity>,
+    pub allocatable: BTreeMap<String, Quantity>,
+    pub node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub container_runtime_version: String,
 }
 
 macro_rules! impl_resource {
@@ -145,5 +112,4 @@ macro_rules! impl_resource {
 }
 
 impl_resource!(Pod, full::Pod);
-impl_resource!(ClaimingPod, full::Pod);
 impl_resource!(Node, full::Node);

@@ -20,7 +20,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use shardgate_daemon::{client, cluster};
+use shardgate_k8s::{api, client};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -74,7 +74,7 @@ async fn shows_its_certificate_retries_and_follows_a_new_token_and_ca() {
     tokio::spawn(serve(listener, ours, trusted));
 
     let ask = || client.request_text(Request::get("/a?b").body(Vec::new()).unwrap());
-    let refusal = cluster::call(ask()).await.unwrap_err().to_string();
+    let refusal = api::call(ask()).await.unwrap_err().to_string();
     assert!(refusal.contains("invalid peer certificate"), "{refusal}");
     write("ca", &ca);
     assert_eq!(ask().await.unwrap(), r#"/prefix/a?b "Bearer first""#);

@@ -1,40 +1,44 @@
-//! Calls the API server with a deadline, and keeps watched objects in memory.
+//! Keeps watched objects in memory.
 
-use std::collections::BTreeMap;
-use std::error::Error;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use futures_util::{Stream, StreamExt as _};
 use kube::core::Status;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Resource, ResourceExt as _};
+use kube::{Api, Client, Resource, ResourceExt as _};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::backoff::Backoff;
+use crate::api::root_cause;
+use crate::retry::Backoff;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// kube's default grows to 30 seconds, which would leave a view stale long after an outage.
 const LONGEST_PAUSE_IN_OUTAGE: Duration = Duration::from_secs(5);
 /// A watch has worked if it lasts this long after its list. Nothing else shows that it has begun.
 const STEADY: Duration = Duration::from_secs(2);
-pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
-/// The kinds that the API server forbids this process to list or watch, with its answer.
-static REFUSED: LazyLock<watch::Sender<BTreeMap<String, String>>> = LazyLock::new(Default::default);
+/// The bounds that kube's `Api` needs to read a kind of object.
+pub trait Object:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static
+{
+}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Object
+    for K
+{
+}
 
-/// Gives an API call a deadline, so that a silent API server cannot stall the caller.
-pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    let reply = timeout(CALL_DEADLINE, request).await;
-    reply.context("the API server did not answer")?.map_err(|error| match error {
-        kube::Error::Api(status) => anyhow::anyhow!("{}", status.message),
-        other => anyhow::anyhow!("{}", root_cause(&other)),
-    })
+/// A client, and the watches that were started through it or one of its clones.
+#[derive(Clone)]
+pub struct ApiServer {
+    pub client: Client,
+    /// The [`Mirror::refusal`] of each watch.
+    refusals: watch::Sender<Vec<watch::Receiver<Option<String>>>>,
 }
 
 /// The watched objects of one kind, by name.
@@ -57,48 +61,62 @@ impl<T> View<T> {
     }
 }
 
-/// Follows the objects that `fields` selects, keeping only what `keep` takes from each.
-///
-/// Receivers wake only when that part changes. The watch ends when the last receiver is dropped.
-pub fn follow<K, T>(api: Api<K>, fields: &str, keep: fn(K) -> T) -> watch::Receiver<View<T>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq + Send + Sync + 'static,
-{
-    follow_by(api, fields, K::name_any, keep)
-}
+impl ApiServer {
+    pub fn new(client: Client) -> Self {
+        Self { client, refusals: watch::Sender::default() }
+    }
 
-/// Works like [`follow`], but stores objects under `key`, since names repeat across namespaces.
-pub fn follow_by<K, T>(
-    api: Api<K>,
-    fields: &str,
-    key: fn(&K) -> String,
-    keep: fn(K) -> T,
-) -> watch::Receiver<View<T>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq + Send + Sync + 'static,
-{
-    let (sender, receiver) = watch::channel(View::Pending);
-    let mut config = watcher::Config::default().page_size(100);
-    config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
-    tokio::spawn(async move {
-        let mut mirror = Mirror { key, keep, view: &sender, has_warned: false };
-        tokio::select! {
-            () = mirror.run(api, config) => {}
-            () = sender.closed() => {}
-        }
-    });
-    receiver
-}
+    /// Follows the objects that `fields` selects, keeping only what `extract` takes from each.
+    ///
+    /// Receivers wake only when that part changes. The watch ends when the last one is dropped.
+    pub fn follow<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+        &self,
+        api: Api<K>,
+        fields: &str,
+        extract: fn(K) -> T,
+    ) -> watch::Receiver<View<T>> {
+        self.follow_by(api, fields, K::name_any, extract)
+    }
 
-/// Follows one object. RBAC that grants only this name is enough.
-pub fn follow_named<K, T>(api: Api<K>, name: &str, keep: fn(K) -> T) -> watch::Receiver<View<T>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq + Send + Sync + 'static,
-{
-    follow(api, &format!("metadata.name={name}"), keep)
+    /// Follows one object. RBAC that grants only this name is enough.
+    pub fn follow_named<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+        &self,
+        api: Api<K>,
+        name: &str,
+        extract: fn(K) -> T,
+    ) -> watch::Receiver<View<T>> {
+        self.follow(api, &format!("metadata.name={name}"), extract)
+    }
+
+    /// Stores the objects under `key`, since names repeat across namespaces.
+    pub fn follow_by<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+        &self,
+        api: Api<K>,
+        fields: &str,
+        key: fn(&K) -> String,
+        extract: fn(K) -> T,
+    ) -> watch::Receiver<View<T>> {
+        let (view, receiver) = watch::channel(View::Pending);
+        let refusal = watch::Sender::default();
+        self.refusals.send_modify(|refusals| refusals.push(refusal.subscribe()));
+        let mut config = watcher::Config::default().page_size(100);
+        config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        let mut mirror = Mirror { key, extract, view: view.clone(), refusal, has_warned: false };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = mirror.run(api, config) => {}
+                () = view.closed() => {}
+            }
+        });
+        receiver
+    }
+
+    /// Says which of the running watches lack a permission.
+    pub fn refused_watches(&self) -> BTreeSet<String> {
+        let refusals = self.refusals.borrow();
+        let running = refusals.iter().filter(|refusal| refusal.has_changed().is_ok());
+        running.filter_map(|refusal| refusal.borrow().clone()).collect()
+    }
 }
 
 /// Waits for the API server's first answer to a watch, but no longer than `limit`.
@@ -106,16 +124,13 @@ pub async fn await_answer<T>(view: &mut watch::Receiver<View<T>>, limit: Duratio
     drop(timeout(limit, view.wait_for(|view| !matches!(view, View::Pending))).await);
 }
 
-/// Says which of this process's watches lack a permission.
-pub fn refused_watches() -> Vec<String> {
-    REFUSED.borrow().iter().map(|(kind, answer)| format!("cannot watch {kind}: {answer}")).collect()
-}
-
 /// Keeps a [`View`] in step with the API server.
-struct Mirror<'a, K, T> {
+struct Mirror<K, T> {
     key: fn(&K) -> String,
-    keep: fn(K) -> T,
-    view: &'a watch::Sender<View<T>>,
+    extract: fn(K) -> T,
+    view: watch::Sender<View<T>>,
+    /// The API server's answer, while it forbids the list or the watch.
+    refusal: watch::Sender<Option<String>>,
     has_warned: bool,
 }
 
@@ -127,11 +142,7 @@ enum Progress {
     Watching,
 }
 
-impl<K, T> Mirror<'_, K, T>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq,
-{
+impl<K: Object, T: Clone + PartialEq> Mirror<K, T> {
     /// An error starts a new watcher. Only its list can show that an outage is over or that we
     /// have lost permission; a resumed watch of quiet objects would report neither.
     async fn run(&mut self, api: Api<K>, config: watcher::Config) {
@@ -161,25 +172,28 @@ where
         &mut self,
         events: impl Stream<Item = watcher::Result<Event<K>>>,
     ) -> Option<(Progress, watcher::Error)> {
-        let Self { key, keep, view, .. } = *self;
-        let (mut events, mut listing) = (pin!(events), BTreeMap::new());
+        let Self { key, extract, .. } = *self;
+        let view = &self.view;
+        let mut events = pin!(events);
+        let mut listing = BTreeMap::new();
         let mut progress = Progress::Listing;
         loop {
             let limit = if progress == Progress::Listed { STEADY } else { Duration::MAX };
             let event = timeout(limit, events.next()).await.ok();
             if progress == Progress::Listed && !matches!(event, Some(Some(Err(_)))) {
-                (progress, self.has_warned) = (Progress::Watching, false);
-                REFUSED.send_modify(|refused| drop(refused.remove(&*K::plural(&()))));
+                progress = Progress::Watching;
+                self.has_warned = false;
+                self.refusal.send_replace(None);
             }
             let Some(event) = event else { continue };
             match event? {
                 Ok(Event::Init) => {}
-                Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), keep(object))),
+                Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), extract(object))),
                 Ok(Event::InitDone) => {
                     progress = Progress::Listed;
                     replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
                 }
-                Ok(Event::Apply(object)) => update(view, key(&object), Some(keep(object))),
+                Ok(Event::Apply(object)) => update(view, key(&object), Some(extract(object))),
                 Ok(Event::Delete(object)) => update(view, key(&object), None),
                 Err(error) => return Some((progress, error)),
             }
@@ -187,17 +201,18 @@ where
     }
 
     fn report(&mut self, error: &watcher::Error) {
-        let (kind, status, cause) = (K::plural(&()), status(error), root_cause(error));
+        let kind = K::plural(&());
+        let status = status(error);
         if let Some(status) = status.filter(|it| it.code == 403) {
-            REFUSED.send_modify(|all| drop(all.insert(kind.to_string(), status.message.clone())));
+            self.refusal.send_replace(Some(format!("cannot watch {kind}: {}", status.message)));
             if matches!(error, watcher::Error::InitialListFailed(_)) {
-                replace(self.view, View::Forbidden);
+                replace(&self.view, View::Forbidden);
             }
         }
         // A 410 is routine: it only says that the watch outlived the server's history.
         if !self.has_warned && status.is_none_or(|it| it.code != 410) {
             self.has_warned = true;
-            tracing::warn!(%kind, error = %cause, "cannot watch; trying again");
+            tracing::warn!(%kind, error = %root_cause(error), "cannot watch; trying again");
         }
     }
 }
@@ -217,11 +232,6 @@ fn update<T: Clone + PartialEq>(view: &watch::Sender<View<T>>, name: String, new
         }
         _ => false,
     });
-}
-
-/// Returns the innermost error, because the outer ones say little more than "client error".
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
-    error.source().map_or(error, root_cause)
 }
 
 fn status(error: &watcher::Error) -> Option<&Status> {

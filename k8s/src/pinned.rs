@@ -16,17 +16,17 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 /// Returns whether one of the cluster's CAs is issued for the API server's own name.
-pub fn is_needed(config: &Config) -> bool {
+pub(crate) fn is_needed(config: &Config) -> bool {
     server_name(config)
         .is_ok_and(|host| roots(config).iter().any(|ca| check_name(ca, &host).is_ok()))
 }
 
-pub fn server_name(config: &Config) -> anyhow::Result<ServerName<'static>> {
+pub(crate) fn server_name(config: &Config) -> anyhow::Result<ServerName<'static>> {
     let host = config.tls_server_name.as_deref().or(config.cluster_url.host()).unwrap_or_default();
     Ok(host.trim_matches(['[', ']']).to_owned().try_into()?)
 }
 
-pub fn roots(config: &Config) -> Vec<CertificateDer<'static>> {
+fn roots(config: &Config) -> Vec<CertificateDer<'static>> {
     config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect()
 }
 
@@ -36,7 +36,7 @@ fn check_name(cert: &CertificateDer<'_>, host: &ServerName<'_>) -> Result<(), Er
 
 /// Makes rustls's usual checks, but lets the server present one of the trusted roots itself.
 #[derive(Debug)]
-pub struct Pinned {
+pub(crate) struct Pinned {
     roots: Vec<CertificateDer<'static>>,
     usual: Arc<WebPkiServerVerifier>,
     /// In a pod, the kubelet rewrites this file when the cluster's CA is rotated.
@@ -44,7 +44,7 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    pub fn new(roots: Vec<CertificateDer<'static>>) -> anyhow::Result<Self> {
+    fn new(roots: Vec<CertificateDer<'static>>) -> anyhow::Result<Self> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
         let provider = aws_lc_rs::default_provider().into();

@@ -1,0 +1,45 @@
+//! Calls the API server with a deadline.
+
+use std::error::Error;
+use std::time::Duration;
+
+use kube::core::Status;
+use tokio::time::timeout;
+
+pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the API server did not answer")]
+    Timeout,
+    #[error("{}", .0.message)]
+    Status(Box<Status>),
+    /// The request was not sent, or its answer was unreadable.
+    #[error("{}", root_cause(.0))]
+    Transport(Box<kube::Error>),
+}
+
+impl ApiError {
+    /// The HTTP status code, if the API server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status(status) => Some(status.code),
+            Self::Timeout | Self::Transport(_) => None,
+        }
+    }
+}
+
+/// Gives an API call a deadline, so that a silent API server cannot stall the caller.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match timeout(CALL_DEADLINE, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(ApiError::Status(status)),
+        Ok(Err(error)) => Err(ApiError::Transport(error.into())),
+        Err(_) => Err(ApiError::Timeout),
+    }
+}
+
+/// Returns the innermost error, because the outer ones say little more than "client error".
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    error.source().map_or(error, root_cause)
+}

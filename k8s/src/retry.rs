@@ -1,0 +1,115 @@
+//! Retries ever more slowly, and logs each new error once.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
+use futures_util::StreamExt as _;
+use futures_util::stream::{self, BoxStream};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+/// When [`keep`] makes its next attempt, after one that succeeded.
+pub enum Next {
+    OnChange,
+    /// After this long, or sooner on a change.
+    Within(Duration),
+    /// After the next pause of the back-off. This suits a write that a watch has yet to show, and
+    /// slows two writers that undo each other's work.
+    AfterPause,
+    Never,
+}
+
+/// Yields whenever something that an attempt reads has changed.
+pub type Changes = BoxStream<'static, ()>;
+
+/// Keeps something true: makes an attempt now, and again whenever one of `inputs` changes.
+///
+/// An attempt that fails is also repeated after a pause, and logged under the message `failure`.
+pub async fn keep<F: Future<Output = anyhow::Result<Next>>>(
+    failure: &str,
+    mut backoff: Backoff,
+    inputs: Vec<Changes>,
+    mut attempt: impl FnMut() -> F,
+) {
+    let mut changes = stream::select_all(inputs).chain(stream::pending());
+    let mut last_error = LastError::default();
+    loop {
+        let outcome = attempt().await;
+        if let Some(error) = last_error.news(&outcome) {
+            tracing::warn!(%error, "{failure}; trying again");
+        }
+        if matches!(outcome, Ok(Next::OnChange | Next::Within(_))) {
+            backoff.reset();
+        }
+        match outcome {
+            Ok(Next::OnChange) => _ = changes.next().await,
+            Ok(Next::Within(limit)) => _ = timeout(limit, changes.next()).await,
+            Ok(Next::AfterPause) => backoff.pause().await,
+            Ok(Next::Never) => return,
+            Err(_) => _ = timeout(backoff.next_pause(), changes.next()).await,
+        }
+    }
+}
+
+/// The changes of `value` from now on.
+pub fn changes<T: Send + Sync + 'static>(value: &watch::Receiver<T>) -> Changes {
+    let mut value = value.clone();
+    value.mark_unchanged();
+    let next = |mut value: watch::Receiver<T>| async move {
+        value.changed().await.ok()?;
+        Some(((), value))
+    };
+    stream::unfold(value, next).boxed()
+}
+
+/// Each pause is twice the one before, up to a limit.
+pub struct Backoff {
+    builder: ExponentialBuilder,
+    pauses: ExponentialBackoff,
+}
+
+impl Backoff {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
+        let builder = builder.without_max_times();
+        Self { builder, pauses: builder.build() }
+    }
+
+    pub fn next_pause(&mut self) -> Duration {
+        self.pauses.next().unwrap_or_default()
+    }
+
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.next_pause()).await;
+    }
+
+    pub fn reset(&mut self) {
+        self.pauses = self.builder.build();
+    }
+}
+
+impl Default for Backoff {
+    /// From a second to a minute, which suits a call to the API server.
+    fn default() -> Self {
+        Self::new(Duration::from_secs(1), Duration::from_secs(60))
+    }
+}
+
+/// Lets a loop log an error once, and not on every attempt.
+#[derive(Debug, Default)]
+pub struct LastError(Option<String>);
+
+impl LastError {
+    /// Records an outcome, and returns its error unless the previous outcome had the same error.
+    pub fn news<T>(&mut self, outcome: &Result<T, impl Display>) -> Option<&str> {
+        let earlier = self.0.take();
+        self.0 = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        if self.0 == earlier { None } else { self.current() }
+    }
+
+    /// Returns the error of the latest outcome, if it failed.
+    pub fn current(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+}
