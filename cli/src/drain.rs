@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
 use futures_util::future::join_all;
+use shardgate_core::config::ModeName;
 use shardgate_core::status::{DeviceStatus, Holder, PluginStatus};
 use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 
@@ -48,7 +49,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     let evictor = Evictor::new(target.config().await?)?;
     let all = devices(&install, node).await?;
     let named = typed.iter().map(|it| find(&all, it)).collect::<anyhow::Result<Vec<_>>>()?;
-    let is_placed = named.iter().all(|device| device.mode != "scheduled");
+    let is_placed = named.iter().all(|device| device.mode != ModeName::Scheduled);
     ensure!(
         is_placed,
         "only Volcano knows which pods are on that device; use `kubectl drain {node}`"

@@ -54,8 +54,8 @@ pub(crate) fn why_claims_wait(pod: &Pod) -> Option<(String, String)> {
 /// Returns a cause and a remedy if no node could have taken the pod when it was created.
 pub(crate) fn shortage(pod: &Pod) -> Option<(String, String)> {
     let shortage = pod.annotations().get(SHORTAGE)?;
-    let (cause, remedy) = shortage.split_once("; ").unwrap_or((shortage, "ask an administrator"));
-    Some((format!("when it was created, {cause}"), remedy.to_owned()))
+    let remedy = "create it again with a request that fits, or ask an administrator";
+    Some((format!("when it was created, {shortage}"), remedy.to_owned()))
 }
 
 /// How many nodes the scheduler's message says have too little of a resource.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 use anyhow::ensure;
 use serde::Serialize;
+use shardgate_core::config::ModeName;
 use shardgate_core::status::{Claimed, DeviceStatus, EnforcedBy, Holder, PluginStatus};
 
 use crate::cluster::Target;
@@ -65,7 +66,7 @@ fn node(ServerPod { node, status, .. }: ServerPod<PluginStatus>, namespace: Opti
         let claimed_mib =
             device.claims.values().filter_map(|it| it.memory_mib).fold(0, u64::saturating_add);
         let claimed_mib =
-            (device.mode == "dynamic" || !device.claims.is_empty()).then_some(claimed_mib);
+            (device.mode == ModeName::Dynamic || !device.claims.is_empty()).then_some(claimed_mib);
         device.holders.retain(is_shown);
         let shown = BTreeSet::from_iter(device.holders.iter().flat_map(|it| it.ids.clone()));
         device.claims.retain(|id, _| shown.contains(id));
@@ -89,14 +90,14 @@ fn describe(nodes: &[Node], page: &mut Page) {
             let DeviceStatus { vendor, index, model, mode, holders, .. } = &usage.device;
             let (name, (style, health, reason)) =
                 (format!("{vendor} {index}"), health(&usage.device));
-            let mut row = plain([node, &name, model, mode, "", &in_use(usage), ""]);
+            let mut row = plain([node, &name, model, &mode.to_string(), "", &in_use(usage), ""]);
             row[4] = (style, health.to_owned());
             rows.extend(with_holders(row, holders, &usage.device));
             notes.extend(reason.map(|it| (style, format!("{node}, {name}: {it}"))));
         }
         if !unplaced.is_empty() {
             rows.extend(with_holders(
-                plain([node, "any", "", "scheduled", "", "", ""]),
+                plain([node, "any", "", ModeName::Scheduled.as_str(), "", "", ""]),
                 unplaced,
                 &DeviceStatus::default(),
             ));
@@ -176,7 +177,7 @@ fn health(device: &DeviceStatus) -> (Style, &'static str, Option<String>) {
 }
 
 fn in_use(Usage { device, shards, held, claimed_mib }: &Usage) -> String {
-    if *shards == 0 || device.mode == "scheduled" {
+    if *shards == 0 || device.mode == ModeName::Scheduled {
         return "-".to_owned();
     }
     match claimed_mib.zip(device.memory_mib) {

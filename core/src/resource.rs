@@ -1,5 +1,6 @@
 //! Names of extended resources, and the families that they form.
 
+use crate::config::ModeName;
 use crate::vendor::Vendor;
 
 /// The names of Volcano's vNPU scheduler. Nodes offer only the first.
@@ -74,12 +75,12 @@ impl<'a> Kind<'a> {
         })
     }
 
-    pub fn mode(self) -> &'static str {
+    pub fn mode(self) -> ModeName {
         match self {
-            Self::Whole => "whole",
-            Self::Shared => "shared",
-            Self::AnySlice | Self::Need(_) | Self::Size(_) => "sliced",
-            Self::AnyPartition(_) | Self::Profile(_) => "partitioned",
+            Self::Whole => ModeName::Whole,
+            Self::Shared => ModeName::Shared,
+            Self::AnySlice | Self::Need(_) | Self::Size(_) => ModeName::Sliced,
+            Self::AnyPartition(_) | Self::Profile(_) => ModeName::Partitioned,
         }
     }
 }

@@ -10,24 +10,42 @@ use kube::{Api, Client};
 use serde_json::Value;
 use shardgate_core::dra::capacity::MEMORY;
 use shardgate_core::dra::{CLAIM_PREFIX, DRIVER};
+use shardgate_core::problem::{Code, Problem};
 
 use crate::api::{ApiError, call};
 
-/// Why a cluster cannot serve `dynamic` devices. Each text ends with its remedy, after `; `.
+/// Why a cluster cannot serve `dynamic` devices.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", Problem::from(self.clone()))]
 pub enum Unsupported {
-    #[error(
-        "the cluster has no resource.k8s.io/v1; `mode: dynamic` needs Kubernetes 1.36, or 1.34 \
-         with the feature gate DRAConsumableCapacity"
-    )]
     NoApi,
-    #[error(
-        "the API server drops the sizes from claims; turn on the feature gate \
-         DRAConsumableCapacity there and in the scheduler, or run Kubernetes 1.36"
-    )]
     GateOff,
-    #[error("the API server's support of DRA is unknown ({0}); check the chart's roles")]
     Unknown(String),
+}
+
+impl From<Unsupported> for Problem {
+    fn from(unsupported: Unsupported) -> Self {
+        let code = Code::DraUnavailable;
+        match unsupported {
+            Unsupported::NoApi => Self::new(
+                code,
+                "the cluster has no resource.k8s.io/v1",
+                "`mode: dynamic` needs Kubernetes 1.36, or 1.34 with the feature gate \
+                 DRAConsumableCapacity",
+            ),
+            Unsupported::GateOff => Self::new(
+                code,
+                "the API server drops the sizes from claims",
+                "turn on the feature gate DRAConsumableCapacity there and in the scheduler, or \
+                 run Kubernetes 1.36",
+            ),
+            Unsupported::Unknown(error) => Self::new(
+                code,
+                format!("the API server's support of DRA is unknown ({error})"),
+                "check the chart's roles",
+            ),
+        }
+    }
 }
 
 impl Unsupported {

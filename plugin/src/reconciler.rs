@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use shardgate_core::node::{CORDON, InjectionReport};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::quoted;
 use shardgate_daemon::config::Loaded;
 use shardgate_k8s::retry::LastError;
@@ -178,23 +178,23 @@ impl Reconciler {
         }
     }
 
-    fn warnings(&self, node: &NodeFacts, devices: &[PlannedDevice]) -> BTreeSet<Reason> {
+    fn warnings(&self, node: &NodeFacts, devices: &[PlannedDevice]) -> BTreeSet<Problem> {
         let mut warnings = BTreeSet::from_iter(devices.iter().flat_map(PlannedDevice::warnings));
         warnings.extend(self.source.problems().into_iter().chain(self.assignments.warnings()));
         let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
-        warnings.extend(refusals.map(|text| Code::WatchRefused.with(text)));
+        warnings.extend(refusals.map(|text| Problem::usual(Code::WatchRefused, text)));
         if self.misses_processes {
-            let text = "the plugin cannot see the host's processes, so what pods use is unknown; give it `hostPID: true`";
-            warnings.insert(Code::UsageIncomplete.with(text));
+            let cause = "the plugin cannot see the host's processes, so what pods use is unknown";
+            warnings.insert(Problem::new(Code::UsageIncomplete, cause, "give it `hostPID: true`"));
         }
         if self.last_node.is_none() && self.config.config.matches_node_labels() {
-            let text = "the node's labels are unknown, so no `nodeLabels` match; see --node-name";
-            warnings.insert(Code::Advice.with(text));
+            let cause = "the node's labels are unknown, so no `nodeLabels` match";
+            warnings.insert(Problem::new(Code::Advice, cause, "see --node-name"));
         }
         for name in node.cordon.iter().filter(|_| self.source.is_settled()) {
             if !devices.iter().any(|it| it.layout.device.is_called(name)) {
-                let text = format!("{CORDON} names {}, which is no device here", quoted(name));
-                warnings.insert(Code::Advice.with(text));
+                let cause = format!("{CORDON} names {}, which is no device here", quoted(name));
+                warnings.insert(Problem::new(Code::Advice, cause, "remove it from the annotation"));
             }
         }
         warnings

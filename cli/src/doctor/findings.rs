@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use shardgate_core::problem::Problem;
 
 use crate::output::{BAD, BOLD, GOOD, ODD, PLAIN, Page, some_of};
 
@@ -44,6 +45,10 @@ impl Findings {
 
     pub(super) fn note(&mut self, subject: &str, message: &str, remedy: &str) {
         self.add(Level::Note, subject, message, Some(remedy));
+    }
+
+    pub(super) fn report(&mut self, level: Level, subject: &str, problem: Problem) {
+        self.add(level, subject, &problem.cause, Some(&problem.remedy));
     }
 
     /// Reports success, unless the check has already found a problem.

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt as _;
+use shardgate_core::config::ModeName;
 use shardgate_core::dra::DRIVER;
 use shardgate_core::node::TAINT;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::vendor::Vendor;
 
@@ -100,7 +101,7 @@ pub(super) fn other_plugins(survey: &Survey, findings: &mut Findings) {
         // An administrator who hides a device means to leave it to another plugin.
         let is_all_ours = |vendor: Vendor| {
             let mut devices = plugin.devices.iter().filter(|it| it.known_vendor() == Some(vendor));
-            devices.clone().next().is_some() && devices.all(|it| it.mode != "hidden")
+            devices.clone().next().is_some() && devices.all(|it| it.mode != ModeName::Hidden)
         };
         for (resource, capacity) in capacities(node) {
             let is_foreign = capacity.healthy > 0 && !plugin.resources.contains_key(resource);
@@ -118,12 +119,11 @@ pub(super) fn injection(survey: &Survey, findings: &mut Findings) {
     for (node, device) in survey.devices() {
         if let Some(injection) = device.injection() {
             findings.add(Level::Ok, node, &injection, None);
-        } else if let Some(reason) = &device.allocation_reason {
-            let (cause, remedy) = reason.rsplit_once("; ").unwrap_or((reason, "change its rule"));
-            findings.problem(
+        } else if let Some(problem) = device.injection_problem() {
+            findings.report(
+                Level::Problem,
                 node,
-                &format!("{} cannot be injected: {cause}", device.vendor),
-                remedy,
+                problem.context(format!("{} cannot be injected", device.vendor)),
             );
         }
     }
@@ -136,15 +136,14 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
         check_device(node, device, reasons.get(&device.uuid), findings);
     }
     for (node, plugin) in survey.plugins() {
-        for (code, warning) in plugin.coded_warnings() {
-            match code {
+        for warning in plugin.warnings() {
+            match warning.code {
                 // `check_device` has already reported the device.
-                Some(Code::NotOffered) => {}
-                Some(code @ (Code::DriverMissing | Code::WatchRefused)) => {
-                    findings.problem(node, warning, code.remedy())
+                Code::NotOffered => {}
+                Code::DriverMissing | Code::WatchRefused => {
+                    findings.report(Level::Problem, node, warning)
                 }
-                // The warning includes its own remedy, if it has one.
-                _ => findings.add(Level::Note, node, warning, None),
+                _ => findings.report(Level::Note, node, warning),
             }
         }
     }
@@ -164,26 +163,30 @@ fn check_device(
     findings: &mut Findings,
 ) {
     let DeviceStatus { vendor, index, .. } = device;
-    match (&device.fault, Code::known(device.fault_code.as_deref())) {
-        // The `injection` check reports a device that cannot be injected.
-        (None, _) | (_, Some(Code::InjectionUnavailable)) => {}
-        (Some(fault), Some(Code::HeldByOtherPlugin | Code::HeldByEarlierLayout)) => {
-            let remedy = "wait for those pods to end, or delete them";
-            findings.note(node, &format!("{vendor} {index} is not offered yet: {fault}"), remedy);
-        }
-        (Some(fault), Some(Code::DraUnavailable)) => {
-            let (cause, remedy) =
-                fault.rsplit_once("; ").unwrap_or((fault, "read the plugin's log"));
-            findings.problem(node, &format!("dynamic devices are not offered: {cause}"), remedy);
-        }
-        (Some(fault), code) => {
-            let mut remedy = code.unwrap_or(Code::DeviceFault).remedy().to_owned();
-            if device.fault_id.is_some() {
-                remedy += &format!(
-                    "; after a reset, run `kubectl shardgate clear-fault {node} {vendor}/{index}`"
+    if let Some(mut fault) = device.fault() {
+        match fault.code {
+            // The `injection` check reports a device that cannot be injected.
+            Code::InjectionUnavailable => {}
+            Code::HeldByOtherPlugin | Code::HeldByEarlierLayout => {
+                let fault = fault.context(format!("{vendor} {index} is not offered yet"));
+                findings.report(Level::Note, node, fault);
+            }
+            Code::DraUnavailable => {
+                findings.report(
+                    Level::Problem,
+                    node,
+                    fault.context("dynamic devices are not offered"),
                 );
             }
-            findings.problem(node, &format!("{vendor} {index} is unhealthy: {fault}"), &remedy);
+            _ => {
+                if device.fault_id.is_some() {
+                    fault.remedy += &format!(
+                        "; after a reset, run `kubectl shardgate clear-fault {node} {vendor}/{index}`"
+                    );
+                }
+                let fault = fault.context(format!("{vendor} {index} is unhealthy"));
+                findings.report(Level::Problem, node, fault);
+            }
         }
     }
     if device.cordoned {
@@ -191,13 +194,12 @@ fn check_device(
         let why = why_drained.map(|reason| format!(": {reason}")).unwrap_or_default();
         return findings.note(node, &format!("{vendor} {index} is cordoned{why}"), &remedy);
     }
-    if let Some(reason) = &device.withheld {
-        let (cause, remedy) = reason.split_once("; ").unwrap_or((reason, "change its rule"));
-        let remedy = match Code::known(device.withheld_code.as_deref()) {
-            Some(Code::EnforcerMissing) => &format!("install the enforcer, or {remedy}"),
-            _ => remedy,
-        };
-        findings.problem(node, &format!("{vendor} {index} is not offered: {cause}"), remedy);
+    if let Some(problem) = device.withheld() {
+        findings.report(
+            Level::Problem,
+            node,
+            problem.context(format!("{vendor} {index} is not offered")),
+        );
     }
     if device.retiring > 0 {
         let message = format!("{vendor} {index} waits for the pods of its earlier layout");

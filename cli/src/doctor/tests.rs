@@ -113,10 +113,25 @@ fn held_by_other_plugin_is_a_note_in_any_words() {
 }
 
 #[test]
-fn enforcer_missing_suggests_the_enforcer_in_any_words() {
+fn a_withheld_device_has_the_plugins_remedy_in_any_words() {
     assert_eq!(
-        report(json!({"withheld": "new words; do this", "withheldCode": "enforcer-missing"}), None),
-        ["Problem devices: nvidia 0 is not offered: new words -> install the enforcer, or do this"]
+        report(
+            json!({"withheld": "new words; do this", "withheldCode": "enforcer-missing", "withheldRemedy": "do this"}),
+            None
+        ),
+        ["Problem devices: nvidia 0 is not offered: new words -> do this"]
+    );
+}
+
+#[test]
+fn a_sound_device_with_an_unusable_spec_needs_no_repair() {
+    let text = "CDI is off; so it is; turn it on";
+    assert_eq!(
+        report(
+            json!({"fault": text, "faultCode": "spec-unusable", "faultRemedy": "turn it on"}),
+            None
+        ),
+        ["Problem devices: nvidia 0 is unhealthy: CDI is off; so it is -> turn it on"]
     );
 }
 
@@ -132,7 +147,7 @@ fn driver_missing_is_a_problem_in_any_words() {
 
 #[test]
 fn not_offered_is_reported_once_in_any_words() {
-    let device = json!({"withheld": "new words", "withheldCode": "mig-off"});
+    let device = json!({"withheld": "new words", "withheldCode": "mig-off", "withheldRemedy": "change its rule"});
     assert_eq!(
         report(device, Some(("not-offered", "other words"))),
         ["Problem devices: nvidia 0 is not offered: new words -> change its rule"]
@@ -141,7 +156,7 @@ fn not_offered_is_reported_once_in_any_words() {
 
 #[test]
 fn injection_unavailable_is_reported_once_in_any_words() {
-    let device = json!({"fault": "other words", "faultCode": "injection-unavailable", "allocationReason": "new words; do this"});
+    let device = json!({"fault": "other words", "faultCode": "injection-unavailable", "allocationReason": "new words; do this", "allocationRemedy": "do this"});
     assert_eq!(
         report(device, None),
         ["Problem injection: nvidia cannot be injected: new words -> do this"]
@@ -156,7 +171,7 @@ fn familiar_words_under_an_unknown_code_get_no_special_treatment() {
         report(device, Some(("from-a-later-release", "the driver is missing"))),
         [
             "Problem devices: nvidia 0 is not offered: the enforcer is missing -> change its rule",
-            "Note devices: the driver is missing -> ",
+            "Note devices: the driver is missing -> read the plugin's log",
         ]
     );
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use shardgate_core::config::ClassChoice;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::dry_run::DryRun;
@@ -54,7 +54,7 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
             Ok(None) => {}
         }
         for refusal in pod.status.iter().flat_map(|status| &status.refused_watches) {
-            findings.problem(&pod.name, refusal, Code::WatchRefused.remedy());
+            findings.problem(&pod.name, refusal, Code::WatchRefused.usual_remedy());
         }
     }
     let check_network = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach webhook.port on them; if it cannot reach pods at all, set webhook.hostNetwork";

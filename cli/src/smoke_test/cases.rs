@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use shardgate_core::config::ModeName;
 use shardgate_core::dra::DRIVER;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::vendor::Vendor;
 
@@ -50,12 +51,14 @@ fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, Verdict> {
     let is_foreign =
         |it: &DeviceStatus| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
     if members.iter().all(|device| !is_usable(device, resource) && !is_foreign(device)) {
-        let fault = members.iter().find_map(|device| device.fault.as_deref()).unwrap_or_default();
-        let (cause, remedy) =
-            fault.split_once("; ").unwrap_or((fault, "run `kubectl shardgate doctor`"));
-        return Err(Verdict::failed(&format!("no device is healthy: {cause}"), remedy));
+        return Err(match members.iter().find_map(|device| device.fault()) {
+            Some(fault) => {
+                Verdict::failed(&format!("no device is healthy: {}", fault.cause), &fault.remedy)
+            }
+            None => Verdict::failed("no device is healthy", "run `kubectl shardgate doctor`"),
+        });
     }
-    if members.iter().any(|device| device.mode == "scheduled") {
+    if members.iter().any(|device| device.mode == ModeName::Scheduled) {
         return Err(Verdict::skipped("only Volcano can place its pods"));
     }
     if is_busy(devices, resource) {

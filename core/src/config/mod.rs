@@ -26,8 +26,8 @@ pub use self::admission::{
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
 pub use self::rule::{
-    Allocation, Enforcer, Mode, Naming, Placement, Policy, Rule, SameDevice, Scheduler, Scheduling,
-    Slicing,
+    Allocation, Enforcer, Mode, ModeName, Naming, Placement, Policy, Rule, SameDevice, Scheduler,
+    Scheduling, Slicing,
 };
 pub use self::size::{MemoryAmount, Size};
 pub use self::xids::{XidAction, Xids};

@@ -141,7 +141,7 @@ keywords! {
 }
 
 keywords! {
-    pub(super) enum ModeName {
+    pub enum ModeName {
         Whole = "whole",
         Shared = "shared",
         Sliced = "sliced",
@@ -153,8 +153,8 @@ keywords! {
 }
 
 impl Mode {
-    pub fn name(&self) -> &'static str {
-        let name = match self {
+    pub fn name(&self) -> ModeName {
+        match self {
             Self::Whole => ModeName::Whole,
             Self::Shared { .. } => ModeName::Shared,
             Self::Sliced { .. } => ModeName::Sliced,
@@ -162,8 +162,7 @@ impl Mode {
             Self::Scheduled { .. } => ModeName::Scheduled,
             Self::Dynamic { .. } => ModeName::Dynamic,
             Self::Hidden => ModeName::Hidden,
-        };
-        name.as_str()
+        }
     }
 
     /// Whether the device is served through DRA.

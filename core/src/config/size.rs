@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use crate::problem::{Code, Problem};
 use crate::text::quoted;
 use crate::{quantity, resource};
 
@@ -35,12 +36,11 @@ impl Size {
         sizes: &[Self],
         device_mib: u64,
         device: &impl fmt::Display,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         let total: u64 = sizes.iter().map(|size| size.memory.mib_of(device_mib)).sum();
         if total > device_mib {
-            return Err(format!(
-                "the slices take {total} MiB, and {device} has {device_mib}; remove or shrink one"
-            ));
+            let cause = format!("the slices take {total} MiB, and {device} has {device_mib}");
+            return Err(Problem::new(Code::InvalidRule, cause, "remove or shrink one"));
         }
         Ok(())
     }

@@ -5,11 +5,13 @@
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::usage::{ContainerUsage, DeviceUsage, EnforcedBy};
-use crate::reason::Code;
+use crate::config::ModeName;
+use crate::problem::{Code, Problem};
 use crate::vendor::Vendor;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +40,8 @@ pub struct PluginStatus {
     pub warnings: Vec<String>,
     /// The [`Code`] of each warning, in the same order.
     pub warning_codes: Vec<String>,
+    /// The remedy of each warning, in the same order.
+    pub warning_remedies: Vec<String>,
     pub devices: Vec<DeviceStatus>,
     pub resources: BTreeMap<String, ResourceStatus>,
     /// Holders of vNPUs. Volcano picks their chips, and their IDs do not say which.
@@ -67,7 +71,7 @@ pub struct DeviceStatus {
     pub mig: bool,
     /// Whether it shares the host's memory.
     pub integrated: bool,
-    pub mode: String,
+    pub mode: ReportedMode,
     /// How many IDs it offers in each.
     pub resources: BTreeMap<String, usize>,
     /// How many IDs of an earlier layout it still lists.
@@ -79,13 +83,17 @@ pub struct DeviceStatus {
     /// Why it does not offer what its rule says.
     pub withheld: Option<String>,
     pub withheld_code: Option<String>,
+    pub withheld_remedy: Option<String>,
     pub allocation: Option<String>,
     pub allocation_reason: Option<String>,
+    /// Present if it cannot be injected.
+    pub allocation_remedy: Option<String>,
     pub placement: Option<String>,
     pub healthy: bool,
     pub fault: Option<String>,
     /// A word of [`Code`], or of a later release. So is `withheld_code`.
     pub fault_code: Option<String>,
+    pub fault_remedy: Option<String>,
     /// Present for a fault that stays until a reboot, or until an administrator clears it.
     pub fault_id: Option<String>,
     /// What a container that holds it should find, by resource.
@@ -100,6 +108,14 @@ pub struct DeviceStatus {
     /// Present if the plugin samples usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DeviceUsage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ReportedMode {
+    Known(ModeName),
+    /// A mode of a later release.
+    Unknown(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -133,16 +149,39 @@ pub struct Holder {
 }
 
 impl PluginStatus {
-    pub fn coded_warnings(&self) -> impl Iterator<Item = (Option<Code>, &str)> {
-        let code = |position| Code::known(self.warning_codes.get(position).map(String::as_str));
-        self.warnings
-            .iter()
-            .enumerate()
-            .map(move |(position, text): (usize, _)| (code(position), &**text))
+    /// A warning with a code of a later release counts as advice.
+    pub fn warnings(&self) -> impl Iterator<Item = Problem> {
+        self.warnings.iter().enumerate().map(|(position, text)| {
+            let code = Code::known(self.warning_codes.get(position).map(String::as_str));
+            let remedy = self.warning_remedies.get(position).map(String::as_str);
+            Problem::from_text(code.unwrap_or(Code::Advice), text, remedy)
+        })
     }
 }
 
 impl DeviceStatus {
+    /// Why it is unhealthy.
+    pub fn fault(&self) -> Option<Problem> {
+        let code = Code::known(self.fault_code.as_deref()).unwrap_or(Code::DeviceFault);
+        Some(Problem::from_text(code, self.fault.as_ref()?, self.fault_remedy.as_deref()))
+    }
+
+    /// Why it does not offer what its rule says.
+    pub fn withheld(&self) -> Option<Problem> {
+        let code = Code::known(self.withheld_code.as_deref()).unwrap_or(Code::NotOffered);
+        Some(Problem::from_text(code, self.withheld.as_ref()?, self.withheld_remedy.as_deref()))
+    }
+
+    /// Why no method of injection works for its vendor's devices.
+    pub fn injection_problem(&self) -> Option<Problem> {
+        let (None, Some(text)) = (&self.allocation, &self.allocation_reason) else { return None };
+        Some(Problem::from_text(
+            Code::InjectionUnavailable,
+            text,
+            self.allocation_remedy.as_deref(),
+        ))
+    }
+
     pub fn known_vendor(&self) -> Option<Vendor> {
         Vendor::try_from(self.vendor.clone()).ok()
     }
@@ -161,5 +200,42 @@ impl DeviceStatus {
     /// How many IDs it lists.
     pub fn shards(&self) -> usize {
         self.resources.values().fold(self.retiring, |sum, count| sum.saturating_add(*count))
+    }
+}
+
+impl Default for ReportedMode {
+    fn default() -> Self {
+        Self::Unknown(String::new())
+    }
+}
+
+impl PartialEq<ModeName> for ReportedMode {
+    fn eq(&self, name: &ModeName) -> bool {
+        *self == Self::Known(*name)
+    }
+}
+
+impl fmt::Display for ReportedMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Known(name) => name.fmt(f),
+            Self::Unknown(word) => word.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_mode_of_a_later_release_is_read_and_keeps_its_word() {
+        for (word, is_whole) in [("whole", true), ("later", false)] {
+            let device: DeviceStatus = from_value(json!({"mode": word})).unwrap();
+            assert_eq!(device.mode == ModeName::Whole, is_whole);
+            assert_eq!(json!(device)["mode"], word);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use shardgate_core::config::Config;
+use shardgate_core::problem::Problem;
 use shardgate_daemon::file;
 
 use super::args::{NodeArgs, print, warn};
@@ -25,8 +26,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     warn(source.problems());
     let devices = find_device_files(&args.node.host.host()?, source.devices());
     let warnings = devices.iter().flat_map(|(device, files)| match files {
-        Ok(files) => files.advice(device.vendor),
-        Err(missing) => vec![format!("{device} is left out: {missing}")],
+        Ok(files) => {
+            files.advice(device.vendor).into_iter().map(|it| it.context(device.vendor)).collect()
+        }
+        Err(missing) => {
+            vec![Problem::from(missing.clone()).context(format!("{device} is left out"))]
+        }
     });
     warn(BTreeSet::from_iter(warnings));
 

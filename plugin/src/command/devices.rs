@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use shardgate_core::config::Mode;
+use shardgate_core::text::FileError;
 use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config;
 
@@ -36,8 +37,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let Preview { source, devices: planned, mistake, warnings, .. } =
         Preview::new(&args.node, &loaded.config, None).await?;
     warn(source.problems());
-    if let Some(mistake) = mistake {
-        anyhow::bail!(loaded.locate(&mistake));
+    if let Some((line, problem)) = mistake {
+        anyhow::bail!(loaded.locate(&FileError::at(line, problem.to_string())));
     }
     warn(warnings);
     match args.output {
@@ -73,7 +74,7 @@ pub(super) fn table(planned: &[PlannedDevice]) -> String {
             device.name(),
             device.model.clone(),
             device.memory_mib.map(|mib| format!("{mib} MiB")).unwrap_or_default(),
-            rule.mode.name().to_owned(),
+            rule.mode.name().to_string(),
             Vec::from_iter(resources).join("\n"),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
             match (entry.fault(), entry.layout.withheld()) {

@@ -1,13 +1,12 @@
 //! What `serve` would offer on this node, worked out without writing anything.
 
 use shardgate_core::config::Config;
-use shardgate_core::reason::{Code, Reason};
-use shardgate_core::text::FileError;
+use shardgate_core::problem::{Code, Problem};
 
 use super::args::NodeArgs;
 use crate::discovery::{Health, Source};
 use crate::inject::{HostFacts, find_device_files};
-use crate::model::{NodeFacts, Stage};
+use crate::model::{NodeFacts, Obstacle, Stage};
 use crate::plan::{History, NodeState, PlannedDevice, plan};
 use crate::relayout::Ledger;
 use crate::store::Memory;
@@ -17,9 +16,9 @@ pub(super) struct Preview {
     pub(super) node: NodeFacts,
     pub(super) host: HostFacts,
     pub(super) devices: Vec<PlannedDevice>,
-    /// The first rule that cannot work on its device.
-    pub(super) mistake: Option<FileError>,
-    pub(super) warnings: Vec<Reason>,
+    /// The first rule that cannot work on its device, with its line.
+    pub(super) mistake: Option<(u64, Problem)>,
+    pub(super) warnings: Vec<Problem>,
 }
 
 impl Preview {
@@ -41,16 +40,21 @@ impl Preview {
 
         // Where two rules clash, the serving instance's ledger decides which one is reported.
         let serving: Ledger = state.load();
-        let mistake =
-            plan(&node_state, History { ledger: serving.clone(), ..History::default() }).mistake();
+        let served = plan(&node_state, History { ledger: serving.clone(), ..History::default() });
+        let mistake = served.devices.into_iter().find_map(|planned| match planned.layout.shards {
+            Err(Obstacle::Mistake(problem)) => Some((planned.layout.rule.line, problem)),
+            _ => None,
+        });
         let devices = plan(&node_state, History::default()).devices;
         let mut warnings = Vec::from_iter(devices.iter().flat_map(PlannedDevice::warnings));
         for (device, _) in &found {
             if serving.listed(device).iter().any(|it| it.stage != Stage::Active) {
-                let text = format!(
-                    "{device} still lists IDs of an earlier layout, until their pods have ended"
-                );
-                warnings.push(Code::Advice.with(text));
+                let cause = format!("{device} still lists IDs of an earlier layout");
+                warnings.push(Problem::new(
+                    Code::Advice,
+                    cause,
+                    "wait until their pods have ended",
+                ));
             }
         }
         warnings.sort();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt as _;
 use futures_util::stream::BoxStream;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_proto as proto;
 use shardgate_proto::device_plugin_server::DevicePlugin;
 use tokio::sync::watch;
@@ -111,15 +111,18 @@ impl Service {
         &self,
         resource: &Resource,
         containers: &[proto::ContainerAllocateRequest],
-    ) -> Result<Injection, Reason> {
+    ) -> Result<Injection, Problem> {
         let injection = match containers {
             [only] => self.volcano.allocate(resource, only.ids.len()).await,
             _ => Err(anyhow::anyhow!("a request must be for exactly one container")),
         };
-        injection.map_err(|error| Code::SchedulerDecision.with(format!("{error:#}")))
+        injection.map_err(|error| {
+            let remedy = "create the pod again, so that Volcano decides anew";
+            Problem::new(Code::SchedulerDecision, format!("{error:#}"), remedy)
+        })
     }
 
-    fn grant(&self, resource: &Resource, ids: &[String]) -> Result<Injection, Reason> {
+    fn grant(&self, resource: &Resource, ids: &[String]) -> Result<Injection, Problem> {
         let (name, grant) = (&self.status.resource, resource.allocate(ids)?);
         if grant.devices < ids.len() {
             tracing::warn!(resource = %name, ?ids, devices = grant.devices, "several shards are of the same device");
@@ -135,7 +138,7 @@ impl Service {
 
     fn answer(
         &self,
-        outcome: Result<Injection, Reason>,
+        outcome: Result<Injection, Problem>,
     ) -> Result<proto::ContainerAllocateResponse, Status> {
         self.status.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
         outcome.map(response).map_err(|refusal| {

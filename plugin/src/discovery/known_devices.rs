@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 
 use super::driver::Xid;
-use super::probe::{Reading, Snapshot};
+use super::probe::{Reading, Snapshot, unreadable};
 use super::supervisor::Report;
 use crate::model::Device;
 
@@ -23,7 +23,7 @@ pub(super) struct KnownDevices {
     /// Whether every slot has answered or failed, or the driver as a whole has failed.
     pub(super) settled: bool,
     /// Problems that belong to no known device.
-    pub(super) problems: Vec<Reason>,
+    pub(super) problems: Vec<Problem>,
     /// Announced, and not judged yet.
     pub(super) xids: Vec<Xid>,
     pub(super) driver_version: Option<String>,
@@ -41,9 +41,10 @@ impl KnownDevices {
     pub(super) fn update(&mut self, report: Report) {
         match report {
             Report::Snapshot(snapshot) => self.merge(snapshot),
-            Report::Unavailable(cause) => {
-                mark_unreadable(self.slots.values_mut().flatten(), &cause.text);
-                (self.problems, self.settled) = (vec![cause], true);
+            Report::Unavailable(problem) => {
+                mark_unreadable(self.slots.values_mut().flatten(), &problem.cause);
+                self.problems = vec![problem];
+                self.settled = true;
             }
             Report::Absent => *self = Self { settled: true, ..Self::default() },
         }
@@ -73,17 +74,21 @@ impl KnownDevices {
             devices.retain(|device| names.insert(device.name()));
             match reading {
                 Reading::Failed(cause) if devices.is_empty() => {
-                    problems.push(format!("cannot read the device in slot {slot}: {cause}"));
+                    problems.push(unreadable(format!(
+                        "cannot read the device in slot {slot}: {cause}"
+                    )));
                 }
                 Reading::Failed(cause) => mark_unreadable(&mut devices, &cause),
-                Reading::Devices(_) if devices.len() < listed => problems.push(format!(
-                    "the device in slot {slot} has the identity of another, and is left out"
-                )),
+                Reading::Devices(_) if devices.len() < listed => {
+                    problems.push(unreadable(format!(
+                        "the device in slot {slot} has the identity of another, and is left out"
+                    )))
+                }
                 Reading::Devices(_) | Reading::Slow => {}
             }
             self.slots.insert(slot, devices);
         }
-        self.problems = problems.into_iter().map(|text| Code::Unreadable.with(text)).collect();
+        self.problems = problems;
         let mut devices = Vec::from_iter(self.slots.values_mut().flatten());
         keep_indexes(&mut devices, &known);
         // A fallback cannot see memory, MIG or faults, so we keep what the library last reported.
@@ -118,5 +123,7 @@ fn keep_indexes(devices: &mut [&mut Device], known: &BTreeMap<String, Device>) {
 }
 
 fn mark_unreadable<'a>(devices: impl IntoIterator<Item = &'a mut Device>, cause: &str) {
-    devices.into_iter().for_each(|device| device.fault = Some(Code::Unreadable.with(cause)));
+    devices
+        .into_iter()
+        .for_each(|device| device.fault = Some(Problem::usual(Code::Unreadable, cause)));
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::shard::is_device_name;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
@@ -59,7 +59,7 @@ pub(super) struct Snapshot {
     /// Whether it comes from a fallback, which cannot see faults, MIG or memory.
     pub(super) partial: bool,
     /// What is wrong with the driver as a whole.
-    pub(super) problems: Vec<String>,
+    pub(super) problems: Vec<Problem>,
     /// Those announced since the last round.
     pub(super) xids: Vec<Xid>,
     pub(super) driver_version: Option<String>,
@@ -147,7 +147,7 @@ impl Probe {
         match self.count.poll(self.turn, || driver.slots()) {
             Ok(slots) => self.slots = slots?,
             Err(waited) if waited < DEADLINE => {}
-            Err(_) => snapshot.problems.push("listing the devices hangs".to_owned()),
+            Err(_) => snapshot.problems.push(unreadable("listing the devices hangs")),
         }
         snapshot.problems.extend(driver.shortcoming());
         for slot in self.slots.clone() {
@@ -164,7 +164,7 @@ impl Probe {
             snapshot.slots.insert(slot, reading);
         }
         if let Err(error) = self.add_links(driver, &mut snapshot.slots) {
-            snapshot.problems.push(format!("placement may miss links: {error:#}"));
+            snapshot.problems.push(unreadable(format!("placement may miss links: {error:#}")));
         }
         self.add_samples(driver, host, &mut snapshot);
         // Events come last, so that no later crash can lose one.
@@ -173,7 +173,9 @@ impl Probe {
             .and_then(|()| self.events.ask(self.turn, || driver.events()))
         {
             Ok(xids) => snapshot.xids = xids.unwrap_or_default(),
-            Err(error) => snapshot.problems.push(format!("Xids can go unseen: {error:#}")),
+            Err(error) => {
+                snapshot.problems.push(unreadable(format!("Xids can go unseen: {error:#}")))
+            }
         }
         Ok(snapshot)
     }
@@ -206,7 +208,7 @@ impl Probe {
         if let Some(mut sampler) = self.sampler.take() {
             snapshot.samples = sampler
                 .sample_if_due((driver, host), slots, |slot| self.announce(Question::Usage(slot)));
-            snapshot.problems.extend(sampler.problems.clone());
+            snapshot.problems.extend(sampler.problems.iter().map(unreadable));
             self.sampler = Some(sampler);
         }
     }
@@ -261,6 +263,10 @@ fn complete(host: &Host, mut device: Device) -> anyhow::Result<Device> {
     let unknown = needed.find(|node| device.number(node.number).is_none());
     let unknown =
         unknown.map(|node| format!("the driver does not say which {}<N> is its", node.prefix));
-    device.fault = device.fault.or(unknown.map(|text| Code::NodeMissing.with(text)));
+    device.fault = device.fault.or(unknown.map(|text| Problem::usual(Code::NodeMissing, text)));
     Ok(device)
+}
+
+pub(super) fn unreadable(cause: impl Into<String>) -> Problem {
+    Problem::new(Code::Unreadable, cause, "look for the driver's errors in `dmesg`")
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use shardgate_core::config::Config;
-use shardgate_core::reason::Reason;
+use shardgate_core::problem::Problem;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
@@ -129,13 +129,13 @@ impl Source {
         self.vendors.values().all(|known| known.settled)
     }
 
-    pub(crate) fn problems(&self) -> Vec<Reason> {
+    pub(crate) fn problems(&self) -> Vec<Problem> {
         self.vendors.keys().flat_map(|vendor| self.problems_of(*vendor)).collect()
     }
 
-    pub(crate) fn problems_of(&self, vendor: Vendor) -> impl Iterator<Item = Reason> {
+    pub(crate) fn problems_of(&self, vendor: Vendor) -> impl Iterator<Item = Problem> {
         let problems = self.vendors.get(&vendor).into_iter().flat_map(|known| &known.problems);
-        problems.map(move |why| why.code.with(format!("{vendor}: {why}")))
+        problems.map(move |problem| problem.clone().context(vendor))
     }
 
     /// A vendor of which another instance, by what it has stored, has a working device and we have

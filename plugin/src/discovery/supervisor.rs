@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde_json::json;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -32,7 +32,7 @@ const RESCAN: Duration = Duration::from_secs(3);
 pub(super) enum Report {
     Snapshot(Snapshot),
     /// The vendor's devices or software are there, but cannot be used.
-    Unavailable(Reason),
+    Unavailable(Problem),
     Absent,
 }
 
@@ -82,9 +82,11 @@ impl Supervisor {
                 Some(Err(cause)) if !addresses.is_empty() => {
                     let text =
                         format!("waiting for the driver of {}: {cause}", addresses.join(", "));
-                    Report::Unavailable(Code::DriverMissing.with(text))
+                    Report::Unavailable(Problem::usual(Code::DriverMissing, text))
                 }
-                Some(Err(cause)) if is_present => Report::Unavailable(Code::Unreadable.with(cause)),
+                Some(Err(cause)) if is_present => {
+                    Report::Unavailable(Problem::usual(Code::Unreadable, cause))
+                }
                 Some(Err(_)) | None => Report::Absent,
             };
             self.report(report);

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::api::CALL_DEADLINE;
 use shardgate_k8s::dra::Unsupported;
 use shardgate_k8s::retry::Backoff;
@@ -37,7 +36,7 @@ pub(crate) struct Driver {
 #[derive(Default)]
 struct State {
     /// Why the scheduler cannot have the devices.
-    problem: Option<String>,
+    problem: Option<Problem>,
     /// The devices in the stored slices.
     published: BTreeSet<String>,
 }
@@ -62,7 +61,7 @@ impl Driver {
                 task.spawn(running.run(contents, report));
             }
             None => report.send_modify(|state| {
-                state.problem = Some("DRA needs API access; see --node-name".into());
+                state.problem = Some(unavailable("DRA needs API access", "see --node-name"));
             }),
         }
         Self { preparer, content, state, task }
@@ -78,8 +77,8 @@ impl Driver {
         });
     }
 
-    pub(crate) fn problem(&self) -> Option<Reason> {
-        self.state.borrow().problem.as_ref().map(|text| Code::DraUnavailable.with(text))
+    pub(crate) fn problem(&self) -> Option<Problem> {
+        self.state.borrow().problem.clone()
     }
 
     /// The keys of the devices that a claim has, or that the scheduler could still give to one.
@@ -121,7 +120,7 @@ impl Running {
                 backoff.reset();
             }
             report.send_replace(State {
-                problem: outcome.err().map(|error| format!("{error:#}")),
+                problem: outcome.err(),
                 published: self.seen().values().flat_map(|slice| slice.devices.clone()).collect(),
             });
             let stored_changes = async {
@@ -145,7 +144,7 @@ impl Running {
         }
     }
 
-    async fn step(&mut self, content: &Content) -> anyhow::Result<()> {
+    async fn step(&mut self, content: &Content) -> Result<(), Problem> {
         if self.server.is_some() && content.is_in(&self.seen()) {
             return Ok(());
         }
@@ -157,33 +156,47 @@ impl Running {
         }
         let stored = self.seen();
         if support == Err(Unsupported::GateOff) && !stored.is_empty() {
-            self.publisher.write(&Content::default()).await?;
+            self.publish(&Content::default()).await?;
         }
         support?;
         // A pod that is bound before we have registered would wait a minute for its next try.
         if let Some(server) = &mut self.server {
             let registered = timeout(REGISTRATION_TIMEOUT, server.registered()).await;
-            registered.context(
-                "the kubelet has not registered the DRA driver; check plugin.kubeletRoot",
-            )?;
+            registered.map_err(|_| {
+                unavailable(
+                    "the kubelet has not registered the DRA driver",
+                    "check plugin.kubeletRoot",
+                )
+            })?;
         }
         if !content.is_in(&stored) {
-            let written = self.publisher.write(content).await;
-            written.context("cannot write the node's ResourceSlices")?;
+            self.publish(content).await?;
             tracing::info!(devices = content.devices.len(), "published the dynamic devices");
         }
         Ok(())
     }
 
-    async fn start(&mut self) -> anyhow::Result<()> {
+    async fn publish(&self, content: &Content) -> Result<(), Problem> {
+        self.publisher.write(content).await.map_err(|error| {
+            let cause = format!("cannot write the node's ResourceSlices: {error:#}");
+            unavailable(cause, "check that the API server answers, and the chart's roles")
+        })
+    }
+
+    async fn start(&mut self) -> Result<(), Problem> {
         let (access, preparer) = (self.access.clone(), self.preparer.clone());
         let server = Server::bind(&self.registry, access.clone(), preparer.clone(), &self.status);
         let directory = self.registry.display();
-        self.server = Some(server.with_context(|| {
-            format!("cannot listen in {directory}; check that --registry-dir is the kubelet's")
+        self.server = Some(server.map_err(|error| {
+            let cause = format!("cannot listen in {directory}: {error:#}");
+            unavailable(cause, "check that --registry-dir is the kubelet's")
         })?);
         self.pods.spawn(pods::follow(access, preparer));
         await_answer(self.stored.insert(self.publisher.follow()), CALL_DEADLINE).await;
         Ok(())
     }
+}
+
+fn unavailable(cause: impl Into<String>, remedy: &str) -> Problem {
+    Problem::new(Code::DraUnavailable, cause, remedy)
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaim};
 use shardgate_core::dra::{self, DRIVER, capacity};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::quantity;
-use shardgate_core::reason::{Code, Reason};
 use shardgate_core::text::quoted;
 use shardgate_k8s::dra::Unsupported;
 
@@ -31,38 +31,44 @@ pub(super) fn fit(
     claim: &ResourceClaim,
     devices: &[Arc<PlannedDevice>],
     others: &Claims,
-) -> Result<Claim, Reason> {
-    let invalid = |text: &str| Code::InvalidClaim.with(text);
+) -> Result<Claim, Problem> {
+    let invalid = |cause: &str, remedy: &str| Problem::new(Code::InvalidClaim, cause, remedy);
     let mut parts = Vec::new();
     for result in allocated(claim) {
         if result.admin_access == Some(true) {
-            return Err(invalid("`adminAccess` is not supported; remove it"));
+            return Err(invalid("`adminAccess` is not supported", "remove it"));
         }
         let named = devices.iter().find(|it| slice::name_of(&it.layout.device) == result.device);
         let Some((planned, (_, whole))) = named.and_then(|it| Some((it, it.dynamic()?))) else {
             let name = quoted(&result.device);
-            return Err(Code::UnknownId.with(format!(
-                "{name} is no longer a dynamic device of this node; create the pod again"
-            )));
+            return Err(Problem::new(
+                Code::UnknownId,
+                format!("{name} is no longer a dynamic device of this node"),
+                "create the pod again",
+            ));
         };
         let device = &planned.layout.device;
         parts.push((device, part(result, device, whole, others)?));
     }
     parts.sort_by_key(|(device, _)| device.driver_index());
     let Some((first, _)) = parts.first() else {
-        return Err(invalid("the claim has no device of ours; create the pod again"));
+        return Err(invalid("the claim has no device of ours", "create the pod again"));
     };
     if parts.iter().any(|(device, _)| device.vendor != first.vendor) {
-        return Err(invalid("a claim may have devices of one vendor; split it"));
+        return Err(invalid("a claim may have devices of one vendor", "split it"));
     }
     if parts.windows(2).any(|pair| pair[0].1.device == pair[1].1.device) {
         let remedy = format!("add a constraint with `distinctAttribute: {DRIVER}/uuid`");
-        return Err(Code::SameDevice.with(format!("the claim has one device twice; {remedy}")));
+        return Err(Problem::new(Code::SameDevice, "the claim has one device twice", remedy));
     }
     let parts = Vec::from_iter(parts.into_iter().map(|(_, part)| part));
     let mut quotas = parts.iter().flat_map(|part| &part.quota);
     if parts.len() > 1 && quotas.any(|it| matches!(it.enforcement, Enforcement::Vcann { .. })) {
-        return Err(Code::SeveralQuotas.with("vCANN-RT limits one device per container; ask for 1"));
+        return Err(Problem::new(
+            Code::SeveralQuotas,
+            "vCANN-RT limits one device per container",
+            "ask for 1",
+        ));
     }
     let consumers = claim.status.iter().flat_map(|status| &status.reserved_for).flatten();
     let pods = consumers.filter(|consumer| consumer.resource == "pods");
@@ -82,19 +88,23 @@ fn part(
     device: &Device,
     whole: Option<&Quota>,
     others: &Claims,
-) -> Result<Part, Reason> {
+) -> Result<Part, Problem> {
     let key = device.key();
     let held: Option<Vec<&Quota>> = others.on(&key).map(|(.., it)| it.quota.as_ref()).collect();
-    let full =
-        || Code::NoRoom.with(format!("{device} is still held by pods that are ending; wait"));
+    let full = || {
+        Problem::new(
+            Code::NoRoom,
+            format!("{device} is still held by pods that are ending"),
+            "wait",
+        )
+    };
     let held = held.filter(|held| whole.is_some() || held.is_empty()).ok_or_else(full)?;
     let Some(whole) = whole else { return Ok(Part { device: key, quota: None }) };
 
     let consumed = |name| Some(result.consumed_capacity.as_ref()?.get(name)?.0.as_str());
     // Without the gate, a claim of any size would come with the whole device.
     let memory_mib = consumed(capacity::MEMORY).and_then(dra::mib).filter(|mib| *mib > 0);
-    let memory_mib =
-        memory_mib.ok_or_else(|| Code::DraUnavailable.with(Unsupported::GateOff.to_string()))?;
+    let memory_mib = memory_mib.ok_or_else(|| Problem::from(Unsupported::GateOff))?;
     let cores = consumed(capacity::CORES).and_then(quantity::parse).unwrap_or(0.0) as u8;
     let sum = |of: fn(&Quota) -> u64| held.iter().map(|quota| of(quota)).sum::<u64>();
     // The bound is the total, because the claims of 0.2.0 may include what the driver reserves.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::Value;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::retry::LastError;
 
 use super::{fit, slice};
@@ -90,13 +90,15 @@ impl Preparer {
     }
 
     /// Counts a claim against its devices. Doing so again changes nothing.
-    pub(super) fn admit(&mut self, claim: &ResourceClaim) -> Result<(), Reason> {
+    pub(super) fn admit(&mut self, claim: &ResourceClaim) -> Result<(), Problem> {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             if self.is_recovering {
-                return Err(
-                    Code::NoRoom.with("the plugin is still reading the node's other claims")
-                );
+                return Err(Problem::new(
+                    Code::NoRoom,
+                    "the plugin is still reading the node's other claims",
+                    "wait",
+                ));
             }
             let claim = fit::fit(claim, &self.devices, &self.claims)?;
             self.check_health(&claim)?;
@@ -106,7 +108,7 @@ impl Preparer {
     }
 
     /// Counts the claim of a pod that already runs, after our record of it was lost.
-    pub(super) fn recover(&mut self, claim: &ResourceClaim) -> Result<(), Reason> {
+    pub(super) fn recover(&mut self, claim: &ResourceClaim) -> Result<(), Problem> {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             let claim = fit::fit(claim, &self.devices, &self.claims)?;
@@ -121,8 +123,14 @@ impl Preparer {
     }
 
     /// Writes an admitted claim's files. Returns its devices' names, and its CDI names.
-    pub(super) fn inject(&mut self, uid: &str) -> Result<(Vec<String>, Vec<String>), Reason> {
-        let gone = || Code::InvalidClaim.with("the claim was released meanwhile");
+    pub(super) fn inject(&mut self, uid: &str) -> Result<(Vec<String>, Vec<String>), Problem> {
+        let gone = || {
+            Problem::new(
+                Code::InvalidClaim,
+                "the claim was released meanwhile",
+                "create the pod again",
+            )
+        };
         let injected = self.injection(self.claims.0.get(uid).ok_or_else(gone)?)?;
         let cdi_names = injected.cdi_devices.clone().into_iter().chain([cdi::claim_name(uid)]);
         let claim = self.claims.0.get_mut(uid).ok_or_else(gone)?;
@@ -158,32 +166,41 @@ impl Preparer {
         }
     }
 
-    fn device(&self, key: &str) -> Result<&PlannedDevice, Reason> {
+    fn device(&self, key: &str) -> Result<&PlannedDevice, Problem> {
         let found = self.devices.iter().find(|planned| planned.layout.device.key() == key);
-        found.map(|it| &**it).ok_or_else(|| Code::DeviceGone.with(format!("{key} is gone")))
+        found.map(|it| &**it).ok_or_else(|| {
+            Problem::new(Code::DeviceGone, format!("{key} is gone"), "create the pod again")
+        })
     }
 
-    fn check_health(&self, claim: &Claim) -> Result<(), Reason> {
+    fn check_health(&self, claim: &Claim) -> Result<(), Problem> {
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
             if let Some(fault) = device.fault.as_ref().or(planned.foreign.as_ref()) {
                 let remedy = "wait for it, or create the pod again to get another";
-                return Err(fault.code.with(format!("{device} cannot be used: {fault}; {remedy}")));
+                let cause = format!("{device} cannot be used: {}", fault.cause);
+                return Err(Problem::new(fault.code, cause, remedy));
             }
         }
         Ok(())
     }
 
     /// How a claim's devices would be injected now.
-    fn injection(&self, claim: &Claim) -> Result<Injected, Reason> {
+    fn injection(&self, claim: &Claim) -> Result<Injected, Problem> {
         let mut injection = Injection::default();
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
-            let left = || Code::UnknownId.with(format!("{device} is no longer dynamic"));
+            let left = || {
+                Problem::new(
+                    Code::UnknownId,
+                    format!("{device} is no longer dynamic"),
+                    "create the pod again",
+                )
+            };
             let (listed, _) = planned.dynamic().ok_or_else(left)?;
-            injection.merge((*listed.injection).as_ref().map_err(Reason::clone)?);
+            injection.merge((*listed.injection).as_ref().map_err(Problem::clone)?);
         }
         // Beside CDI names, the list of devices is only for a runtime that drops those names.
         if injection.cdi_devices.is_empty() {
@@ -193,7 +210,7 @@ impl Preparer {
     }
 
     /// A claim's own CDI device, and the files that it mounts.
-    fn entry(&self, uid: &str, claim: &Claim) -> Result<Provision, Reason> {
+    fn entry(&self, uid: &str, claim: &Claim) -> Result<Provision, Problem> {
         let now = self.injection(claim)?;
         // After a change of method, the kubelet still replays the names of the earlier one.
         let earlier = claim.injected.clone().filter(|it| it.cdi_devices != now.cdi_devices);
@@ -214,7 +231,7 @@ impl Preparer {
     }
 
     /// A claim that cannot be injected is left out of the spec, so its containers do not restart.
-    fn write(&mut self) -> Result<(), Reason> {
+    fn write(&mut self) -> Result<(), Problem> {
         if self.is_recovering || !self.has_claims() && !self.store.has::<Claims>() {
             return Ok(());
         }
@@ -234,7 +251,7 @@ impl Preparer {
             true => required.obsolete_specs.push(cdi::CLAIMS_FILE.to_owned()),
             false => required.specs.push(Spec::of_claims(&edits)),
         }
-        let failure = self.writer.write(&required).pop().map(|failure| failure.reason);
+        let failure = self.writer.write(&required).pop().map(|failure| failure.problem);
         // A running container may still use the files of a claim that was left out.
         if edits.len() == self.claims.0.len() {
             self.writer.remove_others(&required);

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::Api;
 use shardgate_core::dra::DRIVER;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::short_hash;
 use shardgate_k8s::api::call;
 use shardgate_proto::dra as proto;
@@ -174,7 +174,7 @@ impl Service {
         }
     }
 
-    async fn prepare(&self, wanted: &proto::Claim) -> Result<Vec<proto::Device>, Reason> {
+    async fn prepare(&self, wanted: &proto::Claim) -> Result<Vec<proto::Device>, Problem> {
         let deadline = Instant::now() + ROOM_TIMEOUT;
         // After a reboot the kubelet asks again, and the API server may not be back yet.
         if !self.preparer.lock().await.knows(&wanted.uid) {
@@ -201,17 +201,23 @@ impl Service {
         Ok(devices.into_iter().map(device).collect())
     }
 
-    async fn fetch(&self, wanted: &proto::Claim) -> Result<ResourceClaim, Reason> {
+    async fn fetch(&self, wanted: &proto::Claim) -> Result<ResourceClaim, Problem> {
         let api =
             Api::<ResourceClaim>::namespaced(self.access.server.client.clone(), &wanted.namespace);
         let claim = call(api.get(&wanted.name)).await;
         let claim = claim.map_err(|error| {
-            Code::DraUnavailable.with(format!("cannot read the claim: {error:#}"))
+            Problem::new(
+                Code::DraUnavailable,
+                format!("cannot read the claim: {error:#}"),
+                "wait for the kubelet to try again",
+            )
         })?;
         if claim.metadata.uid.as_ref() != Some(&wanted.uid) {
-            return Err(
-                Code::InvalidClaim.with("the claim has been replaced; create the pod again")
-            );
+            return Err(Problem::new(
+                Code::InvalidClaim,
+                "the claim has been replaced",
+                "create the pod again",
+            ));
         }
         Ok(claim)
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::{Value, json};
 use shardgate_core::config::Config;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{HAMI_LIBRARY, VCANN_LIBRARY, Vendor};
 
 use super::{Preparer, slice};
@@ -180,7 +180,8 @@ fn refuses_what_it_could_not_hold_to_its_size() {
     assert_eq!(node.prepare("twice", &[(0, "1Mi", 0), (0, "1Mi", 0)]), Err(Code::SameDevice));
     assert_eq!(node.prepare("gone", &[(7, "1Mi", 0)]), Err(Code::UnknownId));
     assert_eq!(node.prepare("none", &[]), Err(Code::InvalidClaim));
-    Arc::make_mut(&mut node.devices[1]).layout.device.fault = Some(Code::Xid.with("Xid 79"));
+    Arc::make_mut(&mut node.devices[1]).layout.device.fault =
+        Some(Problem::usual(Code::Xid, "Xid 79"));
     node.restart();
     assert_eq!(node.prepare("sick", &[(1, "1Mi", 0)]), Err(Code::Xid));
     assert_eq!(slice::entries(&node.devices).len(), 1);

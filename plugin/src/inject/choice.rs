@@ -1,19 +1,16 @@
 //! Picks the method of injection that works on a host, and says why.
 
 use shardgate_core::config::Allocation;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{InjectionMethod, Vendor};
 
-use super::cdi::Coverage;
+use super::cdi::{Coverage, unusable_spec};
 use super::facts::HostFacts;
 use super::toolkit::{RuntimeSyntax, Toolkit};
 use crate::model::Platform;
 
 /// CUDA needs it, and it may appear late. A container that started without it never gets it.
 pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";
-pub(super) const NO_UVM: &str = "the host has no /dev/nvidia-uvm; make it with `nvidia-ctk system \
-     create-device-nodes --control-devices --load-kernel-modules`";
-const NO_TOOLKIT: &str = "the host has no NVIDIA Container Toolkit, so containers would get no \
-     driver libraries; install it, or set `allocation: opaque` if the images bring their own";
 
 /// What is to be injected.
 #[derive(Clone, Debug)]
@@ -33,10 +30,11 @@ pub(super) struct Subject {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Choice {
     pub(crate) method: Method,
-    /// For [`Method::Unavailable`]: what is missing, then `; ` and how to get it.
     pub(crate) why: String,
+    /// For [`Method::Unavailable`]: how to get what is missing.
+    remedy: String,
     /// What an administrator should put right, though containers can start.
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,28 +65,36 @@ pub(super) fn choose(host: &HostFacts, subject: &Subject, allocation: Allocation
         Some(InjectionMethod::Cdi) => configured_cdi(host, subject),
         Some(InjectionMethod::Opaque) => configured_opaque(subject),
     };
-    choice.warnings.extend(host.unread.iter().map(|error| {
-        format!("containerd's defaults are assumed, since its configuration is broken ({error})")
-    }));
+    if let Some(error) = &host.unread {
+        let cause = format!(
+            "containerd's defaults are assumed, since its configuration is broken ({error})"
+        );
+        choice.warnings.push(Problem::new(Code::Advice, cause, "correct that file"));
+    }
     if subject.vendor == Vendor::Nvidia {
         choice.warnings.extend(nvidia_warnings(host, subject, choice.method));
     }
     choice
 }
 
-fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<String> {
+fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<Problem> {
     let mut warnings = Vec::new();
     if host.platform == Platform::Wsl {
-        warnings.push("on WSL2 each container sees every GPU of the node".to_owned());
+        let cause = "on WSL2 each container sees every GPU of the node";
+        warnings.push(Problem::new(
+            Code::Advice,
+            cause,
+            "run only pods there that trust each other",
+        ));
     }
     match method {
         Method::Runtime(_) => {
             warnings.extend(host.handler_doubt.clone());
-            warnings.extend(subject.host_lacks_uvm.then(|| NO_UVM.to_owned()));
+            warnings.extend(subject.host_lacks_uvm.then(no_uvm));
         }
         Method::VendorSpec | Method::Borrowed if subject.spec_lacks_uvm => {
-            let problem = format!("its CDI spec lacks {UVM_NODE}, which CUDA needs");
-            warnings.push(with_remedy(&problem, Vendor::Nvidia));
+            let cause = format!("its CDI spec lacks {UVM_NODE}, which CUDA needs");
+            warnings.push(unusable_spec(&cause, Vendor::Nvidia));
         }
         _ => {}
     }
@@ -116,7 +122,7 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
         InjectionMethod::Cdi | InjectionMethod::Opaque => by_nodes(host, subject),
     };
     choice.why = format!("{reason}, and {}", choice.why);
-    choice.warnings.extend(no_cdi.err().map(|stale| with_remedy(&stale, subject.vendor)));
+    choice.warnings.extend(no_cdi.err().map(|stale| unusable_spec(&stale, subject.vendor)));
     choice
 }
 
@@ -130,17 +136,23 @@ fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
 }
 
 fn by_toolkit(host: &HostFacts, subject: &Subject) -> Choice {
-    let unavailable = Method::Unavailable(InjectionMethod::Env);
     match &host.toolkit {
         Toolkit::Usable(syntax, why) => Choice::new(Method::Runtime(*syntax), why),
         _ if host.platform == Platform::Gke && subject.knows_nodes => {
             Choice::new(Method::Opaque, "GKE's driver directory has the libraries")
         }
-        Toolkit::Unusable(problem) => Choice::new(unavailable, problem),
-        Toolkit::Absent if host.has_nvidia_driver => Choice::new(unavailable, NO_TOOLKIT),
+        Toolkit::Unusable(problem) => Choice::unavailable(InjectionMethod::Env, problem.clone()),
+        Toolkit::Absent if host.has_nvidia_driver => {
+            Choice::unavailable(InjectionMethod::Env, no_toolkit())
+        }
         Toolkit::Absent => {
-            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed")
-                .warn("neither driver nor toolkit was found, so containers may get no libraries")
+            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed").warn(
+                Problem::new(
+                    Code::Advice,
+                    "neither driver nor toolkit was found, so containers may get no libraries",
+                    "install them, or set --driver-root",
+                ),
+            )
         }
     }
 }
@@ -153,7 +165,7 @@ fn configured_env(host: &HostFacts, vendor: Vendor) -> Choice {
         Toolkit::Usable(syntax, why) => {
             Choice::new(Method::Runtime(*syntax), format!("configured, and {why}"))
         }
-        Toolkit::Unusable(problem) => plain.warn(problem),
+        Toolkit::Unusable(problem) => plain.warn(problem.clone()),
         Toolkit::Absent => plain,
     }
 }
@@ -167,9 +179,10 @@ fn configured_cdi(host: &HostFacts, subject: &Subject) -> Choice {
             Choice::new(Method::OwnSpec, format!("configured, and {}", no_spec(vendor)))
         }
     };
-    choice.warnings.extend(host.cdi_off.iter().map(|off| {
-        format!("`allocation: cdi` is configured, but {off}; turn CDI on, or use `auto`")
-    }));
+    if let Some(off) = &host.cdi_off {
+        let cause = format!("`allocation: cdi` is configured, but {off}");
+        choice.warnings.push(Problem::new(Code::Advice, cause, "turn CDI on, or use `auto`"));
+    }
     choice
 }
 
@@ -205,7 +218,7 @@ fn by_spec(host: &HostFacts, subject: &Subject) -> Spec {
             let why = format!("our spec takes the driver's files from {file}");
             let choice = Choice::new(Method::DerivedSpec, why);
             Spec::Fresh(match passed_over {
-                Coverage::Stale(stale) => choice.warn(with_remedy(stale, subject.vendor)),
+                Coverage::Stale(stale) => choice.warn(unusable_spec(stale, subject.vendor)),
                 _ => choice,
             })
         }
@@ -216,9 +229,9 @@ fn by_spec(host: &HostFacts, subject: &Subject) -> Spec {
 
 /// Our own nodes and mounts can replace a stale spec, unless only it lists the libraries.
 fn without_stale(stale: &str, vendor: Vendor, ours: Method) -> Choice {
-    let problem = with_remedy(stale, vendor);
+    let problem = unusable_spec(stale, vendor);
     if vendor.profile().needs_toolkit {
-        Choice::new(Method::Unavailable(ours.injection_method()), problem)
+        Choice::unavailable(ours.injection_method(), problem)
     } else {
         Choice::new(ours, format!("configured, and {stale}")).warn(problem)
     }
@@ -228,22 +241,46 @@ fn no_spec(vendor: Vendor) -> String {
     format!("no CDI spec of kind {} names the devices", vendor.profile().base)
 }
 
-fn with_remedy(stale: &str, vendor: Vendor) -> String {
-    let tool = match vendor {
-        Vendor::Nvidia => "`nvidia-ctk cdi generate`, or restart the GPU Operator's toolkit pod",
-        _ => "the vendor's tool",
-    };
-    format!("{stale}; write it anew with {tool}")
+pub(super) fn no_uvm() -> Problem {
+    let remedy = "make it with `nvidia-ctk system create-device-nodes --control-devices \
+                  --load-kernel-modules`";
+    Problem::new(Code::NodeMissing, format!("the host has no {UVM_NODE}"), remedy)
+}
+
+fn no_toolkit() -> Problem {
+    Problem::new(
+        Code::InjectionUnavailable,
+        "the host has no NVIDIA Container Toolkit, so containers would get no driver libraries",
+        "install it, or set `allocation: opaque` if the images bring their own",
+    )
 }
 
 impl Choice {
     fn new(method: Method, why: impl Into<String>) -> Self {
-        Self { method, why: why.into(), warnings: Vec::new() }
+        Self { method, why: why.into(), remedy: String::new(), warnings: Vec::new() }
     }
 
-    fn warn(mut self, warning: impl Into<String>) -> Self {
-        self.warnings.push(warning.into());
+    fn unavailable(method: InjectionMethod, problem: Problem) -> Self {
+        Self { remedy: problem.remedy, ..Self::new(Method::Unavailable(method), problem.cause) }
+    }
+
+    fn warn(mut self, warning: Problem) -> Self {
+        self.warnings.push(warning);
         self
+    }
+
+    /// Why no container could use the device.
+    pub(crate) fn problem(&self) -> Option<Problem> {
+        self.allocation().is_none().then(|| self.refusal())
+    }
+
+    pub(super) fn refusal(&self) -> Problem {
+        Problem::new(Code::InjectionUnavailable, &self.why, &self.remedy)
+    }
+
+    /// Why this is the method; or, if none can work, the cause and the remedy.
+    pub(crate) fn reason(&self) -> String {
+        self.problem().map_or_else(|| self.why.clone(), |problem| problem.to_string())
     }
 
     /// The `allocation` in use; absent if none can work.
@@ -258,7 +295,7 @@ impl Method {
             Self::Runtime(_) => InjectionMethod::Env,
             Self::VendorSpec | Self::DerivedSpec | Self::OwnSpec => InjectionMethod::Cdi,
             Self::Opaque | Self::OpaqueAndSpec | Self::Borrowed => InjectionMethod::Opaque,
-            Self::Unavailable(handover) => handover,
+            Self::Unavailable(method) => method,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use shardgate_core::config::Config;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
@@ -29,8 +30,8 @@ pub(crate) struct HostFacts {
     pub(crate) limits_dir: PathBuf,
     /// Why the container runtime would drop a CDI request.
     pub(crate) cdi_off: Option<String>,
-    /// Why the container runtime would not find the specs that we write, then `; ` and the remedy.
-    pub(crate) own_specs_unread: Option<String>,
+    /// Why the container runtime would not find the specs that we write.
+    pub(crate) own_specs_unread: Option<Problem>,
     /// Whether the container runtime is known. If not, `cdi_off` rests on its files alone.
     pub(super) knows_runtime: bool,
     pub(super) toolkit: Toolkit,
@@ -40,15 +41,16 @@ pub(crate) struct HostFacts {
     /// A file that could not be read, so that a choice may rest on defaults.
     pub(super) unread: Option<String>,
     /// Why containerd may never run NVIDIA's runtime, though we cannot be sure.
-    pub(super) handler_doubt: Option<String>,
+    pub(super) handler_doubt: Option<Problem>,
 }
 
 impl HostFacts {
     /// How NVIDIA's container toolkit is set up; absent if the host has none.
-    pub(crate) fn toolkit(&self) -> Option<&str> {
+    pub(crate) fn toolkit(&self) -> Option<String> {
         match &self.toolkit {
             Toolkit::Absent => None,
-            Toolkit::Unusable(text) | Toolkit::Usable(_, text) => Some(text),
+            Toolkit::Unusable(problem) => Some(problem.to_string()),
+            Toolkit::Usable(_, text) => Some(text.clone()),
         }
     }
 }
@@ -98,13 +100,15 @@ impl Observer {
     }
 }
 
-fn own_specs_unread(survey: &Survey, config: &containerd::Config) -> Option<String> {
+fn own_specs_unread(survey: &Survey, config: &containerd::Config) -> Option<Problem> {
     let (directories, file) = config.cdi_spec_dirs.as_ref()?;
     if directories.iter().any(|directory| survey.is_our_directory(directory)) {
         return None;
     }
     let ours = survey.our_directory();
-    Some(format!("`cdi_spec_dirs` in {file} leaves out {ours}; add it, and restart containerd"))
+    let cause =
+        format!("it needs a CDI spec of ours, but `cdi_spec_dirs` in {file} leaves out {ours}");
+    Some(Problem::new(Code::SpecUnusable, cause, "add it, and restart containerd"))
 }
 
 /// An unknown runtime counts as one with CDI, since every current one has it.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use shardgate_core::config::{Allocation, Mode};
 use shardgate_core::node::{NvidiaNames, QUALIFIER};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::Problem;
 use shardgate_core::vendor::{InjectionMethod, MOUNT_REQUESTS, Vendor};
 
 use super::cdi;
-use super::choice::{self, Choice, Method, NO_UVM, Subject, UVM_NODE};
+use super::choice::{self, Choice, Method, Subject, UVM_NODE};
 use super::device_files::runtime_off;
 use super::facts::HostFacts;
 use super::injection::Injection;
@@ -65,14 +65,14 @@ impl<'a> Injector<'a> {
         choice: &Choice,
         layout: &Layout,
         kind: &ShardKind,
-    ) -> Result<Injection, Reason> {
+    ) -> Result<Injection, Problem> {
         let (device, vendor) = (&layout.device, layout.device.vendor);
         let instance = if let ShardKind::Mig(uuid) = kind { Some(uuid.as_str()) } else { None };
         let files =
             layout.files.as_ref().map_err(Missing::clone).and_then(|files| files.merged(instance));
         let name = instance.map_or_else(|| device.name(), cdi::instance_name);
         let cdi_name = match choice.method {
-            Method::Unavailable(_) => return Err(Code::InjectionUnavailable.with(&choice.why)),
+            Method::Unavailable(_) => return Err(choice.refusal()),
             Method::Runtime(syntax) => return self.by_runtime(syntax, device, instance, files),
             Method::Opaque => return Ok(complete(vendor, files?)?.into()),
             Method::OpaqueAndSpec => {
@@ -97,7 +97,7 @@ impl<'a> Injector<'a> {
         device: &Device,
         instance: Option<&str>,
         files: Result<Edits, Missing>,
-    ) -> Result<Injection, Reason> {
+    ) -> Result<Injection, Problem> {
         let mut injection = Injection::default();
         let mut entry = self.runtime_name(syntax, device, instance);
         if syntax.by_mounts {
@@ -178,9 +178,9 @@ fn parts(layout: &Layout) -> Vec<(&Device, Option<&str>)> {
 }
 
 /// Refuses NVIDIA's files while they lack the UVM node.
-fn complete(vendor: Vendor, files: Edits) -> Result<Edits, Reason> {
+fn complete(vendor: Vendor, files: Edits) -> Result<Edits, Problem> {
     if vendor == Vendor::Nvidia && !files.nodes.contains_key(UVM_NODE) {
-        return Err(Code::NodeMissing.with(NO_UVM));
+        return Err(choice::no_uvm());
     }
     Ok(files)
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use shardgate_core::node::NvidiaNames;
+use shardgate_core::problem::{Code, Problem};
 
 use super::{containerd, toml_file};
 use crate::host::Host;
@@ -21,8 +22,8 @@ const PROGRAM_DIRS: [&str; 2] = ["/usr/bin", "/usr/local/bin"];
 pub(super) enum Toolkit {
     #[default]
     Absent,
-    /// It is installed, and will give a container nothing. The text says why, and what to do.
-    Unusable(String),
+    /// It is installed, and will give a container nothing.
+    Unusable(Problem),
     Usable(RuntimeSyntax, String),
 }
 
@@ -65,8 +66,10 @@ impl Toolkit {
         match configured.or_else(unconfigured) {
             None => Self::Absent,
             Some(_) if containerd.lacks_nvidia_handler() => Self::Unusable(no_handler(containerd)),
-            Some((Err(error), _)) => Self::Unusable(format!(
-                "NVIDIA's runtime has a broken configuration ({error}); correct that file"
+            Some((Err(error), _)) => Self::Unusable(Problem::new(
+                Code::InjectionUnavailable,
+                format!("NVIDIA's runtime has a broken configuration ({error})"),
+                "correct that file",
             )),
             Some((Ok(file), source)) => Self::configured(&file, program, &source),
         }
@@ -85,9 +88,10 @@ impl Toolkit {
         };
         let by_mounts = file.accepts_variable == Some(false);
         if by_mounts && !file.accepts_mounts {
-            return Self::Unusable(format!(
-                "NVIDIA's runtime serves only privileged containers; set \
-                 `accept-nvidia-visible-devices-as-volume-mounts = true` in {source}"
+            return Self::Unusable(Problem::new(
+                Code::InjectionUnavailable,
+                "NVIDIA's runtime serves only privileged containers",
+                format!("set `accept-nvidia-visible-devices-as-volume-mounts = true` in {source}"),
             ));
         }
         let reads = if by_mounts { "mounts" } else { "the variable" };
@@ -96,11 +100,12 @@ impl Toolkit {
     }
 }
 
-pub(super) fn no_handler(containerd: &containerd::Config) -> String {
-    format!(
-        "{} has no handler for NVIDIA's runtime; add one with \
-         `nvidia-ctk runtime configure --runtime=containerd`",
-        containerd.file.unwrap_or_default()
+pub(super) fn no_handler(containerd: &containerd::Config) -> Problem {
+    let file = containerd.file.unwrap_or_default();
+    Problem::new(
+        Code::InjectionUnavailable,
+        format!("{file} has no handler for NVIDIA's runtime"),
+        "add one with `nvidia-ctk runtime configure --runtime=containerd`",
     )
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use rustix::fs::XattrFlags;
 use rustix::io::Errno;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_daemon::file;
 
 use super::cdi::Spec;
@@ -33,7 +33,7 @@ pub(crate) struct RequiredFiles {
 pub(crate) struct WriteFailure<'a> {
     /// Absent if it was the slices' files that could not be written.
     pub(crate) spec: Option<&'a Spec>,
-    pub(crate) reason: Reason,
+    pub(crate) problem: Problem,
 }
 
 pub(crate) struct Writer {
@@ -49,8 +49,8 @@ impl Writer {
         let slices = (None, slices.and(self.write_limits(&files.limits)));
         let specs = files.specs.iter().map(|spec| (Some(spec), self.write_spec(spec)));
         let failure = |(spec, outcome): (_, anyhow::Result<()>)| {
-            let reason = Code::FileUnwritable.with(format!("{:#}", outcome.err()?));
-            Some(WriteFailure { spec, reason })
+            let problem = Problem::usual(Code::FileUnwritable, format!("{:#}", outcome.err()?));
+            Some(WriteFailure { spec, problem })
         };
         [slices].into_iter().chain(specs).filter_map(failure).collect()
     }

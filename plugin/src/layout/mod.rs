@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use shardgate_core::config::{Candidate, Config, Mode, Naming, Rule};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{resource, shard};
 
@@ -44,9 +44,11 @@ pub(crate) fn lay_out(
         Mode::Partitioned { templates, naming } => {
             partitions::cut(&device, &rule, templates, *naming)
         }
-        _ if device.mig.is_some() => {
-            Err(Obstacle::Withheld(Code::MigOn.with("MIG is on; use `mode: partitioned`")))
-        }
+        _ if device.mig.is_some() => Err(Obstacle::Withheld(Problem::new(
+            Code::MigOn,
+            "MIG is on",
+            "use `mode: partitioned`",
+        ))),
         Mode::Sliced { slices, enforcer } => {
             slices::cut(libraries, &device, &rule, slices, enforcer)
         }

@@ -1,11 +1,11 @@
 //! Hard partitions: the MIG instances that exist, and the vNPUs that Ascend's runtime makes.
 
 use shardgate_core::config::{Allocation, Naming, Policy, Rule};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{Partitions, templates};
 use shardgate_core::{resource, shard};
 
-use crate::model::Obstacle::{Mistake, Withheld};
+use crate::model::Obstacle::Withheld;
 use crate::model::{Device, MigInstance, Obstacle, Shard, ShardKind};
 
 pub(super) fn cut(
@@ -17,10 +17,15 @@ pub(super) fn cut(
     match device.vendor.profile().partitions {
         Some(Partitions::Mig) if names.is_empty() => instances(device, rule, naming),
         Some(Partitions::Templates) if !names.is_empty() => vnpus(device, rule, names),
-        _ if rule.names_mode => Err(Mistake(format!(
-            "{device} cannot be partitioned like this; add a `vendor` to the rule's `match`"
+        _ if rule.names_mode => Err(Obstacle::mistake(
+            format!("{device} cannot be partitioned like this"),
+            "add a `vendor` to the rule's `match`",
+        )),
+        _ => Err(Withheld(Problem::new(
+            Code::MigOn,
+            "it is in a MIG mode that we cannot inject",
+            "turn MIG off",
         ))),
-        _ => Err(Withheld(Code::MigOn.with("it is in a MIG mode that we cannot inject"))),
     }
 }
 
@@ -32,7 +37,8 @@ fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Shard>,
             Some((domain, _)) => format!("{domain}/{profile}"),
             None => resource::partitioned(base, &profile),
         };
-        resource::validate(&resource).map_err(|cause| Withheld(Code::Unreadable.with(cause)))?;
+        resource::validate(&resource)
+            .map_err(|cause| Withheld(Problem::usual(Code::Unreadable, cause)))?;
         // Drivers before 470 name an instance by a path, which is too long for an ID.
         let id = if shard::is_device_name(uuid) {
             shard::id(uuid, 1)
@@ -42,10 +48,14 @@ fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Shard>,
         Ok(Shard::new(id, resource, ShardKind::Mig(uuid.clone()), rule.policy))
     };
     match device.mig.as_deref() {
-        None => Err(Withheld(Code::MigOff.with("MIG is off; turn it on with nvidia-smi"))),
-        Some([]) => Err(Withheld(
-            Code::MigEmpty.with("it has no MIG instances; create them with nvidia-smi"),
-        )),
+        None => {
+            Err(Withheld(Problem::new(Code::MigOff, "MIG is off", "turn it on with nvidia-smi")))
+        }
+        Some([]) => Err(Withheld(Problem::new(
+            Code::MigEmpty,
+            "it has no MIG instances",
+            "create them with nvidia-smi",
+        ))),
         Some(instances) => instances.iter().map(shard).collect(),
     }
 }
@@ -54,8 +64,9 @@ fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Shard>,
 pub(super) fn by_runtime(policy: Policy) -> Result<Policy, Obstacle> {
     match policy.allocation {
         Allocation::Auto | Allocation::Env => Ok(Policy { allocation: Allocation::Env, ..policy }),
-        _ => Err(Mistake(
-            "only Ascend's container runtime can make a vNPU; use `allocation: env`".into(),
+        _ => Err(Obstacle::mistake(
+            "only Ascend's container runtime can make a vNPU",
+            "use `allocation: env`",
         )),
     }
 }
@@ -63,7 +74,7 @@ pub(super) fn by_runtime(policy: Policy) -> Result<Policy, Obstacle> {
 fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Shard>, Obstacle> {
     let policy = by_runtime(rule.policy)?;
     if names != [templates::FULL] {
-        fit(device, names).map_err(Mistake)?;
+        fit(device, names)?;
     }
     let shard = |(number, name): (u16, &String)| {
         let resource = resource::partitioned(device.vendor.profile().base, name);
@@ -73,17 +84,22 @@ fn vnpus(device: &Device, rule: &Rule, names: &[String]) -> Result<Vec<Shard>, O
     Ok((1..).zip(names).map(shard).collect())
 }
 
-fn fit(device: &Device, names: &[String]) -> Result<(), String> {
+fn fit(device: &Device, names: &[String]) -> Result<(), Obstacle> {
     let model = &device.model;
-    let chip = templates::chip(model)
-        .ok_or(format!("no templates are known for {device}, a {model}; use `mode: sliced`"))?;
+    let chip = templates::chip(model).ok_or(Obstacle::mistake(
+        format!("no templates are known for {device}, a {model}"),
+        "use `mode: sliced`",
+    ))?;
     let needs = |name: &String| match chip.templates.iter().find(|template| template.0 == name) {
         Some((_, cores, cpus)) => Ok([*cores, *cpus]),
         None if name == templates::FULL => Ok([chip.ai_cores, chip.ai_cpus]),
         None => {
             let choices =
                 Vec::from_iter(chip.templates.iter().map(|template| template.0)).join(", ");
-            Err(format!("{device}, a {model}, has no template {name}; use one of: {choices}"))
+            Err(Obstacle::mistake(
+                format!("{device}, a {model}, has no template {name}"),
+                format!("use one of: {choices}"),
+            ))
         }
     };
     let needs: Vec<[u32; 2]> = names.iter().map(needs).collect::<Result<_, _>>()?;
@@ -92,8 +108,9 @@ fn fit(device: &Device, names: &[String]) -> Result<(), String> {
     {
         let total: u32 = needs.iter().map(|need| need[column]).sum();
         if total > has {
-            return Err(format!(
-                "the partitions take {total} {what}, and {device} has {has}; remove one"
+            return Err(Obstacle::mistake(
+                format!("the partitions take {total} {what}, and {device} has {has}"),
+                "remove one",
             ));
         }
     }

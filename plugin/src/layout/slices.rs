@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
 use shardgate_core::dra::DRIVER;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{HAMI_LIBRARY, Slicer, VCANN_LIBRARY, Vendor};
 use shardgate_core::{resource, shard};
 
@@ -33,10 +33,8 @@ pub(super) fn cut(
         }
         // To an enforcer, a limit of zero is no limit.
         if memory_mib == 0 {
-            return Err(Mistake(format!(
-                "{} is less than 1 MiB of {device}; enlarge it",
-                size.name
-            )));
+            let cause = format!("{} is less than 1 MiB of {device}", size.name);
+            return Err(Obstacle::mistake(cause, "enlarge it"));
         }
         let is_all = memory_mib == usable_mib && size.cores == 100;
         let enforcement = match (device.vendor.profile().slicer, device.cores) {
@@ -64,9 +62,10 @@ pub(super) fn scheduled(
     enforcer: &Enforcer,
 ) -> Result<Vec<Shard>, Obstacle> {
     if device.vendor != Vendor::Ascend {
-        return Err(Mistake(format!(
-            "{device} cannot be scheduled; add `vendor: ascend` to the rule's `match`"
-        )));
+        return Err(Obstacle::mistake(
+            format!("{device} cannot be scheduled"),
+            "add `vendor: ascend` to the rule's `match`",
+        ));
     }
     memory_mib(device)?;
     let (library, policy) = match slicing {
@@ -123,7 +122,9 @@ fn enforcement(
 }
 
 fn memory_mib(device: &Device) -> Result<u64, Obstacle> {
-    device.memory_mib.ok_or(Withheld(Code::MemoryUnknown.with("its memory size is unknown")))
+    device
+        .memory_mib
+        .ok_or(Withheld(Problem::usual(Code::MemoryUnknown, "its memory size is unknown")))
 }
 
 /// The path of the enforcer's library, or `None` if the host lacks it and the rule allows that.
@@ -141,8 +142,9 @@ fn library(
 
 fn unenforced(enforcer: &Enforcer, why: &str) -> Result<Enforcement, Obstacle> {
     if enforcer.required {
-        let text = format!("{why}; `enforcer: {{required: false}}` offers them as accounting only");
-        return Err(Withheld(Code::EnforcerMissing.with(text)));
+        let remedy = "install the enforcer, or set `enforcer: {required: false}` to offer them \
+                      as accounting only";
+        return Err(Withheld(Problem::new(Code::EnforcerMissing, why, remedy)));
     }
     Ok(Enforcement::None)
 }
@@ -160,9 +162,10 @@ fn mask(device: &Device, size: &Size, units: u32, next: &mut u32) -> Result<Enfo
     let (count, fewest) = compute_units(units, size.cores);
     if count < fewest {
         let (name, percent) = (&size.name, (fewest * 100).div_ceil(units.max(1)));
-        return Err(Mistake(format!(
-            "{name} is too few compute units of {device}; give it at least {percent}% cores"
-        )));
+        return Err(Obstacle::mistake(
+            format!("{name} is too few compute units of {device}"),
+            format!("give it at least {percent}% cores"),
+        ));
     }
     *next += count;
     Ok(Enforcement::CuMask { first: *next - count, last: *next - 1 })

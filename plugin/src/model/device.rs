@@ -4,7 +4,7 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use shardgate_core::node;
-use shardgate_core::reason::Reason;
+use shardgate_core::problem::Problem;
 use shardgate_core::vendor::{DeviceKey, Number, Vendor};
 
 /// It is stored in the state directory, so a new field needs a default.
@@ -56,7 +56,7 @@ pub(crate) struct Device {
     pub(crate) share_command: Option<String>,
     /// Why it must not be given to new pods.
     #[serde(flatten, with = "super::stored_fault")]
-    pub(crate) fault: Option<Reason>,
+    pub(crate) fault: Option<Problem>,
     /// The ID by which an administrator can clear `fault`, if it does not pass by itself.
     #[serde(skip)]
     pub(crate) fault_id: Option<String>,
@@ -73,7 +73,7 @@ pub(crate) struct MigInstance {
     pub(crate) compute_instance: u32,
     /// A fault that spares the device's other instances.
     #[serde(skip)]
-    pub(crate) fault: Option<Reason>,
+    pub(crate) fault: Option<Problem>,
 }
 
 impl Device {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{Number, Vendor};
 
 use super::device::Device;
@@ -77,23 +77,31 @@ impl DeviceFiles {
     }
 
     /// Warnings about what a container will lack if it gets only these files.
-    pub(crate) fn advice(&self, vendor: Vendor) -> Vec<String> {
-        let unmatched =
-            self.unmatched.iter().map(|it| format!("{vendor}: nothing on the host matches {it}"));
-        let lacks_libraries = vendor.profile().needs_toolkit && self.common.mounts.is_empty();
-        let toolkit = lacks_libraries.then(|| {
-            format!(
-                "{vendor}: containers get device nodes only, so their image must bring the \
-                 driver's libraries; `nvidia-ctk cdi generate` writes a spec that has them"
-            )
-        });
-        unmatched.chain(toolkit).collect()
+    pub(crate) fn advice(&self, vendor: Vendor) -> Vec<Problem> {
+        let mut advice = Vec::new();
+        for pattern in &self.unmatched {
+            let cause = format!("nothing on the host matches {pattern}");
+            advice.push(Problem::new(Code::Advice, cause, "install it, if containers need it"));
+        }
+        if vendor.profile().needs_toolkit && self.common.mounts.is_empty() {
+            advice.push(Problem::new(
+                Code::Advice,
+                "containers get device nodes only, so their image must bring the driver's libraries",
+                "`nvidia-ctk cdi generate` writes a spec that has them",
+            ));
+        }
+        advice
     }
 }
 
-impl From<Missing> for Reason {
+impl From<Missing> for Problem {
     fn from(missing: Missing) -> Self {
-        Code::NodeMissing.with(missing.to_string())
+        let remedy = match missing {
+            Missing::Knowledge(_) => "use `allocation: env`",
+            Missing::Number { .. } => "add it to the inventory, or use `allocation: env`",
+            Missing::Node(_) => Code::NodeMissing.usual_remedy(),
+        };
+        Self::new(Code::NodeMissing, missing.to_string(), remedy)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The shards that the configuration wants of one device.
 
 use shardgate_core::config::{Mode, Rule};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::FileError;
 
 use super::device::Device;
@@ -22,15 +22,21 @@ pub(crate) struct Layout {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Obstacle {
     /// The node is not ready for the rule, which can change: for example, MIG is off.
-    Withheld(Reason),
+    Withheld(Problem),
     /// The rule can never work on this device: for example, its slices are too large.
-    Mistake(String),
+    Mistake(Problem),
+}
+
+impl Obstacle {
+    pub(crate) fn mistake(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Mistake(Problem::new(Code::InvalidRule, cause, remedy))
+    }
 }
 
 impl Layout {
     /// The layout of a device that has disappeared while its IDs are still listed.
     pub(crate) fn gone(mut device: Device) -> Self {
-        device.fault = Some(Code::DeviceGone.with("the device is gone"));
+        device.fault = Some(Problem::usual(Code::DeviceGone, "the device is gone"));
         let rule = Rule { mode: Mode::Hidden, ..Rule::default() };
         let files = Err(Missing::Node(device.to_string()));
         Self { device, files, rule, shards: Ok(Vec::new()), cordoned: false }
@@ -47,17 +53,16 @@ impl Layout {
     }
 
     pub(crate) fn mistake(&self) -> Option<FileError> {
-        let Err(Obstacle::Mistake(cause)) = &self.shards else { return None };
-        Some(FileError::at(self.rule.line, cause))
+        let Err(Obstacle::Mistake(problem)) = &self.shards else { return None };
+        Some(FileError::at(self.rule.line, problem.to_string()))
     }
 
     /// Why it does not offer what its rule says.
-    pub(crate) fn withheld(&self) -> Option<Reason> {
+    pub(crate) fn withheld(&self) -> Option<Problem> {
         match &self.shards {
-            _ if self.cordoned => Some(Code::Cordoned.with("it is cordoned")),
+            _ if self.cordoned => Some(Problem::usual(Code::Cordoned, "it is cordoned")),
             Ok(_) => None,
-            Err(Obstacle::Withheld(reason)) => Some(reason.clone()),
-            Err(Obstacle::Mistake(cause)) => Some(Code::InvalidRule.with(cause)),
+            Err(Obstacle::Withheld(problem) | Obstacle::Mistake(problem)) => Some(problem.clone()),
         }
     }
 }

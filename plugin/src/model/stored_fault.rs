@@ -1,22 +1,30 @@
-//! Stores a fault as 0.1.0 did, as the text under `fault`, with its code beside it.
+//! Stores a fault as its text under `fault`, with its code and remedy beside it.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 
 #[derive(Deserialize, Serialize)]
 struct Stored {
     fault: Option<String>,
     #[serde(rename = "faultCode", skip_serializing_if = "Option::is_none")]
     code: Option<String>,
+    #[serde(rename = "faultRemedy", skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
 }
 
-pub(crate) fn serialize<S: Serializer>(fault: &Option<Reason>, to: S) -> Result<S::Ok, S::Error> {
-    let (fault, code) = fault.clone().map(|it| (it.text, it.code.to_string())).unzip();
-    Stored { fault, code }.serialize(to)
+pub(crate) fn serialize<S: Serializer>(fault: &Option<Problem>, to: S) -> Result<S::Ok, S::Error> {
+    let fault = fault.as_ref();
+    let unusual = fault.filter(|fault| fault.remedy != fault.code.usual_remedy());
+    let stored = Stored {
+        fault: fault.map(Problem::text),
+        code: fault.map(|fault| fault.code.to_string()),
+        remedy: unusual.map(|fault| fault.remedy.clone()),
+    };
+    stored.serialize(to)
 }
 
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Reason>, D::Error> {
-    let Stored { fault, code } = Stored::deserialize(from)?;
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Problem>, D::Error> {
+    let Stored { fault, code, remedy } = Stored::deserialize(from)?;
     let code = Code::known(code.as_deref()).unwrap_or(Code::DeviceFault);
-    Ok(fault.map(|text| code.with(text)))
+    Ok(fault.map(|text| Problem::from_text(code, &text, remedy.as_deref())))
 }

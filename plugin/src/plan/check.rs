@@ -30,8 +30,8 @@ pub(super) fn mark_mistakes(
         let Ok(shards) = &layout.shards else { continue };
         let verdict = check_injection(config, injector, layout, shards)
             .and_then(|()| add_to_resources(&mut resources, injector, layout, shards));
-        if let Err(cause) = verdict {
-            layout.shards = Err(Obstacle::Mistake(cause));
+        if let Err(mistake) = verdict {
+            layout.shards = Err(mistake);
         }
     }
 }
@@ -41,15 +41,16 @@ fn check_injection(
     injector: &Injector<'_>,
     layout: &Layout,
     shards: &[Shard],
-) -> Result<(), String> {
+) -> Result<(), Obstacle> {
     let (Layout { device, files, rule, .. }, Some(first)) = (layout, shards.first()) else {
         return Ok(());
     };
     let vendor = device.vendor;
     if let Some(name) = rule.resource.as_ref().filter(|it| Vendor::of_resource(it) != Some(vendor))
     {
-        return Err(format!(
-            "{device} cannot be offered as {name}; add a `vendor` to the rule's `match`"
+        return Err(Obstacle::mistake(
+            format!("{device} cannot be offered as {name}"),
+            "add a `vendor` to the rule's `match`",
         ));
     }
     let method = injector.choose(first.terms.policy.allocation, vendor).method;
@@ -58,24 +59,28 @@ fn check_injection(
         method.injection_method()
     );
     match (method, files) {
-        _ if first.is_dynamic() && !config.node.generate_cdi => {
-            Err("`mode: dynamic` injects by a CDI spec of ours; remove `node.generateCdi: false`"
-                .into())
-        }
+        _ if first.is_dynamic() && !config.node.generate_cdi => Err(Obstacle::mistake(
+            "`mode: dynamic` injects by a CDI spec of ours",
+            "remove `node.generateCdi: false`",
+        )),
         (Method::OwnSpec | Method::Opaque, Err(missing @ Missing::Knowledge(_))) => {
-            Err(format!("{nothing}: {missing}; use `allocation: env`"))
+            Err(Obstacle::mistake(format!("{nothing}: {missing}"), "use `allocation: env`"))
         }
         (
             Method::OwnSpec | Method::Opaque | Method::OpaqueAndSpec,
             Err(missing @ Missing::Number { .. }),
-        ) if device.fault.is_none() => {
-            Err(format!("{nothing}: {missing}; add it to the inventory, or use `allocation: env`"))
-        }
-        (Method::OwnSpec, _) if !config.node.generate_cdi => Err(format!(
-            "{nothing}: no CDI spec of kind {} names the devices, and `node.generateCdi` is false; \
-             write such a spec, or allow ours",
-            vendor.profile().base
+        ) if device.fault.is_none() => Err(Obstacle::mistake(
+            format!("{nothing}: {missing}"),
+            "add it to the inventory, or use `allocation: env`",
         )),
+        (Method::OwnSpec, _) if !config.node.generate_cdi => {
+            let kind = vendor.profile().base;
+            let cause = format!(
+                "{nothing}: no CDI spec of kind {kind} names the devices, and `node.generateCdi` \
+                 is false"
+            );
+            Err(Obstacle::mistake(cause, "write such a spec, or allow ours"))
+        }
         _ => Ok(()),
     }
 }
@@ -95,13 +100,13 @@ fn add_to_resources(
     injector: &Injector<'_>,
     Layout { device, rule, .. }: &Layout,
     shards: &[Shard],
-) -> Result<(), String> {
+) -> Result<(), Obstacle> {
     let Some(first) = shards.first().filter(|it| !it.is_dynamic()) else { return Ok(()) };
     let method = injector.choose(first.terms.policy.allocation, device.vendor).method;
     let slicing =
         if let ShardKind::Scheduled(it) = &first.terms.kind { it.slicing.as_str() } else { "" };
     let terms = [
-        ("mode", rule.mode.name()),
+        ("mode", rule.mode.name().as_str()),
         ("slicing", slicing),
         ("allocation", method.injection_method().as_str()),
         ("placement", rule.policy.placement.as_str()),
@@ -115,21 +120,23 @@ fn add_to_resources(
         if let Some(((key, theirs), (_, ours))) =
             totals.terms.into_iter().zip(terms).find(|(a, b)| a != b)
         {
-            return Err(format!(
-                "{name} would have `{key}: {theirs}` for {} but `{key}: {ours}` for {device}; \
-                 make their rules agree, or give one another `resource`",
-                totals.origin
+            let origin = &totals.origin;
+            let cause = format!(
+                "{name} would have `{key}: {theirs}` for {origin} but `{key}: {ours}` for {device}"
+            );
+            return Err(Obstacle::mistake(
+                cause,
+                "make their rules agree, or give one another `resource`",
             ));
         }
         // An entry is longest when it says that the ID is unhealthy.
         let list = ListAndWatchResponse { devices: vec![list_entry(id, device, false)] };
         (totals.ids, totals.bytes) = (totals.ids + 1, totals.bytes + list.encoded_len());
         if totals.bytes > shardgate_proto::MAX_MESSAGE_BYTES {
-            return Err(format!(
-                "{} IDs of {name} are more than the 4 MiB that the kubelet reads; lower `shards`, \
-                 or use `naming: perDevice`",
-                totals.ids
-            ));
+            let ids = totals.ids;
+            let cause =
+                format!("{ids} IDs of {name} are more than the 4 MiB that the kubelet reads");
+            return Err(Obstacle::mistake(cause, "lower `shards`, or use `naming: perDevice`"));
         }
     }
     Ok(())

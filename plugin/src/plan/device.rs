@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::status::ContainerFiles;
 
 use crate::inject::{Choice, Injection, Method, WriteFailure};
@@ -16,9 +16,9 @@ pub(crate) struct PlannedDevice {
     pub(crate) choice: Choice,
     pub(crate) shards: Vec<ListedShard>,
     /// Present while pods hold it under IDs that we do not list.
-    pub(crate) foreign: Option<Reason>,
+    pub(crate) foreign: Option<Problem>,
     /// Why the scheduler cannot learn of this `dynamic` device.
-    pub(crate) unpublished: Option<Reason>,
+    pub(crate) unpublished: Option<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub(crate) struct ListedShard {
     pub(crate) shard: Shard,
     pub(crate) stage: Stage,
     /// The error says why it cannot be injected at present.
-    pub(crate) injection: Arc<Result<Injection, Reason>>,
+    pub(crate) injection: Arc<Result<Injection, Problem>>,
     /// Whether a restarted kubelet is about to admit its holder again.
     pub(crate) awaits_readmission: bool,
 }
@@ -56,23 +56,24 @@ impl PlannedDevice {
     }
 
     /// A fault that may spare the device's other shards.
-    fn shard_fault(&self, listed: &ListedShard) -> Option<Reason> {
+    fn shard_fault(&self, listed: &ListedShard) -> Option<Problem> {
         let uninjectable = (*listed.injection).as_ref().err().cloned();
         let ShardKind::Mig(uuid) = &listed.shard.terms.kind else { return uninjectable };
         let instance = self.layout.device.mig.iter().flatten().find(|it| it.uuid == *uuid);
         let fault = instance.and_then(|instance| instance.fault.as_ref());
-        fault.map(|it| it.code.with(format!("{it} on its instance {uuid}"))).or(uninjectable)
+        let Some(fault) = fault else { return uninjectable };
+        Some(Problem { cause: format!("{} on its instance {uuid}", fault.cause), ..fault.clone() })
     }
 
     /// Why new pods cannot have it, or some of its shards.
-    pub(crate) fn fault(&self) -> Option<Reason> {
+    pub(crate) fn fault(&self) -> Option<Problem> {
         let of_shard = || self.shards.iter().find_map(|listed| self.shard_fault(listed));
         let of_device = self.layout.device.fault.as_ref().or(self.foreign.as_ref());
         of_device.cloned().or_else(of_shard).or_else(|| self.unpublished.clone())
     }
 
     /// Makes the shards unhealthy whose injection needs a file that could not be written.
-    pub(crate) fn note_failure(&mut self, WriteFailure { spec, reason }: &WriteFailure<'_>) {
+    pub(crate) fn note_failure(&mut self, WriteFailure { spec, problem }: &WriteFailure<'_>) {
         for ListedShard { shard, injection, .. } in &mut self.shards {
             let Ok(planned) = &**injection else { continue };
             let uses_file = match spec {
@@ -81,11 +82,10 @@ impl PlannedDevice {
             };
             if uses_file && spec.is_some() && self.choice.method == Method::OpaqueAndSpec {
                 *injection = Arc::new(Ok(planned.edits.clone().into()));
-                self.choice
-                    .warnings
-                    .push(format!("only root may be able to open its nodes: {reason}"));
+                let warning = problem.clone().context("only root may be able to open its nodes");
+                self.choice.warnings.push(warning);
             } else if uses_file {
-                *injection = Arc::new(Err(reason.clone()));
+                *injection = Arc::new(Err(problem.clone()));
             }
         }
     }
@@ -142,34 +142,38 @@ impl PlannedDevice {
     }
 
     /// Why it offers nothing. After a mistake in its rule it still offers its earlier layout.
-    pub(crate) fn withheld(&self) -> Option<Reason> {
+    pub(crate) fn withheld(&self) -> Option<Problem> {
         self.layout.withheld().filter(|_| self.resources().is_empty())
     }
 
     /// What an administrator should know or put right.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Problem> {
         let device = &self.layout.device;
-        let withheld = self
-            .layout
-            .withheld()
-            .map(|why| format!("{device} is not offered as its rule says: {why}"));
-        let advice = self.advice().into_iter().map(|text| Code::Advice.with(text));
-        advice.chain(withheld.map(|text| Code::NotOffered.with(text)))
+        let withheld = self.layout.withheld().map(|why| Problem {
+            code: Code::NotOffered,
+            ..why.context(format!("{device} is not offered as its rule says"))
+        });
+        let advice =
+            self.advice().into_iter().map(|problem| Problem { code: Code::Advice, ..problem });
+        advice.chain(withheld)
     }
 
-    fn advice(&self) -> BTreeSet<String> {
+    fn advice(&self) -> BTreeSet<Problem> {
         let Layout { device, files, .. } = &self.layout;
         let vendor = device.vendor;
-        let mut advice = BTreeSet::new();
+        let mut of_vendor = Vec::new();
         if !self.shards.is_empty() {
-            advice
-                .extend(self.choice.warnings.iter().map(|warning| format!("{vendor}: {warning}")));
+            of_vendor.extend(self.choice.warnings.clone());
             match (self.choice.method, files) {
-                (Method::OwnSpec | Method::Opaque, Ok(files)) => advice.extend(files.advice(vendor)),
-                (Method::Borrowed, _) => advice.extend([format!(
-                    "{vendor}: `opaque` cannot run the spec's hooks, so images must search the host's \
-                     library directory or run ldconfig; `allocation: cdi` needs neither"
-                )]),
+                (Method::OwnSpec | Method::Opaque, Ok(files)) => {
+                    of_vendor.extend(files.advice(vendor))
+                }
+                (Method::Borrowed, _) => of_vendor.push(Problem::new(
+                    Code::Advice,
+                    "`opaque` cannot run the spec's hooks, so images must search the host's \
+                     library directory or run ldconfig",
+                    "`allocation: cdi` needs neither",
+                )),
                 _ => {}
             }
         }
@@ -183,25 +187,31 @@ impl PlannedDevice {
                     | ShardKind::Dynamic(_)
             ));
             if let ShardKind::Slice(quota) | ShardKind::Dynamic(Some(quota)) = kind {
-                advice.extend(quota.caveat().map(|caveat| format!("{vendor}: {caveat}")));
+                of_vendor.extend(quota.caveat());
             }
         }
+        let mut advice = BTreeSet::from_iter(of_vendor.into_iter().map(|it| it.context(vendor)));
         if matches!(self.dynamic(), Some((_, None))) && vendor.profile().slicer.is_some() {
-            advice.insert(format!(
+            let cause = format!(
                 "{device} is served only whole, because its enforcer is missing or its size is \
-                 unknown; install the enforcer, or set `enforcer: {{required: false}}`"
-            ));
+                 unknown"
+            );
+            let remedy = "install the enforcer, or set `enforcer: {required: false}`";
+            advice.insert(Problem::new(Code::Advice, cause, remedy));
         }
-        if let Some(command) = device.share_command.as_ref().filter(|_| sharers > 1) {
-            advice.insert(format!(
-                "{device} refuses a second container; run `{command}` and answer Y, then \
-                 `npu-smi set -t device-share-cfg-recover -d 1` to keep that over a reboot"
-            ));
+        if let Some(command) = &device.share_command
+            && sharers > 1
+        {
+            let cause = format!("{device} refuses a second container");
+            let remedy = format!(
+                "run `{command}` and answer Y, then `npu-smi set -t device-share-cfg-recover -d 1` \
+                 to keep that over a reboot"
+            );
+            advice.insert(Problem::new(Code::Advice, cause, remedy));
         }
         if let Some(index) = device.driver_index {
-            advice.insert(format!(
-                "{device} keeps its index, though its driver now calls it {index}"
-            ));
+            let cause = format!("{device} keeps its index, though its driver now calls it {index}");
+            advice.insert(Problem::new(Code::Advice, cause, "name it by its UUID"));
         }
         advice
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use shardgate_core::config::SameDevice;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::quoted;
 use shardgate_proto::{self as proto, HEALTHY, UNHEALTHY};
 
@@ -84,11 +84,12 @@ impl Resource {
     }
 
     /// What a container that holds `ids` gets. It names each device once.
-    pub(crate) fn allocate(&self, ids: &[String]) -> Result<Grant, Reason> {
-        let unknown =
-            |id| format!("{} is not an ID that this node offers; create the pod again", quoted(id));
-        let places =
-            ids.iter().map(|id| self.place(id).ok_or_else(|| Code::UnknownId.with(unknown(id))));
+    pub(crate) fn allocate(&self, ids: &[String]) -> Result<Grant, Problem> {
+        let unknown = |id| {
+            let cause = format!("{} is not an ID that this node offers", quoted(id));
+            Problem::new(Code::UnknownId, cause, "create the pod again")
+        };
+        let places = ids.iter().map(|id| self.place(id).ok_or_else(|| unknown(id)));
         let mut places = places.collect::<Result<Vec<_>, _>>()?;
         places.sort_unstable();
         places.dedup();
@@ -99,15 +100,19 @@ impl Resource {
             let is_repeat = previous.replace(member) == Some(member);
             match (&shard.terms.kind, shard.terms.policy.same_device) {
                 (ShardKind::Slice(_) | ShardKind::Template(_), _) if places.len() > 1 => {
-                    return Err(Code::SeveralQuotas.with(
-                        "a container can be held to only one quota; ask for 1, of a larger size if need be",
+                    return Err(Problem::new(
+                        Code::SeveralQuotas,
+                        "a container can be held to only one quota",
+                        "ask for 1, of a larger size if need be",
                     ));
                 }
                 (ShardKind::Replica, SameDevice::Refuse) if is_repeat => {
-                    return Err(Code::SameDevice.with(format!(
-                        "two of the shards are of {device}, which `sameDevice: refuse` forbids; \
-                         ask for fewer, or create the pod again when more devices have room"
-                    )));
+                    let cause = format!(
+                        "two of the shards are of {device}, which `sameDevice: refuse` forbids"
+                    );
+                    let remedy =
+                        "ask for fewer, or create the pod again when more devices have room";
+                    return Err(Problem::new(Code::SameDevice, cause, remedy));
                 }
                 (ShardKind::Replica, SameDevice::Allow) if is_repeat => continue,
                 _ => grant.devices += 1,
@@ -115,12 +120,12 @@ impl Resource {
             match &**injection {
                 Ok(injection) => grant.injection.merge(injection),
                 Err(why) => {
-                    return Err(why.code.with(format!("{device} cannot be injected: {why}")));
+                    return Err(why.clone().context(format!("{device} cannot be injected")));
                 }
             }
         }
         if grant.devices == 0 {
-            Err(Code::UnknownId.with("the request names no ID"))
+            Err(Problem::new(Code::UnknownId, "the request names no ID", "ask for at least one"))
         } else {
             Ok(grant)
         }

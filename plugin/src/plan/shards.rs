@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shardgate_core::config::MemoryAmount;
 use shardgate_core::node::InjectionReport;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::device::ListedShard;
@@ -64,19 +64,21 @@ impl<'a> ShardPlanner<'a> {
         shards
     }
 
-    fn inject(&mut self, layout: &Layout, shard: &Shard) -> Result<Injection, Reason> {
+    fn inject(&mut self, layout: &Layout, shard: &Shard) -> Result<Injection, Problem> {
         let (device, terms) = (&layout.device, &*shard.terms);
         if let Some(off) = self.host.cdi_off.as_ref().filter(|_| shard.is_dynamic()) {
-            return Err(
-                Code::SpecUnusable.with(format!("DRA injects by CDI, but {off}; turn CDI on"))
-            );
+            return Err(Problem::new(
+                Code::SpecUnusable,
+                format!("DRA injects by CDI, but {off}"),
+                "turn CDI on",
+            ));
         }
         let choice = self.injector.choose(terms.policy.allocation, device.vendor);
         let unread = self.host.own_specs_unread.as_ref();
-        if let Some(why) = unread
+        if let Some(problem) = unread
             && (shard.is_dynamic() || choice.method == Method::OwnSpec)
         {
-            return Err(Code::SpecUnusable.with(format!("it needs a CDI spec of ours, but {why}")));
+            return Err(problem.clone());
         }
         let site = Site {
             name: &format!("{} {}", terms.resource, shard.id),
@@ -104,19 +106,22 @@ impl<'a> ShardPlanner<'a> {
             self.slices.entry(device.vendor).or_default().insert(name, quota.edits.clone());
         }
         match choice.method {
-            Method::Runtime(dialect) => {
+            Method::Runtime(syntax) => {
                 self.report.by_runtime.insert(terms.resource.clone());
                 self.report
                     .by_variable
-                    .extend(dialect.reads_variable().then(|| terms.resource.clone()));
+                    .extend(syntax.reads_variable().then(|| terms.resource.clone()));
             }
             Method::DerivedSpec => self.named_specs.derived = true,
             Method::OwnSpec | Method::OpaqueAndSpec if self.may_write_specs => {
                 _ = self.named_specs.devices.insert(device.vendor)
             }
             Method::OwnSpec => {
-                return Err(Code::SpecUnusable
-                    .with("no CDI spec names it, and `node.generateCdi` is false"));
+                return Err(Problem::new(
+                    Code::SpecUnusable,
+                    "no CDI spec names it, and `node.generateCdi` is false",
+                    "write such a spec, or allow ours",
+                ));
             }
             _ => {}
         }
@@ -124,8 +129,7 @@ impl<'a> ShardPlanner<'a> {
         // A MIG instance also needs files in /proc, which only NVIDIA's runtime mounts.
         let has_nodes =
             !injection.edits.nodes.is_empty() && !matches!(terms.kind, ShardKind::Mig(_));
-        if matches!(choice.method, Method::Runtime(dialect) if dialect.reads_variable())
-            && !has_nodes
+        if matches!(choice.method, Method::Runtime(syntax) if syntax.reads_variable()) && !has_nodes
         {
             self.report.by_variable_alone.insert(terms.resource.clone());
         }

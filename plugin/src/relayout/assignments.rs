@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Context as _;
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::retry::{Backoff, LastError};
 use tokio::task::JoinHandle;
 
@@ -82,11 +82,15 @@ impl Assignments {
         self.record.as_ref().map_or(&NONE, |record| &record.registered)
     }
 
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = Reason> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Problem> {
         let causes =
             [&self.read_error, &self.list_error].into_iter().filter_map(LastError::current);
         causes.map(|cause| {
-            Code::Advice.with(format!("IDs count as held while their pods are unknown: {cause}"))
+            Problem::new(
+                Code::Advice,
+                format!("IDs count as held while their pods are unknown: {cause}"),
+                "check the plugin's access to the kubelet and the API server",
+            )
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Mode;
 use shardgate_core::hami;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 
@@ -73,7 +73,7 @@ impl ForeignHolds {
     }
 
     /// Why no new pod may have this device yet.
-    pub(crate) fn of(&self, device: &Device) -> Option<Reason> {
+    pub(crate) fn of(&self, device: &Device) -> Option<Problem> {
         let Hold { resource, ids, .. } = self.0.get(&device.key())?;
         let prefix = format!("{}::", device.name());
         let is_ours =
@@ -83,7 +83,7 @@ impl ForeignHolds {
         } else {
             (Code::HeldByOtherPlugin, "another plugin")
         };
-        Some(code.with(format!("pods hold it as {resource}, from {source}")))
+        Some(Problem::usual(code, format!("pods hold it as {resource}, from {source}")))
     }
 
     /// The [`Device::key`] of the device that an ID names.

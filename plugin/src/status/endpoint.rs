@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::Code;
 use tokio::sync::Notify;
 
 /// A kubelet admits its pods again within a second of starting, if its API server answers.

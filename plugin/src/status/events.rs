@@ -17,7 +17,7 @@ pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<Nod
         let status = statuses.borrow_and_update().clone();
         for planned in &status.devices {
             let (device, fault) =
-                (&planned.layout.device, planned.fault().map(|reason| reason.text));
+                (&planned.layout.device, planned.fault().map(|fault| fault.text()));
             if faults.insert(device.key(), fault.clone()).flatten() == fault {
                 continue;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 use shardgate_core::config::{Mode, OverrunPolicy};
 use shardgate_core::node::{CORDON, INJECTION, InjectionReport};
-use shardgate_core::reason::Reason;
+use shardgate_core::problem::Problem;
 use shardgate_core::status::{self, DeviceUsage};
 use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config::Reloads;
@@ -21,7 +21,7 @@ use crate::plan::PlannedDevice;
 pub(crate) struct NodeStatus {
     pub(crate) devices: Vec<Arc<PlannedDevice>>,
     /// What an administrator should put right.
-    pub(crate) warnings: BTreeSet<Reason>,
+    pub(crate) warnings: BTreeSet<Problem>,
     /// Why the latest configuration is not in use.
     pub(crate) config_error: Option<String>,
     pub(crate) reloads: Reloads,
@@ -61,9 +61,8 @@ impl NodeEdits {
 pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
     let (Layout { device, rule, cordoned, .. }, choice) = (&planned.layout, &planned.choice);
     let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
-    let split = |reason: Option<Reason>| reason.map(|it| (it.text, it.code.to_string())).unzip();
-    let (fault, fault_code) = split(planned.fault());
-    let (withheld, withheld_code) = split(planned.withheld());
+    let fault = planned.fault();
+    let withheld = planned.withheld();
     status::DeviceStatus {
         vendor: device.vendor.to_string(),
         index: device.index,
@@ -73,7 +72,7 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         memory_mib: device.memory_mib,
         mig: device.mig.is_some(),
         integrated: device.integrated,
-        mode: rule.mode.name().to_owned(),
+        mode: status::ReportedMode::Known(rule.mode.name()),
         resources: planned
             .resources()
             .into_iter()
@@ -82,14 +81,17 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         retiring: planned.retiring(),
         leaving: planned.shards.iter().any(|listed| listed.stage == Stage::Leaving),
         cordoned: *cordoned,
-        withheld,
-        withheld_code,
+        withheld: withheld.as_ref().map(Problem::text),
+        withheld_code: withheld.as_ref().map(|it| it.code.to_string()),
+        withheld_remedy: withheld.map(|it| it.remedy),
         allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
-        allocation_reason: if_offered(&choice.why),
+        allocation_reason: if_offered(&choice.reason()),
+        allocation_remedy: choice.problem().and_then(|it| if_offered(&it.remedy)),
         placement: if_offered(rule.policy.placement.as_str()).filter(|_| !rule.mode.is_dynamic()),
         healthy: fault.is_none(),
-        fault,
-        fault_code,
+        fault: fault.as_ref().map(Problem::text),
+        fault_code: fault.as_ref().map(|it| it.code.to_string()),
+        fault_remedy: fault.map(|it| it.remedy),
         fault_id: device.fault_id.clone(),
         files: planned.files(),
         holders: Vec::new(),
@@ -157,7 +159,7 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
     if before
         .is_none_or(|before| before.resources() != resources || before.choice != planned.choice)
     {
-        let (mode, why) = (planned.layout.rule.mode.name(), &planned.choice.why);
+        let (mode, why) = (planned.layout.rule.mode.name(), planned.choice.reason());
         let allocation = planned.choice.allocation().map_or("none", InjectionMethod::as_str);
         if resources.is_empty() {
             tracing::info!(%device, %mode, "not offering a device");
@@ -173,8 +175,8 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
         _ => {}
     }
     match (before.and_then(PlannedDevice::fault), planned.fault()) {
-        (was, Some(reason)) if was.as_ref() != Some(&reason) => {
-            tracing::warn!(%device, reason = reason.text, code = %reason.code, "a device is unhealthy");
+        (was, Some(fault)) if was.as_ref() != Some(&fault) => {
+            tracing::warn!(%device, reason = fault.text(), code = %fault.code, "a device is unhealthy");
         }
         (Some(_), None) => tracing::info!(%device, "a device is healthy again"),
         _ => {}

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
+use shardgate_core::problem::Problem;
 use shardgate_core::status;
 use shardgate_daemon::ops::Report;
 use tokio::sync::{Notify, watch};
@@ -92,8 +93,9 @@ impl Report for SharedStatus {
             waiting_for: self.ready().and_then(|()| self.serving()).err(),
             config_error: node.config_error.clone(),
             inventory_error: node.inventory_error.clone(),
-            warnings: node.warnings.iter().map(|it| it.text.clone()).collect(),
+            warnings: node.warnings.iter().map(Problem::text).collect(),
             warning_codes: node.warnings.iter().map(|it| it.code.to_string()).collect(),
+            warning_remedies: node.warnings.iter().map(|it| it.remedy.clone()).collect(),
             devices: node
                 .devices
                 .iter()

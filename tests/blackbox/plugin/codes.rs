@@ -1,7 +1,7 @@
 //! The codes beside each reason, which programs may rely on.
 
 use serde_json::{Value, json};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::Code;
 use shardgate_tests::{CARDS, Machine, await_true};
 
 use crate::assert_says;

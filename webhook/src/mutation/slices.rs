@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::{Map, Value, json};
-use shardgate_core::config::{Mode, Size};
+use shardgate_core::config::{Mode, ModeName, Size};
 use shardgate_core::resource::{self, Kind};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{Partitions, Vendor};
@@ -133,10 +133,10 @@ fn resolve_vendor(
         (Some(Request { name, .. }), _) => {
             return Err(format!("asks for {}, which no rule offers", quoted(name)));
         }
-        (None, Some("partitioned")) => {
+        (None, Some(ModeName::Partitioned)) => {
             return Err("asks for a partition and names no profile".into());
         }
-        (None, Some("sliced")) => Some(smallest_size(offered, container, edits)?),
+        (None, Some(ModeName::Sliced)) => Some(smallest_size(offered, container, edits)?),
         (None, _) => return Ok(Vec::new()),
     };
 
@@ -156,7 +156,7 @@ fn resolve_vendor(
 
 /// A container may use one mode of a vendor's devices, and only one slice or partition.
 fn check_combination(base: &str, requests: &[Request<'_>]) -> Result<(), String> {
-    let modes = BTreeSet::from_iter(requests.iter().map(|request| request.kind.mode()));
+    let modes = BTreeSet::from_iter(requests.iter().map(|request| request.kind.mode().as_str()));
     if modes.len() > 1 {
         let modes = Vec::from_iter(modes).join(" and ");
         return Err(format!("mixes {modes} devices of one vendor; keep one kind"));

@@ -9,6 +9,7 @@ use super::{
     Admission, AdmissionMode, DeviceNames, DeviceSelection, Dialect, GracePeriod, Privilege,
     PrivilegeAction, PrivilegeScope, Rules, VisibilityGuard,
 };
+use crate::config::ModeName;
 use crate::config::classes::{ResourceName, RuntimeClasses};
 use crate::keyword::unknown;
 use crate::resource::{self, Kind};
@@ -185,7 +186,7 @@ impl Layer {
         {
             let base = Vendor::of_resource(from).map_or("", |vendor| vendor.profile().base);
             let is_ours_to_write = resource::device_index(base, from).is_some()
-                || Kind::of(base, from).is_some_and(|kind| kind.mode() == "sliced");
+                || Kind::of(base, from).is_some_and(|kind| kind.mode() == ModeName::Sliced);
             let cause = if is_ours_to_write {
                 format!("{from} cannot be rewritten, since the webhook writes such names itself")
             } else if all.contains_key(&to.value.0) || all.values().any(|it| it == from) {

@@ -9,10 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use serde::Serialize;
 use serde_json::Value;
+use shardgate_core::problem::{Code, Problem};
+use shardgate_core::text::FileError;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::config;
 
-use self::problems::{Level, Problem};
+use self::problems::{CheckFinding, Level};
 use super::args::{NodeArgs, print};
 use super::devices;
 use super::preview::Preview;
@@ -56,7 +58,7 @@ struct Report {
     nvidia_toolkit: Option<String>,
     cdi_specs: BTreeMap<String, SpecFile>,
     injection: BTreeSet<String>,
-    problems: BTreeSet<Problem>,
+    problems: BTreeSet<CheckFinding>,
 }
 
 #[derive(Serialize)]
@@ -71,10 +73,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     // A report is worth most when something is broken, so we go on with the defaults.
     let (loaded, unloadable) = match config::load(args.node.config.as_deref()) {
         Ok(loaded) => (loaded, None),
-        Err(error) => (config::load(None)?, Some(format!("{error:#}"))),
+        Err(error) => {
+            let cause = format!("{error:#}");
+            (config::load(None)?, Some(Problem::new(Code::InvalidRule, cause, "correct the file")))
+        }
     };
     let preview = Preview::new(&args.node, &loaded.config, args.container_runtime).await?;
-    let config_error = unloadable.or(preview.mistake.as_ref().map(|it| loaded.locate(it)));
+    let mistake = preview.mistake.clone().map(|(line, problem)| Problem {
+        cause: loaded.locate(&FileError::at(line, problem.cause)),
+        ..problem
+    });
+    let config_error = unloadable.or(mistake);
     let with_software = |vendor: &Vendor| Some((*vendor, software(&host, &preview, *vendor)?));
     let report = Report {
         version: env!("CARGO_PKG_VERSION"),
@@ -84,7 +93,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         cdi_off: preview.host.cdi_off.clone(),
         vendors: Vendor::ALL.iter().filter_map(with_software).collect(),
         devices: preview.devices.iter().map(devices::entry).collect(),
-        nvidia_toolkit: preview.host.toolkit().map(str::to_owned),
+        nvidia_toolkit: preview.host.toolkit(),
         cdi_specs: preview.host.specs.files(),
         injection: devices::injections(&preview.devices),
         problems: problems::find(&preview, config_error),

@@ -3,7 +3,7 @@
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
-use super::problems::{Level, Problem};
+use super::problems::{CheckFinding, Level};
 use super::{Report, Software};
 use crate::command::devices;
 use crate::model::Platform;
@@ -12,12 +12,11 @@ use crate::plan::PlannedDevice;
 pub(super) fn describe(report: &Report, planned: &[PlannedDevice]) -> String {
     let facts =
         facts(report).into_iter().map(|(name, value)| format!("{name:<18} {}", printable(&value)));
-    let problems = report.problems.iter().flat_map(|Problem { level, message, remedy, .. }| {
-        let mark = if *level == Level::Problem { "FAIL" } else { "note" };
-        [format!("{mark}  {message}")]
-            .into_iter()
-            .chain(remedy.iter().map(|it| format!("      -> {it}")))
-    });
+    let problems =
+        report.problems.iter().flat_map(|CheckFinding { level, message, remedy, .. }| {
+            let mark = if *level == Level::Problem { "FAIL" } else { "note" };
+            [format!("{mark}  {message}"), format!("      -> {remedy}")]
+        });
     let is_ready = report.problems.iter().all(|problem| problem.level == Level::Note);
     let verdict = is_ready.then(|| "ok    this node can serve pods".to_owned());
     let sections: [Vec<String>; 4] = [

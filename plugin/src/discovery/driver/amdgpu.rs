@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context as _, ensure};
 use arc_swap::ArcSwap;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
@@ -191,8 +191,9 @@ impl Driver for Amdgpu {
         {
             let remedy =
                 bus.kfd_refusal.as_ref().map_or("see `dmesg | grep kfd`", |_| NEEDS_PRIVILEGE);
-            let text = format!("KFD does not list its {} partitions; {remedy}", printable(&mode));
-            (whole.fault, whole.memory_mib) = (Some(Code::Unreadable.with(text)), None);
+            let cause = format!("KFD does not list its {} partitions", printable(&mode));
+            whole.fault = Some(Problem::new(Code::Unreadable, cause, remedy));
+            whole.memory_mib = None;
         }
         card.partitions.iter().map(|partition| self.describe(card, partition, &whole)).collect()
     }
@@ -229,10 +230,9 @@ impl Driver for Amdgpu {
         Ok(card.partitions.iter().map(sample).collect())
     }
 
-    fn shortcoming(&self) -> Option<String> {
+    fn shortcoming(&self) -> Option<Problem> {
         let refusal = self.bus.load().kfd_refusal.clone()?;
-        Some(format!(
-            "compute units, partitions and links are unknown ({refusal}); {NEEDS_PRIVILEGE}"
-        ))
+        let cause = format!("compute units, partitions and links are unknown ({refusal})");
+        Some(Problem::new(Code::Unreadable, cause, NEEDS_PRIVILEGE))
     }
 }

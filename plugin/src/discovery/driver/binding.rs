@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 
 use crate::model::{Device, Sample};
 
@@ -47,7 +47,7 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     /// What this driver cannot report on this host, and why.
-    fn shortcoming(&self) -> Option<String> {
+    fn shortcoming(&self) -> Option<Problem> {
         None
     }
 
@@ -67,8 +67,8 @@ pub(crate) struct Xid {
 }
 
 /// A single uncorrectable memory error makes a device unhealthy.
-pub(super) fn memory_fault(errors: u64) -> Option<Reason> {
-    (errors > 0).then(|| Code::MemoryErrors.with("uncorrectable memory errors"))
+pub(super) fn memory_fault(errors: u64) -> Option<Problem> {
+    (errors > 0).then(|| Problem::usual(Code::MemoryErrors, "uncorrectable memory errors"))
 }
 
 /// The slots `0..count`. A huge count means that the library is broken, so it is an error.

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use anyhow::ensure;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, numbered};
@@ -110,7 +110,8 @@ impl Driver for Api {
             memory_mib: memory.and_then(|it| it.mib.try_into().ok()),
             pci_address: pci.map(|it| sysfs::address(it.domain, it.bus, it.device, it.function)),
             fault: health(state, |it| {
-                (it.healthy == 0).then(|| Code::DeviceFault.with("the device reports a fault"))
+                (it.healthy == 0)
+                    .then(|| Problem::usual(Code::DeviceFault, "the device reports a fault"))
             }),
             ..Device::new(Vendor::Cambricon, index, format!("MLU-{uuid}"))
         }])

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context as _, anyhow};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB};
@@ -282,7 +282,8 @@ impl Answers {
         // Shard IDs use the physical id, so a chip that has no die id can still be offered.
         let die = self.die.map(|words| words.map(|word| format!("{word:X}")).join(" "));
         let uuid = die.or(address.clone()).unwrap_or_default();
-        let alarm = |level| Code::DeviceFault.with(format!("health alarm of level {level}"));
+        let alarm =
+            |level| Problem::usual(Code::DeviceFault, format!("health alarm of level {level}"));
         Device {
             model: chip.name.to_string(),
             memory_mib: self.memory_mib,

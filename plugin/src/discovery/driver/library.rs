@@ -6,7 +6,7 @@ use std::fmt;
 
 use anyhow::bail;
 use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
@@ -159,9 +159,9 @@ pub(super) fn supported<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
 /// call is unsupported.
 pub(super) fn health<T>(
     outcome: Outcome<T>,
-    judge: impl FnOnce(T) -> Option<Reason>,
-) -> Option<Reason> {
-    let unreadable = |failure: Failure| Code::Unreadable.with(failure.to_string());
+    judge: impl FnOnce(T) -> Option<Problem>,
+) -> Option<Problem> {
+    let unreadable = |failure: Failure| Problem::usual(Code::Unreadable, failure.to_string());
     outcome.map_or_else(|failure| (!failure.unsupported).then(|| unreadable(failure)), judge)
 }
 

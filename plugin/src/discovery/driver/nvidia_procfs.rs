@@ -1,7 +1,7 @@
 //! Reads NVIDIA's devices from procfs, as a fallback for a host where NVML cannot be used.
 
 use anyhow::Context as _;
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
@@ -50,13 +50,15 @@ impl Driver for Procfs {
             model: field("Model").unwrap_or_default(),
             minor: field("Device Minor").and_then(|it| it.parse().ok()),
             pci_address: Some(address),
-            fault: self.unusable.then(|| Code::Unreadable.with(&self.why)),
+            fault: self.unusable.then(|| Problem::usual(Code::Unreadable, &self.why)),
             ..Device::new(Vendor::Nvidia, index, uuid)
         }])
     }
 
-    fn shortcoming(&self) -> Option<String> {
-        Some(format!("read from procfs, without memory, MIG or Xid events, because {}", self.why))
+    fn shortcoming(&self) -> Option<Problem> {
+        let cause =
+            format!("read from procfs, without memory, MIG or Xid events, because {}", self.why);
+        Some(Problem::new(Code::Unreadable, cause, "repair the driver's library"))
     }
 
     fn is_fallback(&self) -> bool {

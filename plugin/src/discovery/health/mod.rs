@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::{Config, XidAction};
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::short_hash;
 
 use super::driver::Xid;
@@ -40,7 +40,7 @@ pub(crate) struct Evidence<'a> {
 #[serde(default, rename_all = "camelCase")]
 struct Record {
     #[serde(flatten, with = "crate::model::stored_fault")]
-    fault: Option<Reason>,
+    fault: Option<Problem>,
     /// How many faults the device has had since it was last healthy for a long time.
     strikes: u32,
     /// A missing device node is a fault only if it once existed, since nodes appear late at boot.
@@ -88,7 +88,7 @@ impl Health {
     fn apply_xids(&mut self, device: &mut Device, evidence: &Evidence<'_>) {
         for Xid { number, instance, .. } in evidence.xids.iter().filter(|it| it.uuid == device.uuid)
         {
-            let fault = Code::Xid.with(format!("Xid {number}"));
+            let fault = Problem::usual(Code::Xid, format!("Xid {number}"));
             let mut instances = device.mig.iter_mut().flatten();
             let instance =
                 instances.find(|it| Some((it.gpu_instance, it.compute_instance)) == *instance);
@@ -124,7 +124,7 @@ impl Health {
         device.fault = record.advance(device.fault.take().or(vanished), evidence);
         if let Some(ResetFault { xids, id, .. }) = &record.needs_reset {
             let xids = Vec::from_iter(xids.iter().map(|xid| format!("Xid {xid}")));
-            device.fault = Some(Code::ResetNeeded.with(xids.join(", ")));
+            device.fault = Some(Problem::usual(Code::ResetNeeded, xids.join(", ")));
             device.fault_id = Some(id.clone());
         }
     }
@@ -144,7 +144,7 @@ impl Health {
 
 impl Record {
     /// Takes the latest probe's fault, and returns the one that stands.
-    fn advance(&mut self, probed: Option<Reason>, evidence: &Evidence<'_>) -> Option<Reason> {
+    fn advance(&mut self, probed: Option<Problem>, evidence: &Evidence<'_>) -> Option<Problem> {
         let (quiet, now): (Duration, _) = (evidence.config.node.quiet_period.0, evidence.now);
         if probed.is_some() {
             self.strikes = self.strikes.saturating_add(self.fault.is_none().into());

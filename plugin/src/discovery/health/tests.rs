@@ -1,6 +1,7 @@
 //! A device with two MIG instances through a series of events, one each second.
 
 use shardgate_core::config::Config;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 
 use super::*;
@@ -16,7 +17,7 @@ fn device(event: char, reports_recovery: bool) -> DeviceWithFiles {
         fault: None,
     };
     let device = Device {
-        fault: (event == 'x').then(|| Code::DeviceFault.with("a fault")),
+        fault: (event == 'x').then(|| Problem::usual(Code::DeviceFault, "a fault")),
         mig: Some(vec![instance(1), instance(2)]),
         reports_recovery,
         ..Device::new(Vendor::Nvidia, 0, "a".into())

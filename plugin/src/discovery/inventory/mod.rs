@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shardgate_core::reason::Code;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::shard::{MAX_DEVICE_LEN, is_device_name};
 use shardgate_core::text::{self, FileError, clipped, printable, quoted};
 use shardgate_core::vendor::{ASCEND_950, Vendor};
@@ -186,7 +186,10 @@ impl Entry {
             integrated: appendix.integrated == Some(true),
             peers: appendix.peers.clone().unwrap_or_default(),
             fault: status.map(|text| {
-                Code::DeviceFault.with(format!("the inventory's memory_status is {}", quoted(text)))
+                Problem::usual(
+                    Code::DeviceFault,
+                    format!("the inventory's memory_status is {}", quoted(text)),
+                )
             }),
             ..device
         })

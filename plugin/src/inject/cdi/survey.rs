@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
@@ -25,8 +25,8 @@ const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
 pub(crate) struct Specs {
     /// By qualified name.
     definitions: BTreeMap<String, Definition>,
-    /// The files and names that container runtimes ignore, each with the cause and the remedy.
-    pub(crate) ignored: Vec<String>,
+    /// The files and names that container runtimes ignore.
+    pub(crate) ignored: Vec<Problem>,
 }
 
 /// One file of another tool's, as `check` shows it.
@@ -106,11 +106,13 @@ impl Specs {
         &self,
         device: &Device,
         instance: Option<&str>,
-    ) -> Result<(&String, &Definition), Reason> {
-        match self.entry_for(device, instance) {
-            Some((_, Definition { stale: Some(why), .. })) => Err(Code::SpecUnusable.with(why)),
-            entry => entry.ok_or(Code::SpecUnusable.with("the host has no CDI spec for it")),
-        }
+    ) -> Result<(&String, &Definition), Problem> {
+        let cause = match self.entry_for(device, instance) {
+            Some((_, Definition { stale: Some(why), .. })) => why,
+            Some(entry) => return Ok(entry),
+            None => "the host has no CDI spec for it",
+        };
+        Err(unusable_spec(cause, device.vendor))
     }
 
     /// How the vendor's specs cover these devices and MIG instances.
@@ -233,9 +235,8 @@ impl Survey {
         let mut names: BTreeMap<String, Vec<Definition>> = BTreeMap::new();
         for (path, ..) in directory {
             let document = read(path).unwrap_or_else(|error| {
-                specs
-                    .ignored
-                    .push(format!("ignoring a broken CDI spec ({error:#}); write it anew"));
+                let cause = format!("ignoring a broken CDI spec ({error:#})");
+                specs.ignored.push(Problem::new(Code::Advice, cause, "write it anew"));
                 None
             });
             let Some(document) = document else { continue };
@@ -258,14 +259,26 @@ impl Survey {
                 Ok([only]) => _ = specs.definitions.insert(name, only),
                 Err(all) => {
                     let files = Vec::from_iter(all.iter().map(|it| it.file.as_str())).join(", ");
-                    let problem = format!(
-                        "runtimes ignore a CDI device defined twice: {name}, in {files}; keep one"
-                    );
-                    specs.ignored.push(text::printable(&problem));
+                    let cause =
+                        format!("runtimes ignore a CDI device defined twice: {name}, in {files}");
+                    specs.ignored.push(Problem::new(
+                        Code::Advice,
+                        text::printable(&cause),
+                        "keep one",
+                    ));
                 }
             }
         }
     }
+}
+
+/// A vendor's spec that is missing or stale.
+pub(crate) fn unusable_spec(cause: &str, vendor: Vendor) -> Problem {
+    let tool = match vendor {
+        Vendor::Nvidia => "`nvidia-ctk cdi generate`, or restart the GPU Operator's toolkit pod",
+        _ => "the vendor's tool",
+    };
+    Problem::new(Code::SpecUnusable, cause, format!("write it anew with {tool}"))
 }
 
 fn spec_files(directory: &Path) -> Vec<Stamp> {

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use anyhow::bail;
-use shardgate_core::reason::{Code, Reason};
+use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 
 use super::{Api, Field, INVALID_ARGUMENT, NOT_FOUND, NOT_SUPPORTED};
@@ -19,7 +19,7 @@ const VOLATILE: c_int = 0;
 const DRAM: c_int = 2;
 
 pub(super) struct Verdict {
-    pub(super) fault: Option<Reason>,
+    pub(super) fault: Option<Problem>,
     pub(super) reports_recovery: bool,
 }
 
@@ -28,9 +28,10 @@ pub(super) fn judge(api: &Api, vendor: Vendor, device: Opaque) -> anyhow::Result
         if vendor == Vendor::Nvidia { field(api, device, RECOVERY_ACTION)? } else { None };
     let fault = match (vendor, recovery) {
         (Vendor::Iluvatar, _) => health_mask(api, device),
-        (Vendor::Nvidia, _) if has_failed_remap(api, device)? => {
-            Some(Code::MemoryErrors.with("a faulty row of its memory could not be remapped"))
-        }
+        (Vendor::Nvidia, _) if has_failed_remap(api, device)? => Some(Problem::usual(
+            Code::MemoryErrors,
+            "a faulty row of its memory could not be remapped",
+        )),
         // The counter also has the errors that the driver contained, which harm no later pod.
         (_, Some(action)) => recovery_fault(action),
         (_, None) => memory_errors(api, device),
@@ -38,7 +39,7 @@ pub(super) fn judge(api: &Api, vendor: Vendor, device: Opaque) -> anyhow::Result
     Ok(Verdict { fault, reports_recovery: recovery.is_some() })
 }
 
-fn recovery_fault(action: u32) -> Option<Reason> {
+fn recovery_fault(action: u32) -> Option<Problem> {
     let demand = match action {
         // 5 concerns the IMEX domain that joins several nodes, and not the device.
         0 | 5 => return None,
@@ -48,7 +49,7 @@ fn recovery_fault(action: u32) -> Option<Reason> {
         4 => "a drain and a reset",
         _ => &format!("recovery action {action}"),
     };
-    Some(Code::ResetNeeded.with(format!("its driver asks for {demand}")))
+    Some(Problem::usual(Code::ResetNeeded, format!("its driver asks for {demand}")))
 }
 
 /// A remap that is only pending does no harm to new work.
@@ -59,15 +60,15 @@ fn has_failed_remap(api: &Api, device: Opaque) -> anyhow::Result<bool> {
     Ok(failed.is_some_and(|failed| failed != 0))
 }
 
-fn memory_errors(api: &Api, device: Opaque) -> Option<Reason> {
+fn memory_errors(api: &Api, device: Opaque) -> Option<Problem> {
     let errors =
         out(|it| api.nvmlDeviceGetMemoryErrorCounter(device, UNCORRECTED, VOLATILE, DRAM, it));
     health(errors, memory_fault)
 }
 
-fn health_mask(api: &Api, device: Opaque) -> Option<Reason> {
+fn health_mask(api: &Api, device: Opaque) -> Option<Problem> {
     health(out(|it| api.ixmlDeviceGetHealth(device, it)), |mask| {
-        (mask != 0).then(|| Code::DeviceFault.with(format!("health mask {mask:#x}")))
+        (mask != 0).then(|| Problem::usual(Code::DeviceFault, format!("health mask {mask:#x}")))
     })
 }
 
