@@ -23,13 +23,13 @@ pub(crate) struct Bundles {
 impl Bundles {
     pub(crate) fn of_mutating(configuration: MutatingWebhookConfiguration) -> Self {
         let webhooks = configuration.webhooks.into_iter().flatten();
-        let by_webhook = webhooks.map(|it| (it.name, it.client_config.ca_bundle)).collect();
+        let by_webhook = webhooks.map(|hook| (hook.name, hook.client_config.ca_bundle)).collect();
         Self { resource_version: configuration.metadata.resource_version, by_webhook }
     }
 
     pub(crate) fn of_validating(configuration: ValidatingWebhookConfiguration) -> Self {
         let webhooks = configuration.webhooks.into_iter().flatten();
-        let by_webhook = webhooks.map(|it| (it.name, it.client_config.ca_bundle)).collect();
+        let by_webhook = webhooks.map(|hook| (hook.name, hook.client_config.ca_bundle)).collect();
         Self { resource_version: configuration.metadata.resource_version, by_webhook }
     }
 

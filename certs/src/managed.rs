@@ -67,7 +67,7 @@ pub fn managed(
     };
     serving.set_waiting(Some(format!("Secret {} has not been read yet", names.secret)));
     let client = server.client.clone();
-    let issuer = Issuer {
+    let controller = CertificateController {
         secrets: Api::namespaced(client.clone(), &names.namespace),
         configurations: Api::all(client.clone()),
         validations: Api::all(client),
@@ -79,10 +79,10 @@ pub fn managed(
         started: Instant::now(),
         published: None,
     };
-    Ok(Certificate { serving, renewal: Box::pin(issuer.run(server.clone())) })
+    Ok(Certificate { serving, renewal: Box::pin(controller.run(server.clone())) })
 }
 
-struct Issuer {
+struct CertificateController {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
     validations: Api<ValidatingWebhookConfiguration>,
@@ -97,7 +97,7 @@ struct Issuer {
     published: Option<Instant>,
 }
 
-impl Issuer {
+impl CertificateController {
     async fn run(self, server: ApiServer) {
         let Names { secret, configuration: name, .. } = &self.names;
         let inputs = vec![
@@ -105,8 +105,8 @@ impl Issuer {
             changes(&server.follow_named(self.configurations.clone(), name, version)),
             changes(&server.follow_named(self.validations.clone(), name, version)),
         ];
-        let issuer = Mutex::new(self);
-        let attempt = || async { issuer.lock().await.attempt().await };
+        let controller = Mutex::new(self);
+        let attempt = || async { controller.lock().await.attempt().await };
         let backoff = Backoff::new(RETRY_DELAY, LONGEST_RETRY_DELAY);
         keep("cannot keep the certificate up to date", backoff, inputs, attempt).await;
     }
@@ -203,4 +203,47 @@ impl Issuer {
 
 fn version<K: kube::Resource>(object: K) -> Option<String> {
     object.meta().resource_version.clone()
+}
+
+#[cfg(test)]
+mod tests {
+    use http::{Request, Response};
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    /// Why the webhook is not ready, if every call about the validating configuration gets `code`.
+    async fn obstacle(code: u16, reason: &'static str) -> Option<String> {
+        let answer = move |request: Request<Body>| async move {
+            let mut reply = json!({"metadata": {"resourceVersion": "1"}, "items": []});
+            let mut response = Response::builder();
+            if request.uri().to_string().contains("watch=true") {
+                std::future::pending::<()>().await;
+            } else if request.uri().path().contains("validating") {
+                reply =
+                    json!({"status": "Failure", "code": code, "reason": reason, "message": reason});
+                response = response.status(code);
+            }
+            response.body(Body::from(reply.to_string().into_bytes()))
+        };
+        let server = ApiServer::new(kube::Client::new(tower::service_fn(answer), "ours"));
+        let [namespace, service, secret, configuration] = ["ours", "a", "b", "c"].map(String::from);
+        let names = Names { namespace, service, secret, configuration };
+        let life = Lifetimes { ca: RESYNC_PERIOD, cert: RESYNC_PERIOD };
+        let Certificate { serving, renewal } = managed(Some(&server), names, life).unwrap();
+        let before = serving.ready();
+        tokio::spawn(renewal);
+        while serving.ready() == before {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        serving.ready().err()
+    }
+
+    #[tokio::test]
+    async fn a_validating_configuration_may_be_missing_but_not_unreadable() {
+        assert_eq!(obstacle(404, "NotFound").await, None);
+        let expected = "cannot read ValidatingWebhookConfiguration c: Forbidden";
+        assert_eq!(obstacle(403, "Forbidden").await.as_deref(), Some(expected));
+    }
 }

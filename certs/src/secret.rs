@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use crate::issue::Pair;
 use crate::rotation::Keys;
 
-pub(crate) type Data = BTreeMap<String, ByteString>;
+pub(crate) type SecretData = BTreeMap<String, ByteString>;
 
 const CA: &str = "ca";
 const LEAF: &str = "tls";
@@ -17,7 +17,7 @@ const PREVIOUS_CA: &str = "previous-ca";
 
 /// Fails only if there is no usable CA. If the leaf is damaged, the CA takes its place; that
 /// fails verification, so the next step of the rotation issues a new leaf.
-pub(crate) fn read(data: &Data) -> anyhow::Result<Keys> {
+pub(crate) fn read(data: &SecretData) -> anyhow::Result<Keys> {
     let text = |key: String| {
         let bytes = data.get(&key).with_context(|| format!("{key} is missing"))?;
         String::from_utf8(bytes.0.clone()).with_context(|| format!("{key} is not PEM"))
@@ -33,7 +33,7 @@ pub(crate) fn read(data: &Data) -> anyhow::Result<Keys> {
 }
 
 /// Replaces our entries and keeps any others.
-pub(crate) fn write(keys: &Keys, data: &mut Data) {
+pub(crate) fn write(keys: &Keys, data: &mut SecretData) {
     let pairs = [
         (CA, Some(&keys.ca)),
         (LEAF, Some(&keys.leaf)),
@@ -41,7 +41,8 @@ pub(crate) fn write(keys: &Keys, data: &mut Data) {
         (PREVIOUS_CA, keys.previous_ca.as_ref()),
     ];
     for (name, pair) in pairs {
-        let (cert, key) = (format!("{name}.crt"), format!("{name}.key"));
+        let cert = format!("{name}.crt");
+        let key = format!("{name}.key");
         if let Some(pair) = pair {
             data.insert(cert, ByteString(pair.cert.clone().into()));
             data.insert(key, ByteString(pair.key.clone().into()));
@@ -69,7 +70,7 @@ mod tests {
         let now = OffsetDateTime::now_utc();
         let keys = Keys::new("a.svc", LIFE, now).unwrap();
         let keys = keys.advance("a.svc", LIFE, true, now + Duration::from_secs(700)).unwrap();
-        let mut data = Data::from([("note".into(), ByteString(vec![1]))]);
+        let mut data = SecretData::from([("note".into(), ByteString(vec![1]))]);
         write(&keys, &mut data);
         let entries: Vec<_> = data.keys().map(String::as_str).collect();
         assert_eq!(entries.join(" "), "ca.crt ca.key next-ca.crt next-ca.key note tls.crt tls.key");
@@ -80,7 +81,7 @@ mod tests {
     fn a_damaged_leaf_is_replaced_under_the_same_ca() {
         let now = OffsetDateTime::now_utc();
         let first = Keys::new("a.svc", LIFE, now).unwrap();
-        let mut data = Data::new();
+        let mut data = SecretData::new();
         write(&first, &mut data);
         data.insert("tls.key".into(), ByteString(b"junk".to_vec()));
         let keys = read(&data).unwrap().advance("a.svc", LIFE, true, now).unwrap();

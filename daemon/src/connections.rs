@@ -65,7 +65,8 @@ impl Connections {
             }
             let activity = Activity(watch::Sender::new(Instant::now()));
             let connection = Box::pin(handle(stream, activity.clone()));
-            let (watched, idle) = (activity.clone(), self.idle);
+            let watched = activity.clone();
+            let idle = self.idle;
             let task = tokio::spawn(async move {
                 tokio::select! {
                     () = connection => {}

@@ -119,7 +119,8 @@ mod tests {
 
     #[test]
     fn accepts_only_the_root_itself_for_its_own_name_and_life() {
-        let (root, expired) = (ca(3000), ca(2000));
+        let root = ca(3000);
+        let expired = ca(2000);
         let pinned = Pinned::new(vec![root.clone(), expired.clone()]).unwrap();
         let accepts = |cert, host: &str| {
             pinned

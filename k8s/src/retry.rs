@@ -113,3 +113,37 @@ impl LastError {
         self.0.as_deref()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+
+    use futures_util::FutureExt as _;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_change_ends_every_wait_but_the_one_after_a_write() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let (input, receiver) = watch::channel(());
+        let outcomes = [
+            Ok(Next::OnChange),
+            Err(anyhow::anyhow!("no")),
+            Ok(Next::Within(HOUR)),
+            Ok(Next::AfterPause),
+        ];
+        let mut outcomes = outcomes.into_iter();
+        let attempts = std::cell::Cell::new(0);
+        let attempt = || {
+            attempts.set(attempts.get() + 1);
+            ready(outcomes.next().unwrap_or(Ok(Next::Never)))
+        };
+        let mut kept =
+            Box::pin(keep("", Backoff::new(HOUR, HOUR), vec![changes(&receiver)], attempt));
+        for expected in [1, 2, 3, 4, 4] {
+            assert_eq!(kept.as_mut().now_or_never(), None);
+            assert_eq!(attempts.get(), expected);
+            input.send_replace(());
+        }
+    }
+}

@@ -188,7 +188,7 @@ impl<K: Object, T: Clone + PartialEq> Mirror<K, T> {
             let Some(event) = event else { continue };
             match event? {
                 Ok(Event::Init) => {}
-                Ok(Event::InitApply(object)) => drop(listing.insert(key(&object), extract(object))),
+                Ok(Event::InitApply(object)) => _ = listing.insert(key(&object), extract(object)),
                 Ok(Event::InitDone) => {
                     progress = Progress::Listed;
                     replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
@@ -203,7 +203,9 @@ impl<K: Object, T: Clone + PartialEq> Mirror<K, T> {
     fn report(&mut self, error: &watcher::Error) {
         let kind = K::plural(&());
         let status = status(error);
-        if let Some(status) = status.filter(|it| it.code == 403) {
+        if let Some(status) = status
+            && status.code == 403
+        {
             self.refusal.send_replace(Some(format!("cannot watch {kind}: {}", status.message)));
             if matches!(error, watcher::Error::InitialListFailed(_)) {
                 replace(&self.view, View::Forbidden);

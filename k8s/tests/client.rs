@@ -20,6 +20,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
+use shardgate_k8s::eviction::{Eviction, Evictor};
 use shardgate_k8s::{api, client};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -27,7 +28,8 @@ use tokio_rustls::TlsAcceptor;
 /// Accepts only clients whose certificate `ca` vouches for, and echoes their path and token.
 /// The first request gets a 429.
 async fn serve(listener: TcpListener, pair: CertifiedKey<KeyPair>, ca: CertificateDer<'static>) {
-    let (mut roots, provider) = (RootCertStore::empty(), Arc::new(aws_lc_rs::default_provider()));
+    let mut roots = RootCertStore::empty();
+    let provider = Arc::new(aws_lc_rs::default_provider());
     roots.add(ca).unwrap();
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     let tls = ServerConfig::builder_with_provider(provider)
@@ -55,7 +57,8 @@ async fn serve(listener: TcpListener, pair: CertifiedKey<KeyPair>, ca: Certifica
 #[tokio::test]
 async fn shows_its_certificate_retries_and_follows_a_new_token_and_ca() {
     let pair = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (ours, directory) = (pair(), tempfile::tempdir().unwrap());
+    let ours = pair();
+    let directory = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| {
         fs::write(directory.path().join(name), text).unwrap();
         directory.path().join(name).display().to_string()
@@ -69,7 +72,8 @@ async fn shows_its_certificate_retries_and_follows_a_new_token_and_ca() {
     config.auth_info.token_file = Some(write("token", "first\n"));
     config.auth_info.client_certificate_data = Some(STANDARD.encode(ours.cert.pem()));
     config.auth_info.client_key = Some(write("key", &ours.signing_key.serialize_pem()));
-    let (client, ca) = (client::new(config).unwrap(), ours.cert.pem());
+    let client = client::new(config).unwrap();
+    let ca = ours.cert.pem();
     let trusted = ours.cert.der().clone();
     tokio::spawn(serve(listener, ours, trusted));
 
@@ -107,4 +111,21 @@ async fn follows_a_new_token_where_the_ca_is_separate_from_the_serving_certifica
         let reply = client.request_text(Request::get("/a").body(Vec::new()).unwrap()).await;
         assert_eq!(reply.unwrap(), format!(r#"/a "Bearer {text}""#));
     }
+}
+
+#[tokio::test]
+async fn a_refused_eviction_is_not_taken_for_throttling() {
+    let ours = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let mut config = Config::new(url.parse().unwrap());
+    let ca = ours.cert.der().clone();
+    config.root_cert = Some(vec![ca.to_vec()]);
+    config.auth_info.token = Some("token".into());
+    config.auth_info.client_certificate_data = Some(STANDARD.encode(ours.cert.pem()));
+    config.auth_info.client_key_data =
+        Some(STANDARD.encode(ours.signing_key.serialize_pem()).into());
+    tokio::spawn(serve(listener, ours, ca));
+    let outcome = Evictor::new(config).unwrap().evict("team", "pod", "uid").await;
+    assert_eq!(outcome.unwrap(), Eviction::Refused);
 }

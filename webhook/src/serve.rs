@@ -23,7 +23,7 @@ use crate::controllers::device_class::ClassController;
 use crate::controllers::notices::Notices;
 use crate::controllers::templates::Templates;
 use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
-use crate::http::{self, Server};
+use crate::http::{self, HttpsServer};
 use crate::metrics::Metrics;
 use crate::state::ServerState;
 
@@ -107,7 +107,7 @@ struct TlsArgs {
 pub struct Webhook {
     /// What it serves over HTTPS.
     pub routes: Router,
-    https: Server,
+    https: HttpsServer,
     controllers: Controllers,
     shutdown: CancellationToken,
     shutdown_delay: Duration,
@@ -132,7 +132,7 @@ impl Webhook {
         let mut controllers = Controllers::default();
         let certificate = args.tls.certificate(server.as_ref())?;
         controllers.spawn("the certificate", certificate.renewal);
-        let https = Server::bind(
+        let https = HttpsServer::bind(
             args.listen,
             certificate.serving.clone().tls_config()?,
             args.idle_timeout,

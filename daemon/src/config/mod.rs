@@ -18,8 +18,8 @@ use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use self::source::{ConfigEdit, WatchedConfigMap, WatchedFile};
 pub use self::source::{Document, KEY, last_good_name, text_of};
-use self::source::{Edit, WatchedConfigMap, WatchedFile};
 use crate::ops::metric;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -79,7 +79,7 @@ impl Loaded {
         Self { config: config.into(), document, ..Self::default() }
     }
 
-    fn apply(&mut self, edit: Edit) {
+    fn apply(&mut self, edit: ConfigEdit) {
         match edit {
             Ok(mut new) => {
                 new.reloads = self.reloads;
@@ -113,7 +113,7 @@ pub async fn follow(
     path: Option<&Path>,
     server: Option<&ApiServer>,
     config_map: Option<String>,
-    last_good: Option<Loaded>,
+    mut last_good: Option<Loaded>,
 ) -> anyhow::Result<watch::Receiver<Loaded>> {
     let mut file = path.map(WatchedFile::new);
     // The file may be older than the ConfigMap, and starting on it could undo an edit in progress.
@@ -126,10 +126,11 @@ pub async fn follow(
         None => Loaded::default(),
         Some(Ok(valid)) => valid,
         Some(Err(error)) => {
-            let last_good = match (last_good, &config_map) {
-                (None, Some(config_map)) => config_map.last_good().await.and_then(Loaded::restore),
-                (own, _) => own,
-            };
+            if last_good.is_none()
+                && let Some(config_map) = &config_map
+            {
+                last_good = config_map.last_good().await.and_then(Loaded::restore);
+            }
             let last_good = last_good.or(mounted.and_then(Result::ok));
             let mut current = last_good.ok_or_else(|| anyhow!("{error}"))?;
             current.apply(Err(error));

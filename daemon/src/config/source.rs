@@ -28,7 +28,7 @@ pub struct Document {
 }
 
 /// A valid configuration, or what is wrong with it and where.
-pub(super) type Edit = Result<Loaded, String>;
+pub(super) type ConfigEdit = Result<Loaded, String>;
 
 impl Document {
     pub fn of_config_map(name: &str, text: &str) -> Self {
@@ -43,7 +43,7 @@ impl Document {
         Config::parse(self.text.as_bytes()).map_err(|error| error.in_file(&self.origin))
     }
 
-    pub(super) fn into_edit(self) -> Edit {
+    pub(super) fn into_edit(self) -> ConfigEdit {
         self.parse().map(|config| Loaded::new(self, config))
     }
 }
@@ -69,7 +69,7 @@ impl WatchedFile {
     }
 
     /// Returns the file's content at the first call, and whenever it has changed.
-    pub(super) fn poll(&mut self) -> Option<Edit> {
+    pub(super) fn poll(&mut self) -> Option<ConfigEdit> {
         let document = |text: String| Document { origin: self.origin.clone(), text: text.into() };
         Some(self.file.poll()?.map(document).and_then(Document::into_edit))
     }
@@ -92,7 +92,7 @@ impl WatchedConfigMap {
     }
 
     /// Returns the ConfigMap's content if it has changed since the last call.
-    pub(super) fn poll(&mut self) -> Option<Edit> {
+    pub(super) fn poll(&mut self) -> Option<ConfigEdit> {
         let latest = self.view.borrow().get(&self.name).cloned().flatten();
         if latest == self.seen {
             return None;

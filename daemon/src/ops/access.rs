@@ -35,13 +35,13 @@ pub(super) enum Refusal {
 }
 
 #[derive(Default)]
-pub(super) struct Access {
+pub(super) struct Authorizer {
     /// Made for the first token, which most servers never see.
     client: OnceCell<Client>,
     verdicts: Mutex<Verdicts>,
 }
 
-impl Access {
+impl Authorizer {
     pub(super) async fn check(
         self: Arc<Self>,
         peer: IpAddr,

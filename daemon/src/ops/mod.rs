@@ -23,7 +23,7 @@ use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use self::access::{Access, NEEDED, Refusal};
+use self::access::{Authorizer, NEEDED, Refusal};
 use crate::connections::Connections;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -53,12 +53,15 @@ pub fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route("/v1/status", get(status));
-    let access = Arc::new(Access::default());
+    let authorizer = Arc::new(Authorizer::default());
     tokio::spawn(listener.serve(move |stream, _| {
-        let (routes, report, access) = (routes.clone(), report.clone(), access.clone());
+        let routes = routes.clone();
+        let report = report.clone();
+        let authorizer = authorizer.clone();
         async move {
             let Ok(peer) = stream.peer_addr() else { return };
-            let routes: Router = routes.with_state(Connection { report, access, peer: peer.ip() });
+            let routes: Router =
+                routes.with_state(OpsRequest { report, authorizer, peer: peer.ip() });
             let mut http = http1::Builder::new();
             http.keep_alive(false).max_buf_size(32 << 10);
             let service = TowerToHyperService::new(routes);
@@ -76,34 +79,35 @@ pub fn metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, 
 }
 
 #[derive(Clone)]
-struct Connection {
+struct OpsRequest {
     report: Arc<dyn Report>,
-    access: Arc<Access>,
+    authorizer: Arc<Authorizer>,
     peer: IpAddr,
 }
 
-async fn ready(State(connection): State<Connection>) -> (StatusCode, String) {
-    match connection.report.ready() {
+async fn ready(State(request): State<OpsRequest>) -> (StatusCode, String) {
+    match request.report.ready() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
     }
 }
 
 async fn status(
-    State(Connection { report, access, peer }): State<Connection>,
+    State(OpsRequest { report, authorizer, peer }): State<OpsRequest>,
     headers: HeaderMap,
 ) -> Result<Json<serde_json::Value>, Refusal> {
-    access.check(peer, &headers).await?;
+    authorizer.check(peer, &headers).await?;
     Ok(Json(report.status()))
 }
 
 /// A scrape is never refused, since that would read as a server that is down.
 async fn metrics(
-    State(Connection { report, access, peer }): State<Connection>,
+    State(OpsRequest { report, authorizer, peer }): State<OpsRequest>,
     headers: HeaderMap,
 ) -> Response {
     const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let may_see_pods = report.pod_metrics().is_some() && access.check(peer, &headers).await.is_ok();
+    let may_see_pods =
+        report.pod_metrics().is_some() && authorizer.check(peer, &headers).await.is_ok();
     match encode_metrics(&*report, may_see_pods) {
         Ok(text) => ([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),

@@ -44,8 +44,9 @@ pub(crate) struct Received {
 }
 
 pub(crate) async fn receive(request: Request) -> Result<Received, Rejection> {
-    let media_type = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    let media_type = media_type.and_then(|it| it.split(';').next()).unwrap_or_default();
+    let content_type = request.headers().get(header::CONTENT_TYPE);
+    let content_type = content_type.and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let media_type = content_type.split(';').next().unwrap_or_default();
     if !media_type.trim().eq_ignore_ascii_case("application/json") {
         let advice = "send the review with Content-Type: application/json";
         return Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice));

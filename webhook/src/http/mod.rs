@@ -32,12 +32,12 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 const TLS_FIRST_BYTE: u8 = 0x16;
 
-pub(crate) struct Server {
+pub(crate) struct HttpsServer {
     connections: Connections,
     tls: TlsAcceptor,
 }
 
-impl Server {
+impl HttpsServer {
     pub(crate) fn bind(
         addr: SocketAddr,
         tls: ServerConfig,
