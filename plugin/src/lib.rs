@@ -4,25 +4,18 @@
 //! it, and report it. A call from the kubelet reads the latest plan and nothing else.
 //!
 //! A module may use only those that come after it in this order, which a test checks: `command`,
-//! `reconciler`, `device_plugin`, `dra`, `usage`, `status`, `plan`, `relayout`, `inject`,
-//! `layout`, `discovery`, `cluster`, `store`, `host`, `model`.
+//! `reconciler`, `serve`, `report`, `apply`, `plan`, `observe`, `store`, `model`.
 
-mod cluster;
+mod apply;
 mod command;
-mod device_plugin;
-mod discovery;
-mod dra;
-mod host;
-mod inject;
-mod layout;
 mod model;
+mod observe;
 mod plan;
 mod reconciler;
-mod relayout;
-mod status;
+mod report;
+mod serve;
 mod store;
-mod usage;
 
 pub use self::command::Command;
 #[doc(hidden)]
-pub use self::device_plugin::invariants;
+pub use self::serve::invariants;

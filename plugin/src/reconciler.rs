@@ -13,15 +13,18 @@ use shardgate_k8s::retry::LastError;
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
-use crate::cluster::{OwnNode, PodNames};
-use crate::device_plugin::Endpoints;
-use crate::discovery::{Health, Source};
-use crate::dra::Driver;
-use crate::inject::{Observer, Writer, find_device_files};
+use crate::apply::files::Writer;
+use crate::apply::taint::{Demand, TaintTask};
 use crate::model::{Device, DeviceWithFiles, NodeFacts};
+use crate::observe::assignments::Assignments;
+use crate::observe::cluster::{OwnNode, PodNames};
+use crate::observe::discovery::{Health, Source};
+use crate::observe::host::{Observer, find_device_files};
+use crate::plan::ledger::{Ledger, StoredHolders};
 use crate::plan::{self, History, NodeState, Plan, PlannedDevice};
-use crate::relayout::{Assignments, Demand, Ledger, StoredHolders, TaintTask};
-use crate::status::{Holders, NodeEdits, NodeStatus, SharedStatus, labels};
+use crate::report::{Holders, NodeEdits, NodeStatus, SharedStatus, labels};
+use crate::serve::device_plugin::Endpoints;
+use crate::serve::dra::Driver;
 use crate::store::{Format, Memory, StateDir};
 
 pub(crate) struct Reconciler {

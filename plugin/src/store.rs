@@ -13,6 +13,8 @@ use shardgate_daemon::file;
 
 use crate::model::{Claims, NamedSpecs, NodeFacts};
 
+/// Added to the path of a directory of slices' files, this gives the directory of their limits.
+pub(crate) const LIMITS_SUFFIX: &str = "-limits";
 const LOCK_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -155,4 +157,10 @@ impl StateDir {
     pub(crate) fn save<T: Stored>(&self, value: &T) -> anyhow::Result<()> {
         file::write_json(&self.0.join(T::FILE), value).map(drop)
     }
+}
+
+pub(crate) fn limits_dir(slices_dir: &Path) -> PathBuf {
+    let mut path = slices_dir.as_os_str().to_owned();
+    path.push(LIMITS_SUFFIX);
+    path.into()
 }

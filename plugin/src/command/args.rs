@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use shardgate_core::config::Config;
 
-use crate::discovery::{Sampling, Source};
-use crate::host::Host;
-use crate::inject::Observer;
+use crate::observe::discovery::{Sampling, Source};
+use crate::observe::host::{Host, Observer};
 use crate::store::StateDir;
 
 #[derive(Debug, clap::Args)]

@@ -8,8 +8,8 @@ use shardgate_core::problem::Problem;
 use shardgate_daemon::file;
 
 use super::args::{NodeArgs, print, warn};
-use crate::inject::cdi::Spec;
-use crate::inject::find_device_files;
+use crate::observe::host::find_device_files;
+use crate::plan::inject::spec::Spec;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

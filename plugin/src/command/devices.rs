@@ -11,10 +11,10 @@ use shardgate_daemon::config;
 
 use super::args::{NodeArgs, print, warn};
 use super::preview::Preview;
-use crate::discovery::inventory;
 use crate::model::Layout;
+use crate::observe::discovery::inventory;
 use crate::plan::PlannedDevice;
-use crate::status::describe;
+use crate::report::describe;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

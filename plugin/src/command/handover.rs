@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::device_plugin::Directory;
-use crate::discovery::Source;
 use crate::model::NodeFacts;
+use crate::observe::discovery::Source;
 use crate::reconciler::Reconciler;
-use crate::status::SharedStatus;
+use crate::report::SharedStatus;
+use crate::serve::device_plugin::Directory;
 use crate::store::StateDir;
 
 /// How long the pods that are already bound get to be admitted.

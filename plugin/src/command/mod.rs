@@ -13,7 +13,7 @@ use std::io::{self, Write as _};
 use shardgate_core::vendor::Vendor;
 
 use self::args::HostArgs;
-use crate::discovery::probe;
+use crate::observe::discovery::probe;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

@@ -4,11 +4,11 @@ use shardgate_core::config::Config;
 use shardgate_core::problem::{Code, Problem};
 
 use super::args::NodeArgs;
-use crate::discovery::{Health, Source};
-use crate::inject::{HostFacts, find_device_files};
 use crate::model::{NodeFacts, Obstacle, Stage};
+use crate::observe::discovery::{Health, Source};
+use crate::observe::host::{HostFacts, find_device_files};
+use crate::plan::ledger::Ledger;
 use crate::plan::{History, NodeState, PlannedDevice, plan};
-use crate::relayout::Ledger;
 use crate::store::Memory;
 
 pub(super) struct Preview {

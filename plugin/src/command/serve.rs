@@ -15,19 +15,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::args::NodeArgs;
 use super::handover;
-use crate::cluster::{Access, OwnNode, PodNames};
-use crate::device_plugin::volcano::{Volcano, run_heartbeat};
-use crate::device_plugin::{Directory, Endpoints, stale};
-use crate::discovery::{Health, Sampling, sees_host_processes};
-use crate::dra::{Driver, Preparer};
-use crate::inject::Writer;
+use crate::apply::files::Writer;
+use crate::apply::taint::{TaintTask, remove_taint};
+use crate::observe::assignments::Assignments;
+use crate::observe::cluster::{Access, OwnNode, PodNames};
+use crate::observe::discovery::{Health, Sampling, sees_host_processes};
 use crate::plan::History;
+use crate::plan::ledger::{Ledger, StoredHolders};
 use crate::reconciler::Reconciler;
-use crate::relayout::{Assignments, Ledger, StoredHolders, TaintTask, remove_taint};
-use crate::status::node_writer::{self, Part};
-use crate::status::{SharedStatus, events, pod_writer};
+use crate::report::node_writer::{self, Part};
+use crate::report::{SharedStatus, events, pod_writer, usage};
+use crate::serve::device_plugin::{Directory, Endpoints, stale};
+use crate::serve::dra::{Driver, Preparer};
+use crate::serve::volcano::{Volcano, run_heartbeat};
 use crate::store::Memory;
-use crate::usage;
 
 /// How long a first start waits for the API server to send the Node.
 const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);

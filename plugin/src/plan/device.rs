@@ -6,7 +6,7 @@ use std::sync::Arc;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::status::ContainerFiles;
 
-use crate::inject::{Choice, Injection, Method, WriteFailure};
+use super::inject::{Choice, Injection, Method, WriteFailure};
 use crate::model::{Layout, Quota, Shard, ShardKind, Stage};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,9 +3,12 @@
 //! [`plan`] turns devices, configuration and assignments into planned devices. Those are grouped
 //! into one [`Resource`] for each name, from which `placement` and Allocate take their answers.
 
-mod check;
 mod device;
+pub(crate) mod inject;
+pub(crate) mod ledger;
+mod mistakes;
 mod node;
+pub(crate) mod offer;
 pub(crate) mod placement;
 mod resource;
 mod shards;

@@ -7,13 +7,14 @@ use shardgate_core::config::Config;
 use shardgate_core::node::InjectionReport;
 use shardgate_core::text::FileError;
 
-use super::check::mark_mistakes;
 use super::device::PlannedDevice;
+use super::inject::{Injector, RequiredFiles};
+use super::ledger::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
+use super::mistakes::mark_mistakes;
+use super::offer::lay_out;
 use super::shards::ShardPlanner;
-use crate::inject::{HostFacts, Injector, RequiredFiles};
-use crate::layout::lay_out;
 use crate::model::{Assignment, Device, DeviceWithFiles, Layout, NamedSpecs, NodeFacts, Shard};
-use crate::relayout::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
+use crate::observe::host::HostFacts;
 
 /// All that is known of the node at one moment.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use shardgate_core::text::quoted;
 use shardgate_proto::{self as proto, HEALTHY, UNHEALTHY};
 
 use super::device::{ListedShard, PlannedDevice};
-use crate::inject::Injection;
+use super::inject::Injection;
 use crate::model::{Device, ShardKind};
 
 #[derive(Debug, Default, PartialEq)]

@@ -9,11 +9,12 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::device::ListedShard;
-use crate::inject::cdi::{self, Spec};
-use crate::inject::enforcer::{self, Provision, Site};
-use crate::inject::{HostFacts, Injection, Injector, Method, RequiredFiles};
+use super::inject::enforcer::{self, Provision, Site};
+use super::inject::spec::{self, Spec};
+use super::inject::{Injection, Injector, Method, RequiredFiles};
+use super::ledger::{Ledger, Listed};
 use crate::model::{Device, Edits, Layout, NamedSpecs, Shard, ShardKind, Stage, Terms};
-use crate::relayout::{Ledger, Listed};
+use crate::observe::host::HostFacts;
 
 pub(super) struct ShardPlanner<'a> {
     host: &'a HostFacts,
@@ -93,7 +94,7 @@ impl<'a> ShardPlanner<'a> {
         let mut quota = Injection::from(edits);
         quota.accounting = accounting.map(|name| self.host.limits_dir.join(name));
         if matches!(terms.kind, ShardKind::Slice(_)) && quota.edits != Edits::default() {
-            let name = cdi::slice_name(shard);
+            let name = spec::slice_name(shard);
             // The plain edits stay beside the CDI name, so that the quota holds where the container
             // runtime drops it.
             if choice.allocation() == Some(InjectionMethod::Cdi)
@@ -101,7 +102,7 @@ impl<'a> ShardPlanner<'a> {
                 && unread.is_none()
             {
                 self.named_specs.slices.insert(device.vendor);
-                quota.cdi_devices.insert(cdi::qualified(device.vendor, &name));
+                quota.cdi_devices.insert(spec::qualified(device.vendor, &name));
             }
             self.slices.entry(device.vendor).or_default().insert(name, quota.edits.clone());
         }
@@ -152,9 +153,9 @@ impl<'a> ShardPlanner<'a> {
         let slices = self.slices.iter().filter(|(vendor, _)| named.slices.contains(vendor));
 
         let unsliced = Vendor::ALL.iter().filter(|vendor| !self.slices.contains_key(vendor));
-        let mut obsolete_specs = Vec::from_iter(unsliced.map(|vendor| cdi::slices_file(*vendor)));
+        let mut obsolete_specs = Vec::from_iter(unsliced.map(|vendor| spec::slices_file(*vendor)));
         // A derived spec is as stale as its source. It returns when that is fresh again.
-        obsolete_specs.extend(derived.is_none().then(|| cdi::DERIVED_FILE.to_owned()));
+        obsolete_specs.extend(derived.is_none().then(|| spec::DERIVED_FILE.to_owned()));
         let specs = Spec::per_vendor(own.map(with_files))
             .into_values()
             .chain(slices.map(|(vendor, edits)| Spec::of_slices(*vendor, edits)))

@@ -6,9 +6,9 @@ use std::time::Duration;
 use shardgate_core::config::Config;
 
 use super::node::{History, NodeState, Plan, plan};
-use crate::discovery::inventory;
-use crate::inject::HostFacts;
 use crate::model::{Assignment, DeviceFiles, DeviceWithFiles, NodeFacts, Stage};
+use crate::observe::discovery::inventory;
+use crate::observe::host::HostFacts;
 
 const ONE_GPU: &str = "[{manufacturer: nvidia, index: 0, uuid: a, memory: 1000}]";
 

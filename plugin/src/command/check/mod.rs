@@ -18,10 +18,10 @@ use self::problems::{CheckFinding, Level};
 use super::args::{NodeArgs, print};
 use super::devices;
 use super::preview::Preview;
-use crate::discovery::{find_library, sysfs};
-use crate::host::Host;
-use crate::inject::cdi::SpecFile;
 use crate::model::Platform;
+use crate::observe::discovery::{find_library, sysfs};
+use crate::observe::host::Host;
+use crate::observe::host::cdi::SpecFile;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -1,0 +1,141 @@
+//! Runs the taint's state machine against the API server.
+
+mod machine;
+
+use std::time::{Duration, Instant};
+
+use shardgate_core::node::TAINT;
+use shardgate_core::quantity;
+use shardgate_k8s::api::call;
+use shardgate_k8s::node;
+use shardgate_k8s::retry::Backoff;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+pub(crate) use self::machine::Demand;
+use self::machine::{Answer, Step, Taint};
+use crate::observe::cluster::{Access, pods};
+
+pub(crate) struct TaintTask {
+    demand: watch::Sender<Demand>,
+    is_effective: watch::Receiver<bool>,
+    task: JoinHandle<()>,
+}
+
+impl TaintTask {
+    pub(crate) fn start(access: Option<Access>) -> Self {
+        let (demand, demands) = watch::channel(Demand::default());
+        let (effect, is_effective) = watch::channel(false);
+        Self { demand, is_effective, task: tokio::spawn(run(access, demands, effect)) }
+    }
+
+    pub(crate) fn is_effective(&self) -> bool {
+        *self.is_effective.borrow()
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        if self.is_effective.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub(crate) fn demand(&self, mut demand: Demand) {
+        self.demand.send_if_modified(|earlier| {
+            // A resource that is no longer served must reach zero too.
+            if let (Some(now), Some(before)) = (&mut demand.healthy, &earlier.healthy) {
+                before.keys().for_each(|resource| _ = now.entry(resource.clone()).or_default());
+            }
+            std::mem::replace(earlier, demand) != *earlier
+        });
+    }
+
+    pub(crate) async fn stop(self) {
+        self.task.abort();
+        drop(self.task.await);
+    }
+}
+
+/// Removes the taint, and tries for this long. It is the plugin's last act, whatever makes it exit.
+pub(crate) async fn remove_taint(access: &Access, limit: Duration) {
+    let (mut cause, mut backoff) = ("the API server did not answer".to_owned(), retries());
+    let attempts = async {
+        while let Err(error) = set_taint(access, false).await {
+            cause = format!("{error:#}");
+            backoff.pause().await;
+        }
+    };
+    if timeout(limit, attempts).await.is_err() {
+        tracing::warn!(error = cause, "cannot make sure that the taint {TAINT} is gone");
+    }
+}
+
+fn retries() -> Backoff {
+    Backoff::new(Duration::from_millis(500), Duration::from_secs(30))
+}
+
+async fn run(
+    access: Option<Access>,
+    mut demands: watch::Receiver<Demand>,
+    effect: watch::Sender<bool>,
+) {
+    let (start, mut taint, mut last_warning) = (Instant::now(), Taint::Starting, None);
+    let mut earlier = Demand::default();
+    let mut backoff = retries();
+    loop {
+        // A new demand never cancels a call, since a removal that landed late would undo the next taint.
+        let answer = match &access {
+            Some(access) => {
+                ask(access, taint).await.unwrap_or_else(|it| Answer::Failed(format!("{it:#}")))
+            }
+            None => Answer::NoApiAccess,
+        };
+        let has_failed = matches!(answer, Answer::Failed(_));
+        let demand = demands.borrow_and_update().clone();
+        let Step { state, mut pause, warning } =
+            taint.next(&demand, &earlier, answer, start.elapsed());
+        earlier = demand;
+        if has_failed && state == taint {
+            pause = pause.map(|least| least.max(backoff.next_pause()));
+        } else {
+            backoff.reset();
+        }
+        if let Some(warning) = warning.as_ref().filter(|_| warning != last_warning) {
+            tracing::warn!("{warning}");
+        }
+        (taint, last_warning) = (state, warning);
+        let is_effective = taint == Taint::Effective;
+        effect.send_if_modified(|was| std::mem::replace(was, is_effective) != is_effective);
+        if let Ok(Err(_)) = timeout(pause.unwrap_or(Duration::MAX), demands.changed()).await {
+            return;
+        }
+    }
+}
+
+/// Makes the call that a state needs.
+async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
+    match taint {
+        Taint::Absent | Taint::Binding(_) | Taint::Effective => Ok(Answer::Done),
+        Taint::Adding(_) => set_taint(access, true).await.map(|()| Answer::Done),
+        Taint::Removing => set_taint(access, false).await.map(|()| Answer::Done),
+        Taint::Admitting(_) => {
+            let are_admitted = !pods::live(access).await?.iter().any(pods::awaits_devices);
+            Ok(Answer::Pods { are_admitted })
+        }
+        Taint::Starting | Taint::Lagging(_) => {
+            let node = call(access.nodes().get(&access.node)).await?;
+            let is_tainted = node::has_taint(&node);
+            let amounts = node.status.allocatable.into_iter();
+            let counts =
+                amounts.filter_map(|(name, it)| Some((name, quantity::parse(&it.0)? as usize)));
+            Ok(Answer::Node { is_tainted, allocatable: counts.collect() })
+        }
+    }
+}
+
+async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
+    if node::set_taint(&access.server.client, &access.node, wanted).await? {
+        tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
+    }
+    Ok(())
+}

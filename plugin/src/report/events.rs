@@ -1,0 +1,51 @@
+//! An Event on the Node for each change in a device's health, and for each rejected edit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::Reporter;
+use shardgate_k8s::events::{CONFIG_REJECTED, Events};
+use tokio::sync::watch;
+
+use super::node::NodeStatus;
+use crate::observe::cluster::Access;
+
+pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<NodeStatus>>) {
+    let (mut events, mut faults, mut config_error) = (recorder(access), BTreeMap::new(), None);
+    while statuses.changed().await.is_ok() {
+        let status = statuses.borrow_and_update().clone();
+        for planned in &status.devices {
+            let (device, fault) =
+                (&planned.layout.device, planned.fault().map(|fault| fault.text()));
+            if faults.insert(device.key(), fault.clone()).flatten() == fault {
+                continue;
+            }
+            let name = format!("{device} ({})", device.compact_uuid());
+            match fault {
+                Some(fault) => {
+                    events.warning("DeviceUnhealthy", format!("{name} is unhealthy: {fault}")).await
+                }
+                None => events.normal("DeviceHealthy", format!("{name} is healthy again")).await,
+            }
+        }
+        let earlier = std::mem::replace(&mut config_error, status.config_error.clone());
+        if let Some(error) = config_error.as_ref().filter(|_| config_error != earlier) {
+            let message = format!("The plugin keeps its last good configuration: {error}");
+            events.warning(CONFIG_REJECTED, message).await;
+        }
+    }
+}
+
+fn recorder(Access { server, node }: Access) -> Events {
+    let object = ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("Node".into()),
+        name: Some(node.clone()),
+        // The kubelet also uses the name as the UID, and `kubectl describe node` looks for it.
+        uid: Some(node.clone()),
+        ..ObjectReference::default()
+    };
+    let reporter = Reporter { controller: "shardgate-plugin".into(), instance: Some(node) };
+    Events::new(server.client, object, reporter)
+}

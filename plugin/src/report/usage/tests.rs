@@ -1,0 +1,131 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use shardgate_core::status::{DeviceUsage, EnforcedBy};
+use shardgate_core::vendor::Vendor;
+use shardgate_k8s::watch::View;
+
+use super::account;
+use super::history::History;
+use super::pods::{Container, Pod};
+use crate::model::{Device, Process, Sample};
+use crate::report::{Holding, User};
+
+/// A process, as its container's ID, its MiB and how busy it is.
+type Running = (&'static str, Option<u64>, Option<u32>);
+
+/// Pods `a` and `b` hold a slice of 100 MiB each, which `a` shares with its finished init container.
+/// Pod `c` holds nothing.
+fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage {
+    let pod = |uid: &str| {
+        let main = Container { name: "main".into(), id: Some(uid.into()), claims: Vec::new() };
+        let init = Container { name: "init".into(), ..Container::default() };
+        (uid.to_owned(), Pod { name: uid.into(), containers: vec![main, init], ..Pod::default() })
+    };
+    let pods = View::Known(Arc::new(["a", "b", "c"].map(pod).into()));
+    let holdings =
+        [("a", "init"), ("a", "main"), ("b", "main"), ("gone", "main")].map(|(pod, container)| {
+            Holding {
+                device: "nvidia/gpu".into(),
+                pod: pod.into(),
+                id: pod.into(),
+                user: User::Container(container.into()),
+                limit_mib: Some(100),
+                fraction: Some(0.25),
+                enforcer: Some(EnforcedBy::Library),
+            }
+        });
+    let process = |(id, mib, busy_percent): &Running| Process {
+        pid: 1,
+        memory_bytes: mib.map(|mib| mib << 20),
+        busy_percent: *busy_percent,
+        container: Some(id.to_string()),
+    };
+    let processes = processes.map(|all| all.iter().map(process).collect());
+    let sample =
+        Sample { processes, times_processes, ..Sample::of_device(Some(500 << 20), Some(60)) };
+    let holders = account::holders(&Device::new(Vendor::Nvidia, 0, "gpu".into()), &holdings, &pods);
+    account::usage(holders, &pods, Some(&sample))
+}
+
+/// Each container as its pod, fraction, MiB and utilisation, and then the MiB that are nobody's.
+fn summary(usage: &DeviceUsage) -> String {
+    let show = |figure: Option<f64>| figure.map_or("?".to_owned(), |it| it.to_string());
+    let mib = |bytes: Option<u64>| show(bytes.map(|bytes| (bytes >> 20) as f64));
+    let rows = usage.containers.iter().map(|it| {
+        format!(
+            "{} {} {} {}, ",
+            it.pod,
+            show(it.fraction),
+            mib(it.memory_used_bytes),
+            show(it.utilization)
+        )
+    });
+    String::from_iter(rows) + &mib(usage.unattributed_bytes)
+}
+
+#[test]
+fn each_container_gets_its_own_processes_and_unknown_is_not_zero() {
+    let busy = [
+        ("a", Some(30), Some(20)),
+        ("a", Some(40), Some(5)),
+        ("c", Some(7), None),
+        ("host", Some(9), Some(1)),
+    ];
+    let cases = [
+        (account(Some(&busy), true), "a 0.25 70 0.25, b 0.25 0 0, c ? 7 0, 423"),
+        (account(Some(&[("a", Some(30), None)]), false), "a 0.25 30 ?, b 0.25 0 0, 470"),
+        (
+            account(Some(&[("a", Some(30), None), ("a", None, None)]), true),
+            "a 0.25 ? 0, b 0.25 0 0, 500",
+        ),
+        (account(None, true), "a 0.25 ? ?, b 0.25 ? ?, 500"),
+    ];
+    for (usage, expected) in cases {
+        assert_eq!(summary(&usage), expected);
+    }
+}
+
+#[test]
+fn an_overrun_needs_an_unbroken_run_of_known_samples() {
+    // The second of each sample, what `a` uses then, and the verdict on it.
+    let rows = [
+        (0, Some(101), Some(false)),
+        (0, Some(101), Some(false)),
+        (11, Some(101), Some(false)),
+        (12, None, None),
+        (18, Some(900), Some(false)),
+        (24, Some(900), Some(false)),
+        (30, Some(101), Some(true)),
+        (36, Some(100), Some(false)),
+    ];
+    let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
+    let (mut history, start) = (History::default(), Instant::now());
+    for (second, mib, expected) in rows {
+        let mut usage = account(
+            Some(&[("a", mib, Some(9)), ("b", Some(100), None), ("c", Some(900), None)]),
+            true,
+        );
+        history.judge(&device, Some(start + Duration::from_secs(second)), &mut usage);
+        let verdicts =
+            Vec::from_iter(usage.containers.iter().map(|it| (it.overrun, it.idle_seconds)));
+        assert_eq!(
+            verdicts,
+            [(expected, Some(0)), (Some(false), Some(second)), (None, Some(second))],
+            "{second}"
+        );
+    }
+}
+
+#[test]
+fn a_share_of_what_the_driver_reserves_is_no_overrun() {
+    let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
+    let device = Device { memory_mib: Some(220), reserved_mib: Some(20), ..device };
+    let (mut history, start) = (History::default(), Instant::now());
+    let mut usage = account(Some(&[("a", Some(110), None), ("b", Some(111), None)]), true);
+    for second in [0, 6, 12] {
+        history.judge(&device, Some(start + Duration::from_secs(second)), &mut usage);
+    }
+    let verdicts = Vec::from_iter(usage.containers.iter().map(|row| row.overrun));
+    assert_eq!(verdicts, [Some(false), Some(true)]);
+}

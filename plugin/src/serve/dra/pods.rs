@@ -1,0 +1,248 @@
+//! Compares this node's pods with the prepared claims, and repairs the three ways that they differ.
+//!
+//! - A pod waits, because its prepare failed or never reached us. The kubelet would try again only
+//!   after a minute, but does so at once when the pod changes.
+//! - A pod runs, and our record of its claim was lost.
+//! - A claim has no pod, because the kubelet's own record was lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt as _};
+use serde_json::json;
+use shardgate_core::pod::PREPARE_AGAIN;
+use shardgate_k8s::api::call;
+use shardgate_k8s::objects;
+use shardgate_k8s::retry::Backoff;
+use shardgate_k8s::watch::View;
+use tokio::sync::Mutex;
+
+use super::fit::allocated;
+use super::preparer::Preparer;
+use crate::model::Claims;
+use crate::observe::cluster::Access;
+use crate::observe::cluster::pods::live_on;
+
+const TICK: Duration = Duration::from_millis(500);
+/// How long the kubelet gets to prepare a claim unprompted.
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Long enough for the containers of a force-deleted pod to have ended.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, PartialEq)]
+struct Pod {
+    namespace: String,
+    name: String,
+    claims: BTreeSet<String>,
+    /// The kubelet makes the sandbox only once it has all claims prepared.
+    has_sandbox: bool,
+}
+
+/// A pod with claims that we have not prepared.
+struct Unsettled {
+    due: Instant,
+    backoff: Backoff,
+    /// Those of its claims that are another driver's.
+    foreign: BTreeSet<String>,
+    /// The devices that it waits for.
+    awaited: BTreeSet<String>,
+}
+
+pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>) {
+    let uid = |pod: &objects::Pod| pod.uid().unwrap_or_default();
+    let view = access.server.follow_by(
+        Api::all(access.server.client.clone()),
+        &live_on(&access.node),
+        uid,
+        keep,
+    );
+    let (mut unsettled, mut orphans) = (BTreeMap::<String, Unsettled>::new(), BTreeMap::new());
+    let mut backoff = Backoff::default();
+    loop {
+        tokio::time::sleep(TICK).await;
+        let View::Known(pods) = view.borrow().clone() else { continue };
+        if preparer.lock().await.is_recovering
+            && let Err(error) = recover_all(&access, &preparer, &pods).await
+        {
+            tracing::warn!(%error, "cannot read the claims that the state directory has lost");
+            backoff.pause().await;
+            continue;
+        }
+        let known = release_orphans(&mut *preparer.lock().await, &pods, &mut orphans);
+        let is_prepared = |pod: &Pod, claim: &String| {
+            let is_answered = known.get(&(pod.namespace.clone(), claim.clone()));
+            is_answered.is_some_and(|is_answered| *is_answered || pod.has_sandbox)
+        };
+        let is_open = |pod: &Pod| !pod.claims.iter().all(|claim| is_prepared(pod, claim));
+        unsettled.retain(|uid, _| pods.get(uid).is_some_and(is_open));
+        for (uid, pod) in pods.iter().filter(|(_, pod)| is_open(pod)) {
+            let state = unsettled.entry(uid.clone()).or_insert_with(Unsettled::new);
+            let open = pod.claims.difference(&state.foreign).filter(|it| !is_prepared(pod, it));
+            let open = Vec::from_iter(open.cloned());
+            if state.due <= Instant::now() {
+                state.due = Instant::now() + state.backoff.next_pause();
+                if let Err(error) = state.repair(&access, &preparer, (uid, pod), open).await {
+                    let (namespace, pod) = (&pod.namespace, &pod.name);
+                    tracing::warn!(namespace, pod, %error, "cannot settle a pod's claims");
+                }
+            }
+        }
+        preparer.lock().await.awaited =
+            unsettled.values().flat_map(|it| it.awaited.clone()).collect();
+    }
+}
+
+/// A pod without a sandbox may have been prepared too, but those with one have the first right.
+async fn recover_all(
+    access: &Access,
+    preparer: &Mutex<Preparer>,
+    pods: &BTreeMap<String, Pod>,
+) -> anyhow::Result<()> {
+    let mut pods = Vec::from_iter(pods.values());
+    pods.sort_by_key(|pod| !pod.has_sandbox);
+    for pod in pods {
+        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
+        for name in &pod.claims {
+            if let Some(claim) = call(claims.get_opt(name)).await? {
+                // It fails for another driver's claim, and for one that must wait for room.
+                drop(preparer.lock().await.recover(&claim));
+            }
+        }
+    }
+    preparer.lock().await.finish_recovery();
+    Ok(())
+}
+
+/// `orphans` has when each claim lost its pods. Returns the namespace and name of each claim that
+/// stays, and whether we have answered its prepare.
+fn release_orphans(
+    preparer: &mut Preparer,
+    pods: &BTreeMap<String, Pod>,
+    orphans: &mut BTreeMap<String, Instant>,
+) -> BTreeMap<(String, String), bool> {
+    let users = users(preparer.claims(), pods);
+    preparer.set_pods(&users);
+    let podless = users.into_iter().filter(|(_, pods)| pods.is_empty());
+    let since = |uid: &String| orphans.get(uid).copied().unwrap_or_else(Instant::now);
+    *orphans = podless.map(|(uid, _)| (uid.clone(), since(&uid))).collect();
+    preparer.release(|uid, claim| {
+        orphans.get(uid).is_some_and(|since| claim.is_recovered || since.elapsed() > ORPHAN_TIMEOUT)
+    });
+    let claims = preparer.claims().0.iter();
+    claims
+        .map(|(uid, it)| ((it.namespace.clone(), it.name.clone()), preparer.answered.contains(uid)))
+        .collect()
+}
+
+/// The UIDs of the pods that use each claim, by the claim's UID.
+///
+/// The kubelet has us prepare a shared claim only for its first pod, and a group's claim is reserved
+/// for no pod at all. So a pod also counts if it names the claim, once the kubelet has let it start.
+fn users(claims: &Claims, pods: &BTreeMap<String, Pod>) -> BTreeMap<String, BTreeSet<String>> {
+    let mut users = BTreeMap::from_iter(claims.0.keys().map(|uid| (uid.clone(), BTreeSet::new())));
+    for (pod_uid, pod) in pods {
+        for name in &pod.claims {
+            let named = claims
+                .0
+                .iter()
+                .filter(|(_, claim)| claim.name == *name && claim.namespace == pod.namespace);
+            // We may still have the record of an earlier claim of this name.
+            let mut used =
+                Vec::from_iter(named.clone().filter(|(_, claim)| claim.pods.contains(pod_uid)));
+            if used.is_empty() && pod.has_sandbox {
+                used.extend(named);
+            }
+            for (uid, _) in used {
+                users.entry(uid.clone()).or_default().insert(pod_uid.clone());
+            }
+        }
+    }
+    users
+}
+
+impl Unsettled {
+    fn new() -> Self {
+        let (due, backoff) =
+            (Instant::now() + FIRST_PAUSE, Backoff::new(FIRST_PAUSE, LONGEST_PAUSE));
+        Self { due, backoff, foreign: BTreeSet::new(), awaited: BTreeSet::new() }
+    }
+
+    async fn repair(
+        &mut self,
+        access: &Access,
+        preparer: &Mutex<Preparer>,
+        (uid, pod): (&str, &Pod),
+        open: Vec<String>,
+    ) -> anyhow::Result<()> {
+        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
+        let mut awaited = BTreeSet::new();
+        for name in open {
+            let claim = call(claims.get(&name)).await?;
+            if allocated(&claim).next().is_none() {
+                self.foreign.insert(name);
+            } else if pod.has_sandbox {
+                preparer.lock().await.recover(&claim).map_err(anyhow::Error::msg)?;
+            } else {
+                awaited.extend(allocated(&claim).map(|result| result.device.clone()));
+            }
+        }
+        self.awaited = awaited;
+        if !self.awaited.is_empty() {
+            let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+            let patch = json!({"metadata": {"uid": uid, "annotations": {PREPARE_AGAIN: now}}});
+            let pods =
+                Api::<objects::Pod>::namespaced(access.server.client.clone(), &pod.namespace);
+            call(pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn keep(objects::Pod { metadata, spec, status }: objects::Pod) -> Pod {
+    let named = spec.resource_claims.into_iter().chain(status.resource_claim_statuses);
+    Pod {
+        namespace: metadata.namespace.unwrap_or_default(),
+        name: metadata.name.unwrap_or_default(),
+        claims: named.filter_map(|claim| claim.resource_claim_name).collect(),
+        has_sandbox: status
+            .conditions
+            .iter()
+            .any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_is_used_by_every_started_pod_that_names_it() {
+        let claim = |name: &str, pods: &[&str]| json!({"namespace": "team", "name": name, "pods": pods, "parts": [], "isRecovered": false});
+        let claims = json!({
+            "of-group": claim("gang", &[]),
+            "shared": claim("pair", &["ended"]),
+            "earlier": claim("again", &["ended"]),
+            "later": claim("again", &["new"]),
+            "in-the-way": claim("blocked", &["ended"]),
+        });
+        let pod = |uid: &str, namespace: &str, claim: &str, has_sandbox| {
+            let claims = [claim.to_owned()].into();
+            (uid.into(), Pod { namespace: namespace.into(), name: uid.into(), claims, has_sandbox })
+        };
+        let pods = BTreeMap::from([
+            pod("member", "team", "gang", true),
+            pod("stranger", "other", "gang", true),
+            pod("second", "team", "pair", true),
+            pod("new", "team", "again", true),
+            pod("waiting", "team", "blocked", false),
+        ]);
+        assert_eq!(
+            json!(users(&serde_json::from_value(claims).unwrap(), &pods)),
+            json!({"of-group": ["member"], "shared": ["second"], "earlier": [], "later": ["new"], "in-the-way": []})
+        );
+    }
+}

@@ -1,0 +1,263 @@
+//! Holds the prepared claims, and keeps their CDI spec and files on the host.
+//!
+//! A pass of the reconciler holds it from reading the claims until it has handed over the new plan.
+//! So no claim is admitted to a device that is just moving to another mode.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::sync::Arc;
+
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use serde_json::Value;
+use shardgate_core::problem::{Code, Problem};
+use shardgate_k8s::retry::LastError;
+
+use super::{fit, slice};
+use crate::apply::files::Writer;
+use crate::model::{Claim, Claims, Injected};
+use crate::observe::host::Enforcers;
+use crate::plan::PlannedDevice;
+use crate::plan::inject::enforcer::{self, Provision, Site};
+use crate::plan::inject::spec::{self, Spec};
+use crate::plan::inject::{Injection, Method, RequiredFiles};
+use crate::store::StateDir;
+
+/// A CDI device needs at least one edit, and the kubelet replays its name for as long as the pod runs.
+const CLAIM_VARIABLE: &str = "SHARDGATE_CLAIM";
+
+pub(crate) struct Preparer {
+    claims: Claims,
+    /// The devices, by their names in the slice, of the claims that bound pods are waiting for.
+    pub(super) awaited: BTreeSet<String>,
+    /// The claims whose prepare this process has answered. An earlier one may have died just before.
+    pub(super) answered: BTreeSet<String>,
+    /// Whether the spec on the host has claims that our record has lost. Their pods may be about to
+    /// start, so the spec and its files stay as they are until those claims have been read again.
+    pub(super) is_recovering: bool,
+    devices: Vec<Arc<PlannedDevice>>,
+    enforcers: Enforcers,
+    writer: Writer,
+    store: StateDir,
+    store_error: LastError,
+}
+
+impl Preparer {
+    pub(crate) fn new(writer: Writer, store: StateDir) -> Self {
+        let (awaited, answered, devices, enforcers, store_error) = Default::default();
+        let claims: Claims = store.load();
+        let spec = fs::read(writer.cdi_dir.join(spec::CLAIMS_FILE)).unwrap_or_default();
+        let spec: Value = serde_json::from_slice(&spec).unwrap_or_default();
+        let mut listed =
+            spec["devices"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+        Self {
+            is_recovering: listed.any(|uid| !claims.0.contains_key(uid)),
+            claims,
+            awaited,
+            answered,
+            devices,
+            enforcers,
+            writer,
+            store,
+            store_error,
+        }
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// Takes a complete plan, and puts back the files that a reboot has wiped.
+    pub(crate) fn update(&mut self, devices: &[Arc<PlannedDevice>], enforcers: &Enforcers) {
+        (self.devices, self.enforcers) = (devices.to_vec(), enforcers.clone());
+        // The next prepare reports a failure, to the pod that it concerns.
+        drop(self.write());
+    }
+
+    pub(super) fn has_claims(&self) -> bool {
+        !self.claims.0.is_empty() || self.is_recovering
+    }
+
+    pub(super) fn knows(&self, uid: &str) -> bool {
+        self.claims.0.contains_key(uid)
+    }
+
+    pub(super) fn devices_in_use(&self, published: &BTreeSet<String>) -> BTreeSet<String> {
+        let devices = self.devices.iter().map(|planned| &planned.layout.device);
+        let promised = devices.filter(|device| {
+            let name = slice::name_of(device);
+            published.contains(&name) || self.awaited.contains(&name)
+        });
+        let held = self.claims.0.values().flat_map(|claim| &claim.parts);
+        held.map(|part| part.device.clone()).chain(promised.map(|it| it.key())).collect()
+    }
+
+    /// Counts a claim against its devices. Doing so again changes nothing.
+    pub(super) fn admit(&mut self, claim: &ResourceClaim) -> Result<(), Problem> {
+        let uid = claim.metadata.uid.clone().unwrap_or_default();
+        if !self.knows(&uid) {
+            if self.is_recovering {
+                return Err(Problem::new(
+                    Code::NoRoom,
+                    "the plugin is still reading the node's other claims",
+                    "wait",
+                ));
+            }
+            let claim = fit::fit(claim, &self.devices, &self.claims)?;
+            self.check_health(&claim)?;
+            self.claims.0.insert(uid, claim);
+        }
+        Ok(())
+    }
+
+    /// Counts the claim of a pod that already runs, after our record of it was lost.
+    pub(super) fn recover(&mut self, claim: &ResourceClaim) -> Result<(), Problem> {
+        let uid = claim.metadata.uid.clone().unwrap_or_default();
+        if !self.knows(&uid) {
+            let claim = fit::fit(claim, &self.devices, &self.claims)?;
+            self.claims.0.insert(uid, Claim { is_recovered: true, ..claim });
+        }
+        self.write()
+    }
+
+    pub(super) fn finish_recovery(&mut self) {
+        self.is_recovering = false;
+        drop(self.write());
+    }
+
+    /// Writes an admitted claim's files. Returns its devices' names, and its CDI names.
+    pub(super) fn inject(&mut self, uid: &str) -> Result<(Vec<String>, Vec<String>), Problem> {
+        let gone = || {
+            Problem::new(
+                Code::InvalidClaim,
+                "the claim was released meanwhile",
+                "create the pod again",
+            )
+        };
+        let injected = self.injection(self.claims.0.get(uid).ok_or_else(gone)?)?;
+        let cdi_names = injected.cdi_devices.clone().into_iter().chain([spec::claim_name(uid)]);
+        let claim = self.claims.0.get_mut(uid).ok_or_else(gone)?;
+        (claim.is_recovered, claim.injected) = (false, Some(injected));
+        self.write()?;
+        let claim = &self.claims.0[uid];
+        let devices = claim.parts.iter().flat_map(|part| self.device(&part.device));
+        let names = devices.map(|planned| slice::name_of(&planned.layout.device)).collect();
+        self.answered.insert(uid.to_owned());
+        Ok((names, cdi_names.collect()))
+    }
+
+    /// Records which pods use each claim now. One that has none keeps its last, which may still be ending.
+    pub(super) fn set_pods(&mut self, users: &BTreeMap<String, BTreeSet<String>>) {
+        let mut has_changed = false;
+        for (uid, claim) in &mut self.claims.0 {
+            if let Some(pods) =
+                users.get(uid).filter(|pods| !pods.is_empty() && **pods != claim.pods)
+            {
+                claim.pods = pods.clone();
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            drop(self.write());
+        }
+    }
+
+    pub(super) fn release(&mut self, is_over: impl Fn(&str, &Claim) -> bool) {
+        if self.claims.0.extract_if(.., |uid, claim| is_over(uid, claim)).count() > 0 {
+            self.answered.retain(|uid| self.claims.0.contains_key(uid));
+            drop(self.write());
+        }
+    }
+
+    fn device(&self, key: &str) -> Result<&PlannedDevice, Problem> {
+        let found = self.devices.iter().find(|planned| planned.layout.device.key() == key);
+        found.map(|it| &**it).ok_or_else(|| {
+            Problem::new(Code::DeviceGone, format!("{key} is gone"), "create the pod again")
+        })
+    }
+
+    fn check_health(&self, claim: &Claim) -> Result<(), Problem> {
+        for part in &claim.parts {
+            let planned = self.device(&part.device)?;
+            let device = &planned.layout.device;
+            if let Some(fault) = device.fault.as_ref().or(planned.foreign.as_ref()) {
+                let remedy = "wait for it, or create the pod again to get another";
+                let cause = format!("{device} cannot be used: {}", fault.cause);
+                return Err(Problem::new(fault.code, cause, remedy));
+            }
+        }
+        Ok(())
+    }
+
+    /// How a claim's devices would be injected now.
+    fn injection(&self, claim: &Claim) -> Result<Injected, Problem> {
+        let mut injection = Injection::default();
+        for part in &claim.parts {
+            let planned = self.device(&part.device)?;
+            let device = &planned.layout.device;
+            let left = || {
+                Problem::new(
+                    Code::UnknownId,
+                    format!("{device} is no longer dynamic"),
+                    "create the pod again",
+                )
+            };
+            let (listed, _) = planned.dynamic().ok_or_else(left)?;
+            injection.merge((*listed.injection).as_ref().map_err(Problem::clone)?);
+        }
+        // Beside CDI names, the list of devices is only for a runtime that drops those names.
+        if injection.cdi_devices.is_empty() {
+            injection.edits.env = injection.variables();
+        }
+        Ok(Injected { edits: injection.edits, cdi_devices: injection.cdi_devices })
+    }
+
+    /// A claim's own CDI device, and the files that it mounts.
+    fn entry(&self, uid: &str, claim: &Claim) -> Result<Provision, Problem> {
+        let now = self.injection(claim)?;
+        // After a change of method, the kubelet still replays the names of the earlier one.
+        let earlier = claim.injected.clone().filter(|it| it.cdi_devices != now.cdi_devices);
+        let mut edits = earlier.unwrap_or(now).edits;
+        let mut quotas = Vec::new();
+        let mut method = Method::Opaque;
+        for part in &claim.parts {
+            let planned = self.device(&part.device)?;
+            quotas.extend(part.quota.as_ref().map(|quota| (quota, &planned.layout.device)));
+            method = planned.choice.method;
+        }
+        let directory = self.writer.host.host_path(&self.writer.slices_dir);
+        let site = Site { name: uid, directory: &directory, enforcers: &self.enforcers, method };
+        let provision = enforcer::provision_slices(&quotas, site);
+        edits.merge(&provision.edits);
+        edits.env.insert(CLAIM_VARIABLE.to_owned(), claim.name.clone());
+        Ok(Provision { edits, ..provision })
+    }
+
+    /// A claim that cannot be injected is left out of the spec, so its containers do not restart.
+    fn write(&mut self) -> Result<(), Problem> {
+        if self.is_recovering || !self.has_claims() && !self.store.has::<Claims>() {
+            return Ok(());
+        }
+        // A lost record is recovered from the running pods, so a full disk refuses no claim.
+        if let Some(error) = self.store_error.news(&self.store.save(&self.claims)) {
+            tracing::warn!(%error, "a restart will have to recover the claims");
+        }
+        let (mut required, mut edits) = (RequiredFiles::default(), BTreeMap::new());
+        for (uid, claim) in &self.claims.0 {
+            if let Ok(own) = self.entry(uid, claim) {
+                required.of_slices.extend(own.files);
+                required.limits.extend(own.limits);
+                edits.insert(uid.clone(), own.edits);
+            }
+        }
+        match edits.is_empty() {
+            true => required.obsolete_specs.push(spec::CLAIMS_FILE.to_owned()),
+            false => required.specs.push(Spec::of_claims(&edits)),
+        }
+        let failure = self.writer.write(&required).pop().map(|failure| failure.problem);
+        // A running container may still use the files of a claim that was left out.
+        if edits.len() == self.claims.0.len() {
+            self.writer.remove_others(&required);
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}

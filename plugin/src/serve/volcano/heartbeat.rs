@@ -1,0 +1,140 @@
+//! The work between allocations: it reports the chips to the scheduler, frees a stale node lock,
+//! and removes the files of pods that are gone.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::ResourceExt as _;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use shardgate_core::vendor::templates;
+use shardgate_k8s::api::call;
+use shardgate_k8s::retry::{Backoff, LastError};
+
+use super::lock::{Lock, PHASE};
+use super::state::{Volcano, scheduled_shard};
+use crate::model::{ShardKind, Stage};
+use crate::observe::cluster::pods::{self, annotation};
+use crate::observe::cluster::{Access, PodNames};
+use crate::plan::PlannedDevice;
+use crate::report::SharedStatus;
+
+const TICK: Duration = Duration::from_secs(2);
+/// The scheduler gives up on a node after 60 s without a handshake.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// Runs until the plugin exits. Whatever fails is tried again.
+pub(crate) async fn run_heartbeat(
+    volcano: Arc<Volcano>,
+    status: Arc<SharedStatus>,
+    pods: PodNames,
+) {
+    let Some(access) = &volcano.access else { return };
+    let (mut reported, mut reported_at, mut last_error) =
+        (String::new(), Instant::now(), LastError::default());
+    let (mut locked, mut backoff) = (None, Backoff::new(TICK, HEARTBEAT));
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let register: String =
+            status.latest().devices.iter().filter_map(|planned| entry(planned)).collect();
+        if register.is_empty() && reported.is_empty() {
+            continue;
+        }
+        let locked = locked.get_or_insert_with(|| Lock::watch(access));
+        let may_be_locked = locked.borrow().get(&access.node) != Some(&false);
+        let mut outcome = if may_be_locked { free_stale_lock(access).await } else { Ok(()) };
+        if register != reported || reported_at.elapsed() > HEARTBEAT {
+            let announced = announce(access, &register).await;
+            let ids =
+                register.split_terminator(':').map(|entry| entry.split(',').next()?.parse().ok());
+            if register != reported
+                && (0usize..).zip(ids).any(|(position, id)| id != Some(position))
+            {
+                tracing::warn!(
+                    "the scheduled chips' physical ids have gaps; the scheduler may pass this node over"
+                );
+            }
+            if announced.is_ok() {
+                (reported, reported_at) = (register, Instant::now());
+            }
+            outcome = outcome.and(announced).and(volcano.sweep(access, &pods).await);
+        }
+        if let Some(error) = last_error.news(&outcome) {
+            tracing::warn!(%error, "cannot keep up with the vNPU scheduler; trying again");
+        }
+        match outcome {
+            Ok(()) => backoff.reset(),
+            Err(_) => ticks.reset_after(backoff.next_pause()),
+        }
+    }
+}
+
+fn entry(planned: &PlannedDevice) -> Option<String> {
+    let ((served, terms), chip) = (scheduled_shard(planned)?, &planned.layout.device);
+    let active = planned.shards.iter().filter(|listed| listed.stage == Stage::Active);
+    let replicas =
+        active.filter(|it| matches!(it.shard.terms.kind, ShardKind::Scheduled(_))).count();
+    let model = chip.model.trim_start_matches("Ascend").replace([',', ':'], "");
+    let ai_cores =
+        chip.cores.or(templates::chip(&chip.model).map(|it| it.ai_cores)).unwrap_or_default();
+    let die = chip.compact_uuid().replace([',', ':'], "");
+    let (id, memory) = (chip.index, chip.memory_mib.unwrap_or_default());
+    let (healthy, numa) =
+        (replicas > 0 && planned.is_healthy(served), chip.numa_nodes.first().unwrap_or(&0));
+    Some(format!(
+        "{id},{die},{replicas},{memory},NPU-ASCEND-{model},{healthy},{numa},{},{ai_cores}:",
+        terms.slicing
+    ))
+}
+
+/// An empty `register` removes the annotations.
+async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
+    let handshake = jiff::Zoned::now().strftime("Reported_%Y.%m.%d %H:%M:%S").to_string();
+    let value = |text: &str| (!register.is_empty()).then(|| text.to_owned());
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {
+        "huawei.com/node-vnpu-register": value(register),
+        "huawei.com/node-vnpu-handshake": value(&handshake),
+        "huawei.com/node-npu-topology": value(""),
+    }}}));
+    call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await?;
+    Ok(())
+}
+
+/// Allocate leaves the lock behind if it is killed, or never called because the kubelet
+/// rejected the pod for another reason.
+async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
+    let Some(lock) = Lock::read(access).await? else { return Ok(()) };
+    if let Some(pod) = lock.pod().await?.filter(|pod| lock.is_bound_here(pod) != Some(false)) {
+        let has_failed = pod.status.phase == "Failed";
+        // Until the kubelet has dealt with the pod, the lock is in use.
+        if lock.is_bound_here(&pod).is_none() || pods::awaits_devices(&pod) && !has_failed {
+            return Ok(());
+        }
+        // An answer can be lost after `success` was written.
+        let was_rejected = pod.status.reason.as_deref() == Some("UnexpectedAdmissionError");
+        if was_rejected || annotation(&pod, PHASE) == Some("allocating") {
+            lock.annotate(&pod, json!({PHASE: "failed"})).await?;
+        }
+    }
+    lock.release().await
+}
+
+impl Volcano {
+    /// Lists the directories before the pods, so that a new pod is never mistaken for a deleted
+    /// one.
+    async fn sweep(&self, access: &Access, watched: &PodNames) -> anyhow::Result<()> {
+        let mut directories =
+            Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());
+        directories.retain(|it| !watched.is_seen_live(&it.file_name().to_string_lossy()));
+        if !directories.is_empty() {
+            let live = Vec::from_iter(pods::live(access).await?.iter().filter_map(|pod| pod.uid()));
+            let gone =
+                directories.iter().filter(|it| !live.iter().any(|uid| it.file_name() == **uid));
+            gone.for_each(|directory| drop(fs::remove_dir_all(directory.path())));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The node lock, by which the scheduler names the one pod that it is placing, and that pod's
+//! bind phase.
+
+use anyhow::{Context as _, bail};
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+use shardgate_core::resource::is_dns_subdomain;
+use shardgate_core::text::quoted;
+use shardgate_k8s::api::call;
+use shardgate_k8s::node;
+use shardgate_k8s::objects::{Node, Pod};
+use shardgate_k8s::watch::View;
+use tokio::sync::watch;
+
+use crate::observe::cluster::Access;
+
+const LOCK: &str = "vnpu/mutex.lock";
+pub(super) const PHASE: &str = "huawei.com/bind-phase";
+
+pub(super) struct Lock<'a> {
+    access: &'a Access,
+    /// The annotation's whole value, including its time.
+    text: String,
+    pods: Api<Pod>,
+    name: String,
+}
+
+impl<'a> Lock<'a> {
+    /// Follows whether the Node is locked, so that an idle node costs no calls.
+    pub(super) fn watch(access: &Access) -> watch::Receiver<View<bool>> {
+        access.server.follow_named(access.nodes(), &access.node, |node| holder(&node).is_some())
+    }
+
+    pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
+        let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
+            return Ok(None);
+        };
+        let (namespace, name) = match Vec::from_iter(text.split(','))[..] {
+            [_, namespace, name] if is_dns_subdomain(namespace) && is_dns_subdomain(name) => {
+                (namespace, name)
+            }
+            _ => bail!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)),
+        };
+        let (pods, name) =
+            (Api::namespaced(access.server.client.clone(), namespace), name.to_owned());
+        Ok(Some(Self { access, text, pods, name }))
+    }
+
+    pub(super) async fn pod(&self) -> anyhow::Result<Option<Pod>> {
+        Ok(call(self.pods.get_opt(&self.name)).await?)
+    }
+
+    /// Returns `None` while the pod is not bound to any node.
+    pub(super) fn is_bound_here(&self, pod: &Pod) -> Option<bool> {
+        Some(*pod.spec.node_name.as_ref()? == self.access.node)
+    }
+
+    /// The patch names the UID, so it cannot apply to a later pod of the same name.
+    pub(super) async fn annotate(&self, pod: &Pod, annotations: Value) -> anyhow::Result<()> {
+        let metadata = json!({"uid": pod.metadata.uid, "annotations": annotations});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        call(self.pods.patch(&self.name, &PatchParams::default(), &patch)).await?;
+        Ok(())
+    }
+
+    /// Leaves the lock alone if it has been taken again since.
+    pub(super) async fn release(&self) -> anyhow::Result<()> {
+        let patch = json!({"metadata": {"annotations": {LOCK: null}}});
+        let decide = |node| Ok((holder(&node) == Some(&self.text)).then(|| patch.clone()));
+        let edited = node::edit(&self.access.server.client, &self.access.node, decide).await;
+        edited.map(drop).context("cannot release the node lock")
+    }
+}
+
+fn holder(node: &Node) -> Option<&String> {
+    node.metadata.annotations.as_ref()?.get(LOCK).filter(|text| !text.is_empty())
+}
