@@ -5,12 +5,14 @@ PROFILE ?= release
 DIST ?= dist
 MINUTES ?= 30
 SEED ?= 1
+# How many stories run side by side. They mostly wait, so two cores are enough for four.
+AT_ONCE ?= 4
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 BINS := --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
 CLUSTER := tests/cluster/cluster
-BLACKBOX := cargo test --locked --workspace --test blackbox --
-SCRIPTS := .ci/run cli/src/smoke_test/look.sh manifests/render manifests/package tests/release tests/released/build $(CLUSTER) $(wildcard tests/cluster/*.sh)
+STORIES := cargo test --locked --workspace --test stories -- --ignored
+SCRIPTS := .ci/run cli/src/smoke_test/look.sh manifests/render manifests/package tests/release tests/stored/record $(CLUSTER) $(wildcard tests/cluster/*.sh)
 
 .PHONY: demo test bench soak fuzz lint tools image push manifests dist version
 .NOTPARALLEL:
@@ -22,10 +24,13 @@ demo: tools
 
 test: lint
 	cargo test --locked --workspace
-	$(CLUSTER) with gpustack-runtime $(BLACKBOX) --ignored reader::
-	$(CLUSTER) with "helm promtool" $(BLACKBOX) --ignored shipped:: chart:: configuration::
-	released=$$(tests/released/build $(TARGET)/released) && SHARDGATE_RELEASED_BINARIES=$$released \
-		$(CLUSTER) if-possible $(BLACKBOX) --ignored --test-threads=1 cluster::
+	$(CLUSTER) with "helm promtool gpustack-runtime" cargo test --locked --workspace --test blackbox -- --ignored
+ifdef SHARDGATE_NVIDIA_TOOLKIT
+	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE)
+else
+	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE) --skip nvidia_toolkit::
+	@$(CLUSTER) skipped "the story on NVIDIA's own runtime; set SHARDGATE_NVIDIA_TOOLKIT"
+endif
 	$(CLUSTER) with helm tests/release
 
 # Measures release builds beside their yardsticks. BENCH picks a part: see `shardgate-bench --help`.
@@ -35,9 +40,9 @@ bench: tools
 
 # Long rounds of upgrades on a busy node, then pod churn under random faults. SEED picks another order of those.
 soak: tools
-	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(BLACKBOX) --ignored --nocapture cluster::busy
-	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(BLACKBOX) --ignored --nocapture cluster::soak
-	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(BLACKBOX) --ignored --nocapture cluster::dynamic
+	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(STORIES) --nocapture busy::
+	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture soak::
+	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
 
 # Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.
 fuzz: $(patsubst fuzz/targets/%.rs,fuzz-%,$(wildcard fuzz/targets/*.rs))

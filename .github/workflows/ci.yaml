@@ -14,13 +14,11 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
-      # The upgrade test builds 0.1.0 from the history.
       - uses: actions/checkout@v5
-        with: {fetch-depth: 0}
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
-      # The cluster needs root. Its programs come from conda-forge.
+      # The clusters need root, and their programs come from conda-forge. Under CI=true, a missing tool is a failure.
       - run: sudo env "PATH=$PATH:$CONDA/bin" "RUSTUP_HOME=$HOME/.rustup" CI=true make test
 
   build:
@@ -40,6 +38,7 @@ jobs:
       - uses: azure/setup-helm@v4
       - run: test "v$(make -s version)" = "$GITHUB_REF_NAME"
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: tests/release --with-cargo-install
       - run: make dist REPOSITORY="${REGISTRY:?set the variable REGISTRY}/shardgate"
       - env: &login
           LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds the node's images from this machine's busybox and C library, so that nothing is pulled.
+# Builds the nodes' images from this machine's busybox and C library, so that nothing is pulled.
 
 : "${here:?}"
 
@@ -12,8 +12,7 @@ build_images() {
   strip "$work"/binaries/*
   busybox_root "$work/busybox"
   debian_root "$work/debian" "$work"/binaries/*
-  # The plugin of 0.1.0 has no such library, and its image gets an empty file.
-  "$work/binaries/shardgate-plugin" limits-library >"$work/binaries/libshardgate_limits.so" 2>/dev/null || true
+  "$work/binaries/shardgate-plugin" limits-library >"$work/binaries/libshardgate_limits.so"
 
   container=$(private_buildah from scratch)
   private_buildah copy --quiet "$container" "$work/busybox" /

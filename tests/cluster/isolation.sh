@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Keeps the node apart from the machine: what it mounts, writes or configures ends with it.
+# Keeps a node apart from the machine: what it mounts, writes or configures ends with the cluster.
 
-: "${state:=}" "${node_ip:?}"
+: "${state:=}"
 
 is_cgroup_v2() {
   [[ -e /sys/fs/cgroup/cgroup.controllers ]]
@@ -9,7 +9,7 @@ is_cgroup_v2() {
 
 # One new cgroup in each hierarchy. Under v2 only the root may have both processes and children.
 node_cgroups() {
-  local name=shardgate-${state##*/} controllers path
+  local name=shardgate-${state##*/}-$1 controllers path
   is_cgroup_v2 && echo "/sys/fs/cgroup/$name" && return
   while IFS=: read -r _ controllers path; do
     controllers=/sys/fs/cgroup/${controllers#name=}
@@ -21,45 +21,47 @@ node_cgroups() {
 
 enter_cgroups() {
   local cgroup file
-  node_cgroups >"$state/cgroups"
+  ! is_cgroup_v2 || delegate_controllers
+  node_cgroups "$1" >"$state/$1.cgroups"
   while read -r cgroup; do
     mkdir -p "$cgroup"
     if [[ $cgroup == /sys/fs/cgroup/cpuset/* ]]; then
       for file in cpuset.cpus cpuset.mems; do cat "$cgroup/../$file" >"$cgroup/$file"; done
     fi
     echo $$ >"$cgroup/cgroup.procs"
-  done <"$state/cgroups"
+  done <"$state/$1.cgroups"
 }
 
-# Under v2 the node's cgroup must be empty before it can delegate, and from inside its PID
-# namespace the node cannot move the process that launched it.
-release_launcher() {
-  if is_cgroup_v2; then
-    mkdir -p "$(<"$state/cgroups")/system"
-    echo "$1" >"$(<"$state/cgroups")/system/cgroup.procs"
-  fi
-  touch "$state/released"
+# Under v2, the cgroup that the node takes for its root must be empty before it can delegate.
+leave_root_cgroup() {
+  is_cgroup_v2 || return 0
+  mkdir "$(<"$state/$1.cgroups")/system"
+  echo $$ >"$(<"$state/$1.cgroups")/system/cgroup.procs"
 }
 
+# The kubelet needs controllers, such as cpuset, that systemd does not hand down until somebody asks.
+delegate_controllers() {
+  local controller
+  for controller in $(</sys/fs/cgroup/cgroup.controllers); do
+    echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
+  done
+}
+
+# The arguments are files that list cgroups.
 remove_cgroups() {
   local cgroup
-  [[ -e $state/cgroups ]] || return 0
-  while read -r cgroup; do find "$cgroup" -depth -type d -delete 2>/dev/null || true; done <"$state/cgroups"
+  while read -r cgroup; do find "$cgroup" -depth -type d -delete 2>/dev/null || true; done < <(cat "$@" 2>/dev/null)
 }
 
 isolate_node() {
+  local disk=$state/disks/$1
   if is_cgroup_v2; then mount_cgroup_v2; else mount_cgroup_v1; fi
-  isolate_files
-  isolate_devices
+  isolate_files "$disk"
+  isolate_devices "$disk/dev"
   hide_accelerators
   isolate_kernel_settings
   mount --make-rshared /
-  hostname node-1
-  ip link set lo up
-  ip link add node0 type bridge
-  ip address add "$node_ip/24" dev node0
-  ip link set node0 up
-  ip route add default dev node0
+  hostname "$1"
   echo 1 >/proc/sys/net/ipv4/ip_forward
 }
 
@@ -81,42 +83,37 @@ mount_cgroup_v1() {
 }
 
 mount_cgroup_v2() {
-  local controller
-  until [[ -e $state/released ]]; do sleep 0.1; done
   umount /sys/fs/cgroup
   mount -t cgroup2 none /sys/fs/cgroup
-  echo $$ >/sys/fs/cgroup/system/cgroup.procs
-  for controller in $(</sys/fs/cgroup/cgroup.controllers); do
-    echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
-  done
+  delegate_controllers
 }
 
 isolate_files() {
-  local directory layer
+  local disk=$1 directory layer
   mount -t tmpfs -o mode=755 run /run
-  # The node reads the machine's files here, and its own writes stay in memory.
+  # The node reads the machine's files here, and writes to its own disk.
   for directory in /etc /opt /usr /var; do
-    layer=/run/layers$directory
+    layer=$disk/layers$directory
     mkdir -p "$layer"/{upper,work}
     [[ $state/ == "$directory"/* ]] && { echo "cluster: set TMPDIR to a place outside $directory" >&2; exit 1; }
     mount -t overlay -o "lowerdir=$directory,upperdir=$layer/upper,workdir=$layer/work" overlay "$directory"
   done
   # These start empty, even on a machine that is a node of another cluster.
   for directory in /etc/{cdi,containerd,nvidia-container-runtime} /usr/local/nvidia /var/lib/{cni,kubelet,shardgate} /var/log; do
-    mkdir -p "$directory" "$state/root$directory"
-    mount --bind "$state/root$directory" "$directory"
+    mkdir -p "$directory" "$disk/root$directory"
+    mount --bind "$disk/root$directory" "$directory"
   done
 }
 
 # A /dev without the machine's accelerators, where tests make stand-ins.
 isolate_devices() {
-  mkdir /run/dev
-  mount -t tmpfs -o mode=755 dev /run/dev
-  cp -a /dev/{null,zero,full,random,urandom,tty,kmsg,fd,stdin,stdout,stderr} /run/dev
-  mkdir /run/dev/{pts,shm}
-  mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
-  ln -s pts/ptmx /run/dev/ptmx
-  mount --move /run/dev /dev
+  if [[ ! -d $1 ]]; then
+    mkdir -p "$1"/{pts,shm}
+    cp -a /dev/{null,zero,full,random,urandom,tty,kmsg,fd,stdin,stdout,stderr} "$1"
+    ln -s pts/ptmx "$1/ptmx"
+  fi
+  mount --bind "$1" /dev
+  mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
 }
 
 # The plugin under test must not find, or load the drivers of, the machine's own cards.

@@ -3,7 +3,7 @@
 
 : "${tools:?}"
 
-kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd runc helm)
+kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdctl runc helm)
 declare -A debian_packages=(
   [buildah]=buildah [busybox]=busybox-static [ip]=iproute2 [iptables]=iptables
   [openssl]=openssl [pgrep]=procps [shellcheck]=shellcheck

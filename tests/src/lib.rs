@@ -5,6 +5,7 @@
 
 mod api_server;
 mod cluster;
+pub mod generated;
 mod hardware;
 mod http;
 mod injector;
@@ -24,7 +25,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 
 pub use self::api_server::ApiServer;
-pub use self::cluster::Cluster;
+pub use self::cluster::{Cluster, Node, Setup};
 pub use self::hardware::{CARDS, Hardware, VENDORS};
 pub use self::http::{Authority, Reply, get, get_from};
 pub use self::injector::serve_injector;
@@ -40,26 +41,35 @@ pub use self::webhook::{Webhook, review};
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// This can be generous, because only a failing test waits for all of it.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` returns something.
 #[track_caller]
 pub fn await_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(found) = probe() {
             return found;
         }
         assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
-        std::thread::sleep(
-            (start.elapsed() / 8).clamp(Duration::from_millis(2), WAIT_TIMEOUT / 180),
-        );
+        // A costly probe, such as kubectl, would take the processor from what it waits for.
+        let pause = (start.elapsed() / 8).max(asked.elapsed() * 3);
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(700)));
     }
 }
 
 #[track_caller]
 pub fn await_true(what: &str, mut probe: impl FnMut() -> bool) {
     await_some(what, || probe().then_some(()));
+}
+
+/// Asserts that `text` holds every one of the words.
+#[track_caller]
+pub fn assert_says(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
 }
 
 /// A path in the checkout.

@@ -9,11 +9,11 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use shardgate_k8s::watch::{ApiServer, View};
-use shardgate_tests::{Cluster, RUNTIME, Usage, await_true};
+use shardgate_tests::{Cluster, RUNTIME, Setup, Usage, await_true};
 use tokio::time::timeout;
 
+use crate::api;
 use crate::report::{Samples, Target, figure, heading, row};
-use crate::{api, on_node};
 
 const PODS: usize = 50;
 /// How many devices each mode that shares them has.
@@ -44,7 +44,7 @@ enum Stage {
 }
 
 pub(crate) fn measure() {
-    let cluster = Cluster::start_with_capacity_gate();
+    let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
     cluster.simulate_cards();
     let models = [("whole", PODS), ("shared", DEVICES), ("sliced", DEVICES), ("dynamic", DEVICES)];
     let models = models.into_iter().flat_map(|(model, count)| vec![model; count]);
@@ -52,8 +52,8 @@ pub(crate) fn measure() {
         json!({"manufacturer": "nvidia", "index": index, "name": model, "uuid": format!("GPU-{index}"),
             "memory": 81920, "appendix": {"minor_number": index}})
     }));
-    cluster.add_nodes(&format!("/dev/nvidia{{0..{}}}", inventory.len()));
-    cluster.add_nodes(&format!("/dev/davinci{{_manager,{{0..{DEVICES}}}}}"));
+    cluster.node(1).add_device_nodes(&format!("/dev/nvidia{{0..{}}}", inventory.len()));
+    cluster.node(1).add_device_nodes(&format!("/dev/davinci{{_manager,{{0..{DEVICES}}}}}"));
     inventory.extend((0..DEVICES).map(|id| {
         json!({"manufacturer": "ascend", "index": id, "name": "910A", "uuid": format!("D{id}"),
             "memory": 32768, "appendix": {"physical_id": id}})
@@ -69,10 +69,10 @@ pub(crate) fn measure() {
     cluster.install(&values.to_string());
     cluster.await_allocatable("nvidia.com/gpu", PODS as u32);
     await_true("the slice", || !cluster.run("kubectl get resourceslices -o name").is_empty());
-    println!("\n{}", on_node(&cluster, "bursts", ""));
+    println!("\n{}", cluster.run_on_control_plane("shardgate-bench on-node bursts"));
 }
 
-/// This runs on the cluster's node.
+/// This runs on the control plane, which sees the processes of the node too.
 pub(crate) fn take_turns() {
     let contenders = [
         ("No accelerator and no webhook", "shardgate-system", json!({})),

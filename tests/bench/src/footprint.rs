@@ -15,7 +15,7 @@ const SETTLE: Duration = Duration::from_secs(5);
 pub(crate) fn as_installed(cluster: &Cluster) {
     heading("Resident memory as the chart installs them");
     cluster.run("kubectl delete mutatingwebhookconfigurations,mutatingadmissionpolicies --all");
-    cluster.add_nodes(&plugin::device_nodes());
+    cluster.node(1).add_device_nodes(&plugin::device_nodes());
     let only_here = json!({"kubernetes.io/hostname": "node-1"});
     let plugin = json!({"inventory": plugin::inventory(), "nodeSelector": only_here});
     cluster.install(&json!({"plugin": plugin, "webhook": {"replicas": 1}}).to_string());
@@ -29,7 +29,7 @@ pub(crate) fn as_installed(cluster: &Cluster) {
     resident("The webhook, with its own certificates", webhook(), IDLE_MIB);
 
     // Otherwise the controllers would spend both cores on Nodes that never report.
-    cluster.run("pkill -STOP --full '^kube-controller-manager'");
+    cluster.run_on_control_plane("pkill -STOP --full '^kube-controller-manager'");
     on_node(cluster, &format!("add-nodes {}", nodes::COUNT), "");
     let peak = |label: &str, news: &str| {
         await_news(cluster, news);

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use shardgate_daemon::process;
-use shardgate_tests::{BINARIES, Cluster};
+use shardgate_tests::{BINARIES, Cluster, Setup};
 use tokio::runtime::{Builder, Runtime};
 
 /// Measures Shardgate's release builds; without a command, in every way
@@ -118,7 +118,8 @@ fn runtime() -> Runtime {
 }
 
 fn cluster() {
-    let cluster = Cluster::start_with(&[("SHARDGATE_MUTATING_POLICIES", "true")]);
+    let cluster =
+        Cluster::start(Setup { mutating_policies: true, ..Setup::PLAIN.with_stock_clocks() });
     cluster.simulate_cards();
     println!("\n{}", on_node(&cluster, "admission", ""));
     footprint::as_installed(&cluster);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kube::Client;
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, Hardware, Machine, RUNTIME, await_true};
+use shardgate_tests::{Cluster, Hardware, Machine, RUNTIME, Setup, await_true};
 
 use crate::report::{Samples, Target, figure, heading, mib, resident, row};
 use crate::sampling::{CARDS, CONTAINERS, install_cards};
@@ -18,11 +18,12 @@ const AUDIT_LOG: &str = "/run/audit.log";
 const PLUGIN_GET: &str = "kubectl -n shardgate-system exec -q daemonset/shardgate-plugin -- wget -qO- http://127.0.0.1:8081";
 
 pub(crate) fn measure() {
-    let (cluster, machine) = (Cluster::start_with_capacity_gate(), Machine::new(""));
+    let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
+    let machine = Machine::new("");
     install_cards(&machine);
     cluster.simulate_cards();
-    cluster.add_nodes(&format!("/dev/nvidia{{0..{CARDS}}}"));
-    cluster.fit(&machine);
+    cluster.node(1).add_device_nodes(&format!("/dev/nvidia{{0..{CARDS}}}"));
+    cluster.node(1).fit(&machine);
     audit_our_requests(&cluster);
     cluster.install("{preset: dynamic, plugin: {usage: true}}");
     fill_the_node(&cluster);
@@ -37,7 +38,7 @@ pub(crate) fn measure() {
          setsid --fork shardgate-bench on-node kubelet /run/status.json </dev/null >/run/kubelets.log 2>&1"
     ));
     // Otherwise the controllers would spend both cores on Nodes that never report.
-    cluster.run("pkill -STOP --full '^kube-controller-manager'");
+    cluster.run_on_control_plane("pkill -STOP --full '^kube-controller-manager'");
     for size in SIZES {
         heading(&format!("With {size} Nodes, each with {CARDS} devices and as many holders"));
         on_node(&cluster, &format!("add-nodes {size} --like-this-one"), "");
@@ -116,7 +117,7 @@ fn audit_our_requests(cluster: &Cluster) {
     let ours =
         json!({"level": "Metadata", "userGroups": ["system:serviceaccounts:shardgate-system"]});
     let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [ours]});
-    cluster.try_run("cat >/run/audit.json", &policy.to_string()).unwrap();
+    cluster.run_on_control_plane(&format!("echo '{policy}' >/run/audit.json"));
     cluster.restart_with(
         "apiserver",
         &["--audit-policy-file=/run/audit.json", &format!("--audit-log-path={AUDIT_LOG}")],
@@ -127,7 +128,9 @@ fn audit_our_requests(cluster: &Cluster) {
 /// So far, and other than watches. This fails if the log has none at all.
 fn requests(cluster: &Cluster) -> u64 {
     cluster
-        .run(&format!(r#"grep --count --invert-match '"verb":"watch"' {AUDIT_LOG}"#))
+        .run_on_control_plane(&format!(
+            r#"grep --count --invert-match '"verb":"watch"' {AUDIT_LOG}"#
+        ))
         .parse()
         .unwrap()
 }

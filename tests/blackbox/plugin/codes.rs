@@ -1,20 +1,29 @@
 //! The codes beside each reason, which programs may rely on.
 
+use std::collections::BTreeSet;
+use std::fs;
+
 use serde_json::{Value, json};
 use shardgate_core::problem::Code;
-use shardgate_tests::{CARDS, Machine, await_true};
+use shardgate_tests::{CARDS, Machine, await_true, repository};
 
 use crate::assert_says;
 
+/// The codes in the first column of the manual's tables, and in its sentence on warnings.
+fn documented() -> BTreeSet<String> {
+    let page = fs::read_to_string(repository("docs/operations.md")).unwrap();
+    let section = page.split("\n## ").find(|it| it.starts_with("Reason codes")).unwrap();
+    let lists = section.lines().filter_map(|line| match line.strip_prefix('|') {
+        Some(row) => row.split('|').next(),
+        None => line.strip_prefix("A warning is"),
+    });
+    lists.flat_map(|list| list.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
+}
+
 #[test]
-fn no_code_changes_its_spelling() {
-    let released = "xid reset-needed memory-errors device-fault unreadable device-gone node-missing \
-        held-by-other-plugin injection-unavailable spec-unusable file-unwritable cordoned \
-        invalid-rule enforcer-missing memory-unknown mig-on mig-off mig-empty unknown-id same-device \
-        several-quotas scheduler-decision driver-missing not-offered advice";
-    for word in released.split(' ') {
-        assert_eq!(Code::known(Some(word)).map(Code::as_str), Some(word));
-    }
+fn the_manual_lists_exactly_the_codes_that_exist() {
+    let existing = BTreeSet::from_iter(Code::ALL.iter().map(|code| code.as_str().to_owned()));
+    assert_eq!(existing, documented());
 }
 
 #[test]

@@ -15,7 +15,7 @@ use clap::ValueEnum;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, RUNTIME, await_true};
+use shardgate_tests::{Cluster, RUNTIME, Setup, await_true};
 
 use self::trace::Trace;
 use crate::on_node;
@@ -77,7 +77,7 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
     Cluster::possible().map_err(anyhow::Error::msg)?;
     for mode in Mode::value_variants().iter().filter(|it| args.mode.is_none_or(|only| only == **it))
     {
-        let cluster = Cluster::start_with_capacity_gate();
+        let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
         cluster.simulate_cards();
         await_true("the real node to take pods", || {
             cluster.get("node node-1")["spec"]["taints"].is_null()
@@ -86,7 +86,7 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
         let flags = ["--controllers=*,-node-lifecycle-controller", "--kube-api-qps=500"];
         cluster.restart_with("controllers", &flags);
         if args.profile {
-            cluster.run(r#"echo "clientConnection: {kubeconfig: $KUBECONFIG}" | cat manifests/scheduler-profile.yaml - >/run/profile.yaml"#);
+            cluster.run_on_control_plane(r#"echo "clientConnection: {kubeconfig: $KUBECONFIG}" | cat manifests/scheduler-profile.yaml - >/run/profile.yaml"#);
             cluster.restart_with("scheduler", &["--config=/run/profile.yaml"]);
         }
         let values = json!({"plugin": {"enabled": false}, "config": mode.config()});

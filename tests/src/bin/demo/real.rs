@@ -1,13 +1,13 @@
 //! The demo on a real API server, scheduler, kubelet and containerd.
 
 use serde_json::json;
-use shardgate_tests::{Cluster, await_true, yaml};
+use shardgate_tests::{Cluster, Setup, await_true, yaml};
 
 use crate::{EXAMPLES, example, report};
 
 pub(crate) fn run(values: &str) {
     println!("Starting a throwaway cluster, with simulated NVIDIA and AMD cards.");
-    let cluster = Cluster::start_with_capacity_gate();
+    let cluster = Cluster::start(Setup::DYNAMIC);
     cluster.simulate_cards();
     println!("Installing manifests/chart with manifests/examples/simulated.yaml.");
     cluster.install(values);

@@ -1,0 +1,75 @@
+//! Pods that say what they hold, and the judge of what they said.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde_json::{Value, json};
+use shardgate_tests::Cluster;
+
+use super::{DEVICES, slice};
+
+/// It logs its size and device every 0.2 s, and ignores SIGTERM as a busy program would.
+pub(super) fn tenant(mib: u64, ticks: u32) -> Value {
+    let mut pod = slice("", mib);
+    let script = format!(
+        "trap : TERM; for i in $(seq {ticks}); do
+           echo $HOSTNAME {mib}m $CUDA_DEVICE_MEMORY_LIMIT /dev/nvidia? >>/t/dynamic; sleep 0.2
+         done"
+    );
+    let container = json!({"command": ["sh", "-c", script], "volumeMounts": [{"name": "log", "mountPath": "/t"}]});
+    json_patch::merge(&mut pod["spec"]["containers"][0], &container);
+    let volume = json!({"name": "log", "hostPath": {"path": "/var/lib/kubelet/tenants", "type": "DirectoryOrCreate"}});
+    let metadata = json!({"name": null, "generateName": "tenant-", "labels": {"tenant": ""}});
+    json_patch::merge(
+        &mut pod,
+        &json!({"metadata": metadata, "spec": {"restartPolicy": "Never", "volumes": [volume]}}),
+    );
+    pod
+}
+
+pub(super) fn log(cluster: &Cluster) -> String {
+    fs::read_to_string(cluster.node(1).path("/var/lib/kubelet/tenants/dynamic")).unwrap_or_default()
+}
+
+/// A pod holds its slice from its first line to its last. Returns how many pods there were, and the
+/// fullest that a device was, in percent.
+pub(super) fn judge(log: &str) -> Result<(usize, u64), String> {
+    let lines = Vec::from_iter(log.lines().map(|line| Vec::from_iter(line.split(' '))));
+    let last =
+        BTreeMap::from_iter(lines.iter().enumerate().map(|(number, words)| (words[0], number)));
+    let (mut running, mut fullest) = (BTreeMap::new(), 0);
+    for (number, words) in lines.iter().enumerate() {
+        let [pod, asked, limit, node] = words[..] else {
+            return Err(format!("not one device: {words:?}"));
+        };
+        if asked != limit {
+            return Err(format!("{pod} asked for {asked} and got {limit}"));
+        }
+        let device = node.trim_start_matches("/dev/nvidia").parse();
+        let device: usize = device.map_err(|_| format!("{pod} has no device"))?;
+        running.insert(pod, (device, limit.trim_end_matches('m').parse::<u64>().unwrap()));
+        let held: u64 = running.values().filter(|it| it.0 == device).map(|it| it.1).sum();
+        if held > DEVICES[device].1 {
+            return Err(format!("{node} is over-committed: {running:?}"));
+        }
+        fullest = fullest.max(held * 100 / DEVICES[device].1);
+        if last[pod] == number {
+            running.remove(pod);
+        }
+    }
+    Ok((last.len(), fullest))
+}
+
+#[test]
+fn the_judge_objects_to_each_planted_fault() {
+    let cases = [
+        ("a 9000m 9000m 0; b 9000m 9000m 0; a 9000m 9000m 0", "over-committed"),
+        ("a 9000m 9001m 0", "asked for 9000m"),
+        ("a 9000m 9000m 0 1", "not one device"),
+        ("a 9000m 9000m 0; b 9000m 9000m 1; a 9000m 9000m 0; c 8192m 8192m 0", "Ok((3, 54))"),
+    ];
+    for (log, verdict) in cases {
+        let said = format!("{:?}", judge(&log.replace("; ", "\n")));
+        assert!(said.contains(verdict), "{log}: {said}");
+    }
+}
