@@ -613,7 +613,7 @@ webhooks:
       - name: could-add-a-device
         expression: |-
           request.operation == 'CREATE' || request.?subResource.orValue('') != '' ||
-          object.metadata.?annotations.orValue({}).exists(key, key.matches('^(nvidia[.])?cdi[.]k8s[.]io(/|$)') &&
+          object.metadata.?annotations.orValue({}).exists(key, key.matches('^(cdi[.]k8s[.]io|nvidia[.]cdi[.]k8s[.]io)(/|$)') &&
             object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
       - name: kind-of-pod
         expression: |-
@@ -621,23 +621,21 @@ webhooks:
             dyn(list) != null && list.exists(c,
               [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(asked,
                 asked.exists(name, name.contains('/') && asked[name] != '0' &&
-                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|(nvidia[.]com/mig|huawei[.]com/vnpu)-[^/]*|(nvidia|amd)[.]com/gpu(mem|mem-percentage|cores))$'))))) ||
+                  name.matches('^((nvidia[.]com/gpu|amd[.]com/gpu|huawei[.]com/npu|cambricon[.]com/mlu|hygon[.]com/dcu|iluvatar[.]com/gpu|metax-tech[.]com/gpu|mthreads[.]com/gpu|alibabacloud[.]com/ppu)([.][^/]*|[0-9]*)|nvidia[.]com/mig-[^/]*|nvidia[.]com/gpumem|nvidia[.]com/gpucores|nvidia[.]com/gpumem-percentage|amd[.]com/gpumem|amd[.]com/gpucores|amd[.]com/gpumem-percentage|huawei[.]com/vnpu-[^/]*)$'))))) ||
           object.spec.?resourceClaims.orValue([]).exists(claim,
             has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('shardgate-')) ||
-          object.metadata.?annotations.orValue({}).exists(key, key in [
-            'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
-            'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices']) ||
+          object.metadata.?annotations.orValue({}).exists(key, key in ["nvidia.com/devices","amd.com/devices","huawei.com/devices","cambricon.com/devices","hygon.com/devices","iluvatar.ai/devices","metax-tech.com/devices","mthreads.com/devices","alibabacloud.com/devices","gpustack.ai/devices"]) ||
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([]), object.spec.?ephemeralContainers.orValue([])].exists(list,
             dyn(list) != null && list.exists(c, (
-              object.spec.?runtimeClassName.orValue('').matches('^(nvidia(-.*)?|amd|ascend|cambricon|iluvatar|mthreads)$') ||
-              object.metadata.?annotations.orValue({}).exists(key, key.matches('^(nvidia[.])?cdi[.]k8s[.]io(/|$)')) ||
-              c.?env.orValue([]).exists(e, e.?name.orValue('').matches(
-                '^((NVIDIA|AMD|ASCEND|CAMBRICON|HYGON|IX|MTHREADS)_VISIBLE_DEVICES$|NVIDIA_((GDS|MOFED|GDRCOPY|NVSWITCH|IMEX_CHANNELS)$|MIG_|GPU_MEMORY_)|DOCKER_RESOURCE_)') &&
+              object.spec.?runtimeClassName.orValue('').matches('^(nvidia|amd|ascend|cambricon|iluvatar|mthreads|nvidia-.*)$') ||
+              object.metadata.?annotations.orValue({}).exists(key, key.matches('^(cdi[.]k8s[.]io|nvidia[.]cdi[.]k8s[.]io)(/|$)')) ||
+              c.?env.orValue([]).exists(e, (e.?name.orValue('') in ["AMD_VISIBLE_DEVICES","ASCEND_VISIBLE_DEVICES","CAMBRICON_VISIBLE_DEVICES","HYGON_VISIBLE_DEVICES","IX_VISIBLE_DEVICES","MTHREADS_VISIBLE_DEVICES","NVIDIA_GDRCOPY","NVIDIA_GDS","NVIDIA_IMEX_CHANNELS","NVIDIA_MIG_CONFIG_DEVICES","NVIDIA_MIG_MONITOR_DEVICES","NVIDIA_MOFED","NVIDIA_NVSWITCH","NVIDIA_VISIBLE_DEVICES"] ||
+                e.?name.orValue('').matches('^(DOCKER_RESOURCE_|NVIDIA_GPU_MEMORY_)')) &&
                 (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void']))) ||
-              c.?volumeMounts.orValue([]).exists(m, m.?mountPath.orValue('').contains('nvidia-container-devices'))) &&
+              c.?volumeMounts.orValue([]).exists(m, m.?mountPath.orValue('').matches('nvidia-container-devices'))) &&
               !c.?securityContext.?privileged.orValue(false) &&
               !object.spec.?volumes.orValue([]).exists(v, v.?hostPath.?path.orValue('').matches(
-                '^(/var/snap/microk8s/common/var/lib|/var/lib|/var/lib/k0s)/kubelet(/(pod-resources|device-plugins)(/.*)?|/)?$') &&
+                '^(/var/lib/kubelet|/var/lib/k0s/kubelet|/var/snap/microk8s/common/var/lib/kubelet)(/(pod-resources|device-plugins)(/.*)?|/)?$') &&
                 c.?volumeMounts.orValue([]).exists(m, m.?name == v.?name))))
   - name: config.shardgate.dev
     admissionReviewVersions: [v1]
@@ -659,8 +657,6 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.2.0') == '0.2.0'
 ---
-# The stock `edit` role may write claims and their templates. This policy lets a tenant have our devices only through
-# a template that the webhook has made for a pod that it has guarded and charged.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -727,7 +723,6 @@ spec:
           oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == it.uid))
       message: a claim that Shardgate made is for one pod alone; ask for a device in the other pod too
 ---
-# Only the webhook may write our templates, and it may write no others.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -756,7 +751,6 @@ spec:
         !variables.hasOurName && !('shardgate.dev/admitted' in variables.template.spec.?metadata.?labels.orValue({}))
       message: names that start with shardgate-, and the label shardgate.dev/admitted, are reserved; choose others
 ---
-# RBAC would let the plugin change any pod. This policy limits it to its own annotations, on its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -784,8 +778,6 @@ spec:
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
       message: the Shardgate plugin may change only the list of held devices of pods on its own node
 ---
-# RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
-# and annotations, on the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -828,7 +820,6 @@ spec:
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
       message: the Shardgate plugin may change only the labels that describe its devices
 ---
-# RBAC would let the plugin write any ResourceSlice. This policy limits it to our driver's, on its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -852,8 +843,6 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [variables.spec.pool.name]
       message: the Shardgate plugin may write only the ResourceSlice of gpu.shardgate.dev on its own node
 ---
-# RBAC would let the plugin change all of any Node's status. This policy lets it only zero the vendors' resources, on
-# the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -888,7 +877,6 @@ spec:
             variables.new.status[?key] == variables.old.status[?key]))
       message: in a Node's status, the Shardgate plugin may only zero the vendors' resources
 ---
-# RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -915,11 +903,13 @@ spec:
         variables.new.metadata.?labels == variables.old.metadata.?labels &&
         [variables.new.status, variables.old.status].all(status, status.all(key,
           key in ['capacity', 'allocatable'] ?
-            status[key].all(name, name == 'shardgate.dev/gpu-memory-mib' ||
-              variables.new.status[?key][?name] == variables.old.status[?key][?name]) :
+            status[key].all(name, variables.new.status[?key][?name] == variables.old.status[?key][?name] ||
+              name == 'shardgate.dev/gpu-memory-mib') :
             variables.new.status[?key] == variables.old.status[?key]))
       message: the Shardgate webhook may change only the amount of shardgate.dev/gpu-memory-mib
 ---
+# The stock `edit` role may write claims and their templates. This policy lets a tenant have our devices only through
+# a template that the webhook has made for a pod that it has guarded and charged.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -931,6 +921,7 @@ spec:
   policyName: shardgate-claims
   validationActions: [Deny]
 ---
+# Only the webhook may write our templates, and it may write no others.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -942,6 +933,7 @@ spec:
   policyName: shardgate-templates
   validationActions: [Deny]
 ---
+# RBAC would let the plugin change any pod. This policy limits it to its own annotations, on its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -953,6 +945,8 @@ spec:
   policyName: shardgate-plugin-pods
   validationActions: [Deny]
 ---
+# RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
+# and annotations, on the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -964,6 +958,7 @@ spec:
   policyName: shardgate-plugin
   validationActions: [Deny]
 ---
+# RBAC would let the plugin write any ResourceSlice. This policy limits it to our driver's, on its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -975,6 +970,8 @@ spec:
   policyName: shardgate-plugin-slices
   validationActions: [Deny]
 ---
+# RBAC would let the plugin change all of any Node's status. This policy lets it only zero the vendors' resources, on
+# the Node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -986,6 +983,7 @@ spec:
   policyName: shardgate-plugin-status
   validationActions: [Deny]
 ---
+# RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:

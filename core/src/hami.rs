@@ -14,6 +14,13 @@ const ASCEND_CHIPS: [(&str, &str); 7] = [
     ("310P", "310P3"),
 ];
 
+/// Its names that count Ascend chips of any model in a series.
+pub(crate) const ASCEND_SERIES: [&str; 2] = ["huawei.com/Ascend910", "huawei.com/Ascend310"];
+/// How its names for an Iluvatar chip end: the count, the memory and the cores.
+pub(crate) const ILUVATAR_ENDINGS: [&str; 3] = ["-vgpu", ".vMem", ".vCore"];
+/// A pod's priority on its device. It asks for no device.
+pub const PRIORITY: &str = "nvidia.com/priority";
+
 /// The vendors for which we know no enforcer, each with its count and its amounts.
 pub const UNSLICED: [(Vendor, &str, [&str; 2]); 4] = [
     (Vendor::Hygon, "hygon.com/dcunum", ["hygon.com/dcumem", "hygon.com/dcucores"]),
@@ -49,8 +56,8 @@ pub fn vendor_of(name: &str) -> Option<Vendor> {
 pub fn vendor_of_count(name: &str) -> Option<Vendor> {
     let is_count = HamiNames::with(name).is_some_and(|names| names.count == name)
         || UNSLICED.iter().any(|(_, count, _)| *count == name)
-        || ["huawei.com/Ascend910", "huawei.com/Ascend310", "volcano.sh/vgpu-number"]
-            .contains(&name);
+        || ASCEND_SERIES.contains(&name)
+        || name == "volcano.sh/vgpu-number";
     if is_count { vendor_of(name) } else { None }
 }
 
@@ -77,8 +84,7 @@ impl HamiNames {
                 ASCEND_CHIPS.map(|(chip, model)| Self::of_ascend(chip, model)).into()
             }
             ("iluvatar.ai", rest) => {
-                let chip =
-                    ["-vgpu", ".vMem", ".vCore"].iter().find_map(|it| rest.strip_suffix(it))?;
+                let chip = ILUVATAR_ENDINGS.iter().find_map(|it| rest.strip_suffix(it))?;
                 vec![Self::of_iluvatar(chip)]
             }
             _ => return None,
@@ -108,8 +114,7 @@ impl HamiNames {
     }
 
     fn of_iluvatar(chip: &str) -> Self {
-        let [count, memory, cores] =
-            ["-vgpu", ".vMem", ".vCore"].map(|it| format!("iluvatar.ai/{chip}{it}"));
+        let [count, memory, cores] = ILUVATAR_ENDINGS.map(|it| format!("iluvatar.ai/{chip}{it}"));
         let (vendor, chip) = (Vendor::Iluvatar, Some(chip.to_owned()));
         Self { vendor, count, memory, mib_per_unit: 256, percent: None, cores, chip }
     }

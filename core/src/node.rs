@@ -20,6 +20,11 @@ pub const INJECTION: &str = "shardgate.dev/injection";
 /// Before a device's name, this makes NVIDIA's runtime describe the device itself, whatever CDI
 /// kind it takes plain names to be of.
 pub const QUALIFIER: &str = "runtime.nvidia.com/gpu=";
+/// The kubelet's usual root directory, and those of k0s and MicroK8s.
+pub const KUBELET_ROOTS: [&str; 3] =
+    ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];
+/// The directories in that root whose sockets a node agent mounts.
+pub const KUBELET_SOCKET_DIRECTORIES: [&str; 2] = ["pod-resources", "device-plugins"];
 
 /// What the plugin tells the webhook of its node's devices, and of how it injects them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -42,13 +42,12 @@ pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
 /// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte-order mark.
 pub fn unicode(bytes: &[u8]) -> Result<String, FileError> {
     let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
-    match text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| is_broken) {
-        Some((before, _)) => Err(FileError::at(
-            before.matches('\n').count() as u64 + 1,
-            "this is not UTF-8; save the file as UTF-8",
-        )),
-        None => Ok(text.into_owned()),
+    if is_broken {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = before.matches('\n').count() as u64 + 1;
+        return Err(FileError::at(line, "this is not UTF-8; save the file as UTF-8"));
     }
+    Ok(text.into_owned())
 }
 
 /// Quotes someone else's text: bounded, on one line, and free of control characters.

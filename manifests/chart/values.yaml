@@ -1,7 +1,7 @@
 # If false, the chart renders nothing. A parent chart can use it as its `condition`.
 enabled: true
 
-# Offers devices under the vendors' plain names, such as nvidia.com/gpu; see docs/install.md.
+# Offers devices under the vendors' plain names, such as nvidia.com/gpu; see docs/configuration.md.
 #   whole:   that name is one device
 #   shared:  that name is one of ten replicas of a device
 #   dynamic: that name is one device, and pods can ask for slices of any size, also in HAMi's names
@@ -56,7 +56,7 @@ webhook:
   enabled: true
   replicas: 2
   timeoutSeconds: 5
-  # Admits a pod if its validation cannot be reached. Set it only for the upgrade from 0.1.0.
+  # Admits a pod if its validation cannot be reached. Set it only where the changelog says so.
   validationFailsOpen: false
   # Limits the webhook to some namespaces, such as {matchLabels: {shardgate: enabled}}.
   namespaceSelector: {}

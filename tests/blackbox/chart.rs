@@ -60,6 +60,33 @@ fn a_preset_offers_each_vendors_plain_name_after_the_users_own_rules() {
 
 #[test]
 #[ignore = "needs helm"]
+fn a_preset_is_passed_on_and_means_the_same_under_config() {
+    let chart = Rendered::of(json!({"preset": "dynamic"}));
+    assert_eq!(chart.config(), "preset: dynamic\nversion: 1\n");
+    assert_says(&chart.all("ValidatingWebhookConfiguration")[0].to_string(), &["dcunum"]);
+    assert_eq!(chart.pods()[0]["spec"]["initContainers"][0]["name"], "hami-core");
+    assert_eq!(Rendered::of(json!({"config": {"preset": "Dynamic"}})).0, chart.0);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_dynamic_preset_follows_hami_core_to_another_directory() {
+    let plugin = json!({"hamiCore": {"directory": "/var/lib/vgpu/"}});
+    let machine = Machine::new("");
+    machine.install("nvidia", "", "a1 10 4 81920 ok\nb2 20 5 81920 mig\n");
+    machine.write(
+        "/config.yaml",
+        Rendered::of(json!({"preset": "dynamic", "plugin": plugin})).config(),
+    );
+    let is_only_whole = || machine.run("devices", &[]).1.contains("served only whole");
+    assert!(is_only_whole());
+    machine.write("/var/lib/vgpu/libvgpu.so", "");
+    assert!(!is_only_whole());
+    assert_eq!(machine.devices()[1]["shardgate"]["resources"]["nvidia.com/mig-1g.10gb.me"], 1);
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn a_rule_that_undoes_the_preset_draws_a_warning() {
     for (rule, warns) in [("allocation: cdi", true), ("allocation: cdi, mode: whole", false)] {
         let mut helm = Command::new("helm");
@@ -175,6 +202,7 @@ fn the_image_follows_the_global_registry_and_a_digest() {
 fn values_that_cannot_work_are_refused() {
     for (values, words) in [
         ("preset: sliced", "preset"),
+        ("{preset: whole, config: {preset: shared}}", "differ"),
         ("image: {digest: latest}", "digest"),
         ("plugin: {extraEnv: {A: b}}", "extraEnv"),
         ("webhook: {port: 8080}", "are the same"),
@@ -185,16 +213,29 @@ fn values_that_cannot_work_are_refused() {
 }
 
 /// `helm upgrade --reuse-values` renders today's templates with the installed chart's defaults.
-/// Only the plugin's requests have changed, as the manual says.
+/// After several such upgrades, those are the defaults of any earlier chart, with keys missing.
 #[test]
 #[ignore = "needs helm"]
-fn the_released_charts_defaults_render_the_same_as_todays() {
+fn earlier_charts_defaults_render_the_same_as_todays() {
     let scratch = Machine::new("");
-    let script = r#"cp -r "$1" chart; helm show values "$2" >chart/values.yaml
-        helm template "$1" --set plugin.resources.requests.cpu=5m,plugin.resources.requests.memory=16Mi >todays.yaml
-        helm template chart | diff todays.yaml -"#;
-    let mut bash = Command::new("bash");
-    bash.args(["-ec", script, "-"]).current_dir(scratch.path("/"));
-    bash.args(["manifests/chart", "tests/released/shardgate-0.1.0.tgz"].map(repository));
-    assert_eq!(piped(&mut bash, ""), (0, String::new(), String::new()));
+    let mut helm = Command::new("helm");
+    helm.args(["show", "values"]).arg(repository("tests/stored/0.2.0/cluster/chart.tgz"));
+    let (_, released, _) = piped(&mut helm, "");
+    let values: Value = serde_saphyr::from_str(&released).unwrap();
+    let mut fewest = json!({"config": values["config"]});
+    for half in ["plugin", "webhook"] {
+        for key in ["nodeSelector", "tolerations", "resources"] {
+            fewest[half][key] = values[half][key].clone();
+        }
+    }
+    fewest["plugin"]["privileged"] = json!(true);
+    let script = r#"rm -rf chart; cp -r "$1" chart; cat >chart/values.yaml
+        set -- "$1" --set preset=dynamic,networkPolicy.enabled=true,uninstallHook=always
+        diff <(helm template "$@") <(helm template chart "${@:2}")"#;
+    for defaults in [released, fewest.to_string()] {
+        let mut bash = Command::new("bash");
+        bash.args(["-ec", script, "-"]).arg(repository("manifests/chart"));
+        let outcome = piped(bash.current_dir(scratch.path("/")), defaults);
+        assert_eq!(outcome, (0, String::new(), String::new()));
+    }
 }

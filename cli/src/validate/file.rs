@@ -13,7 +13,7 @@ pub(super) fn parse(name: &str, bytes: &[u8]) -> Result<Config, String> {
     let documents = yaml::manifests::<Value>(&text).map_err(|error| error.in_file(name))?;
     let documents = Vec::from_iter(documents.iter().map(|document| &document.value));
     let has_key = |key: &str| documents.iter().any(|document| document.get(key).is_some());
-    if has_key("config") || has_key("preset") {
+    if ["config", "image", "plugin", "webhook"].into_iter().any(has_key) {
         return Err(format!("{name} holds the chart's values; pipe `helm template` to `-f -`"));
     }
     let document = if has_key("kind") {

@@ -27,7 +27,7 @@ pub struct Matcher {
     /// With * and ? as wildcards.
     model: Option<AnyOf<String>>,
     /// Whether MIG is on.
-    mig: Option<bool>,
+    pub(super) mig: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     pub node_labels: BTreeMap<String, String>,
 }
@@ -47,6 +47,10 @@ pub struct Candidate<'a> {
 }
 
 impl Matcher {
+    pub(super) fn of(vendor: Vendor) -> Self {
+        Self { vendor: Some(vendor), ..Self::default() }
+    }
+
     /// Whether it picks devices by what they are, and not just by vendor or node.
     pub(super) fn names_devices(&self) -> bool {
         self.index.is_some() || self.uuid.is_some() || self.model.is_some()

@@ -7,6 +7,7 @@ mod admission;
 mod blanks;
 mod classes;
 mod matcher;
+mod preset;
 mod rule;
 mod size;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use self::admission::{
 };
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};
+use self::preset::Preset;
 pub use self::rule::{
     Allocation, Enforcer, Mode, ModeName, Naming, Placement, Policy, Rule, SameDevice, Scheduler,
     Scheduling, Slicing,
@@ -45,6 +47,7 @@ pub struct Config {
     pub node: NodeSettings,
     /// In order; the first that matches a device applies.
     pub devices: Vec<Rule>,
+    configured_vendors: BTreeSet<Vendor>,
 }
 
 /// Settings of the plugin that apply to every device.
@@ -79,7 +82,7 @@ impl Config {
     /// Reads a configuration that a server has stored as its last good one. It is in force, so its
     /// empty conditions count as absent, as they did for the release that accepted it.
     pub fn parse_stored(text: &str) -> Result<Self, FileError> {
-        let file: ConfigFile = yaml::parse(text)?.unwrap_or_default();
+        let mut file: ConfigFile = yaml::parse(text)?.unwrap_or_default();
         if let Some(version) = file.version.filter(|version| version.value != VERSION) {
             let cause = format!("this release reads `version: {VERSION}`, not {}", version.value);
             return Err(version.error(cause));
@@ -90,17 +93,22 @@ impl Config {
             sizes.insert(name, size);
         }
         let devices = file.devices.into_iter().map(|it| written::rule(it, &sizes));
-        let devices = devices.collect::<Result<_, _>>()?;
-        Ok(Self { admission: Admission::new(&file.admission)?, node: file.node.into(), devices })
+        let mut devices: Vec<Rule> = devices.collect::<Result<_, _>>()?;
+        let mut configured_vendors =
+            BTreeSet::from_iter(devices.iter().filter_map(|rule| rule.matcher.vendor));
+        if let Some(Located { value: preset, line }) = file.preset {
+            devices.extend(preset.rules(line));
+            configured_vendors.insert(Vendor::Nvidia);
+            file.admission.dialects.get_or_insert(preset.dialects());
+        }
+        let admission = Admission::new(&file.admission)?;
+        Ok(Self { admission, node: file.node.into(), devices, configured_vendors })
     }
 
-    /// The vendors that the administrator expects to have. A preset counts as NVIDIA only.
+    /// The vendors that the administrator's own rules name. A preset has a rule for every vendor,
+    /// which says nothing of this cluster, so it counts only for NVIDIA.
     pub fn configured_vendors(&self) -> BTreeSet<Vendor> {
-        let rules_for = |vendor: Vendor| {
-            self.devices.iter().filter(|rule| rule.matcher.vendor == Some(vendor)).count()
-        };
-        let fewest = Vendor::ALL.iter().copied().map(rules_for).min().unwrap_or(0);
-        Vendor::ALL.iter().copied().filter(|vendor| rules_for(*vendor) > fewest).collect()
+        self.configured_vendors.clone()
     }
 
     /// Whether some rule has `mode: dynamic`.
@@ -197,6 +205,8 @@ impl TryFrom<String> for Period {
 struct ConfigFile {
     #[cfg_attr(test, schemars(extend("const" = VERSION)))]
     version: Option<Located<u32>>,
+    /// Offers each vendor's devices under its plain name, by rules that follow those of `devices`.
+    preset: Option<Located<Preset>>,
     /// What the webhook does.
     #[serde(deserialize_with = "or_default")]
     admission: admission::Layer,

@@ -1,13 +1,8 @@
-{{/*
-Object names are fixed, because two installations would offer each device twice.
-
-`helm upgrade --reuse-values` keeps the defaults of the chart that was installed. So a template
-must give each value that 0.1.0 lacked its default again.
-*/}}
+{{/* Object names are fixed, because two installations would offer each device twice. */}}
 
 {{- define "shardgate.labels" -}}
 {{- $ours := dict "app.kubernetes.io/name" "shardgate" "app.kubernetes.io/version" .Chart.AppVersion }}
-{{- merge $ours (omit (.Values.commonLabels | default dict) "app.kubernetes.io/component") | toYaml }}
+{{- merge $ours (omit .Values.commonLabels "app.kubernetes.io/component") | toYaml }}
 {{- end }}
 
 {{- define "shardgate.selector" -}}
@@ -15,10 +10,27 @@ app.kubernetes.io/name: shardgate
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* Returns a JSON list of the components (plugin, webhook) that are switched on. */}}
+{{/*
+Adds to the values each default that they lack, since `helm upgrade --reuse-values` knows only the defaults of the
+chart that was installed. Takes a list of the values and the defaults. A user may have removed the skipped keys by null.
+*/}}
+{{- define "shardgate.addDefaults" -}}
+{{- $values := first . }}
+{{- range $key, $default := omit (last .) "config" "nodeSelector" "tolerations" "resources" "privileged" }}
+{{- if kindIs "invalid" (index $values $key) }}{{ $_ := set $values $key $default }}
+{{- else if kindIs "map" $default }}{{ include "shardgate.addDefaults" (list (index $values $key) $default) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Returns a JSON list of the components (plugin, webhook) that are switched on. Every file asks this before it reads a
+value, so the defaults are added here.
+*/}}
 {{- define "shardgate.halves" -}}
+{{- include "shardgate.addDefaults" (list .Values (.Files.Get "files/generated.json" | fromJson).defaults) }}
 {{- $halves := list }}
-{{- if dig "enabled" true .Values.AsMap }}
+{{- if .Values.enabled }}
 {{- range list "plugin" "webhook" }}{{ if (get $.Values .).enabled }}{{ $halves = append $halves . }}{{ end }}{{ end }}
 {{- if not $halves }}{{ fail "webhook.enabled and plugin.enabled are both false; switch one on" }}{{ end }}
 {{- end }}
@@ -45,7 +57,7 @@ labels:
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/shardgate-webhook" .Release.Namespace) }}
 {{- end }}
 annotations:
-  {{- mergeOverwrite $annotations (.Values.webhook.configurationAnnotations | default dict) | toYaml | nindent 2 }}
+  {{- mergeOverwrite $annotations .Values.webhook.configurationAnnotations | toYaml | nindent 2 }}
 {{- end }}
 
 {{/* How the API server calls the webhook. Takes a list of the root and the path. */}}
@@ -54,16 +66,4 @@ service: {name: shardgate-webhook, namespace: {{ (first .).Release.Namespace | q
 {{- with (first .).Values.webhook.tls.caBundle }}
 caBundle: {{ b64enc . }}
 {{- end }}
-{{- end }}
-
-{{/* Returns a non-empty string if some rule has `mode: scheduled`. */}}
-{{- define "shardgate.scheduled" -}}
-{{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}
-{{- end }}
-
-{{/* This CEL is true if the old and new metadata differ only in labels and in the given annotations. */}}
-{{- define "shardgate.sameMetadata" -}}
-['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-[variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in {{ toJson . }} ||
-  variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
 {{- end }}

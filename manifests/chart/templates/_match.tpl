@@ -1,19 +1,17 @@
-{{/* CEL for the webhook's matchConditions. It follows the configuration's `admission` section. */}}
+{{/* CEL for the webhook's matchConditions. It follows what `shardgate.admission` returns. */}}
 
 {{/* Returns a regular expression that matches every resource name that makes an accelerator pod. */}}
 {{- define "shardgate.resources" -}}
-{{- $bases := list }}
-{{- range include "shardgate.vendors" . | fromYamlArray }}{{ $bases = append $bases .resource }}{{ end }}
-{{- $others := list "(nvidia.com/mig|huawei.com/vnpu)-[^/]*" "(nvidia|amd).com/gpu(mem|mem-percentage|cores)" }}
+{{- $bases := .names.resources }}
+{{- $others := .names.otherResourcePatterns }}
 {{- if has "hami" (.dialects | default list | toStrings | toJson | lower | fromJsonArray) }}
-{{- $others = concat $others (list "huawei.com/Ascend(910|310)[^/]*" "iluvatar.ai/[^/]*(-vgpu|.vMem|.vCore)" "nvidia.com/priority"
-  "hygon.com/dcunum" "cambricon.com/vmlu" "mthreads.com/vgpu" "metax-tech.com/sgpu") }}
+{{- $others = concat $others .names.hamiResourcePatterns }}
 {{- end }}
 {{- range prepend (.overrides | default list) . }}
 {{- $bases = concat $bases (keys ((.runtimeClass).map | default dict) | sortAlpha) }}
 {{- $others = concat $others (keys (.rewrite | default dict) | sortAlpha) }}
 {{- end }}
-{{- printf "^((%s)(.[^/]*|[0-9]*)|%s)$" (uniq $bases | join "|") (uniq $others | join "|") | replace "." "[.]" }}
+{{- printf "^((%s)(.[^/]*|[0-9]*)|%s)$" (uniq $bases | join "|") (uniq $others | join "|" | replace "*" "[^/]*") | replace "." "[.]" }}
 {{- end }}
 
 {{- define "shardgate.isAcceleratorPod" -}}
@@ -23,15 +21,15 @@
       asked.exists(name, name.contains('/') && asked[name] != '0' &&
         name.matches('{{ include "shardgate.resources" . }}'))))) ||
 {{ include "shardgate.namesTemplate" "shardgate-" }} ||
-object.metadata.?annotations.orValue({}).exists(key, key in [
-  'gpustack.ai/devices', 'nvidia.com/devices', 'amd.com/devices', 'huawei.com/devices', 'cambricon.com/devices',
-  'hygon.com/devices', 'iluvatar.ai/devices', 'metax-tech.com/devices', 'mthreads.com/devices', 'alibabacloud.com/devices'])
+object.metadata.?annotations.orValue({}).exists(key, key in {{ toJson .names.pickAnnotations }})
 {{- end }}
 
 {{/* Returns CEL that is true if a container names a vendor's RuntimeClass, variable, annotation or mount, and is no
-node agent. The tests compare it with the webhook's tables. */}}
+node agent. */}}
 {{- define "shardgate.namesRuntime" -}}
-{{- $classes := list "nvidia(-.*)?" "amd" "ascend" "cambricon" "iluvatar" "mthreads" }}
+{{- $access := .names.deviceAccess }}
+{{- /* The GPU Operator also makes classes such as nvidia-cdi. */}}
+{{- $classes := append .names.runtimeClasses "nvidia-.*" }}
 {{- range prepend (.overrides | default list) . }}
 {{- range append (values ((.runtimeClass).map | default dict) | sortAlpha) (.runtimeClass).fallback | compact }}
 {{- $classes = append $classes (toString . | replace "." "[.]") }}
@@ -40,15 +38,20 @@ node agent. The tests compare it with the webhook's tables. */}}
 [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([]), object.spec.?ephemeralContainers.orValue([])].exists(list,
   dyn(list) != null && list.exists(c, (
     object.spec.?runtimeClassName.orValue('').matches('^({{ uniq $classes | join "|" }})$') ||
-    object.metadata.?annotations.orValue({}).exists(key, key.matches('^(nvidia[.])?cdi[.]k8s[.]io(/|$)')) ||
-    c.?env.orValue([]).exists(e, e.?name.orValue('').matches(
-      '^((NVIDIA|AMD|ASCEND|CAMBRICON|HYGON|IX|MTHREADS)_VISIBLE_DEVICES$|NVIDIA_((GDS|MOFED|GDRCOPY|NVSWITCH|IMEX_CHANNELS)$|MIG_|GPU_MEMORY_)|DOCKER_RESOURCE_)') &&
+    object.metadata.?annotations.orValue({}).exists(key, {{ include "shardgate.isDeviceAnnotation" . }}) ||
+    c.?env.orValue([]).exists(e, (e.?name.orValue('') in {{ toJson $access.variables }} ||
+      e.?name.orValue('').matches('^({{ join "|" $access.variablePrefixes }})')) &&
       (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void']))) ||
-    c.?volumeMounts.orValue([]).exists(m, m.?mountPath.orValue('').contains('nvidia-container-devices'))) &&
+    c.?volumeMounts.orValue([]).exists(m, m.?mountPath.orValue('').matches('{{ range $index, $path := $access.mounts }}{{ if $index }}|{{ end }}{{ base $path }}{{ end }}'))) &&
     !c.?securityContext.?privileged.orValue(false) &&
     !object.spec.?volumes.orValue([]).exists(v, v.?hostPath.?path.orValue('').matches(
-      '^(/var/snap/microk8s/common/var/lib|/var/lib|/var/lib/k0s)/kubelet(/(pod-resources|device-plugins)(/.*)?|/)?$') &&
+      '^({{ join "|" .names.kubeletRoots }})(/({{ join "|" .names.kubeletSocketDirectories }})(/.*)?|/)?$') &&
       c.?volumeMounts.orValue([]).exists(m, m.?name == v.?name))))
+{{- end }}
+
+{{/* Returns CEL that is true if a runtime reads devices from the annotation `key`. */}}
+{{- define "shardgate.isDeviceAnnotation" -}}
+key.matches('^({{ join "|" .names.deviceAccess.annotations | replace "." "[.]" }})(/|$)')
 {{- end }}
 
 {{/* Returns CEL that is true if the pod names a ResourceClaimTemplate that starts with this text. */}}

@@ -5,7 +5,7 @@
 {{- $half := get $root.Values (last .) }}
 {{- $selector := include "shardgate.selector" (last .) | fromYaml -}}
 labels:
-  {{- merge $selector ($half.podLabels | default dict) ($root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
+  {{- merge $selector $half.podLabels $root.Values.commonLabels | toYaml | nindent 2 }}
 {{- with $half.podAnnotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
@@ -15,18 +15,13 @@ annotations:
 {{- define "shardgate.podSpec" -}}
 {{- $root := first . -}}
 serviceAccountName: shardgate-{{ last . }}
-{{- with include "shardgate.priorityClass" . }}
+{{- with (get $root.Values (last .)).priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}
 enableServiceLinks: false
 nodeSelector:
   {{- toYaml (get $root.Values (last .)).nodeSelector | nindent 2 }}
 {{- include "shardgate.pullSecrets" $root }}
-{{- end }}
-
-{{- define "shardgate.priorityClass" -}}
-{{- $default := get (dict "plugin" "system-node-critical" "webhook" "system-cluster-critical") (last .) }}
-{{- dig "priorityClassName" $default (get (first .).Values (last .)) }}
 {{- end }}
 
 {{- define "shardgate.serviceAccount" -}}
@@ -38,7 +33,7 @@ metadata:
   namespace: {{ $root.Release.Namespace }}
   labels:
     {{- include "shardgate.labels" $root | nindent 4 }}
-  {{- with ((get $root.Values (last .)).serviceAccount).annotations }}
+  {{- with (get $root.Values (last .)).serviceAccount.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -49,7 +44,7 @@ metadata:
 {{- define "shardgate.pullSecrets" -}}
 {{- /* Charts differ in whether the global list holds names or objects. */}}
 {{- $secrets := list }}
-{{- range concat ((.Values.global).imagePullSecrets | default list) (.Values.image.pullSecrets | default list) }}
+{{- range concat .Values.global.imagePullSecrets .Values.image.pullSecrets }}
 {{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
 {{- end }}
 {{- with uniq $secrets }}
@@ -61,7 +56,7 @@ imagePullSecrets:
 {{/* An image's name under global.imageRegistry, if that is set. Takes a list of the root and the name. */}}
 {{- define "shardgate.mirrored" -}}
 {{- $name := last . }}
-{{- with ((first .).Values.global).imageRegistry }}
+{{- with (first .).Values.global.imageRegistry }}
 {{- $prefix := printf "%s/" (trimSuffix "/" .) }}
 {{- if not (hasPrefix $prefix $name) }}
 {{- /* Like a container runtime, treat a first part with a dot or a port as the registry. */}}
@@ -83,7 +78,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{/* No user is set, so the pod runs as the image's user or as one that the platform assigns. */}}
 {{- define "shardgate.confined" -}}
 {{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-{{- mergeOverwrite $confined (.Values.webhook.podSecurityContext | default dict) | toYaml }}
+{{- mergeOverwrite $confined .Values.webhook.podSecurityContext | toYaml }}
 {{- end }}
 
 {{- define "shardgate.probes" -}}

@@ -57,7 +57,7 @@ it is stricter than the entries above, and none where it is more lenient. */}}
 {{/* The selector of the namespaces that admission covers. */}}
 {{- define "shardgate.namespaces" -}}
 {{- $exempt := prepend (((.Values.config).admission).exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
-{{- $selector := .Values.webhook.namespaceSelector | default dict | deepCopy }}
+{{- $selector := .Values.webhook.namespaceSelector | deepCopy }}
 {{- $terms := append ($selector.matchExpressions | default list) (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt) }}
 {{- set $selector "matchExpressions" $terms | toYaml }}
 {{- end }}
@@ -65,7 +65,7 @@ it is stricter than the entries above, and none where it is more lenient. */}}
 {{/* The entries for pods of either webhook configuration. Takes a dict of root and validating. */}}
 {{- define "shardgate.podWebhooks" -}}
 {{- $root := .root }}
-{{- $admission := (include "shardgate.config" $root | fromYaml).admission | default dict }}
+{{- $admission := include "shardgate.admission" $root | fromJson }}
 {{- $failsOpen := $root.Values.webhook.validationFailsOpen }}
 {{- $validating := include "shardgate.validatingEntries" $admission | fromJsonArray }}
 {{- $entries := .validating | ternary $validating (include "shardgate.mutatingEntries" $admission | fromJsonArray) }}
@@ -101,7 +101,7 @@ it is stricter than the entries above, and none where it is more lenient. */}}
     - name: could-add-a-device
       expression: |-
         request.operation == 'CREATE' || request.?subResource.orValue('') != '' ||
-        object.metadata.?annotations.orValue({}).exists(key, key.matches('^(nvidia[.])?cdi[.]k8s[.]io(/|$)') &&
+        object.metadata.?annotations.orValue({}).exists(key, {{ include "shardgate.isDeviceAnnotation" $admission }} &&
           object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
     {{- end }}
     {{- with .namespace }}

@@ -3,14 +3,7 @@
 {{- $webhook := printf "system:serviceaccount:%s:shardgate-webhook" .Release.Namespace }}
 # The stock `edit` role may write claims and their templates. This policy lets a tenant have our devices only through
 # a template that the webhook has made for a pod that it has guarded and charged.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: shardgate-claims
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
+{{ include "shardgate.policy" (list . "shardgate-claims") }}
   matchConstraints:
     resourceRules:
       - apiGroups: [resource.k8s.io]
@@ -64,25 +57,8 @@ spec:
           oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == it.uid))
       message: a claim that Shardgate made is for one pod alone; ask for a device in the other pod too
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: shardgate-claims
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  policyName: shardgate-claims
-  validationActions: [Deny]
----
 # Only the webhook may write our templates, and it may write no others.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: shardgate-templates
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
+{{ include "shardgate.policy" (list . "shardgate-templates") }}
   matchConstraints:
     resourceRules:
       - apiGroups: [resource.k8s.io]
@@ -101,14 +77,4 @@ spec:
         variables.isWebhook || request.operation == 'DELETE' || request.?dryRun.orValue(false) ||
         !variables.hasOurName && !('shardgate.dev/admitted' in variables.template.spec.?metadata.?labels.orValue({}))
       message: names that start with shardgate-, and the label shardgate.dev/admitted, are reserved; choose others
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: shardgate-templates
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  policyName: shardgate-templates
-  validationActions: [Deny]
 {{- end }}

@@ -1,5 +1,5 @@
 {{- define "shardgate.monitoringLabels" -}}
-{{- merge (deepCopy (.Values.monitoring.labels | default dict)) (include "shardgate.labels" . | fromYaml) | toYaml }}
+{{- merge (deepCopy .Values.monitoring.labels) (include "shardgate.labels" . | fromYaml) | toYaml }}
 {{- end }}
 
 {{- $halves := include "shardgate.halves" . | fromJsonArray }}
@@ -98,7 +98,7 @@ spec:
 {{- $groups := list }}
 {{- if .Values.monitoring.chargeback }}{{ $groups = (.Files.Get "files/rules.yaml" | fromYaml).groups }}{{ end }}
 {{- range (.Files.Get "files/aliases.yaml" | fromYaml).groups }}
-{{- if has (trimPrefix "shardgate-" .name) ($.Values.monitoring.aliases | default list) }}{{ $groups = append $groups . }}{{ end }}
+{{- if has (trimPrefix "shardgate-" .name) $.Values.monitoring.aliases }}{{ $groups = append $groups . }}{{ end }}
 {{- end }}
 {{- if and $halves $groups }}
 ---

@@ -1,6 +1,6 @@
-{{- $policy := .Values.networkPolicy | default dict }}
-{{- if $policy.enabled }}
 {{- range include "shardgate.halves" . | fromJsonArray }}
+{{- $policy := $.Values.networkPolicy }}
+{{- if $policy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -17,15 +17,15 @@ spec:
   ingress:
     {{- if eq . "webhook" }}
     - ports: [{port: https}]
-      from: {{ $policy.webhookFrom | default list | toJson }}
+      from: {{ $policy.webhookFrom | toJson }}
     {{- end }}
     # This is for scrapers. `kubectl shardgate` uses a port-forward, which no policy sees.
     - ports: [{port: ops}]
-      from: {{ $policy.opsFrom | default list | toJson }}
+      from: {{ $policy.opsFrom | toJson }}
   # The plugin and the webhook call only the API server, by IP address, so they need no DNS.
   egress:
     - ports:
-        {{- range $policy.apiServerPorts | default (list 443 6443) }}
+        {{- range $policy.apiServerPorts }}
         - {port: {{ int . }}}
         {{- end }}
 {{- end }}

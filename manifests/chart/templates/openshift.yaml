@@ -1,5 +1,5 @@
 {{- range $half := include "shardgate.halves" . | fromJsonArray }}
-{{- $constraint := get (dict "plugin" "privileged" "webhook" ($.Values.webhook.hostNetwork | default false | ternary "hostnetwork-v2" "")) $half }}
+{{- $constraint := get (dict "plugin" "privileged" "webhook" ($.Values.webhook.hostNetwork | ternary "hostnetwork-v2" "")) $half }}
 {{- with $constraint }}
 ---
 # OpenShift's default constraints forbid host paths and the host's network. On other platforms this role has no effect.

@@ -6,37 +6,12 @@
 {{- $what = "the vNPU assignment, bind phase and held devices" }}
 {{- end }}
 # RBAC would let the plugin change any pod. This policy limits it to its own annotations, on its own node.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: shardgate-plugin-pods
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
-  matchConditions:
-    - name: from-the-plugin
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:shardgate-plugin'
-  variables:
-    - {name: new, expression: dyn(object)}
-    - {name: old, expression: dyn(oldObject)}
+{{ include "shardgate.policy" (list . "shardgate-plugin-pods") }}
+  {{- include "shardgate.updatesBy" (dict "root" . "server" "plugin" "resource" "pods") | nindent 2 }}
   validations:
     - expression: |-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.spec.?nodeName.orValue('')] &&
         object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
         {{- include "shardgate.sameMetadata" $annotations | nindent 8 }}
       message: the Shardgate plugin may change only {{ $what }} of pods on its own node
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: shardgate-plugin-pods
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  policyName: shardgate-plugin-pods
-  validationActions: [Deny]
 {{- end }}

@@ -1,23 +1,8 @@
 {{- if include "shardgate.plugin" . }}
 # RBAC would let the plugin change anything on any Node. This policy limits it to its own taint, labels
 # and annotations, on the Node that it runs on.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: shardgate-plugin
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
-  matchConditions:
-    - name: from-the-plugin
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:shardgate-plugin'
-  variables:
-    - {name: new, expression: dyn(object)}
-    - {name: old, expression: dyn(oldObject)}
+{{ include "shardgate.policy" (list . "shardgate-plugin") }}
+  {{- include "shardgate.updatesBy" (dict "root" . "server" "plugin" "resource" "nodes") | nindent 2 }}
   validations:
     - expression: |-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
@@ -47,14 +32,4 @@ spec:
           {{- end }}
           variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
       message: the Shardgate plugin may change only the labels that describe its devices
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: shardgate-plugin
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  policyName: shardgate-plugin
-  validationActions: [Deny]
 {{- end }}

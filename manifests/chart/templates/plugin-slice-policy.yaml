@@ -1,13 +1,6 @@
 {{- if include "shardgate.plugin" . }}
 # RBAC would let the plugin write any ResourceSlice. This policy limits it to our driver's, on its own node.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: shardgate-plugin-slices
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
+{{ include "shardgate.policy" (list . "shardgate-plugin-slices") }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
@@ -21,14 +14,4 @@ spec:
         variables.spec.driver == 'gpu.shardgate.dev' && variables.spec.pool.name == variables.spec.?nodeName.orValue('') &&
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [variables.spec.pool.name]
       message: the Shardgate plugin may write only the ResourceSlice of gpu.shardgate.dev on its own node
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: shardgate-plugin-slices
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-spec:
-  policyName: shardgate-plugin-slices
-  validationActions: [Deny]
 {{- end }}

@@ -1,12 +1,13 @@
 {{- if include "shardgate.plugin" . }}
 {{- $privileged := and .Values.plugin.privileged (not .Values.plugin.inventory) }}
-{{- $hami := include "shardgate.hamiCore" . | fromJson }}
-{{- $opsPort := .Values.plugin.opsPort | default 8081 | int }}
+{{- $hami := .Values.plugin.hamiCore }}
+{{- $installsHami := kindIs "bool" $hami.enabled | ternary $hami.enabled (eq (include "shardgate.preset" .) "dynamic") }}
+{{- $opsPort := .Values.plugin.opsPort | int }}
 
 {{- /* The `paused` label takes the plugin off a node, so that its driver can be unloaded. A node needs to match
 only one term, so each of the user's terms gets this expression. */}}
 {{- $notPaused := dict "key" "shardgate.dev/plugin" "operator" "NotIn" "values" (list "paused") }}
-{{- $affinity := .Values.plugin.affinity | default dict | deepCopy }}
+{{- $affinity := .Values.plugin.affinity | deepCopy }}
 {{- $terms := (($affinity.nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
 {{- range $terms }}{{ $_ := set . "matchExpressions" (append (.matchExpressions | default list) $notPaused) }}{{ end }}
 {{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
@@ -46,7 +47,7 @@ spec:
       # The drivers show only the processes that their caller can see.
       hostPID: true
       {{- end }}
-      {{- if $hami.enabled }}
+      {{- if $installsHami }}
       initContainers:
         - name: hami-core
           image: {{ include "shardgate.mirrored" (list . $hami.image) | quote }}
@@ -146,12 +147,12 @@ spec:
       volumes:
         - {name: config, configMap: {name: shardgate}}
         - {name: host, hostPath: {path: /, type: Directory}}
-        - {name: plugins, hostPath: {path: {{ printf "%s/device-plugins" (.Values.plugin.kubeletDir | default "/var/lib/kubelet") | clean | quote }}, type: Directory}}
-        - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" (.Values.plugin.kubeletRoot | default .Values.plugin.kubeletDir | default "/var/lib/kubelet") | clean | quote }}, type: DirectoryOrCreate}}
+        - {name: plugins, hostPath: {path: {{ printf "%s/device-plugins" .Values.plugin.kubeletDir | clean | quote }}, type: Directory}}
+        - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" (.Values.plugin.kubeletRoot | default .Values.plugin.kubeletDir) | clean | quote }}, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/shardgate, type: DirectoryOrCreate}}
-        {{- if $hami.enabled }}
-        - {name: hami-core, hostPath: {path: {{ quote $hami.directory }}, type: DirectoryOrCreate}}
+        {{- if $installsHami }}
+        - {name: hami-core, hostPath: {path: {{ clean $hami.directory | quote }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- if $privileged }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}

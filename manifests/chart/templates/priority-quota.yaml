@@ -1,9 +1,9 @@
 {{- $classes := list }}
 {{- range include "shardgate.halves" . | fromJsonArray }}
-{{- $class := include "shardgate.priorityClass" (list $ .) }}
+{{- $class := (get $.Values .).priorityClassName }}
 {{- if hasPrefix "system-" $class }}{{ $classes = append $classes $class }}{{ end }}
 {{- end }}
-{{- if and $classes (dig "priorityQuota" true .Values.AsMap) }}
+{{- if and $classes .Values.priorityQuota }}
 # GKE admits a pod of a critical class only where a quota names that class. This one limits nothing.
 apiVersion: v1
 kind: ResourceQuota

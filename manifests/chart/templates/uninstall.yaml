@@ -12,7 +12,7 @@ annotations:
 
 {{- /* An upgrade that switches the plugin off removes it in the same way. */}}
 {{- $runs := or (include "shardgate.plugin" .) (and .Release.IsUpgrade (lookup "apps/v1" "DaemonSet" .Release.Namespace "shardgate-plugin")) }}
-{{- $wanted := dig "uninstallHook" true .Values.AsMap }}
+{{- $wanted := .Values.uninstallHook }}
 {{- if and $runs $wanted (or (eq (toString $wanted) "always") (include "shardgate.runsHooks" .)) }}
 {{- $namespace := .Release.Namespace }}
 {{- $grants := list

@@ -1,6 +1,6 @@
 {{- if include "shardgate.webhook" . }}
-{{- $port := .Values.webhook.port | default 8443 | int }}
-{{- $opsPort := .Values.webhook.opsPort | default 8080 | int }}
+{{- $port := .Values.webhook.port | int }}
+{{- $opsPort := .Values.webhook.opsPort | int }}
 {{- if eq $port $opsPort }}{{ fail "webhook.port and webhook.opsPort are the same; change one" }}{{ end }}
 {{- if and .Values.webhook.hostNetwork (has 10250 (list $port $opsPort)) }}
 {{- fail "with webhook.hostNetwork, the port 10250 is the kubelet's; choose another" }}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kube_core::Selector;
 use serde::Deserialize;
 
 use super::selector::{LabelSelector, NamespaceFilter};
@@ -56,7 +57,7 @@ pub(in crate::config) struct Layer {
     #[cfg_attr(test, schemars(with = "Option<Vec<Feature>>"))]
     allowed_variables: Option<BTreeSet<Feature>>,
     /// Other projects' ways of asking for devices that are understood.
-    dialects: Option<Vec<Dialect>>,
+    pub(in crate::config) dialects: Option<Vec<Dialect>>,
     /// Whether accelerator containers are charged shardgate.dev/gpu-memory-mib, for quotas.
     memory_quota: Option<bool>,
     /// Requested resource to served resource.
@@ -228,10 +229,10 @@ fn read_override(
     base: &Rules,
 ) -> Result<(NamespaceFilter, Rules), FileError> {
     let layer = &entry.value;
-    if let Some(selector) = &layer.namespace_selector {
-        selector.value.validate().map_err(|cause| selector.error(cause))?;
-    }
-    let selector = layer.namespace_selector.as_ref().map(|it| it.value.clone()).unwrap_or_default();
+    let selector = match &layer.namespace_selector {
+        Some(written) => written.value.parse().map_err(|cause| written.error(cause))?,
+        None => Selector::default(),
+    };
     let has_section_lists = !layer.exempt_namespaces.is_empty() || !layer.overrides.is_empty();
     let for_all_namespaces = [
         ("deviceNames", layer.device_names.is_some()),
@@ -239,7 +240,7 @@ fn read_override(
         ("dialects", layer.dialects.is_some()),
         ("memoryQuota", layer.memory_quota.is_some()),
     ];
-    if layer.namespaces.is_empty() && selector.is_empty() || has_section_lists {
+    if layer.namespaces.is_empty() && selector.selects_all() || has_section_lists {
         return Err(entry.error(
             "an override needs `namespaces` or `namespaceSelector`, and takes no \
              `exemptNamespaces` or `overrides`",

@@ -99,7 +99,7 @@ keywords! {
 impl Admission {
     /// Returns `None` for a namespace that is exempt.
     pub fn rules_in(&self, namespace: Namespace<'_>) -> Option<&Rules> {
-        let found = self.overrides.iter().find(|(reach, _)| reach.covers(namespace));
+        let found = self.overrides.iter().find(|(filter, _)| filter.covers(namespace));
         let rules = found.map_or(&self.base, |(_, rules)| rules);
         (!self.exempt.iter().any(|exempt| exempt == namespace.name)).then_some(rules)
     }
@@ -111,7 +111,7 @@ impl Admission {
 
     /// Whether some override depends on the labels of namespaces.
     pub fn selects_by_label(&self) -> bool {
-        self.overrides.iter().any(|(reach, _)| !reach.selector.is_empty())
+        self.overrides.iter().any(|(filter, _)| !filter.selector.selects_all())
     }
 
     pub fn speaks(&self, dialect: Dialect) -> bool {

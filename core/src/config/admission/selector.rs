@@ -1,7 +1,9 @@
 //! Which namespaces an override is for.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use kube_core::{Expression, Selector, SelectorExt as _};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
@@ -23,11 +25,11 @@ pub struct Namespace<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct NamespaceFilter {
     pub(super) globs: Vec<String>,
-    pub(super) selector: LabelSelector,
+    pub(super) selector: Selector,
 }
 
 /// A label selector, as in Kubernetes.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct LabelSelector {
@@ -37,7 +39,7 @@ pub(super) struct LabelSelector {
     match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Requirement {
@@ -61,29 +63,26 @@ impl<'a> Namespace<'a> {
         Self { name, labels: None }
     }
 
-    fn label(&self, key: &str) -> Option<&'a str> {
-        let found = self.labels.and_then(|labels| labels.get(key)).map(String::as_str);
-        found.or((key == NAME_LABEL).then_some(self.name))
+    fn all_labels(&self) -> Cow<'a, BTreeMap<String, String>> {
+        let mut labels = self.labels.map(Cow::Borrowed).unwrap_or_default();
+        if !labels.contains_key(NAME_LABEL) {
+            labels.to_mut().insert(NAME_LABEL.to_owned(), self.name.to_owned());
+        }
+        labels
     }
 }
 
 impl NamespaceFilter {
     pub(super) fn covers(&self, namespace: Namespace<'_>) -> bool {
-        let LabelSelector { match_labels, match_expressions } = &self.selector;
         let is_named = |glob: &String| WildMatch::new(glob).matches(namespace.name);
         (self.globs.is_empty() || self.globs.iter().any(is_named))
-            && match_labels.iter().all(|(key, value)| namespace.label(key) == Some(value))
-            && match_expressions.iter().all(|it| it.holds_for(namespace.label(&it.key)))
+            && (self.selector.selects_all() || self.selector.matches(&namespace.all_labels()))
     }
 }
 
 impl LabelSelector {
-    pub(super) fn is_empty(&self) -> bool {
-        self.match_labels.is_empty() && self.match_expressions.is_empty()
-    }
-
     /// Refuses a selector that Kubernetes would refuse, since it could only match by accident.
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub(super) fn parse(&self) -> Result<Selector, String> {
         let expressions = self.match_expressions.iter();
         let mut keys = self.match_labels.keys().chain(expressions.clone().map(|it| &it.key));
         let is_key = |key: &str| match key.split_once('/') {
@@ -100,24 +99,26 @@ impl LabelSelector {
                 quoted(value)
             ));
         }
-        self.match_expressions.iter().try_for_each(|Requirement { operator, values, .. }| {
-            match (matches!(operator, Operator::In | Operator::NotIn), values.is_empty()) {
-                (true, true) => Err(format!("`operator: {operator}` needs `values`")),
-                (false, false) => Err(format!("`operator: {operator}` takes no `values`")),
-                _ => Ok(()),
-            }
-        })
+        let mut selector = Selector::from_iter(self.match_labels.clone());
+        for requirement in &self.match_expressions {
+            selector.extend(requirement.expression()?);
+        }
+        Ok(selector)
     }
 }
 
 impl Requirement {
-    fn holds_for(&self, value: Option<&str>) -> bool {
-        let is_listed = self.values.iter().any(|listed| Some(listed.as_str()) == value);
-        match self.operator {
-            Operator::In => is_listed,
-            Operator::NotIn => !is_listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
+    fn expression(&self) -> Result<Expression, String> {
+        let key = self.key.clone();
+        let values = self.values.iter().cloned().collect();
+        let operator = self.operator;
+        match (operator, self.values.is_empty()) {
+            (Operator::In, false) => Ok(Expression::In(key, values)),
+            (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
+            (Operator::Exists, true) => Ok(Expression::Exists(key)),
+            (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
+            (_, true) => Err(format!("`operator: {operator}` needs `values`")),
+            (_, false) => Err(format!("`operator: {operator}` takes no `values`")),
         }
     }
 }

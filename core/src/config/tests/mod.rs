@@ -1,3 +1,4 @@
+mod chart_data;
 mod chart_schema;
 mod schema;
 
@@ -30,6 +31,27 @@ fn spelling_does_not_change_the_meaning() {
 }
 
 #[test]
+fn a_preset_adds_its_rules_after_the_administrators() {
+    let own = "{match: {vendor: amd}, shards: 3}";
+    let mig = "{match: {vendor: nvidia, mig: true}, mode: partitioned, naming: vendor}";
+    let keys = |preset, vendor: Vendor| match (preset, vendor.as_str()) {
+        ("shared", _) => format!("mode: shared, shards: 10, resource: {}", vendor.profile().base),
+        ("dynamic", "nvidia" | "amd" | "ascend" | "iluvatar") => "mode: dynamic, shards: 20".into(),
+        _ => "mode: whole".into(),
+    };
+    for preset in ["whole", "shared", "dynamic"] {
+        let rule =
+            |vendor: &Vendor| format!("{{match: {{vendor: {vendor}}}, {}}}", keys(preset, *vendor));
+        let rules = Vec::from_iter(Vendor::ALL.iter().map(rule)).join(", ");
+        let config = parse(&format!("{{preset: {preset}, devices: [{own}]}}"));
+        assert_eq!(config.devices, parse(&format!("devices: [{own}, {mig}, {rules}]")).devices);
+        assert_eq!(config.configured_vendors(), [Vendor::Nvidia, Vendor::Amd].into());
+        assert_eq!(config.admission.speaks(Dialect::Hami), preset == "dynamic");
+    }
+    assert!(!parse("{preset: dynamic, admission: {dialects: []}}").admission.speaks(Dialect::Hami));
+}
+
+#[test]
 fn sizes_are_read_as_people_write_them() {
     let config = parse(
         "slices: {a: {memory: 12.5 %}, b: {memory: 1.5 GiB, cores: 10 %}, c: {memory: 512Mi, cores: 1%}}
@@ -44,6 +66,7 @@ devices: [{mode: sliced, slices: [a, b, c]}]",
 #[test]
 fn errors_give_line_and_cause() {
     let cases = [
+        ("node: {}\npreset: dinamic", 2, "did you mean `dynamic`?"),
         ("version: 2", 1, "reads `version: 1`"),
         ("node: {}\nadmision: {}", 2, "did you mean `admission`?"),
         ("node: {}\nnode: {}", 2, "appears twice"),

@@ -136,6 +136,7 @@ keyword_schemas!(
     VisibilityGuard,
     Operator,
     OverrunPolicy,
+    Preset,
     PrivilegeScope,
     DeviceSelection
 );

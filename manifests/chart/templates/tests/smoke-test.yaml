@@ -10,9 +10,8 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
 
-{{- $test := .Values.smokeTest | default dict }}
-{{- if and (include "shardgate.plugin" .) (dig "enabled" true $test) (include "shardgate.runsHooks" .) }}
-{{- $namespace := $test.namespace | default "default" }}
+{{- if and (include "shardgate.plugin" .) .Values.smokeTest.enabled (include "shardgate.runsHooks" .) }}
+{{- $namespace := .Values.smokeTest.namespace }}
 
 {{- $grants := list
   (dict "kind" "ClusterRole" "rules" (list
@@ -50,5 +49,5 @@ spec:
     - name: smoke-test
       {{- include "shardgate.hookContainer" . | nindent 6 }}
       command: [kubectl-shardgate, smoke-test, --namespace, {{ quote $namespace }}, --shardgate-namespace, {{ quote .Release.Namespace }}, --hook, shardgate-smoke-test]
-      args: {{ toJson ($test.extraArgs | default list) }}
+      args: {{ toJson .Values.smokeTest.extraArgs }}
 {{- end }}

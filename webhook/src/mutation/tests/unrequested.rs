@@ -1,7 +1,6 @@
 //! A container that requests no device gets none.
 
 use shardgate_core::config::Namespace;
-use shardgate_core::vendor::Vendor;
 
 use super::super::stored::{Lapses, Unguarded, lapses};
 use super::super::validate::{self, Verdict};
@@ -40,8 +39,6 @@ fn an_ordinary_pod_gets_one_variable_and_nothing_else() {
 
 #[test]
 fn only_vendors_that_were_seen_or_are_configured_are_guarded() {
-    let rule = |vendor: &Vendor| format!("{{match: {{vendor: {vendor}}}}}");
-    let of_a_preset = Vec::from_iter(Vendor::ALL.iter().map(rule)).join(", ");
     let nothing = || offering("example.com/nic");
     let cases = [
         (nothing(), String::new(), ""),
@@ -49,8 +46,7 @@ fn only_vendors_that_were_seen_or_are_configured_are_guarded() {
         (remembering("listed"), String::new(), OFF),
         (Cluster { runtime_classes: known(&["nvidia"]), ..nothing() }, String::new(), OFF),
         (nothing(), "devices: [{match: {vendor: nvidia}}]".to_owned(), OFF),
-        (nothing(), format!("devices: [{of_a_preset}]"), ""),
-        (nothing(), format!("devices: [{}, {of_a_preset}]", rule(&Vendor::Nvidia)), OFF),
+        (nothing(), "preset: shared".to_owned(), OFF),
     ];
     for (cluster, config, expected) in cases {
         let admitted = admit_in(&cluster, &config, asking("cpu=1")).unwrap();
