@@ -1,27 +1,27 @@
 //! `clear-fault` tells the plugin that a device which needed a reset has had one.
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::bail;
 use kube::ResourceExt as _;
 use serde_json::json;
 use shardgate_core::node::{CLEARED_FAULTS, entries};
-use shardgate_core::status::{DeviceStatus, PluginStatus};
+use shardgate_core::status::DeviceStatus;
 use shardgate_core::text::printable;
 use shardgate_k8s::node;
 use shardgate_k8s::objects::Node;
 
-use crate::cluster::Target;
-use crate::device::{Args, check_node_name, find, qualified_name};
+use crate::cluster::ClusterTarget;
+use crate::device::{DeviceArgs, check_node_name, find, qualified_name};
+use crate::exit::Exit;
 use crate::install::Install;
-use crate::outcome::Outcome;
 use crate::output;
 
-pub(crate) async fn run(Args { node, device }: Args, target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(
+    DeviceArgs { node, device }: DeviceArgs,
+    target: &ClusterTarget,
+) -> anyhow::Result<Exit> {
     check_node_name(&node)?;
     let install = Install::require(&target.connect().await?, target).await?;
-    let pod = install.pods::<PluginStatus>("plugin", Some(&node)).await?.pop();
-    let pod =
-        pod.with_context(|| format!("no plugin runs on {node}; if it is paused, resume it first"))?;
-    let devices = pod.status.map_err(|it| anyhow!("{}; {}", it.message, it.remedy))?.devices;
+    let devices = install.devices(&node).await?;
     let device = find(&devices, &device)?;
     let name = printable(&qualified_name(device));
     let id = match device {
@@ -33,7 +33,7 @@ pub(crate) async fn run(Args { node, device }: Args, target: &Target) -> anyhow:
         }
         DeviceStatus { .. } => {
             output::print(&format!("node/{node} device {name} has no fault\n"))?;
-            return Ok(Outcome::Fine);
+            return Ok(Exit::Fine);
         }
     };
     let decide = |found: Node| {
@@ -47,5 +47,5 @@ pub(crate) async fn run(Args { node, device }: Args, target: &Target) -> anyhow:
     };
     node::edit(&install.client, &node, decide).await?;
     output::print(&format!("node/{node} device {name} cleared\n"))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }

@@ -15,7 +15,7 @@ use shardgate_webhook::seen_vendors::{self, Seen};
 use crate::output::counter;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Target {
+pub(crate) struct ClusterTarget {
     /// The kubeconfig file to use
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -33,7 +33,7 @@ pub(crate) struct Target {
     pub(crate) shardgate_namespace: Option<String>,
 }
 
-impl Target {
+impl ClusterTarget {
     /// Whether the user has pointed at a cluster or an installation.
     pub(crate) fn is_named(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some() || self.shardgate_namespace.is_some()

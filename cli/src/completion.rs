@@ -5,17 +5,17 @@ use std::path::Path;
 use clap::Command;
 use clap_complete::Shell;
 
-use crate::outcome::Outcome;
+use crate::exit::Exit;
 use crate::output;
 
 /// kubectl completes a plugin's arguments by running a program of this name.
 const COMPLETER: &str = "kubectl_complete-shardgate";
 
-pub(crate) fn script(mut command: Command, shell: Shell) -> anyhow::Result<Outcome> {
+pub(crate) fn script(mut command: Command, shell: Shell) -> anyhow::Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "kubectl-shardgate", &mut script);
     output::print(&String::from_utf8(script)?)?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Returns the words typed so far, if kubectl started this program through the completer's link.
@@ -31,7 +31,7 @@ fn spellings(flag: &clap::Arg) -> impl Iterator<Item = String> {
 }
 
 /// Prints one candidate per line. If there is none, the shell offers file names.
-pub(crate) fn answer_kubectl(mut root: Command, words: &[String]) -> anyhow::Result<Outcome> {
+pub(crate) fn answer_kubectl(mut root: Command, words: &[String]) -> anyhow::Result<Exit> {
     root.build();
     let (typed, before) = words.split_last().map_or(("", words), |(last, rest)| (last, rest));
     let command = before.iter().find_map(|word| root.find_subcommand(word)).unwrap_or(&root);
@@ -45,5 +45,5 @@ pub(crate) fn answer_kubectl(mut root: Command, words: &[String]) -> anyhow::Res
     };
     let matching = candidates.into_iter().filter(|it| it.starts_with(typed));
     output::print(&String::from_iter(matching.map(|it| it + "\n")))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }

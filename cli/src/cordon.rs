@@ -12,35 +12,38 @@ use shardgate_core::text::{clipped, printable};
 use shardgate_k8s::node;
 use shardgate_k8s::objects::Node;
 
-use crate::cluster::Target;
-use crate::device::{Args, check_node_name, find, is_called};
+use crate::cluster::ClusterTarget;
+use crate::device::{DeviceArgs, check_node_name, find, is_called};
+use crate::exit::Exit;
 use crate::install::Install;
-use crate::outcome::Outcome;
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Change<'a> {
+pub(crate) enum CordonEdit<'a> {
     /// With the reason to record, if any.
     Cordon(Option<&'a str>),
     Uncordon,
 }
 
-pub(crate) async fn run(args: Args, target: &Target, cordon: bool) -> anyhow::Result<Outcome> {
-    let Args { node, device: typed } = &args;
+pub(crate) async fn run(
+    args: DeviceArgs,
+    target: &ClusterTarget,
+    change: CordonEdit<'_>,
+) -> anyhow::Result<Exit> {
+    let DeviceArgs { node, device: typed } = &args;
     check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
     let pod = install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
     let devices = pod.and_then(|it| it.status.ok()).map(|it| it.devices);
-    let change = if cordon { Change::Cordon(None) } else { Change::Uncordon };
     let changed = apply(&install, node, devices.as_deref(), typed, change).await?;
     if devices.is_none() {
         let warning = format!("no plugin on {node} answers, so the device's name was not checked");
         output::complain("warning", &warning);
     }
     let already = if changed { "" } else { "already " };
-    let state = if cordon { "cordoned" } else { "uncordoned" };
+    let state = if change == CordonEdit::Uncordon { "uncordoned" } else { "cordoned" };
     output::print(&format!("node/{node} device {} {already}{state}\n", printable(typed)))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Returns whether that changed the Node. `devices` is `None` if the plugin did not answer.
@@ -49,22 +52,23 @@ pub(crate) async fn apply(
     node: &str,
     devices: Option<&[DeviceStatus]>,
     typed: &str,
-    change: Change<'_>,
+    change: CordonEdit<'_>,
 ) -> anyhow::Result<bool> {
     let decide = |found: Node| {
         let before = entries(found.annotations().get(CORDON).map_or("", String::as_str));
-        let after = edit(&before, devices, typed, change != Change::Uncordon)?;
+        let after = edit(&before, devices, typed, change != CordonEdit::Uncordon)?;
         let earlier = reasons(found.annotations());
         let mut reasons = earlier.clone();
         let uuid = find(devices.unwrap_or_default(), typed).map_or(typed, |device| &device.uuid);
         match change {
-            Change::Cordon(reason) => {
-                reasons.extend(reason.map(|it| (uuid.to_owned(), clipped(it, 1000).to_owned())))
+            CordonEdit::Cordon(None) => {}
+            CordonEdit::Cordon(Some(reason)) => {
+                _ = reasons.insert(uuid.to_owned(), clipped(reason, 1000).to_owned())
             }
-            Change::Uncordon => reasons.retain(|key, _| !key.eq_ignore_ascii_case(uuid)),
+            CordonEdit::Uncordon => reasons.retain(|key, _| !key.eq_ignore_ascii_case(uuid)),
         }
         let annotations = json!({
-            CORDON: Some(after.join(",")).filter(|it| !it.is_empty()),
+            CORDON: (!after.is_empty()).then(|| after.join(",")),
             CORDON_REASONS: (!reasons.is_empty()).then(|| json!(reasons).to_string()),
         });
         Ok((after != before || reasons != earlier)

@@ -6,7 +6,7 @@ use shardgate_core::status::DeviceStatus;
 use shardgate_core::text::quoted;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct DeviceArgs {
     /// The node that has the device
     pub(crate) node: String,
     /// A UUID, an index, or <vendor>/<index>

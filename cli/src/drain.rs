@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, ensure};
 use futures_util::future::join_all;
 use shardgate_core::config::ModeName;
-use shardgate_core::status::{DeviceStatus, Holder, PluginStatus};
+use shardgate_core::status::{DeviceStatus, Holder};
 use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 
-use crate::cluster::Target;
-use crate::cordon::{self, Change};
+use crate::cluster::ClusterTarget;
+use crate::cordon::{self, CordonEdit};
 use crate::device::{check_node_name, find, qualified_name};
+use crate::exit::Exit;
 use crate::install::Install;
-use crate::outcome::Outcome;
 use crate::output::{self, some_of};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct DrainArgs {
     /// The node that has the devices
     node: String,
     /// UUIDs, indexes, or <vendor>/<index>
@@ -42,8 +42,8 @@ pub(crate) struct Args {
 #[derive(Default)]
 struct Attempts(BTreeMap<String, (Instant, Eviction)>);
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
-    let Args { node, devices: typed, reason, timeout } = &args;
+pub(crate) async fn run(args: DrainArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
+    let DrainArgs { node, devices: typed, reason, timeout } = &args;
     check_node_name(node)?;
     let install = Install::require(&target.connect().await?, target).await?;
     let evictor = Evictor::new(target.config().await?)?;
@@ -56,11 +56,13 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     );
     let names = BTreeMap::from_iter(named.iter().map(|it| (it.uuid.clone(), qualified_name(it))));
     for name in names.values() {
-        cordon::apply(&install, node, Some(&all), name, Change::Cordon(Some(reason))).await?;
+        cordon::apply(&install, node, Some(&all), name, CordonEdit::Cordon(Some(reason))).await?;
         output::print(&format!("node/{node} device {name} cordoned\n"))?;
     }
 
-    let (began, mut attempts, mut shown) = (Instant::now(), Attempts::default(), String::new());
+    let began = Instant::now();
+    let mut attempts = Attempts::default();
+    let mut shown = String::new();
     loop {
         let state = match devices(&install, node).await {
             Ok(mut now) => {
@@ -79,21 +81,19 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
         }
         if timeout.is_some_and(|limit| began.elapsed() > *limit) {
             output::complain("error", "time is up; the devices stay cordoned");
-            return Ok(Outcome::finding_if(true));
+            return Ok(Exit::finding_if(true));
         }
         tokio::time::sleep(POLL).await;
     }
     let drained = names.values().map(|name| format!("node/{node} device {name} drained\n"));
     output::print(&String::from_iter(drained))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }
 
 async fn devices(install: &Install, node: &str) -> anyhow::Result<Vec<DeviceStatus>> {
-    let plugin = install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
-    let status = plugin.with_context(|| format!("no plugin runs on {node}"))?.status;
-    let status = status.map_err(|error| anyhow::anyhow!(error.message))?;
-    ensure!(!status.devices.is_empty(), "the plugin on {node} has reported no device");
-    Ok(status.devices)
+    let devices = install.devices(node).await?;
+    ensure!(!devices.is_empty(), "the plugin on {node} has reported no device");
+    Ok(devices)
 }
 
 /// Evicts what it may. Returns what is left to wait for, or `None` once the devices are free.
@@ -110,12 +110,14 @@ async fn step(
     {
         return Ok(Some("waiting for the plugin to withdraw the devices".to_owned()));
     }
-    let holders =
-        BTreeMap::from_iter(devices.iter().flat_map(|it| &it.holders).map(|it| (&it.uid, it)));
+    let holders = devices.iter().flat_map(|device| &device.holders);
+    let holders = BTreeMap::from_iter(holders.map(|holder| (&holder.uid, holder)));
     let name = |holder: &Holder| format!("{}/{}", holder.namespace, holder.pod);
     let due =
         holders.values().filter(|holder| !holder.pod.is_empty() && attempts.is_due(&holder.uid));
-    let evictions = due.map(async |it| (*it, evictor.evict(&it.namespace, &it.pod, &it.uid).await));
+    let evictions = due.map(async |holder| {
+        (*holder, evictor.evict(&holder.namespace, &holder.pod, &holder.uid).await)
+    });
     for (holder, outcome) in join_all(evictions).await {
         let outcome = outcome.with_context(|| format!("cannot evict {}", name(holder)))?;
         if attempts.0.get(&holder.uid).is_none_or(|(_, earlier)| *earlier != outcome) {

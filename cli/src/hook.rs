@@ -11,11 +11,11 @@ use kube::{Api, ResourceExt as _};
 use shardgate_k8s::api::call;
 use shardgate_k8s::watch::Object;
 
-use crate::cluster::{Target, get};
+use crate::cluster::{ClusterTarget, get};
 use crate::output;
 
 /// Returns whether kubectl has applied the hook. If so, it is deleted, and so are its permissions.
-pub(crate) async fn remove_if_applied(name: &str, target: &Target) -> anyhow::Result<bool> {
+pub(crate) async fn remove_if_applied(name: &str, target: &ClusterTarget) -> anyhow::Result<bool> {
     let client = target.connect().await?;
     let cluster_bindings = Api::<ClusterRoleBinding>::all(client.clone());
     let binding = get(cluster_bindings.clone(), name).await?;

@@ -12,9 +12,11 @@ use kube::core::{Selector, SelectorExt as _};
 use kube::{Api, Client, ResourceExt as _};
 use serde::de::DeserializeOwned;
 use shardgate_core::config::Config;
+use shardgate_core::problem::Problem;
+use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_daemon::config::{Document, KEY, last_good_name, text_of};
 
-use crate::cluster::{Target, get, list};
+use crate::cluster::{ClusterTarget, get, list};
 use crate::output::counter;
 use crate::port_forward;
 
@@ -38,18 +40,14 @@ pub(crate) struct Install {
 pub(crate) struct ServerPod<T> {
     pub(crate) name: String,
     pub(crate) node: String,
-    pub(crate) status: Result<T, StatusError>,
-}
-
-/// Why a pod's status could not be read.
-#[derive(Debug)]
-pub(crate) struct StatusError {
-    pub(crate) message: String,
-    pub(crate) remedy: String,
+    pub(crate) status: Result<T, Problem<()>>,
 }
 
 impl Install {
-    pub(crate) async fn find(client: &Client, target: &Target) -> anyhow::Result<Option<Self>> {
+    pub(crate) async fn find(
+        client: &Client,
+        target: &ClusterTarget,
+    ) -> anyhow::Result<Option<Self>> {
         let namespace = target.shardgate_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
         let found = match get(Api::<ConfigMap>::namespaced(client.clone(), namespace), NAME).await {
             Ok(None) if target.shardgate_namespace.is_none() => {
@@ -67,7 +65,7 @@ impl Install {
         }))
     }
 
-    pub(crate) async fn require(client: &Client, target: &Target) -> anyhow::Result<Self> {
+    pub(crate) async fn require(client: &Client, target: &ClusterTarget) -> anyhow::Result<Self> {
         let found = Self::find(client, target).await?;
         found.context("Shardgate is not installed here; see --context and --shardgate-namespace")
     }
@@ -103,19 +101,7 @@ impl Install {
         let ask = async |pod: &Pod| ServerPod {
             name: pod.name_any(),
             node: pod.spec.as_ref().and_then(|it| it.node_name.clone()).unwrap_or_default(),
-            status: match why_not_running(pod) {
-                Some(cause) => Err(StatusError {
-                    message: format!("the {component} is not running: {cause}"),
-                    remedy: format!(
-                        "read the events in `kubectl -n {} describe pods`",
-                        self.namespace
-                    ),
-                }),
-                None => self.fetch_status(pod).await.map_err(|cause| StatusError {
-                    message: format!("the {component} cannot be asked: {cause}"),
-                    remedy: PORT_FORWARD_REMEDY.to_owned(),
-                }),
-            },
+            status: self.status_of(component, pod).await,
         };
         let asked = counter(format!("Asking each {component}"), Some(pods.len()));
         // Answers are taken in any order, so that a node that is down holds up no other.
@@ -126,6 +112,38 @@ impl Install {
         let mut all = Vec::from_iter(by_age.into_values());
         all.sort_by(|a, b| a.node.cmp(&b.node));
         Ok(all)
+    }
+
+    /// The devices that the plugin on `node` reports.
+    pub(crate) async fn devices(&self, node: &str) -> anyhow::Result<Vec<DeviceStatus>> {
+        let plugin = self.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
+        let plugin = plugin.with_context(|| {
+            format!("no plugin runs on {node}; if it is paused, resume it first")
+        })?;
+        Ok(plugin.status?.devices)
+    }
+
+    async fn status_of<T: DeserializeOwned>(
+        &self,
+        component: &str,
+        pod: &Pod,
+    ) -> Result<T, Problem<()>> {
+        if let Some(cause) = why_not_running(pod) {
+            let remedy =
+                format!("read the events in `kubectl -n {} describe pods`", self.namespace);
+            return Err(Problem::new(
+                (),
+                format!("the {component} is not running: {cause}"),
+                remedy,
+            ));
+        }
+        self.fetch_status(pod).await.map_err(|cause| {
+            Problem::new(
+                (),
+                format!("the {component} cannot be asked: {cause}"),
+                PORT_FORWARD_REMEDY,
+            )
+        })
     }
 
     async fn fetch_status<T: DeserializeOwned>(&self, pod: &Pod) -> anyhow::Result<T> {
@@ -172,9 +190,12 @@ fn why_not_running(pod: &Pod) -> Option<String> {
         return None;
     }
     let ended = state.terminated.or(container.last_state.and_then(|it| it.terminated));
-    let last_output = ended.and_then(|it| {
-        it.message.and_then(|log| log.lines().last().map(str::to_owned)).or(it.reason)
+    let last_output = ended.and_then(|end| {
+        end.message.and_then(|log| log.lines().last().map(str::to_owned)).or(end.reason)
     });
-    let (reason, message) = state.waiting.map(|it| (it.reason, it.message)).unwrap_or_default();
-    Some(Vec::from_iter(reason.into_iter().chain(last_output.or(message))).join(": "))
+    let waiting = state.waiting.unwrap_or_default();
+    Some(
+        Vec::from_iter(waiting.reason.into_iter().chain(last_output.or(waiting.message)))
+            .join(": "),
+    )
 }

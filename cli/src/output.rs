@@ -15,7 +15,7 @@ pub(crate) const ODD: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub(crate) enum Format {
+pub(crate) enum OutputFormat {
     Text,
     Json,
     Yaml,
@@ -48,7 +48,7 @@ impl Page {
     }
 }
 
-impl Format {
+impl OutputFormat {
     /// Prints `value` as JSON or YAML, or as the text that `describe` writes.
     pub(crate) fn print<T: Serialize>(
         self,

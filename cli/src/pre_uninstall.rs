@@ -12,15 +12,15 @@ use shardgate_k8s::api::call;
 use shardgate_k8s::node::{has_taint, set_taint};
 use shardgate_k8s::objects::Node;
 
-use crate::cluster::{Target, all, get};
+use crate::cluster::{ClusterTarget, all, get};
+use crate::exit::Exit;
 use crate::install::{DAEMON_SET, Install};
-use crate::outcome::Outcome;
 use crate::output;
 
 /// A little more than the plugin's grace period. The pod of a node that is down never ends.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(70);
 
-pub(crate) async fn run(target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(target: &ClusterTarget) -> anyhow::Result<Exit> {
     let client = target.connect().await?;
     if let Some(install) = Install::find(&client, target).await? {
         stop_plugin(Api::namespaced(client.clone(), &install.namespace)).await?;
@@ -31,7 +31,7 @@ pub(crate) async fn run(target: &Target) -> anyhow::Result<Outcome> {
         output::print(&format!("node/{name} untainted\n"))?;
     }
     output::print(&format!("No node has the taint {TAINT}. Shardgate can be removed.\n"))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }
 
 async fn stop_plugin(daemon_sets: Api<DaemonSet>) -> anyhow::Result<()> {

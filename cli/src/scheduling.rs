@@ -14,14 +14,19 @@ pub(crate) type Requests<'a> = BTreeMap<&'a str, u64>;
 
 /// Counts as the scheduler does: sidecars add to the containers, while init containers run in turn.
 pub(crate) fn requests(spec: &PodSpec) -> Requests<'_> {
-    let (mut running, mut peak) = (Requests::new(), Requests::new());
-    let init = spec.init_containers.iter().flatten().map(|it| (it, it.restart_policy.is_some()));
+    let mut running = Requests::new();
+    let mut peak = Requests::new();
+    let init = spec.init_containers.iter().flatten();
+    let init = init.map(|container| (container, container.restart_policy.is_some()));
     for (container, stays) in init.chain(spec.containers.iter().map(|it| (it, true))) {
         for (name, quantity) in container.resources.iter().flat_map(|it| &it.limits).flatten() {
             let held = running.entry(name).or_default();
             let total = held.saturating_add(amount(quantity));
-            peak.entry(name).and_modify(|it| *it = total.max(*it)).or_insert(total);
-            *held = if stays { total } else { *held };
+            let most = peak.entry(name).or_default();
+            *most = total.max(*most);
+            if stays {
+                *held = total;
+            }
         }
     }
     peak
@@ -43,7 +48,9 @@ pub(crate) fn has_our_claims(pod: &Pod) -> bool {
 
 /// Returns a cause and a remedy if the scheduler found no room for the pod's claims.
 pub(crate) fn why_claims_wait(pod: &Pod) -> Option<(String, String)> {
-    message(pod).filter(|it| has_our_claims(pod) && it.contains("cannot allocate all claims"))?;
+    if !has_our_claims(pod) || !message(pod)?.contains("cannot allocate all claims") {
+        return None;
+    }
     Some(shortage(pod).unwrap_or_else(|| {
         let cause = "its claim goes only to dynamic devices, and none that it may use has that much \
                      free; the scheduler preempts no pod for a claim";

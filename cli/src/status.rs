@@ -8,31 +8,31 @@ use serde::Serialize;
 use shardgate_core::config::ModeName;
 use shardgate_core::status::{Claimed, DeviceStatus, EnforcedBy, Holder, PluginStatus};
 
-use crate::cluster::Target;
+use crate::cluster::ClusterTarget;
+use crate::exit::Exit;
 use crate::install::{Install, ServerPod};
-use crate::outcome::Outcome;
-use crate::output::{BAD, Format, GOOD, ODD, PLAIN, Page, bar, some_of};
+use crate::output::{BAD, GOOD, ODD, OutputFormat, PLAIN, Page, bar, some_of};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct StatusArgs {
     /// Show only this node
     node: Option<String>,
 
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Serialize)]
-struct Node {
+struct NodeDevices {
     node: String,
     /// Why the plugin's status could not be read.
     error: Option<String>,
-    devices: Vec<Usage>,
+    devices: Vec<Occupancy>,
     unplaced: Vec<Holder>,
 }
 
 #[derive(Serialize)]
-struct Usage {
+struct Occupancy {
     #[serde(flatten)]
     device: DeviceStatus,
     shards: usize,
@@ -43,22 +43,33 @@ struct Usage {
     claimed_mib: Option<u64>,
 }
 
-type Row = [(Style, String); 7];
+struct HealthCell {
+    style: Style,
+    word: &'static str,
+    /// Printed below the table.
+    reason: Option<String>,
+}
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+type StatusRow = [(Style, String); 7];
+
+pub(crate) async fn run(args: StatusArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     let install = Install::require(&target.connect().await?, target).await?;
     let pods = install.pods("plugin", args.node.as_deref()).await?;
     let place = args.node.as_deref().unwrap_or("any node");
     ensure!(!pods.is_empty(), "no plugin runs on {place}; `kubectl shardgate doctor` says why");
     let nodes = Vec::from_iter(pods.into_iter().map(|it| node(it, target.namespace.as_deref())));
     args.output.print(&nodes, |nodes, page| describe(nodes, page))?;
-    let is_healthy =
-        |node: &Node| node.error.is_none() && node.devices.iter().all(|it| it.device.healthy);
-    Ok(Outcome::finding_if(!nodes.iter().all(is_healthy)))
+    let is_healthy = |node: &NodeDevices| {
+        node.error.is_none() && node.devices.iter().all(|it| it.device.healthy)
+    };
+    Ok(Exit::finding_if(!nodes.iter().all(is_healthy)))
 }
 
-fn node(ServerPod { node, status, .. }: ServerPod<PluginStatus>, namespace: Option<&str>) -> Node {
-    let error = status.as_ref().err().map(|error| error.message.clone());
+fn node(
+    ServerPod { node, status, .. }: ServerPod<PluginStatus>,
+    namespace: Option<&str>,
+) -> NodeDevices {
+    let error = status.as_ref().err().map(|error| error.cause.clone());
     let PluginStatus { devices, mut unplaced, .. } = status.unwrap_or_default();
     let is_shown = |holder: &Holder| namespace.is_none_or(|it| it == holder.namespace);
     let usage = |mut device: DeviceStatus| {
@@ -74,24 +85,24 @@ fn node(ServerPod { node, status, .. }: ServerPod<PluginStatus>, namespace: Opti
         if let Some(usage) = &mut device.usage {
             usage.containers.retain(|row| namespace.is_none_or(|it| it == row.namespace));
         }
-        Usage { shards: device.shards(), held, claimed_mib, device }
+        Occupancy { shards: device.shards(), held, claimed_mib, device }
     };
     unplaced.retain(is_shown);
-    Node { node, error, devices: devices.into_iter().map(usage).collect(), unplaced }
+    NodeDevices { node, error, devices: devices.into_iter().map(usage).collect(), unplaced }
 }
 
-fn describe(nodes: &[Node], page: &mut Page) {
+fn describe(nodes: &[NodeDevices], page: &mut Page) {
     let plain = |cells: [&str; 7]| cells.map(|text| (PLAIN, text.to_owned()));
     let mut rows = vec![plain(["NODE", "DEVICE", "MODEL", "MODE", "HEALTH", "IN USE", "PODS"])];
     let mut notes = Vec::new();
-    for Node { node, error, devices, unplaced } in nodes {
+    for NodeDevices { node, error, devices, unplaced } in nodes {
         notes.extend(error.as_ref().map(|error| (BAD, format!("{node}: {error}"))));
         for usage in devices {
             let DeviceStatus { vendor, index, model, mode, holders, .. } = &usage.device;
-            let (name, (style, health, reason)) =
-                (format!("{vendor} {index}"), health(&usage.device));
+            let name = format!("{vendor} {index}");
+            let HealthCell { style, word, reason } = health(&usage.device);
             let mut row = plain([node, &name, model, &mode.to_string(), "", &in_use(usage), ""]);
-            row[4] = (style, health.to_owned());
+            row[4] = (style, word.to_owned());
             rows.extend(with_holders(row, holders, &usage.device));
             notes.extend(reason.map(|it| (style, format!("{node}, {name}: {it}"))));
         }
@@ -116,9 +127,9 @@ fn describe(nodes: &[Node], page: &mut Page) {
 }
 
 /// Returns one line for each kind of injection, with the nodes that use it.
-fn injections(nodes: &[Node]) -> Vec<String> {
+fn injections(nodes: &[NodeDevices]) -> Vec<String> {
     let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for Node { node, devices, .. } in nodes {
+    for NodeDevices { node, devices, .. } in nodes {
         for injection in devices.iter().filter_map(|usage| usage.device.injection()) {
             users.entry(injection).or_default().insert(node.clone());
         }
@@ -127,12 +138,14 @@ fn injections(nodes: &[Node]) -> Vec<String> {
 }
 
 /// Puts the first holder in the device's row, and each further holder in a row of its own.
-fn with_holders(first: Row, holders: &[Holder], device: &DeviceStatus) -> Vec<Row> {
+fn with_holders(first: StatusRow, holders: &[Holder], device: &DeviceStatus) -> Vec<StatusRow> {
     let mut names = Vec::from_iter(holders.iter().map(|holder| name(holder, device)));
     names.sort();
     let mut rows = vec![first];
-    rows.resize_with(names.len().max(1), Row::default);
-    rows.iter_mut().zip(names).for_each(|(row, name)| row[6].1 = name);
+    rows.resize_with(names.len().max(1), StatusRow::default);
+    for (row, name) in rows.iter_mut().zip(names) {
+        row[6].1 = name;
+    }
     rows
 }
 
@@ -147,9 +160,13 @@ fn name(Holder { uid, namespace, pod, resource, ids }: &Holder, device: &DeviceS
         let cores = (*cores > 0).then(|| format!("{cores}% cores"));
         let amounts =
             Vec::from_iter(memory_mib.map(|mib| format!("{mib} MiB")).into_iter().chain(cores));
-        name.extend((!amounts.is_empty()).then(|| format!(" ({})", amounts.join(", "))));
+        if !amounts.is_empty() {
+            name += &format!(" ({})", amounts.join(", "));
+        }
     }
-    name.extend((ids.len() > 1).then(|| format!(" x{}", ids.len())));
+    if ids.len() > 1 {
+        name += &format!(" x{}", ids.len());
+    }
     name + match ids.iter().find_map(|id| device.enforcers.get(id)) {
         Some(EnforcedBy::Driver) => ", enforced by the driver",
         Some(EnforcedBy::Library) => ", enforced by a library",
@@ -158,25 +175,25 @@ fn name(Holder { uid, namespace, pod, resource, ids }: &Holder, device: &DeviceS
     }
 }
 
-/// Returns the word for the HEALTH column, and the reason to print below the table.
-fn health(device: &DeviceStatus) -> (Style, &'static str, Option<String>) {
-    let retiring =
-        || format!("{} shards of an earlier layout wait for their pods", device.retiring);
+fn health(device: &DeviceStatus) -> HealthCell {
+    let health = |style, word, reason| HealthCell { style, word, reason };
     match device {
-        DeviceStatus { fault: Some(fault), fault_id: Some(_), .. } => (
-            BAD,
-            "unhealthy",
-            Some(format!("{fault}; it needs a reboot, or a reset and `clear-fault`")),
-        ),
-        DeviceStatus { fault: Some(fault), .. } => (BAD, "unhealthy", Some(fault.clone())),
-        DeviceStatus { cordoned: true, .. } => (ODD, "cordoned", None),
-        DeviceStatus { withheld: Some(why), .. } => (ODD, "withheld", Some(why.clone())),
-        DeviceStatus { retiring: 1.., .. } => (ODD, "changing", Some(retiring())),
-        DeviceStatus { .. } => (GOOD, "healthy", None),
+        DeviceStatus { fault: Some(fault), fault_id: Some(_), .. } => {
+            let reason = format!("{fault}; it needs a reboot, or a reset and `clear-fault`");
+            health(BAD, "unhealthy", Some(reason))
+        }
+        DeviceStatus { fault: Some(fault), .. } => health(BAD, "unhealthy", Some(fault.clone())),
+        DeviceStatus { cordoned: true, .. } => health(ODD, "cordoned", None),
+        DeviceStatus { withheld: Some(why), .. } => health(ODD, "withheld", Some(why.clone())),
+        DeviceStatus { retiring: retiring @ 1.., .. } => {
+            let reason = format!("{retiring} shards of an earlier layout wait for their pods");
+            health(ODD, "changing", Some(reason))
+        }
+        DeviceStatus { .. } => health(GOOD, "healthy", None),
     }
 }
 
-fn in_use(Usage { device, shards, held, claimed_mib }: &Usage) -> String {
+fn in_use(Occupancy { device, shards, held, claimed_mib }: &Occupancy) -> String {
     if *shards == 0 || device.mode == ModeName::Scheduled {
         return "-".to_owned();
     }

@@ -7,16 +7,16 @@ use anyhow::ensure;
 use serde::Serialize;
 use shardgate_core::status::{ContainerUsage, DeviceStatus, PluginStatus};
 
-use crate::cluster::Target;
+use crate::cluster::ClusterTarget;
 use crate::device::qualified_name;
+use crate::exit::Exit;
 use crate::install::{Install, ServerPod};
-use crate::outcome::Outcome;
-use crate::output::{self, BAD, Format, PLAIN, Page, bar};
+use crate::output::{self, BAD, OutputFormat, PLAIN, Page, bar};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct TopArgs {
     #[arg(default_value = "pods")]
-    subject: Subject,
+    subject: TopView,
 
     /// Show the pods of every namespace
     #[arg(short = 'A', long)]
@@ -27,11 +27,11 @@ pub(crate) struct Args {
     idle: Option<humantime::Duration>,
 
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Subject {
+enum TopView {
     #[value(aliases = ["pod", "po"])]
     Pods,
     #[value(alias = "device")]
@@ -60,9 +60,9 @@ struct DeviceRow {
     utilization: Option<f64>,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(args: TopArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     ensure!(
-        args.idle.is_none() || args.subject == Subject::Pods,
+        args.idle.is_none() || args.subject == TopView::Pods,
         "--idle lists pods; leave out `devices`"
     );
     let install = Install::require(&target.connect().await?, target).await?;
@@ -70,12 +70,13 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     // During a rollout, the older plugin serves the node.
     plugins.reverse();
     plugins.dedup_by(|a, b| a.node == b.node);
-    let (mut devices, mut has_errors) = (Vec::new(), false);
+    let mut devices = Vec::new();
+    let mut has_errors = false;
     for ServerPod { node, status, .. } in plugins {
         match status {
             Ok(status) => devices.extend(status.devices.into_iter().map(|it| (node.clone(), it))),
             Err(error) => {
-                output::complain("warning", &format!("{node}: {}", error.message));
+                output::complain("warning", &format!("{node}: {}", error.cause));
                 has_errors = true;
             }
         }
@@ -86,15 +87,15 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     );
     let is_on = devices.iter().any(|(_, device)| device.usage.is_some());
     ensure!(is_on, "no plugin samples usage; set the chart's `plugin.usage: true`");
-    if args.subject == Subject::Devices {
+    if args.subject == TopView::Devices {
         args.output.print(&device_rows(devices), |rows, page| describe_devices(rows, page))?;
     } else {
         let own = target.namespace.as_deref().unwrap_or(install.client.default_namespace());
-        let namespace = Some(own).filter(|_| !args.all_namespaces);
+        let namespace = if args.all_namespaces { None } else { Some(own) };
         let rows = pod_rows(devices, namespace, args.idle.map(Into::into));
         args.output.print(&rows, |rows, page| describe_pods(rows, namespace, page))?;
     }
-    Ok(Outcome::finding_if(has_errors))
+    Ok(Exit::finding_if(has_errors))
 }
 
 /// Idle holders come in the order of what they hold, and others in the order of what they use.
@@ -117,10 +118,8 @@ fn pod_rows(
         namespace.is_none_or(|it| it == usage.namespace) && idle.is_none_or(is_idle)
     });
     let weight = |PodRow { usage, .. }: &PodRow| {
-        (
-            permille(if idle.is_some() { usage.fraction } else { usage.utilization }),
-            usage.memory_used_bytes,
-        )
+        let share = if idle.is_some() { usage.fraction } else { usage.utilization };
+        (permille(share), usage.memory_used_bytes)
     };
     rows.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.usage.pod.cmp(&b.usage.pod)));
     rows
@@ -130,7 +129,7 @@ fn device_rows(devices: Vec<(String, DeviceStatus)>) -> Vec<DeviceRow> {
     let row = |(node, device): (String, DeviceStatus)| {
         let usage = device.usage.clone().unwrap_or_default();
         let held =
-            usage.containers.iter().filter_map(|it| it.fraction).fold(0.0, |sum, it| sum + it);
+            usage.containers.iter().filter_map(|it| it.fraction).fold(0.0, |sum, part| sum + part);
         DeviceRow {
             node,
             device: qualified_name(&device),
@@ -191,8 +190,8 @@ fn describe_devices(rows: &[DeviceRow], page: &mut Page) {
         ["NODE", "DEVICE", "MODEL", "MEMORY", "ASKED", "USED", "BUSY"].map(String::from),
     )];
     table.extend(rows.iter().map(|row| {
-        let (total, used) =
-            (mib(row.memory_total_bytes), memory(row.memory_used_bytes, row.memory_total_bytes));
+        let total = mib(row.memory_total_bytes);
+        let used = memory(row.memory_used_bytes, row.memory_total_bytes);
         plain([
             row.node.clone(),
             row.device.clone(),

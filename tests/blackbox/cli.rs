@@ -164,3 +164,20 @@ fn explain_says_what_it_cannot_read_and_refuses_what_the_webhook_would_not_read(
         assert_says(&said, &["would be refused", cause]);
     }
 }
+
+#[test]
+fn doctor_calls_no_pod_guarded_if_it_may_not_list_namespaces() {
+    let api = ApiServer::start();
+    api.put_config("shardgate", Some(""));
+    api.put("mutatingwebhookconfigurations", json!({"metadata": {"name": "shardgate"}}));
+    let doctor = || {
+        let mut cli = command("kubectl-shardgate");
+        cli.args(["doctor", "--shardgate-namespace=default", "--kubeconfig"]).arg(api.kubeconfig());
+        piped(&mut cli, "").1
+    };
+    assert_says(&doctor(), &["ok    guards"]);
+    api.forbid_kind("namespaces");
+    let said = doctor();
+    assert_says(&said, &["note  guards: cannot list namespaces", "may list pods and Namespaces"]);
+    assert!(!said.contains("ok    guards"), "{said}");
+}

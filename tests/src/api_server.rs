@@ -47,6 +47,8 @@ struct Shared {
     silent: watch::Sender<bool>,
     forbidden: watch::Sender<bool>,
     watch_forbidden: watch::Sender<bool>,
+    /// The plural of one kind that is forbidden alone.
+    forbidden_kind: Mutex<&'static str>,
     requests: AtomicUsize,
     /// Whether each user may get `ops.shardgate.dev`. A user's name is also its token.
     users: Mutex<BTreeMap<String, bool>>,
@@ -158,6 +160,11 @@ impl ApiServer {
 
     pub fn set_forbidden(&self, forbidden: bool) {
         self.shared.forbidden.send_replace(forbidden);
+    }
+
+    /// Refuses every call about one kind, in place of any that was named earlier.
+    pub fn forbid_kind(&self, plural: &'static str) {
+        *self.shared.forbidden_kind.lock().unwrap() = plural;
     }
 
     /// Refuses new watches only, as a role with `list` and without `watch` does.
@@ -317,6 +324,9 @@ async fn answer(
         return Ok(port_forward::accept(request, parameter("ports").parse().unwrap()));
     }
     let selection = Selection::parse(path, parameter("fieldSelector"))?;
+    if *shared.forbidden_kind.lock().unwrap() == selection.plural {
+        return Err(Refusal(StatusCode::FORBIDDEN, "forbidden".into()));
+    }
     let body_as = |content_type: &str| {
         if request.headers.get(CONTENT_TYPE).is_none_or(|it| it != content_type) {
             let message = format!("the body must be {content_type}");

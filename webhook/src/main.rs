@@ -7,21 +7,21 @@ use shardgate_webhook::{ServeArgs, Webhook, runtime};
 /// Gives accelerator pods their runtime class and grace period, and drops their privilege
 #[derive(Debug, Parser)]
 #[command(version)]
-struct Cli {
+struct WebhookCli {
     #[command(subcommand)]
-    command: Command,
+    command: WebhookCommand,
     #[command(flatten)]
     log: LogArgs,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum WebhookCommand {
     /// Answer admission reviews at POST /mutate, /validate and /validate-config
     Serve(ServeArgs),
 }
 
 fn main() -> ExitCode {
-    let Cli { command: Command::Serve(args), log } = Cli::parse();
+    let WebhookCli { command: WebhookCommand::Serve(args), log } = WebhookCli::parse();
     log.init();
     process::exit(serve(args))
 }

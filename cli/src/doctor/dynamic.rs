@@ -4,7 +4,7 @@ use kube::ResourceExt as _;
 use shardgate_core::config::AdmissionMode;
 use shardgate_k8s::dra::Unsupported;
 
-use super::findings::{CLUSTER, Findings, Level};
+use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::Survey;
 use crate::scheduling;
 
@@ -14,12 +14,12 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     }
     // Our own test is the fresher. But it needs a permission that the webhook is sure to have.
     let own = survey.dra.as_ref().filter(|it| !matches!(it, Unsupported::Unknown(_)));
-    let mut webhooks = survey.webhook.iter().filter_map(|pod| pod.status.as_ref().ok());
     if let Some(unsupported) = own {
-        findings.report(Level::Problem, CLUSTER, unsupported.clone().into());
-    } else if let Some(error) = webhooks.find_map(|status| status.dra_error.as_ref()) {
+        findings.report(Severity::Problem, CLUSTER, unsupported.clone().into());
+    } else if let Some(error) = survey.webhooks().find_map(|(_, status)| status.dra_error.as_ref())
+    {
         // The webhook's text has the remedy in it.
-        findings.add(Level::Problem, CLUSTER, error, None);
+        findings.add(Severity::Problem, CLUSTER, error, None);
     }
     if survey.config.admission.all_rules().any(|rules| rules.mode == AdmissionMode::Audit) {
         let message =

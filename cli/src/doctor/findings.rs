@@ -13,7 +13,7 @@ pub(super) const CLUSTER: &str = "";
 #[derive(Debug, Serialize)]
 pub(super) struct Finding {
     pub(super) check: &'static str,
-    pub(super) level: Level,
+    pub(super) level: Severity,
     pub(super) message: String,
     pub(super) remedy: Option<String>,
     /// The nodes or pods that the message applies to.
@@ -22,7 +22,7 @@ pub(super) struct Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Level {
+pub(super) enum Severity {
     Problem,
     /// The state may be intended, so it does not affect the exit code.
     Note,
@@ -31,30 +31,38 @@ pub(super) enum Level {
 
 /// Collects the results of one check. The same message about many nodes becomes one finding.
 #[derive(Default)]
-pub(super) struct Findings(BTreeMap<(Level, String, Option<String>), BTreeSet<String>>);
+pub(super) struct Findings(BTreeMap<(Severity, String, Option<String>), BTreeSet<String>>);
 
 impl Findings {
-    pub(super) fn add(&mut self, level: Level, subject: &str, message: &str, remedy: Option<&str>) {
+    pub(super) fn add(
+        &mut self,
+        level: Severity,
+        subject: &str,
+        message: &str,
+        remedy: Option<&str>,
+    ) {
         let subjects = self.0.entry((level, message.into(), remedy.map(Into::into))).or_default();
-        subjects.extend((subject != CLUSTER).then(|| subject.to_owned()));
+        if subject != CLUSTER {
+            subjects.insert(subject.to_owned());
+        }
     }
 
     pub(super) fn problem(&mut self, subject: &str, message: &str, remedy: &str) {
-        self.add(Level::Problem, subject, message, Some(remedy));
+        self.add(Severity::Problem, subject, message, Some(remedy));
     }
 
     pub(super) fn note(&mut self, subject: &str, message: &str, remedy: &str) {
-        self.add(Level::Note, subject, message, Some(remedy));
+        self.add(Severity::Note, subject, message, Some(remedy));
     }
 
-    pub(super) fn report(&mut self, level: Level, subject: &str, problem: Problem) {
+    pub(super) fn report<C>(&mut self, level: Severity, subject: &str, problem: Problem<C>) {
         self.add(level, subject, &problem.cause, Some(&problem.remedy));
     }
 
     /// Reports success, unless the check has already found a problem.
     pub(super) fn otherwise_ok(&mut self, message: &str) {
-        if self.0.keys().all(|(level, ..)| *level != Level::Problem) {
-            self.add(Level::Ok, CLUSTER, message, None);
+        if self.0.keys().all(|(level, ..)| *level != Severity::Problem) {
+            self.add(Severity::Ok, CLUSTER, message, None);
         }
     }
 
@@ -73,9 +81,9 @@ impl Findings {
 impl Finding {
     pub(super) fn describe(&self, page: &mut Page) {
         let mark = match self.level {
-            Level::Problem => (BAD, "FAIL  "),
-            Level::Note => (ODD, "note  "),
-            Level::Ok => (GOOD, "ok    "),
+            Severity::Problem => (BAD, "FAIL  "),
+            Severity::Note => (ODD, "note  "),
+            Severity::Ok => (GOOD, "ok    "),
         };
         let about = some_of(&self.subjects);
         let about = if about.is_empty() { ": ".to_owned() } else { format!(" ({about}): ") };

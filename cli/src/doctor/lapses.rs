@@ -24,7 +24,11 @@ pub(super) fn guards(survey: &Survey, findings: &mut Findings) {
     let pods = match &survey.lapses {
         None => return,
         Some(Err(cause)) => {
-            return findings.note(CLUSTER, cause, "run this as a user who may list pods");
+            return findings.note(
+                CLUSTER,
+                cause,
+                "run this as a user who may list pods and Namespaces",
+            );
         }
         Some(Ok(pods)) => pods,
     };

@@ -17,11 +17,11 @@ mod tests;
 mod usage;
 mod webhook;
 
-use self::findings::{Finding, Findings, Level};
+use self::findings::{Finding, Findings, Severity};
 use self::survey::Survey;
-use crate::cluster::Target;
-use crate::outcome::Outcome;
-use crate::output::Format;
+use crate::cluster::ClusterTarget;
+use crate::exit::Exit;
+use crate::output::OutputFormat;
 
 type Check = fn(&Survey, &mut Findings);
 
@@ -43,15 +43,15 @@ const CHECKS: &[(&str, Check)] = &[
 ];
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct DoctorArgs {
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(args: DoctorArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     let report = run_checks(&Survey::take(target).await?);
     args.output.print(&report, |report, page| report.iter().for_each(|it| it.describe(page)))?;
-    Ok(Outcome::finding_if(report.iter().any(|it| it.level == Level::Problem)))
+    Ok(Exit::finding_if(report.iter().any(|it| it.level == Severity::Problem)))
 }
 
 fn run_checks(survey: &Survey) -> Vec<Finding> {

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt as _;
 use shardgate_core::config::RuntimeClasses;
+use shardgate_core::problem::Problem;
 use shardgate_core::resource::{self, VNPU_CORES, VNPU_MEMORY};
 
-use super::findings::Findings;
-use super::survey::{Capacity, Survey, capacities};
+use super::findings::{Findings, Severity};
+use super::survey::{ShardCounts, Survey, capacities};
 use crate::output::some_of;
 use crate::scheduling::{self, Requests, requests};
 
@@ -30,15 +31,15 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
         if pod.spec.iter().flat_map(|it| &it.scheduling_gates).any(|it| !it.is_empty()) {
             let remedy = "wait for the queue or controller that set the gate";
             findings.note(&name, "a scheduling gate holds the pod", remedy);
-        } else if let Some((cause, remedy)) = shortage(&requests, &nodes, classes) {
-            findings.problem(&name, &cause, &remedy);
+        } else if let Some(problem) = shortage(&requests, &nodes, classes) {
+            findings.report(Severity::Problem, &name, problem);
         } else if let Some(message) = scheduling::message(pod) {
-            let mut short =
-                requests.iter().filter(|it| scheduling::insufficient(message, it.0).is_some());
+            let mut short = requests
+                .iter()
+                .filter(|(resource, _)| scheduling::insufficient(message, resource).is_some());
             let stranded = short.find_map(|(resource, count)| stranded(survey, resource, *count));
-            let (cause, remedy) =
-                stranded.unwrap_or_else(|| contention(survey, &requests, message));
-            findings.problem(&name, &cause, &remedy);
+            let problem = stranded.unwrap_or_else(|| contention(survey, &requests, message));
+            findings.report(Severity::Problem, &name, problem);
         } else {
             let scheduler = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
             let message =
@@ -49,12 +50,12 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     findings.otherwise_ok("no accelerator pod is stuck");
 }
 
-/// Returns a cause and a remedy if the pod would not fit even in an empty cluster.
+/// Says why, if the pod would not fit even in an empty cluster.
 fn shortage(
     requests: &Requests<'_>,
-    nodes: &[BTreeMap<&str, Capacity>],
+    nodes: &[BTreeMap<&str, ShardCounts>],
     classes: &RuntimeClasses,
-) -> Option<(String, String)> {
+) -> Option<Problem<()>> {
     for (name, count) in requests {
         let having = nodes.iter().filter_map(|node| node.get(name));
         let Some(most) = having.clone().map(|it| it.listed).max() else {
@@ -64,38 +65,49 @@ fn shortage(
             let other = resource::closest(name, offered).map(|it| format!("ask for {it}, or "));
             let other = other.unwrap_or_default();
             let remedy = format!("{other}add a rule or a node that offers it");
-            return Some((format!("no node offers {name}"), remedy));
+            return Some(Problem::new((), format!("no node offers {name}"), remedy));
         };
         if most < *count {
             let cause =
                 format!("the pod needs {count} of {name}, and no node has more than {most}");
-            return Some((cause, "ask for fewer, or spread the work over several pods".to_owned()));
+            return Some(Problem::new(
+                (),
+                cause,
+                "ask for fewer, or spread the work over several pods",
+            ));
         }
         if having.into_iter().all(|it| it.healthy < *count) {
             let cause = format!("too many shards of {name} are unhealthy or being retired");
-            return Some((cause, "see the devices above".to_owned()));
+            return Some(Problem::new((), cause, "see the devices above"));
         }
     }
-    let fits = |node: &BTreeMap<&str, Capacity>| {
+    let fits = |node: &BTreeMap<&str, ShardCounts>| {
         requests.iter().all(|(name, count)| node.get(name).is_some_and(|it| it.healthy >= *count))
     };
-    (!nodes.iter().any(fits)).then(|| {
-        let names = Vec::from_iter(requests.keys().copied()).join(" and ");
-        (format!("no one node has enough of {names}"), "ask for one kind of device".to_owned())
-    })
+    if nodes.iter().any(fits) {
+        return None;
+    }
+    let names = Vec::from_iter(requests.keys().copied()).join(" and ");
+    Some(Problem::new(
+        (),
+        format!("no one node has enough of {names}"),
+        "ask for one kind of device",
+    ))
 }
 
 /// The scheduler counts the holders of a withdrawn device against the node's healthy shards, so
-/// they keep pods off the shards that are free. Returns a cause and a remedy if that is so.
-fn stranded(survey: &Survey, resource: &str, count: u64) -> Option<(String, String)> {
+/// they keep pods off the shards that are free.
+fn stranded(survey: &Survey, resource: &str, count: u64) -> Option<Problem<()>> {
     survey.plugins().find_map(|(node, plugin)| {
-        let (mut free, mut counted, mut pods) = (0u64, 0, BTreeSet::new());
+        let mut free = 0u64;
+        let mut counted = 0;
+        let mut pods = BTreeSet::new();
         for device in &plugin.devices {
             let holders = device.holders.iter().filter(|it| it.resource == resource);
             let held: u64 = holders.clone().map(|it| it.ids.len() as u64).sum();
-            match device.resources.get(resource).filter(|_| device.healthy) {
-                Some(shards) => free += (*shards as u64).saturating_sub(held),
-                None => {
+            match device.resources.get(resource) {
+                Some(shards) if device.healthy => free += (*shards as u64).saturating_sub(held),
+                _ => {
                     counted += held;
                     pods.extend(holders.map(|it| format!("{}/{}", it.namespace, it.pod)));
                 }
@@ -106,22 +118,23 @@ fn stranded(survey: &Survey, resource: &str, count: u64) -> Option<(String, Stri
                 "{node} has {free} of {resource} free, but the scheduler counts the pods on a \
                  withdrawn device against that"
             );
-            (cause, format!("move or delete {}", some_of(&pods)))
+            Problem::new((), cause, format!("move or delete {}", some_of(&pods)))
         })
     })
 }
 
-/// Returns a cause and a remedy for a pod that the scheduler rejects although the shards exist.
-fn contention(survey: &Survey, requests: &Requests<'_>, message: &str) -> (String, String) {
+/// Says why the scheduler rejects a pod although the shards exist.
+fn contention(survey: &Survey, requests: &Requests<'_>, message: &str) -> Problem<()> {
     match requests.iter().find(|(resource, count)| is_used_up(survey, message, resource, **count)) {
-        Some((resource, _)) => (
+        Some((resource, _)) => Problem::new(
+            (),
             format!("too little of {resource} is free on the nodes that the pod may use"),
-            "wait for the pods that `kubectl shardgate status` shows, or add shards or nodes"
-                .into(),
+            "wait for the pods that `kubectl shardgate status` shows, or add shards or nodes",
         ),
-        None => (
+        None => Problem::new(
+            (),
             format!("the devices exist, but the scheduler says: {message}"),
-            "change the pod's tolerations, selectors or other requests to suit those nodes".into(),
+            "change the pod's tolerations, selectors or other requests to suit those nodes",
         ),
     }
 }

@@ -13,7 +13,7 @@ use shardgate_core::problem::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::vendor::Vendor;
 
-use super::findings::{CLUSTER, Findings, Level};
+use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::{Survey, capacities};
 use crate::cordon;
 use crate::output::count;
@@ -48,7 +48,7 @@ pub(super) fn registration(survey: &Survey, findings: &mut Findings) {
                     "read the conditions in `kubectl describe node NODE`",
                 );
             }
-            Err(error) => findings.problem(&pod.node, &error.message, &error.remedy),
+            Err(error) => findings.problem(&pod.node, &error.cause, &error.remedy),
             Ok(Some(cause)) => {
                 let remedy = "if this lasts, check that the kubelet runs, and has its socket below plugin.kubeletDir";
                 findings.problem(&pod.node, cause, remedy);
@@ -118,10 +118,10 @@ pub(super) fn other_plugins(survey: &Survey, findings: &mut Findings) {
 pub(super) fn injection(survey: &Survey, findings: &mut Findings) {
     for (node, device) in survey.devices() {
         if let Some(injection) = device.injection() {
-            findings.add(Level::Ok, node, &injection, None);
+            findings.add(Severity::Ok, node, &injection, None);
         } else if let Some(problem) = device.injection_problem() {
             findings.report(
-                Level::Problem,
+                Severity::Problem,
                 node,
                 problem.context(format!("{} cannot be injected", device.vendor)),
             );
@@ -141,9 +141,9 @@ pub(super) fn devices(survey: &Survey, findings: &mut Findings) {
                 // `check_device` has already reported the device.
                 Code::NotOffered => {}
                 Code::DriverMissing | Code::WatchRefused => {
-                    findings.report(Level::Problem, node, warning)
+                    findings.report(Severity::Problem, node, warning)
                 }
-                _ => findings.report(Level::Note, node, warning),
+                _ => findings.report(Severity::Note, node, warning),
             }
         }
     }
@@ -169,11 +169,11 @@ fn check_device(
             Code::InjectionUnavailable => {}
             Code::HeldByOtherPlugin | Code::HeldByEarlierLayout => {
                 let fault = fault.context(format!("{vendor} {index} is not offered yet"));
-                findings.report(Level::Note, node, fault);
+                findings.report(Severity::Note, node, fault);
             }
             Code::DraUnavailable => {
                 findings.report(
-                    Level::Problem,
+                    Severity::Problem,
                     node,
                     fault.context("dynamic devices are not offered"),
                 );
@@ -185,7 +185,7 @@ fn check_device(
                     );
                 }
                 let fault = fault.context(format!("{vendor} {index} is unhealthy"));
-                findings.report(Level::Problem, node, fault);
+                findings.report(Severity::Problem, node, fault);
             }
         }
     }
@@ -196,7 +196,7 @@ fn check_device(
     }
     if let Some(problem) = device.withheld() {
         findings.report(
-            Level::Problem,
+            Severity::Problem,
             node,
             problem.context(format!("{vendor} {index} is not offered")),
         );

@@ -17,7 +17,7 @@ use shardgate_webhook::mutation::stored::Lapses;
 
 use super::dry_run::{self, DryRun};
 use super::lapses;
-use crate::cluster::{Target, all, get, list};
+use crate::cluster::{ClusterTarget, all, get, list};
 use crate::install::{self, DAEMON_SET, Install, ServerPod};
 use crate::scheduling::amount;
 
@@ -52,18 +52,22 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) async fn take(target: &Target) -> anyhow::Result<Self> {
+    pub(super) async fn take(target: &ClusterTarget) -> anyhow::Result<Self> {
         let client = target.connect().await?;
         let install = Install::find(&client, target).await?;
         // Without these two the other checks still work, so a lack of permission is not fatal.
-        let namespaces: Vec<Namespace> = all(&client).await.unwrap_or_default();
+        let namespaces = all::<Namespace>(&client).await;
         let quotas = list(target.scoped(&client), ListParams::default()).await.unwrap_or_default();
         let unscheduled = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
         let mut survey = Self {
             classes: all::<RuntimeClass>(&client).await?.iter().map(|it| it.name_any()).collect(),
             nodes: all(&client).await?,
             unscheduled: list(target.scoped(&client), unscheduled).await?,
-            namespaces: namespaces.iter().map(|it| (it.name_any(), it.labels().clone())).collect(),
+            namespaces: namespaces
+                .iter()
+                .flatten()
+                .map(|namespace| (namespace.name_any(), namespace.labels().clone()))
+                .collect(),
             quotas,
             now: Timestamp::now(),
             ..Self::default()
@@ -89,11 +93,17 @@ impl Survey {
             }
             survey.dry_run = Some(dry_run::send(&client, &registration, &survey.config).await);
             if survey.namespace.is_some() && survey.config_error.is_none() {
-                let covered = namespaces.iter().filter(|it| install::covers(&registration, it));
-                let covered = BTreeSet::from_iter(covered.map(Namespace::name_any));
-                let found =
-                    lapses::find(target.scoped(&client), &survey, |name| covered.contains(name));
-                survey.lapses = Some(found.await.map_err(|error| format!("{error:#}")));
+                let found = match namespaces {
+                    Ok(mut covered) => {
+                        covered.retain(|namespace| install::covers(&registration, namespace));
+                        let covered = BTreeSet::from_iter(covered.iter().map(Namespace::name_any));
+                        lapses::find(target.scoped(&client), &survey, |name| covered.contains(name))
+                            .await
+                    }
+                    // Any pod may be in a namespace that the webhook covers.
+                    Err(error) => Err(error),
+                };
+                survey.lapses = Some(found.map_err(|error| format!("{error:#}")));
             }
         }
         Ok(survey)
@@ -114,7 +124,7 @@ impl Survey {
     pub(super) fn down_nodes(&self) -> BTreeSet<String> {
         let is_down = |node: &&Node| {
             let mut conditions = node.status.iter().flat_map(|it| &it.conditions).flatten();
-            conditions.any(|it| it.type_ == "Ready" && it.status != "True")
+            conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
         };
         self.nodes.iter().filter(is_down).map(Node::name_any).collect()
     }
@@ -143,25 +153,27 @@ fn unmatched(registration: &ValidatingWebhookConfiguration, config: &Config) -> 
     let named = config.admission.all_rules().flat_map(|rules| {
         rules.rewrite.keys().map(String::as_str).chain(rules.runtime_class.families())
     });
-    let is_missing = |name: &&str| {
-        !text.is_empty() && Vendor::of_resource(name).is_none() && !text.contains(name)
-    };
+    if text.is_empty() {
+        return BTreeSet::new();
+    }
+    let is_missing = |name: &&str| Vendor::of_resource(name).is_none() && !text.contains(name);
     named.filter(is_missing).map(str::to_owned).collect()
 }
 
 /// How many shards of one resource a node has.
-pub(super) struct Capacity {
+pub(super) struct ShardCounts {
     pub(super) listed: u64,
     pub(super) healthy: u64,
 }
 
 /// Returns the extended resources of which a node lists at least one shard.
-pub(super) fn capacities(node: &Node) -> BTreeMap<&str, Capacity> {
+pub(super) fn capacities(node: &Node) -> BTreeMap<&str, ShardCounts> {
     let Some(status) = &node.status else { return BTreeMap::new() };
     let extended = status.capacity.iter().flatten().filter_map(|(name, listed)| {
         let healthy = status.allocatable.as_ref().and_then(|it| it.get(name)).map_or(0, amount);
         let listed = amount(listed);
-        (name.contains('/') && listed > 0).then_some((name.as_str(), Capacity { listed, healthy }))
+        (name.contains('/') && listed > 0)
+            .then_some((name.as_str(), ShardCounts { listed, healthy }))
     });
     extended.collect()
 }

@@ -1,10 +1,11 @@
 //! Runs the checks on states that are hard to produce in a real cluster.
 
 use serde_json::{Value, from_value, json};
+use shardgate_core::problem::Problem;
 
 use super::dry_run::DryRun;
 use super::*;
-use crate::install::{ServerPod, StatusError};
+use crate::install::ServerPod;
 
 const SHARED: &str = "nvidia.com/gpu.shared";
 
@@ -34,7 +35,7 @@ fn healthy() -> Survey {
 fn check(expected: &str, spoil: impl FnOnce(&mut Survey)) {
     let mut survey = healthy();
     spoil(&mut survey);
-    let problems = run_checks(&survey).into_iter().filter(|it| it.level == Level::Problem);
+    let problems = run_checks(&survey).into_iter().filter(|it| it.level == Severity::Problem);
     let problems =
         Vec::from_iter(problems.map(|it| format!("{} -> {}", it.message, it.remedy.unwrap())));
     assert!(matches!(&problems[..], [only] if only.contains(expected)), "{problems:#?}");
@@ -42,7 +43,7 @@ fn check(expected: &str, spoil: impl FnOnce(&mut Survey)) {
 
 #[test]
 fn a_healthy_cluster_has_no_findings() {
-    assert!(run_checks(&healthy()).iter().all(|it| it.level == Level::Ok));
+    assert!(run_checks(&healthy()).iter().all(|it| it.level == Severity::Ok));
 }
 
 #[test]
@@ -70,12 +71,12 @@ fn what_may_be_intended_or_is_not_ours_is_a_note() {
         let mut survey = healthy();
         spoil(&mut survey);
         let found =
-            Vec::from_iter(run_checks(&survey).into_iter().filter(|it| it.level != Level::Ok));
-        let is_it = |it: &Finding| it.level == Level::Note && it.message.contains(expected);
+            Vec::from_iter(run_checks(&survey).into_iter().filter(|it| it.level != Severity::Ok));
+        let is_it = |it: &Finding| it.level == Severity::Note && it.message.contains(expected);
         assert!(matches!(&found[..], [only] if is_it(only)), "{found:#?}");
     };
     note("the node is not ready", |it| {
-        it.plugin[0].status = Err(StatusError { message: "timeout".into(), remedy: String::new() });
+        it.plugin[0].status = Err(Problem::new((), "timeout", ""));
         let unknown = json!([{"type": "Ready", "status": "Unknown"}]);
         it.nodes[0].status.as_mut().unwrap().conditions = from_value(unknown).unwrap();
     });
@@ -99,7 +100,7 @@ fn report(mut device: Value, warning: Option<(&str, &str)>) -> Vec<String> {
     let line = |Finding { level, check, message, remedy, .. }| {
         format!("{level:?} {check}: {message} -> {}", remedy.unwrap_or_default())
     };
-    findings.into_iter().filter(|it| it.level != Level::Ok).map(line).collect()
+    findings.into_iter().filter(|it| it.level != Severity::Ok).map(line).collect()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use shardgate_core::problem::Code;
 use shardgate_core::vendor::Vendor;
 
 use super::dry_run::DryRun;
-use super::findings::{CLUSTER, Findings, Level};
+use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::{Survey, capacities};
 use crate::output::count;
 
@@ -47,7 +47,7 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
             Err(_) if survey.down_nodes().contains(&pod.node) => {
                 findings.note(&pod.name, "the node is not ready", "wait for a replacement pod")
             }
-            Err(error) => findings.problem(&pod.name, &error.message, &error.remedy),
+            Err(error) => findings.problem(&pod.name, &error.cause, &error.remedy),
             Ok(Some(cause)) => {
                 findings.problem(&pod.name, &format!("the pod is not ready: {cause}"), &read_logs)
             }
@@ -124,7 +124,8 @@ pub(super) fn runtime_classes(survey: &Survey, findings: &mut Findings) {
                 present.insert(class);
                 continue;
             }
-            let level = if needs_no_runtime(survey, family) { Level::Note } else { Level::Problem };
+            let level =
+                if needs_no_runtime(survey, family) { Severity::Note } else { Severity::Problem };
             let message =
                 format!("the RuntimeClass {class} does not exist, so {family} pods run without it");
             let remedy = format!(

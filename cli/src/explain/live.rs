@@ -18,9 +18,9 @@ use shardgate_core::vendor::Vendor;
 use shardgate_webhook::mutation::Change;
 
 use super::diff::dotted;
-use crate::cluster::{Target, get, list};
-use crate::outcome::Outcome;
-use crate::output::{BAD, BOLD, Format, GOOD, ODD, PLAIN, Page};
+use crate::cluster::{ClusterTarget, get, list};
+use crate::exit::Exit;
+use crate::output::{BAD, BOLD, GOOD, ODD, OutputFormat, PLAIN, Page};
 use crate::scheduling::{self, requests};
 
 #[derive(Debug, Default, Serialize)]
@@ -40,7 +40,11 @@ struct Report {
     quotas: Vec<String>,
 }
 
-pub(super) async fn run(typed: &str, format: Format, target: &Target) -> anyhow::Result<Outcome> {
+pub(super) async fn run(
+    typed: &str,
+    format: OutputFormat,
+    target: &ClusterTarget,
+) -> anyhow::Result<Exit> {
     let name = match typed.split_once('/') {
         None => typed,
         Some((kind, name)) if ["pod", "pods", "po"].contains(&&*kind.to_lowercase()) => name,
@@ -62,7 +66,7 @@ pub(super) async fn run(typed: &str, format: Format, target: &Target) -> anyhow:
         }
     };
     format.print(&report, Report::describe)?;
-    Ok(Outcome::finding_if(report.cause.is_some()))
+    Ok(Exit::finding_if(report.cause.is_some()))
 }
 
 fn of_pod(pod: &Pod) -> Report {

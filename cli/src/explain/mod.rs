@@ -22,9 +22,9 @@ use shardgate_webhook::pod::Pod;
 
 use self::input::Object;
 use self::setting::Setting;
-use crate::cluster::Target;
-use crate::outcome::Outcome;
-use crate::output::{self, BAD, BOLD, Format, ODD, PLAIN, Page};
+use crate::cluster::ClusterTarget;
+use crate::exit::Exit;
+use crate::output::{self, BAD, BOLD, ODD, OutputFormat, PLAIN, Page};
 use crate::scheduling;
 
 #[derive(Debug, clap::Args)]
@@ -47,7 +47,7 @@ pub(crate) struct Args {
 
     /// json and yaml print the objects as they would be changed
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
 enum Verdict {
@@ -68,7 +68,7 @@ struct Case {
     undynamic: BTreeSet<String>,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Exit> {
     if let Some(pod) = &args.pod {
         return live::run(pod, args.output, target).await;
     }
@@ -83,7 +83,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     let cases = objects.into_iter().map(|object| judge(&setting, object));
     let cases = cases.collect::<anyhow::Result<Vec<Case>>>()?;
     let is_refused = |case: &Case| matches!(case.verdict, Verdict::Refused(_));
-    if args.output != Format::Text {
+    if args.output != OutputFormat::Text {
         cases.iter().for_each(print_remarks);
     }
     // Only a part has been kept of a pod that is too large.
@@ -96,7 +96,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
     args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
     let is_read = |case: &Case| !matches!(case.verdict, Verdict::Unread(_));
     anyhow::ensure!(cases.iter().all(is_read), "not every object could be explained");
-    Ok(Outcome::finding_if(cases.iter().any(is_refused)))
+    Ok(Exit::finding_if(cases.iter().any(is_refused)))
 }
 
 fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {

@@ -15,7 +15,7 @@ use shardgate_k8s::watch::View;
 use shardgate_webhook::cluster::{Class, Cluster, Nodes};
 use shardgate_webhook::seen_vendors::Seen;
 
-use crate::cluster::{Target, all, seen_vendors};
+use crate::cluster::{ClusterTarget, all, seen_vendors};
 use crate::install::{self, Install};
 
 pub(super) struct Setting {
@@ -35,7 +35,7 @@ enum Reach {
 }
 
 impl Setting {
-    pub(super) fn offline(file: Option<&Path>, target: &Target) -> anyhow::Result<Self> {
+    pub(super) fn offline(file: Option<&Path>, target: &ClusterTarget) -> anyhow::Result<Self> {
         let config = config::load(file)?.config;
         let names = config.admission.all_rules().flat_map(|rules| rules.runtime_class.names());
         let classes = names.map(|name| (name.to_owned(), Class::default())).collect();
@@ -52,7 +52,10 @@ impl Setting {
     }
 
     /// Reads the cluster. If a configuration `file` is given, Shardgate need not be installed yet.
-    pub(super) async fn of_cluster(file: Option<&Path>, target: &Target) -> anyhow::Result<Self> {
+    pub(super) async fn of_cluster(
+        file: Option<&Path>,
+        target: &ClusterTarget,
+    ) -> anyhow::Result<Self> {
         const ADVICE: &str = "cannot explain by the cluster (--offline needs none)";
         let given = file.map(|_| config::load(file)).transpose()?;
         let read = async {

@@ -9,18 +9,18 @@ use shardgate_core::status::{DeviceStatus, PluginStatus};
 use shardgate_core::vendor::Vendor;
 
 use super::pod::Paths;
-use super::verdict::Verdict;
+use super::verdict::TrialVerdict;
 use crate::install::ServerPod;
 
-pub(super) struct Case {
+pub(super) struct Trial {
     pub(super) node: String,
     pub(super) resource: String,
     /// What the pod should look for, or the verdict if no pod is needed.
-    pub(super) plan: Result<Paths, Verdict>,
+    pub(super) plan: Result<Paths, TrialVerdict>,
 }
 
-pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Case> {
-    let case = |resource: &str, plan| Case {
+pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Trial> {
+    let case = |resource: &str, plan| Trial {
         node: plugin.node.clone(),
         resource: resource.to_owned(),
         plan,
@@ -28,41 +28,44 @@ pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Case> {
     let devices = match &plugin.status {
         Ok(status) => &status.devices,
         Err(error) => {
-            return vec![case("any", Err(Verdict::failed(&error.message, &error.remedy)))];
+            return vec![case("any", Err(TrialVerdict::failed(&error.cause, &error.remedy)))];
         }
     };
     let resources = BTreeSet::from_iter(devices.iter().flat_map(|device| device.resources.keys()));
     let listed = resources.into_iter().filter(|resource| *resource != DRIVER);
     let mut cases = Vec::from_iter(listed.map(|resource| case(resource, plan(devices, resource))));
     for vendor in Vendor::ALL {
-        let is_dynamic = |it: &&DeviceStatus| {
-            it.known_vendor() == Some(*vendor) && it.resources.contains_key(DRIVER)
+        let is_dynamic = |device: &&DeviceStatus| {
+            device.known_vendor() == Some(*vendor) && device.resources.contains_key(DRIVER)
         };
         let members = Vec::from_iter(devices.iter().filter(is_dynamic).cloned());
-        let claim = Some((*vendor, members.iter().map(|device| device.uuid.clone()).collect()));
-        let plan = || plan(&members, DRIVER).map(|paths| Paths { claim, ..paths });
-        cases.extend((!members.is_empty()).then(|| case(DRIVER, plan())));
+        if !members.is_empty() {
+            let claim = Some((*vendor, members.iter().map(|device| device.uuid.clone()).collect()));
+            cases.push(case(DRIVER, plan(&members, DRIVER).map(|paths| Paths { claim, ..paths })));
+        }
     }
     cases
 }
 
-fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, Verdict> {
+fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, TrialVerdict> {
     let members = Vec::from_iter(devices.iter().filter(|it| it.resources.contains_key(resource)));
-    let is_foreign =
-        |it: &DeviceStatus| Code::known(it.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin);
+    let is_foreign = |device: &DeviceStatus| {
+        Code::known(device.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin)
+    };
     if members.iter().all(|device| !is_usable(device, resource) && !is_foreign(device)) {
         return Err(match members.iter().find_map(|device| device.fault()) {
-            Some(fault) => {
-                Verdict::failed(&format!("no device is healthy: {}", fault.cause), &fault.remedy)
-            }
-            None => Verdict::failed("no device is healthy", "run `kubectl shardgate doctor`"),
+            Some(fault) => TrialVerdict::failed(
+                &format!("no device is healthy: {}", fault.cause),
+                &fault.remedy,
+            ),
+            None => TrialVerdict::failed("no device is healthy", "run `kubectl shardgate doctor`"),
         });
     }
     if members.iter().any(|device| device.mode == ModeName::Scheduled) {
-        return Err(Verdict::skipped("only Volcano can place its pods"));
+        return Err(TrialVerdict::skipped("only Volcano can place its pods"));
     }
     if is_busy(devices, resource) {
-        return Err(Verdict::busy());
+        return Err(TrialVerdict::busy());
     }
     let mut paths = Paths::default();
     for device in members {
@@ -104,7 +107,7 @@ mod tests {
     #[test]
     fn only_a_resource_with_room_gets_a_pod() {
         let held = |resource| json!({"holders": [{"resource": resource, "ids": ["1", "2"]}]});
-        let sick = json!({"healthy": false, "fault": "no toolkit; install it"});
+        let sick = json!({"healthy": false, "fault": "no toolkit; install it", "faultRemedy": "install it"});
         let cases = [
             (vec![json!({})], "pod"),
             (vec![held("other")], "pod"),

@@ -14,20 +14,20 @@ use kube::Api;
 use serde::Serialize;
 use shardgate_daemon::process::shutdown_token;
 
-use self::cases::Case;
+use self::cases::Trial;
 use self::pod::Image;
 use self::trial::Runner;
-use self::verdict::{Grade, Verdict};
-use crate::cluster::{Target, get};
+use self::verdict::{Grade, TrialVerdict};
+use crate::cluster::{ClusterTarget, get};
 use crate::device::check_node_name;
+use crate::exit::Exit;
 use crate::install::{DAEMON_SET, Install};
-use crate::outcome::Outcome;
-use crate::output::{self, BAD, Format, GOOD, ODD, PLAIN, Page, count};
+use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page, count};
 
 const PARALLEL_PODS: usize = 16;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct SmokeTestArgs {
     /// Test only this node
     node: Option<String>,
 
@@ -40,18 +40,18 @@ pub(crate) struct Args {
     timeout: humantime::Duration,
 
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct TrialRow {
     node: String,
     resource: String,
     #[serde(flatten)]
-    verdict: Verdict,
+    verdict: TrialVerdict,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(args: SmokeTestArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     args.node.as_deref().map_or(Ok(()), check_node_name)?;
     let install = Install::require(&target.connect().await?, target).await?;
     let namespace = target.namespace.as_deref().unwrap_or(install.client.default_namespace());
@@ -84,7 +84,7 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
 
     rows.sort_by(|a, b| (&a.node, &a.resource).cmp(&(&b.node, &b.resource)));
     args.output.print(&rows, |rows, page| describe(rows, page))?;
-    Ok(Outcome::finding_if(rows.iter().any(|row| row.verdict.result == Grade::Failed)))
+    Ok(Exit::finding_if(rows.iter().any(|row| row.verdict.result == Grade::Failed)))
 }
 
 async fn plugin_image(install: &Install) -> anyhow::Result<String> {
@@ -94,30 +94,31 @@ async fn plugin_image(install: &Install) -> anyhow::Result<String> {
     image.context("cannot find the plugin's image; name one with --image")
 }
 
-async fn run_all(runner: &Runner<'_>, cases: Vec<Case>) -> Vec<Row> {
+async fn run_all(runner: &Runner<'_>, cases: Vec<Trial>) -> Vec<TrialRow> {
     let total = cases.len();
-    let run = async |Case { node, resource, plan }| {
+    let run = async |Trial { node, resource, plan }| {
         let verdict = match plan {
             Ok(paths) => runner.run(&node, &resource, &paths).await?,
             Err(verdict) => verdict,
         };
-        Some(Row { node, resource, verdict })
+        Some(TrialRow { node, resource, verdict })
     };
-    let (mut rows, mut running) =
-        (Vec::new(), stream::iter(cases).map(run).buffer_unordered(PARALLEL_PODS));
+    let mut rows = Vec::new();
+    let mut running = stream::iter(cases).map(run).buffer_unordered(PARALLEL_PODS);
     while let Some(finished) = running.next().await {
         let Some(row) = finished else { continue };
-        let (done, result) = (rows.len() + 1, row.verdict.result);
+        let done = rows.len() + 1;
+        let result = row.verdict.result;
         output::progress(&format!("[{done}/{total}] {} {}: {result}", row.node, row.resource));
         rows.push(row);
     }
     rows
 }
 
-fn describe(rows: &[Row], page: &mut Page) {
+fn describe(rows: &[TrialRow], page: &mut Page) {
     let mut table = vec![["NODE", "RESOURCE", "RESULT", "DETAIL"].map(|it| (PLAIN, it.to_owned()))];
     let mut remedies = Vec::new();
-    for Row { node, resource, verdict: Verdict { result, detail, remedy } } in rows {
+    for TrialRow { node, resource, verdict: TrialVerdict { result, detail, remedy } } in rows {
         let style = match result {
             Grade::Passed => GOOD,
             Grade::Skipped => ODD,

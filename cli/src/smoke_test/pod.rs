@@ -30,7 +30,7 @@ pub(super) struct Paths {
 
 /// What a pod found.
 #[derive(Debug, Default)]
-pub(super) struct Seen {
+pub(super) struct Sight {
     pub(super) nodes: BTreeSet<String>,
     pub(super) opened: BTreeSet<String>,
     pub(super) mounts: BTreeSet<String>,
@@ -39,7 +39,7 @@ pub(super) struct Seen {
     pub(super) is_slice: bool,
 }
 
-impl Seen {
+impl Sight {
     /// Absent until the log is complete.
     pub(super) fn parse(log: &str) -> Option<Self> {
         let of = |kind| {
@@ -72,7 +72,7 @@ pub(super) fn manifest(
     // A node that is cordoned, unwell or changing its layout should get no pod.
     let taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
     let reserving =
-        taints.filter(|it| it.key != TAINT && !it.key.starts_with("node.kubernetes.io/"));
+        taints.filter(|taint| taint.key != TAINT && !taint.key.starts_with("node.kubernetes.io/"));
     let tolerations =
         Vec::from_iter(reserving.map(|it| json!({"key": it.key, "operator": "Exists"})));
     let this_node = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name_any()]}]});

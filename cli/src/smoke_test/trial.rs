@@ -8,14 +8,14 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, ResourceExt as _};
 use shardgate_core::config;
-use shardgate_core::status::{DeviceStatus, PluginStatus};
+use shardgate_core::status::DeviceStatus;
 use shardgate_k8s::api::call;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::cases;
-use super::pod::{self, CONTAINER, Image, Paths, Seen};
-use super::verdict::{self, Class, Verdict};
+use super::pod::{self, CONTAINER, Image, Paths, Sight};
+use super::verdict::{self, ClassState, TrialVerdict};
 use crate::cluster::{get, list};
 use crate::install::Install;
 use crate::output;
@@ -34,17 +34,25 @@ pub(super) struct Runner<'a> {
 
 impl Runner<'_> {
     /// There is no verdict after an interruption.
-    pub(super) async fn run(&self, node: &str, resource: &str, paths: &Paths) -> Option<Verdict> {
+    pub(super) async fn run(
+        &self,
+        node: &str,
+        resource: &str,
+        paths: &Paths,
+    ) -> Option<TrialVerdict> {
         if self.interrupted.is_cancelled() {
             return None;
         }
         // Creation is never cut short, because we need the pod's name in order to delete it.
         let pod = match self.create(node, resource, paths).await {
             Ok(Some(pod)) => pod,
-            Ok(None) => return Some(Verdict::skipped("the node is cordoned")),
+            Ok(None) => return Some(TrialVerdict::skipped("the node is cordoned")),
             Err(error) => {
                 let remedy = "choose another namespace with -n, or run `kubectl shardgate doctor`";
-                return Some(Verdict::failed(&format!("cannot create the pod: {error:#}"), remedy));
+                return Some(TrialVerdict::failed(
+                    &format!("cannot create the pod: {error:#}"),
+                    remedy,
+                ));
             }
         };
         let verdict = self.interrupted.run_until_cancelled(self.follow(node, resource, &pod)).await;
@@ -73,7 +81,7 @@ impl Runner<'_> {
     }
 
     /// An error may pass, so it is reported only if time runs out.
-    async fn follow(&self, node: &str, resource: &str, pod: &Pod) -> Verdict {
+    async fn follow(&self, node: &str, resource: &str, pod: &Pod) -> TrialVerdict {
         let mut last_error = None;
         let poll = async {
             loop {
@@ -90,7 +98,7 @@ impl Runner<'_> {
         let cause = last_error.or(self.last_warning(pod).await).map(|cause| format!(": {cause}"));
         let waited = humantime::format_duration(self.timeout);
         let detail = format!("no result within {waited}{}", cause.unwrap_or_default());
-        Verdict::failed(&detail, "run `kubectl shardgate doctor`, or raise --timeout")
+        TrialVerdict::failed(&detail, "run `kubectl shardgate doctor`, or raise --timeout")
     }
 
     /// There is no verdict while the pod is on its way.
@@ -99,18 +107,21 @@ impl Runner<'_> {
         node: &str,
         resource: &str,
         name: &str,
-    ) -> anyhow::Result<Option<Verdict>> {
+    ) -> anyhow::Result<Option<TrialVerdict>> {
         let Some(pod) = get(self.pods(), name).await? else {
-            return Ok(Some(Verdict::failed("something deleted the pod", "run the test again")));
+            return Ok(Some(TrialVerdict::failed(
+                "something deleted the pod",
+                "run the test again",
+            )));
         };
         let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
         if let Some(condition) = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"))
         {
             // Another pod may have taken the last shard. Any other cause is a fault of the node.
             let why = condition.message.as_deref().unwrap_or_default();
-            let is_busy = cases::is_busy(&self.devices(node).await?, resource);
+            let is_busy = cases::is_busy(&self.install.devices(node).await?, resource);
             ensure!(is_busy, "the pod cannot be scheduled: {why}");
-            return Ok(Some(Verdict::busy()));
+            return Ok(Some(TrialVerdict::busy()));
         }
         if let Some(verdict) = verdict::of_start(&pod) {
             return Ok(Some(verdict));
@@ -120,15 +131,9 @@ impl Runner<'_> {
         }
         let ours = LogParams { container: Some(CONTAINER.to_owned()), ..LogParams::default() };
         let log = call(self.pods().logs(name, &ours)).await.context("cannot read the pod's log")?;
-        let Some(seen) = Seen::parse(&log) else { return Ok(None) };
+        let Some(seen) = Sight::parse(&log) else { return Ok(None) };
         let (device, resource) = self.held_by(node, &pod).await?;
         Ok(Some(verdict::of_sight(&device, &resource, &seen, &self.class(&pod, &device).await?)))
-    }
-
-    async fn devices(&self, node: &str) -> anyhow::Result<Vec<DeviceStatus>> {
-        let plugin = self.install.pods::<PluginStatus>("plugin", Some(node)).await?.pop();
-        let status = plugin.context("the plugin is gone")?.status;
-        Ok(status.map_err(|error| anyhow::anyhow!(error.message))?.devices)
     }
 
     /// The device that a pod was given, and the resource, which the webhook may have renamed.
@@ -139,19 +144,20 @@ impl Runner<'_> {
             let resource = holder?.resource.clone();
             Some((device, resource))
         };
-        self.devices(node)
+        self.install
+            .devices(node)
             .await?
             .into_iter()
             .find_map(held)
             .context("our plugin gave the pod no device")
     }
 
-    async fn class(&self, pod: &Pod, device: &DeviceStatus) -> anyhow::Result<Class> {
+    async fn class(&self, pod: &Pod, device: &DeviceStatus) -> anyhow::Result<ClassState> {
         if let Some(name) = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()) {
-            return Ok(Class::Set(name));
+            return Ok(ClassState::Set(name));
         }
         let (Some(vendor), Ok(config)) = (device.known_vendor(), &self.install.config) else {
-            return Ok(Class::Unwanted);
+            return Ok(ClassState::Unwanted);
         };
         // Only an override with a selector makes it necessary to read the namespace.
         let mut found = None;
@@ -161,11 +167,11 @@ impl Runner<'_> {
         let labels = found.as_ref().map(Namespace::labels);
         let rules = config.admission.rules_in(config::Namespace { name: self.namespace, labels });
         let Some(name) = rules.and_then(|rules| verdict::class_for(rules, vendor)) else {
-            return Ok(Class::Unwanted);
+            return Ok(ClassState::Unwanted);
         };
         let exists =
             get(Api::<RuntimeClass>::all(self.install.client.clone()), &name).await?.is_some();
-        Ok(if exists { Class::Unset(name) } else { Class::Missing(name) })
+        Ok(if exists { ClassState::Unset(name) } else { ClassState::Missing(name) })
     }
 
     async fn last_warning(&self, pod: &Pod) -> Option<String> {

@@ -7,7 +7,7 @@ use shardgate_core::keywords;
 use shardgate_core::status::{ContainerFiles, DeviceStatus};
 use shardgate_core::vendor::Vendor;
 
-use super::pod::{CONTAINER, Seen};
+use super::pod::{CONTAINER, Sight};
 
 const RUN_CHECK: &str = "`shardgate-plugin check` on the node shows what is installed";
 
@@ -20,14 +20,14 @@ keywords! {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Verdict {
+pub(super) struct TrialVerdict {
     pub(super) result: Grade,
     pub(super) detail: String,
     pub(super) remedy: Option<String>,
 }
 
 /// What became of the RuntimeClass that runs the vendor's container runtime.
-pub(super) enum Class {
+pub(super) enum ClassState {
     Set(String),
     /// It exists, and the pod did not get it.
     Unset(String),
@@ -36,7 +36,7 @@ pub(super) enum Class {
     Unwanted,
 }
 
-impl Verdict {
+impl TrialVerdict {
     pub(super) fn failed(detail: &str, remedy: &str) -> Self {
         Self { result: Grade::Failed, detail: detail.to_owned(), remedy: Some(remedy.to_owned()) }
     }
@@ -59,20 +59,24 @@ pub(super) fn class_for(rules: &Rules, vendor: Vendor) -> Option<String> {
 }
 
 /// The verdict on a pod that will not get as far as looking around.
-pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
+pub(super) fn of_start(pod: &Pod) -> Option<TrialVerdict> {
     let status = pod.status.clone()?;
     let container = status.container_statuses.into_iter().flatten().find(|it| it.name == CONTAINER);
     let state = container.and_then(|container| container.state).unwrap_or_default();
     let lacks_library = state.terminated.as_ref().is_some_and(|end| end.exit_code == 127);
-    let stuck = state.waiting.map(|it| (it.reason, it.message)).filter(|(reason, _)| {
-        reason
-            .as_ref()
-            .is_some_and(|it| !["ContainerCreating", "PodInitializing"].contains(&it.as_str()))
-    });
-    let refused = (status.phase.as_deref() == Some("Failed") && status.reason.is_some())
-        .then_some((status.reason, status.message));
-    let (reason, message) =
-        refused.or(state.terminated.map(|it| (it.reason, it.message))).or(stuck)?;
+    let is_starting = |reason: &str| ["ContainerCreating", "PodInitializing"].contains(&reason);
+    let (reason, message) = if status.phase.as_deref() == Some("Failed") && status.reason.is_some()
+    {
+        (status.reason, status.message)
+    } else if let Some(end) = state.terminated {
+        (end.reason, end.message)
+    } else if let Some(wait) = state.waiting
+        && !wait.reason.as_deref().is_none_or(is_starting)
+    {
+        (wait.reason, wait.message)
+    } else {
+        return None;
+    };
     let is_about_image = reason.as_ref().is_some_and(|reason| reason.contains("Image"));
     let cause = Vec::from_iter(reason.into_iter().chain(message)).join(": ");
     let remedy = if is_about_image {
@@ -82,85 +86,84 @@ pub(super) fn of_start(pod: &Pod) -> Option<Verdict> {
     } else {
         RUN_CHECK
     };
-    Some(Verdict::failed(&format!("the pod did not run: {cause}"), remedy))
+    Some(TrialVerdict::failed(&format!("the pod did not run: {cause}"), remedy))
 }
 
 /// Compares what a pod saw with the device that it holds.
 pub(super) fn of_sight(
     device: &DeviceStatus,
     resource: &str,
-    seen: &Seen,
-    class: &Class,
-) -> Verdict {
+    seen: &Sight,
+    class: &ClassState,
+) -> TrialVerdict {
     let part = if seen.is_slice { "a slice of " } else { "" };
     let name = format!("{part}{} {}", device.vendor, device.index);
-    if let (Some(fault), false) = (&device.fault, device.files.contains_key(resource)) {
-        return Verdict::failed(&format!("{name} became unhealthy: {fault}"), RUN_CHECK);
-    }
-    let (Some(vendor), Some(ContainerFiles { nodes, mounts })) =
-        (device.known_vendor(), device.files.get(resource))
-    else {
-        return Verdict::skipped(
-            "the plugin is of another release, and does not say what the pod should see",
-        );
+    let Some(ContainerFiles { nodes, mounts }) = device.files.get(resource) else {
+        let detail = match &device.fault {
+            Some(fault) => format!("{name} became unhealthy: {fault}"),
+            None => format!("{name} is no longer offered as {resource}"),
+        };
+        return TrialVerdict::failed(&detail, RUN_CHECK);
+    };
+    let Some(vendor) = device.known_vendor() else {
+        return TrialVerdict::skipped("only a later release of this command knows the vendor");
     };
     let profile = vendor.profile();
     let is_device_node = |path: &&String| {
         let numbers = profile.device_nodes.iter().filter(|node| node.required);
         numbers
             .filter_map(|node| path.strip_prefix(node.prefix))
-            .any(|it| it.parse::<u32>().is_ok())
+            .any(|number| number.parse::<u32>().is_ok())
     };
-    let extra =
-        list(seen.nodes.difference(nodes).filter(is_device_node).filter(|_| !nodes.is_empty()));
-    if !extra.is_empty() {
+    let extra = list(seen.nodes.difference(nodes).filter(is_device_node));
+    if !nodes.is_empty() && !extra.is_empty() {
         let remedy =
             "the vendor's runtime adds more than it is asked for; see `kubectl shardgate doctor`";
-        return Verdict::failed(&format!("holds {name}, but also sees {extra}"), remedy);
+        return TrialVerdict::failed(&format!("holds {name}, but also sees {extra}"), remedy);
     }
     let lacks =
         |library: &&&str| !seen.libraries.iter().any(|path| path.contains(&format!("/{library}")));
     let files =
         nodes.difference(&seen.nodes).chain(mounts.difference(&seen.mounts)).map(String::as_str);
-    let missing =
-        list(files.chain(vendor.profile().container_libraries.iter().filter(lacks).copied()));
+    let missing = list(files.chain(profile.container_libraries.iter().filter(lacks).copied()));
     if !missing.is_empty() {
         let (cause, remedy) = why_missing(device, class);
-        return Verdict::failed(&format!("holds {name}, but lacks {missing}: {cause}"), &remedy);
+        return TrialVerdict::failed(
+            &format!("holds {name}, but lacks {missing}: {cause}"),
+            &remedy,
+        );
     }
     let closed = list(nodes.difference(&seen.opened));
     if !closed.is_empty() {
         let remedy = "if the nodes belong to a group, turn CDI on, or give non-root pods that group in `supplementalGroups`";
-        return Verdict::failed(&format!("holds {name}, but cannot open {closed}"), remedy);
+        return TrialVerdict::failed(&format!("holds {name}, but cannot open {closed}"), remedy);
     }
-    let found = list(
-        nodes
-            .iter()
-            .map(String::as_str)
-            .chain(vendor.profile().container_libraries.iter().copied()),
-    );
+    let found =
+        list(nodes.iter().map(String::as_str).chain(profile.container_libraries.iter().copied()));
     if found.is_empty() {
-        return Verdict::skipped(&format!("runs with {name}, whose files only its runtime knows"));
+        return TrialVerdict::skipped(&format!(
+            "runs with {name}, whose files only its runtime knows"
+        ));
     }
-    Verdict { result: Grade::Passed, detail: format!("{name}: {found}"), remedy: None }
+    TrialVerdict { result: Grade::Passed, detail: format!("{name}: {found}"), remedy: None }
 }
 
-fn why_missing(device: &DeviceStatus, class: &Class) -> (String, String) {
+fn why_missing(device: &DeviceStatus, class: &ClassState) -> (String, String) {
     let method = device.allocation.as_deref().unwrap_or_default();
     let (cause, remedy) = match class {
         _ if method != "env" => (format!("injection by {method} did not add that"), RUN_CHECK),
-        Class::Missing(name) => (
+        ClassState::Missing(name) => (
             format!("the RuntimeClass {name} does not exist"),
             "create it, as the vendor's toolkit does",
         ),
-        Class::Unset(name) => (
+        ClassState::Unset(name) => (
             format!("the pod did not get the RuntimeClass {name}"),
             "use -n to pick a namespace in which the webhook changes pods",
         ),
-        Class::Set(name) => {
+        ClassState::Set(name) => {
             (format!("the runtime of the RuntimeClass {name} did not add that"), RUN_CHECK)
         }
-        Class::Unwanted => (
+        ClassState::Unwanted => (
             "the node's default runtime did not add that".to_owned(),
             "name the vendor's RuntimeClass in admission.runtimeClass.map",
         ),
@@ -199,21 +202,29 @@ mod tests {
             ("libcuda.so", "libcudart.so", "failed holds nvidia 0, but lacks libcuda.so: "),
         ];
         for (from, to, expected) in cases {
-            let seen = Seen::parse(&good.replace(from, to)).unwrap();
-            let verdict = of_sight(&device, "r", &seen, &Class::Missing("n".into()));
+            let seen = Sight::parse(&good.replace(from, to)).unwrap();
+            let verdict = of_sight(&device, "r", &seen, &ClassState::Missing("n".into()));
             let said = format!("{} {}", verdict.result, verdict.detail);
             assert!(said.starts_with(expected), "{said}");
         }
-        assert!(Seen::parse(&good.replace("end", "")).is_none());
+        assert!(Sight::parse(&good.replace("end", "")).is_none());
     }
 
     #[test]
     fn a_device_that_fails_under_the_pod_fails_the_test() {
         let device = json!({"vendor": "nvidia", "fault": "Xid 79"});
         let device = serde_json::from_value(device).unwrap();
-        let Verdict { result, detail, .. } =
-            of_sight(&device, "r", &Seen::default(), &Class::Unwanted);
+        let TrialVerdict { result, detail, .. } =
+            of_sight(&device, "r", &Sight::default(), &ClassState::Unwanted);
         assert_eq!((result, &*detail), (Grade::Failed, "nvidia 0 became unhealthy: Xid 79"));
+    }
+
+    #[test]
+    fn a_device_that_names_no_files_fails_the_test() {
+        let device = serde_json::from_value(json!({"vendor": "nvidia", "healthy": true})).unwrap();
+        let verdict = of_sight(&device, "r", &Sight::default(), &ClassState::Unwanted);
+        assert_eq!(verdict.result, Grade::Failed);
+        assert_eq!(verdict.detail, "nvidia 0 is no longer offered as r");
     }
 
     #[test]

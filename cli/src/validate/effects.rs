@@ -9,11 +9,11 @@ use shardgate_core::status::{DeviceStatus, PluginStatus};
 use crate::install::ServerPod;
 use crate::output::count;
 
-pub(super) type Labels = BTreeMap<String, String>;
+pub(super) type NodeLabels = BTreeMap<String, String>;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Effect {
-    pub(super) level: Level,
+    pub(super) level: EffectKind,
     pub(super) message: String,
     /// Empty if the effect is on the whole cluster.
     pub(super) nodes: BTreeSet<String>,
@@ -21,7 +21,7 @@ pub(super) struct Effect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Level {
+pub(super) enum EffectKind {
     /// The node would reject the whole edit.
     Rejected,
     Unknown,
@@ -30,59 +30,69 @@ pub(super) enum Level {
 
 /// `labels` has each Node's labels. Nodes on which the same would happen share one effect.
 pub(super) fn effects(
-    (old, new): (&Config, &Config),
-    labels: &BTreeMap<String, Labels>,
+    old: &Config,
+    new: &Config,
+    labels: &BTreeMap<String, NodeLabels>,
     plugins: &[ServerPod<PluginStatus>],
 ) -> Vec<Effect> {
-    let mut all = BTreeMap::<(Level, String), BTreeSet<String>>::new();
+    let mut all = BTreeMap::<(EffectKind, String), BTreeSet<String>>::new();
     for (differs, message) in [
         (old.admission != new.admission, "new pods get other `admission` rules"),
         (old.node != new.node, "every plugin gets other `node` settings"),
     ] {
-        all.extend(differs.then(|| ((Level::Change, message.to_owned()), BTreeSet::new())));
+        if differs {
+            all.insert((EffectKind::Change, message.to_owned()), BTreeSet::new());
+        }
     }
     for ServerPod { node, status, .. } in plugins {
         let effects = match status {
-            Ok(status) => on_node((old, new), labels.get(node).unwrap_or(&Labels::new()), status),
-            Err(error) => vec![(Level::Unknown, error.message.clone())],
+            Ok(status) => on_node(old, new, labels.get(node).unwrap_or(&NodeLabels::new()), status),
+            Err(error) => vec![(EffectKind::Unknown, error.cause.clone())],
         };
-        effects
-            .into_iter()
-            .for_each(|effect| _ = all.entry(effect).or_default().insert(node.clone()));
+        for effect in effects {
+            all.entry(effect).or_default().insert(node.clone());
+        }
     }
     all.into_iter().map(|((level, message), nodes)| Effect { level, message, nodes }).collect()
 }
 
 fn on_node(
-    (old, new): (&Config, &Config),
-    labels: &Labels,
+    old: &Config,
+    new: &Config,
+    labels: &NodeLabels,
     plugin: &PluginStatus,
-) -> Vec<(Level, String)> {
+) -> Vec<(EffectKind, String)> {
     let mut changes = BTreeMap::<_, usize>::new();
     for device in &plugin.devices {
         let rule = |config| rule_for(config, labels, &plugin.devices, device);
         let Some((before, after)) = rule(old).zip(rule(new)) else { continue };
         if let Some(mistake) = too_large(&after, device) {
-            return vec![(Level::Rejected, mistake)];
+            return vec![(EffectKind::Rejected, mistake)];
         }
-        let (before, after) = (describe(&before), describe(&after));
+        let before = describe(&before);
+        let after = describe(&after);
         if before != after {
-            *changes.entry((&device.vendor, before, after)).or_default() += 1;
+            *changes
+                .entry((&device.vendor, format!("from {{{before}}} to {{{after}}}")))
+                .or_default() += 1;
         }
     }
-    let change = |((vendor, before, after), devices)| {
+    let mut effects = Vec::new();
+    for ((vendor, change), devices) in changes {
         let devices = count(devices, &format!("{vendor} device"));
-        (Level::Change, format!("{devices} from {{{before}}} to {{{after}}}"))
-    };
-    let behind = "the plugin has rejected the present configuration, so more may change";
-    let behind = plugin.config_error.as_ref().map(|_| (Level::Unknown, behind.to_owned()));
-    changes.into_iter().map(change).chain(behind).collect()
+        effects.push((EffectKind::Change, format!("{devices} {change}")));
+    }
+    if plugin.config_error.is_some() {
+        let message = "the plugin has rejected the present configuration, so more may change";
+        effects.push((EffectKind::Unknown, message.to_owned()));
+    }
+    effects
 }
 
 /// Returns `None` for a vendor that only a later release knows.
 fn rule_for(
     config: &Config,
-    node_labels: &Labels,
+    node_labels: &NodeLabels,
     all: &[DeviceStatus],
     device: &DeviceStatus,
 ) -> Option<Rule> {
@@ -101,7 +111,10 @@ fn rule_for(
 fn too_large(rule: &Rule, device: &DeviceStatus) -> Option<String> {
     let Mode::Sliced { slices, .. } = &rule.mode else { return None };
     // The edit itself may change how much memory an integrated device has.
-    let memory = device.memory_mib.filter(|_| !device.integrated && !device.mig)?;
+    if device.integrated || device.mig {
+        return None;
+    }
+    let memory = device.memory_mib?;
     let name = format!("{} device {}", device.vendor, device.index);
     let cause = Size::check_fit(slices, memory, &name).err()?;
     Some(format!("the rule at line {} would be rejected: {cause}", rule.line))
@@ -123,7 +136,8 @@ fn describe(Rule { mode, resource, policy, .. }: &Rule) -> String {
         }
         Mode::Dynamic { holders, .. } => keys.push(format!("shards: {holders}")),
         Mode::Scheduled { shards, scheduler, .. } => {
-            let (name, slicing) = (&scheduler.name, scheduler.slicing);
+            let name = &scheduler.name;
+            let slicing = scheduler.slicing;
             keys.push(format!("shards: {shards}, scheduler: {{name: {name}, slicing: {slicing}}}"));
         }
     }
@@ -166,7 +180,7 @@ mod tests {
         let labels = [("a".into(), [("pool".into(), "x".into())].into())].into();
         let [old, new] = [old, new].map(|text| Config::parse(text.as_bytes()).unwrap());
         let line = |it: &Effect| format!("{:?} {:?} {}", it.level, it.nodes, it.message);
-        effects((&old, &new), &labels, &plugins).iter().map(line).collect()
+        effects(&old, &new, &labels, &plugins).iter().map(line).collect()
     }
 
     #[test]

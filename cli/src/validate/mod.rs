@@ -13,15 +13,15 @@ use serde::Serialize;
 use shardgate_core::config::Config;
 use shardgate_core::status::PluginStatus;
 
-use self::effects::{Effect, Level, effects};
-use crate::cluster::{Target, all};
+use self::effects::{Effect, EffectKind, effects};
+use crate::cluster::{ClusterTarget, all};
+use crate::exit::Exit;
 use crate::input;
 use crate::install::Install;
-use crate::outcome::Outcome;
-use crate::output::{self, BAD, Format, GOOD, ODD, PLAIN, Page, some_of};
+use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page, some_of};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct ValidateArgs {
     /// A configuration, or manifests with Shardgate's ConfigMap; - is standard input
     #[arg(short, long, value_name = "FILE")]
     filename: PathBuf,
@@ -31,11 +31,11 @@ pub(crate) struct Args {
     offline: bool,
 
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct ConfigReport {
     valid: bool,
     /// The file's mistake, with its line.
     error: Option<String>,
@@ -43,8 +43,8 @@ struct Report {
     effects: Option<Vec<Effect>>,
 }
 
-pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> {
-    let mut report = Report { valid: false, error: None, effects: None };
+pub(crate) async fn run(args: ValidateArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
+    let mut report = ConfigReport { valid: false, error: None, effects: None };
     let (name, bytes) = input::read(&args.filename)?;
     match file::parse(&name, &bytes) {
         Err(mistake) => report.error = Some(mistake),
@@ -56,27 +56,27 @@ pub(crate) async fn run(args: Args, target: &Target) -> anyhow::Result<Outcome> 
             Err(error) => output::complain("note", &format!("only the file is checked: {error:#}")),
         },
     }
-    let is_rejected = report.effects.iter().flatten().any(|it| it.level == Level::Rejected);
+    let is_rejected = report.effects.iter().flatten().any(|it| it.level == EffectKind::Rejected);
     report.valid = report.error.is_none() && !is_rejected;
-    args.output.print(&report, Report::describe)?;
-    Ok(Outcome::finding_if(!report.valid))
+    args.output.print(&report, ConfigReport::describe)?;
+    Ok(Exit::finding_if(!report.valid))
 }
 
-async fn compare(proposed: &Config, target: &Target) -> anyhow::Result<Vec<Effect>> {
+async fn compare(proposed: &Config, target: &ClusterTarget) -> anyhow::Result<Vec<Effect>> {
     let install = Install::require(&target.connect().await?, target).await?;
     let nodes: Vec<PartialObjectMeta<Node>> = all(&install.client).await?;
     let plugins = install.pods::<PluginStatus>("plugin", None).await?;
     let labels = nodes.iter().map(|node| (node.name_any(), node.labels().clone())).collect();
-    Ok(effects((&install.config_in_use().await?, proposed), &labels, &plugins))
+    Ok(effects(&install.config_in_use().await?, proposed, &labels, &plugins))
 }
 
-impl Report {
+impl ConfigReport {
     fn describe(&self, page: &mut Page) {
         for Effect { level, message, nodes } in self.effects.iter().flatten() {
             let mark = match level {
-                Level::Rejected => (BAD, "FAIL    "),
-                Level::Unknown => (ODD, "unknown "),
-                Level::Change => (ODD, "change  "),
+                EffectKind::Rejected => (BAD, "FAIL    "),
+                EffectKind::Unknown => (ODD, "unknown "),
+                EffectKind::Change => (ODD, "change  "),
             };
             page.line([mark, (PLAIN, &subject(nodes)), (PLAIN, message)]);
         }
