@@ -1,10 +1,10 @@
 //! The node half of Shardgate: it finds a node's devices and serves them to the kubelet.
 //!
-//! The `reconciler` repeats one pass: observe the node, `plan` what to serve, store it, serve
-//! it, and report it. A call from the kubelet reads the latest plan and nothing else.
+//! The `reconciler` repeats one pass: `observe` the node, `plan` what to serve, `apply` and `serve`
+//! that plan, and `report` it. A call from the kubelet reads the latest plan and nothing else.
 //!
 //! A module may use only those that come after it in this order, which a test checks: `command`,
-//! `reconciler`, `serve`, `report`, `apply`, `plan`, `observe`, `store`, `model`.
+//! `reconciler`, `report`, `serve`, `apply`, `plan`, `observe`, `store`, `model`.
 
 mod apply;
 mod command;

@@ -1,5 +1,4 @@
-//! The state directory. Every later release must read what is written here, and so must 0.1.0,
-//! which ignores the files and keys that it does not know.
+//! The state directory. Every later release must read what is written here.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -8,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use shardgate_daemon::config::Document;
+use shardgate_daemon::config::{Document, Loaded};
 use shardgate_daemon::file;
 
 use crate::model::{Claims, NamedSpecs, NodeFacts};
@@ -60,7 +59,7 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    pub(crate) const CURRENT: Self = Self { version: 1, readable_by: 0 };
+    pub(crate) const CURRENT: Self = Self { version: 1, readable_by: 1 };
 }
 
 impl Stored for Format {
@@ -148,6 +147,10 @@ impl StateDir {
             tracing::warn!(path = %path.display(), %error, "starting without a damaged state file");
             T::default()
         })
+    }
+
+    pub(crate) fn last_good_config(&self) -> Option<Loaded> {
+        self.load::<Option<Document>>().and_then(Loaded::restore)
     }
 
     pub(crate) fn has<T: Stored>(&self) -> bool {

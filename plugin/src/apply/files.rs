@@ -14,10 +14,11 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_daemon::file;
 
 use super::writable;
+use crate::model::WriteFailure;
 use crate::observe::host::Host;
+use crate::plan::inject::RequiredFiles;
 use crate::plan::inject::enforcer::{Files, LIBRARY_NAME, SHARED_PREFIXES};
 use crate::plan::inject::spec::Spec;
-use crate::plan::inject::{RequiredFiles, WriteFailure};
 use crate::store::limits_dir;
 
 /// What SELinux lets any container use. The kubelet does not relabel a device plugin's mounts.
@@ -31,15 +32,20 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Writes each file that is missing or different.
-    pub(crate) fn write<'a>(&self, files: &'a RequiredFiles) -> Vec<WriteFailure<'a>> {
-        let slices = write_files(&self.host, &self.slices_dir, &files.of_slices);
-        let slices = (None, slices.and(self.write_limits(&files.limits)));
-        let specs = files.specs.iter().map(|spec| (Some(spec), self.write_spec(spec)));
-        let failure = |(spec, outcome): (_, anyhow::Result<()>)| {
-            let problem = Problem::usual(Code::FileUnwritable, format!("{:#}", outcome.err()?));
-            Some(WriteFailure { spec, problem })
+    pub(crate) fn write(&self, files: &RequiredFiles) -> Vec<WriteFailure> {
+        let mut failures = Vec::new();
+        let mut note = |spec: Option<&Spec>, outcome: anyhow::Result<()>| {
+            if let Err(error) = outcome {
+                let problem = Problem::usual(Code::FileUnwritable, format!("{error:#}"));
+                failures.push(WriteFailure { cdi_devices: spec.map(Spec::names), problem });
+            }
         };
-        [slices].into_iter().chain(specs).filter_map(failure).collect()
+        let of_slices = write_files(&self.host, &self.slices_dir, &files.of_slices);
+        note(None, of_slices.and(self.write_limits(&files.limits)));
+        for spec in &files.specs {
+            note(Some(spec), self.write_spec(spec));
+        }
+        failures
     }
 
     /// Removes the files that no listed shard refers to.

@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, Write as _};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use shardgate_core::config::Config;
 
 use crate::observe::discovery::{Sampling, Source};
-use crate::observe::host::{Host, Observer};
+use crate::observe::host::Host;
 use crate::store::StateDir;
 
 #[derive(Debug, clap::Args)]
@@ -66,10 +65,6 @@ impl NodeArgs {
         StateDir::new(&self.state_dir)
     }
 
-    pub(super) fn observer(&self) -> anyhow::Result<Observer> {
-        Ok(Observer::new(self.host.host()?, self.cdi_dir.clone(), &self.state().slices()))
-    }
-
     pub(super) fn source(
         &self,
         config: &Config,
@@ -78,10 +73,7 @@ impl NodeArgs {
         if let Some(path) = &self.inventory {
             return Source::inventory(path);
         }
-        // Even a short quiet period should span several probes.
-        let period = (config.node.quiet_period.0 / 4)
-            .clamp(Duration::from_millis(200), Duration::from_secs(2));
-        Ok(Source::detect(&self.host.host()?, period, self.state().load(), sampling))
+        Ok(Source::detect(&self.host.host()?, config, self.state().load(), sampling))
     }
 
     /// Waits for the first complete search, for commands that print once and exit.

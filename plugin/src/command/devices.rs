@@ -1,6 +1,7 @@
 //! `shardgate-plugin devices`: what `serve` would offer.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use shardgate_daemon::config;
 
 use super::args::{NodeArgs, print, warn};
 use super::preview::Preview;
-use crate::model::Layout;
+use crate::model::{CapacityTerms, Layout};
 use crate::observe::discovery::inventory;
 use crate::plan::PlannedDevice;
 use crate::report::describe;
@@ -42,9 +43,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     warn(warnings);
     match args.output {
-        Format::Json => {
-            print(&serde_json::to_string_pretty(&Vec::from_iter(planned.iter().map(entry)))?)
-        }
+        Format::Json => print(&serde_json::to_string_pretty(&Vec::from_iter(
+            planned.iter().map(|it| entry(it)),
+        ))?),
         Format::Table if planned.is_empty() => print("No devices found."),
         Format::Table => {
             let lines = String::from_iter(injections(&planned).iter().map(|it| format!("\n{it}")));
@@ -59,23 +60,22 @@ pub(super) fn entry(planned: &PlannedDevice) -> Value {
     entry
 }
 
-pub(super) fn table(planned: &[PlannedDevice]) -> String {
+pub(super) fn table(planned: &[Arc<PlannedDevice>]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["DEVICE", "ID", "MODEL", "MEMORY", "MODE", "RESOURCE", "POLICY", "HEALTH"]);
     for entry in planned {
-        let (Layout { device, rule, .. }, choice) = (&entry.layout, &entry.choice);
-        let resources =
-            entry.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
-        let allocation = choice.allocation().map_or("none", InjectionMethod::as_str);
-        let policy = format!("{allocation}, {}", rule.policy.placement);
+        let Layout { device, rule, .. } = &entry.layout;
+        let mut policy =
+            entry.choice.allocation().map_or("none", InjectionMethod::as_str).to_owned();
+        policy.extend(entry.layout.placement().map(|placement| format!(", {placement}")));
         let cells = [
             format!("{} {}", device.vendor, device.index),
             device.name(),
             device.model.clone(),
             device.memory_mib.map(|mib| format!("{mib} MiB")).unwrap_or_default(),
             rule.mode.name().to_string(),
-            Vec::from_iter(resources).join("\n"),
+            offer(entry),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
             match (entry.fault(), entry.layout.withheld()) {
                 (Some(fault), _) => format!("unhealthy: {fault}"),
@@ -89,7 +89,19 @@ pub(super) fn table(planned: &[PlannedDevice]) -> String {
     table.trim_fmt()
 }
 
+fn offer(planned: &PlannedDevice) -> String {
+    match planned.offer.capacity().map(|capacity| &capacity.terms) {
+        Some(CapacityTerms { whole: None, .. }) => "one claim, whole".to_owned(),
+        Some(CapacityTerms { holders, .. }) => format!("claims, up to {holders}"),
+        None => {
+            let lines =
+                planned.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
+            Vec::from_iter(lines).join("\n")
+        }
+    }
+}
+
 /// One line for each way in which a vendor's devices are injected.
-pub(super) fn injections(planned: &[PlannedDevice]) -> BTreeSet<String> {
+pub(super) fn injections(planned: &[Arc<PlannedDevice>]) -> BTreeSet<String> {
     planned.iter().filter_map(|device| describe(device).injection()).collect()
 }

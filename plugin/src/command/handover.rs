@@ -4,16 +4,15 @@
 //! once. So the new instance gets ready beside the old one, and the taint covers only the switch.
 //! Whichever instance holds the lock on the state directory owns the taint.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::sleep;
 
 use crate::model::NodeFacts;
+use crate::observe::cluster::Access;
 use crate::observe::discovery::Source;
-use crate::reconciler::Reconciler;
-use crate::report::SharedStatus;
+use crate::reconciler::{Reconciler, Setup};
 use crate::serve::device_plugin::Directory;
 use crate::store::StateDir;
 
@@ -26,12 +25,8 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(20);
 ///
 /// With `offers`, this instance counts as ready while it could take over. That lets a rollout end
 /// the old one.
-pub(super) async fn await_turn(
-    (store, directory): (&StateDir, &Directory),
-    source: &mut Source,
-    status: &SharedStatus,
-    offers: bool,
-) -> anyhow::Result<File> {
+pub(super) async fn await_turn(setup: &mut Setup, offers: bool) -> anyhow::Result<File> {
+    let Setup { store, directory, source, status, .. } = setup;
     let stand_by = async {
         let mut signal = None;
         loop {
@@ -69,37 +64,29 @@ fn could_take_over(store: &StateDir, directory: &Directory, source: &Source) -> 
 
 /// Stops serving behind the taint, and releases the lock. The caller removes the taint if no
 /// successor has taken the lock by then.
-pub(super) async fn leave(mut reconciler: Reconciler, lock: &mut Option<File>, wait: Duration) {
+pub(super) async fn leave(
+    mut reconciler: Reconciler,
+    store: &StateDir,
+    access: Option<&Access>,
+    lock: &mut Option<File>,
+    wait: Duration,
+) -> anyhow::Result<()> {
     // An uninstall has revoked our permissions by the end of this wait, so we never set a taint
     // that we could not remove.
-    serve_until(&mut reconciler, wait, |it| it.store.has_standby()).await;
-    let has_successor = reconciler.store.has_standby();
+    let waited = reconciler.run(sleep(wait), |_| store.has_standby()).await;
+    let has_successor = store.has_standby();
     tracing::info!(has_successor, "leaving once no pod is on its way to this node");
-    reconciler.is_leaving = true;
-    serve_until(&mut reconciler, ADMISSION_TIMEOUT, |it| it.taint.is_effective()).await;
+    reconciler.prepare_to_leave();
+    let tainted = reconciler.run(sleep(ADMISSION_TIMEOUT), Reconciler::is_tainted).await;
 
-    let resources = BTreeSet::from_iter(reconciler.endpoints.healthy().into_keys());
-    let node = reconciler.node.take();
+    let resources = reconciler.resources();
     reconciler.stop().await;
     *lock = None;
     // Either the successor lifts the taint, or the scheduler learns that our resources are gone.
     let is_safe =
         |node: &NodeFacts| !node.is_tainted || resources.is_subset(&node.none_allocatable);
-    if let Some(mut node) = node {
-        node.await_facts(REPORT_TIMEOUT, is_safe).await;
+    if let Some(access) = access {
+        access.await_facts(REPORT_TIMEOUT, is_safe).await;
     }
-}
-
-async fn serve_until(
-    reconciler: &mut Reconciler,
-    limit: Duration,
-    is_done: impl Fn(&Reconciler) -> bool,
-) {
-    let deadline = Instant::now() + limit;
-    // Only the wait may be cut short. A pass must never be left half done.
-    while !is_done(reconciler) && reconciler.pass(false).await.is_ok() {
-        if timeout_at(deadline, reconciler.tick()).await.is_err() {
-            break;
-        }
-    }
+    waited.and(tainted)
 }

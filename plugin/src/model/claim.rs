@@ -44,14 +44,8 @@ pub(crate) struct Part {
 }
 
 impl Claims {
-    /// Each claim's UID, with the claim and what it has of this device.
-    pub(crate) fn on<'a>(
-        &'a self,
-        device: &'a str,
-    ) -> impl Iterator<Item = (&'a str, &'a Claim, &'a Part)> {
-        let parts = self.0.iter().flat_map(|(uid, claim)| {
-            claim.parts.iter().map(move |part| (uid.as_str(), claim, part))
-        });
-        parts.filter(move |(.., part)| part.device == device)
+    /// What each claim has of this device.
+    pub(crate) fn parts_of(&self, device: &str) -> impl Iterator<Item = &Part> {
+        self.0.values().flat_map(|claim| &claim.parts).filter(move |part| part.device == device)
     }
 }

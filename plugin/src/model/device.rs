@@ -125,6 +125,11 @@ impl Device {
         Some(self.memory_mib?.saturating_sub(self.reserved_mib.unwrap_or(0)))
     }
 
+    /// Whether a quota leaves nothing of the device to others. One of 0 cores is not throttled.
+    pub(crate) fn is_taken_whole_by(&self, memory_mib: u64, cores: u8) -> bool {
+        self.usable_mib().is_some_and(|usable| memory_mib >= usable) && matches!(cores, 0 | 100)
+    }
+
     pub(crate) fn driver_index(&self) -> u32 {
         self.driver_index.unwrap_or(self.index)
     }
@@ -145,7 +150,10 @@ impl Device {
 
     /// The index that its node, and the vendor's runtime and CDI spec, go by.
     pub(crate) fn runtime_index(&self) -> u32 {
-        self.logic_id.filter(|_| self.by_logic_id).unwrap_or(self.driver_index())
+        match self.logic_id {
+            Some(id) if self.by_logic_id => id,
+            _ => self.driver_index(),
+        }
     }
 
     pub(crate) fn compact_uuid(&self) -> String {

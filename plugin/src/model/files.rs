@@ -1,9 +1,8 @@
 //! The variables, device nodes and mounts that a container needs in order to use a device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{Number, Vendor};
 
@@ -47,6 +46,13 @@ pub(crate) enum Missing {
     /// Unlike the others, this can pass by itself, because drivers make their nodes late.
     #[error("the host has no {0}")]
     Node(String),
+}
+
+/// A file that containers need, and that could not be written.
+pub(crate) struct WriteFailure {
+    /// The names in the spec, if it was one. Otherwise it was a file that slices mount.
+    pub(crate) cdi_devices: Option<BTreeSet<String>>,
+    pub(crate) problem: Problem,
 }
 
 pub(crate) type DeviceWithFiles = (Device, Result<DeviceFiles, Missing>);

@@ -1,20 +1,20 @@
-//! The shards that the configuration wants of one device.
+//! The offer that the configuration wants of one device.
 
-use shardgate_core::config::{Mode, Rule};
+use shardgate_core::config::{Mode, Placement, Rule};
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::FileError;
 
 use super::device::Device;
 use super::files::{DeviceFiles, Missing};
-use super::shard::Shard;
+use super::offer::Offer;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layout {
     pub(crate) device: Device,
     pub(crate) files: Result<DeviceFiles, Missing>,
     pub(crate) rule: Rule,
-    pub(crate) shards: Result<Vec<Shard>, Obstacle>,
-    /// It is kept apart from `shards`, so that a cordoned device still shows a mistake in its rule.
+    pub(crate) offer: Result<Offer, Obstacle>,
+    /// It is kept apart from `offer`, so that a cordoned device still shows a mistake in its rule.
     pub(crate) cordoned: bool,
 }
 
@@ -39,27 +39,34 @@ impl Layout {
         device.fault = Some(Problem::usual(Code::DeviceGone, "the device is gone"));
         let rule = Rule { mode: Mode::Hidden, ..Rule::default() };
         let files = Err(Missing::Node(device.to_string()));
-        Self { device, files, rule, shards: Ok(Vec::new()), cordoned: false }
+        Self { device, files, rule, offer: Ok(Offer::NOTHING), cordoned: false }
     }
 
-    /// The shards that should be listed. After a mistake there is no answer, and the list stays.
-    pub(crate) fn wanted(&self) -> Option<&[Shard]> {
-        match &self.shards {
-            _ if self.cordoned => Some(&[]),
-            Ok(shards) => Some(shards),
-            Err(Obstacle::Withheld(_)) => Some(&[]),
+    /// What should be listed. After a mistake there is no answer, and the list stays.
+    pub(crate) fn wanted(&self) -> Option<&Offer> {
+        static NOTHING: Offer = Offer::NOTHING;
+        match &self.offer {
+            _ if self.cordoned => Some(&NOTHING),
+            Ok(offer) => Some(offer),
+            Err(Obstacle::Withheld(_)) => Some(&NOTHING),
             Err(Obstacle::Mistake(_)) => None,
         }
     }
 
+    /// Absent where there are no shards to place.
+    pub(crate) fn placement(&self) -> Option<Placement> {
+        let has_shards = !matches!(self.rule.mode, Mode::Hidden | Mode::Dynamic { .. });
+        has_shards.then_some(self.rule.policy.placement)
+    }
+
     pub(crate) fn mistake(&self) -> Option<FileError> {
-        let Err(Obstacle::Mistake(problem)) = &self.shards else { return None };
+        let Err(Obstacle::Mistake(problem)) = &self.offer else { return None };
         Some(FileError::at(self.rule.line, problem.to_string()))
     }
 
     /// Why it does not offer what its rule says.
     pub(crate) fn withheld(&self) -> Option<Problem> {
-        match &self.shards {
+        match &self.offer {
             _ if self.cordoned => Some(Problem::usual(Code::Cordoned, "it is cordoned")),
             Ok(_) => None,
             Err(Obstacle::Withheld(problem) | Obstacle::Mistake(problem)) => Some(problem.clone()),

@@ -22,9 +22,8 @@ pub(crate) struct NodeFacts {
     /// The resources that the Node lists at zero.
     #[serde(skip)]
     pub(crate) none_allocatable: BTreeSet<String>,
-    /// The value of the annotation `shardgate.dev/injection`.
     #[serde(skip)]
-    pub(crate) injection: Option<String>,
+    pub(crate) annotations: BTreeMap<String, String>,
     /// Whether the Node has our taint.
     #[serde(skip)]
     pub(crate) is_tainted: bool,

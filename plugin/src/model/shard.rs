@@ -39,9 +39,6 @@ pub(crate) enum ShardKind {
     Mig(String),
     /// A replica whose chip and quota Volcano decides for each pod.
     Scheduled(Vnpu),
-    /// Room for one claim on a device that is served through DRA. If the device can be sliced, this
-    /// has the quota of all of it. The kubelet is never told of these IDs.
-    Dynamic(Option<Quota>),
 }
 
 /// How a chip in `scheduled` mode is sliced.
@@ -83,7 +80,6 @@ impl ShardKind {
             Self::Template(name) if name == templates::FULL => Some(device_mib),
             Self::Replica => Some(device_mib.div_ceil(replicas.max(1))),
             Self::Slice(quota) => Some(quota.memory_mib),
-            Self::Dynamic(_) => None,
             Self::Mig(uuid) => device.mig.iter().flatten().find(|it| it.uuid == *uuid)?.memory_mib,
             Self::Template(name) => {
                 let chip = templates::chip(&device.model)?;
@@ -97,10 +93,6 @@ impl ShardKind {
 impl Shard {
     pub(crate) fn new(id: String, resource: String, kind: ShardKind, policy: Policy) -> Self {
         Self { id, terms: Arc::new(Terms { resource, kind, policy }) }
-    }
-
-    pub(crate) fn is_dynamic(&self) -> bool {
-        matches!(self.terms.kind, ShardKind::Dynamic(_))
     }
 
     /// The resource and ID by which the kubelet knows it.

@@ -4,3 +4,8 @@ pub(crate) mod assignments;
 pub(crate) mod cluster;
 pub(crate) mod discovery;
 pub(crate) mod host;
+mod observed;
+mod observer;
+
+pub(crate) use self::observed::{DraFacts, Observed};
+pub(crate) use self::observer::Observer;

@@ -1,28 +1,37 @@
-//! A device with its layout and injection: each listed shard, and what its holder would get.
+//! A device with its layout and injection: what it lists, and what each holder would get.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shardgate_core::dra::DRIVER;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::status::ContainerFiles;
 
-use super::inject::{Choice, Injection, Method, WriteFailure};
-use crate::model::{Layout, Quota, Shard, ShardKind, Stage};
+use super::inject::{Choice, Injection, Method};
+use crate::model::{CapacityTerms, Layout, Offer, Shard, ShardKind, Stage, Terms};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PlannedDevice {
     pub(crate) layout: Layout,
     /// How the wanted layout is injected.
     pub(crate) choice: Choice,
-    pub(crate) shards: Vec<ListedShard>,
+    pub(crate) offer: Offer<PlannedShard, PlannedCapacity>,
     /// Present while pods hold it under IDs that we do not list.
     pub(crate) foreign: Option<Problem>,
-    /// Why the scheduler cannot learn of this `dynamic` device.
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PlannedCapacity {
+    pub(crate) terms: CapacityTerms,
+    pub(crate) is_retired: bool,
+    /// The error says why it cannot be injected at present.
+    pub(crate) injection: Result<Injection, Problem>,
+    /// Why the scheduler cannot learn of it.
     pub(crate) unpublished: Option<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ListedShard {
+pub(crate) struct PlannedShard {
     pub(crate) shard: Shard,
     pub(crate) stage: Stage,
     /// The error says why it cannot be injected at present.
@@ -31,32 +40,42 @@ pub(crate) struct ListedShard {
     pub(crate) awaits_readmission: bool,
 }
 
+#[derive(Default)]
+pub(crate) struct Room {
+    pub(crate) active: usize,
+    pub(crate) retiring: usize,
+}
+
 impl PlannedDevice {
-    pub(crate) fn is_healthy(&self, listed: &ListedShard) -> bool {
-        let is_sound = self.layout.device.fault.is_none() && self.foreign.is_none();
-        is_sound && listed.stage != Stage::Retired && self.shard_fault(listed).is_none()
+    pub(crate) fn is_healthy(&self, listed: &PlannedShard) -> bool {
+        self.own_fault().is_none()
+            && listed.stage != Stage::Retired
+            && self.shard_fault(listed).is_none()
     }
 
-    /// If it is served through DRA: one of its shards, and its whole quota if it can be sliced.
-    pub(crate) fn dynamic(&self) -> Option<(&ListedShard, Option<&Quota>)> {
-        let first = self.shards.first()?;
-        let ShardKind::Dynamic(whole) = &first.shard.terms.kind else { return None };
-        Some((first, whole.as_ref()))
+    /// Its capacity, if new claims may take from it.
+    pub(crate) fn open_capacity(&self) -> Option<&PlannedCapacity> {
+        let capacity = self.offer.capacity()?;
+        let is_healthy = self.own_fault().is_none() && capacity.injection.is_ok();
+        (is_healthy && !capacity.is_retired).then_some(capacity)
     }
 
     /// Whether the kubelet is told that an unhealthy shard is healthy. It would otherwise fail the
     /// shard's holder, even a running one whose init container has finished.
-    pub(crate) fn is_spared(&self, listed: &ListedShard) -> bool {
+    pub(crate) fn is_spared(&self, listed: &PlannedShard) -> bool {
         listed.awaits_readmission && !self.is_healthy(listed)
     }
 
     /// Whether the kubelet could give out a shard that new pods should not get.
     pub(crate) fn needs_taint(&self) -> bool {
-        self.shards.iter().any(|listed| listed.stage == Stage::Leaving || self.is_spared(listed))
+        self.offer
+            .shards()
+            .iter()
+            .any(|listed| listed.stage == Stage::Leaving || self.is_spared(listed))
     }
 
     /// A fault that may spare the device's other shards.
-    fn shard_fault(&self, listed: &ListedShard) -> Option<Problem> {
+    fn shard_fault(&self, listed: &PlannedShard) -> Option<Problem> {
         let uninjectable = (*listed.injection).as_ref().err().cloned();
         let ShardKind::Mig(uuid) = &listed.shard.terms.kind else { return uninjectable };
         let instance = self.layout.device.mig.iter().flatten().find(|it| it.uuid == *uuid);
@@ -65,64 +84,76 @@ impl PlannedDevice {
         Some(Problem { cause: format!("{} on its instance {uuid}", fault.cause), ..fault.clone() })
     }
 
+    /// A fault of the device as a whole.
+    pub(crate) fn own_fault(&self) -> Option<&Problem> {
+        self.layout.device.fault.as_ref().or(self.foreign.as_ref())
+    }
+
     /// Why new pods cannot have it, or some of its shards.
     pub(crate) fn fault(&self) -> Option<Problem> {
-        let of_shard = || self.shards.iter().find_map(|listed| self.shard_fault(listed));
-        let of_device = self.layout.device.fault.as_ref().or(self.foreign.as_ref());
-        of_device.cloned().or_else(of_shard).or_else(|| self.unpublished.clone())
-    }
-
-    /// Makes the shards unhealthy whose injection needs a file that could not be written.
-    pub(crate) fn note_failure(&mut self, WriteFailure { spec, problem }: &WriteFailure<'_>) {
-        for ListedShard { shard, injection, .. } in &mut self.shards {
-            let Ok(planned) = &**injection else { continue };
-            let uses_file = match spec {
-                Some(spec) => planned.cdi_devices.iter().any(|name| spec.defines(name)),
-                None => matches!(shard.terms.kind, ShardKind::Slice(_)),
-            };
-            if uses_file && spec.is_some() && self.choice.method == Method::OpaqueAndSpec {
-                *injection = Arc::new(Ok(planned.edits.clone().into()));
-                let warning = problem.clone().context("only root may be able to open its nodes");
-                self.choice.warnings.push(warning);
-            } else if uses_file {
-                *injection = Arc::new(Err(problem.clone()));
+        self.own_fault().cloned().or_else(|| match &self.offer {
+            Offer::Shards(shards) => shards.iter().find_map(|listed| self.shard_fault(listed)),
+            Offer::Capacity(capacity) => {
+                capacity.injection.as_ref().err().or(capacity.unpublished.as_ref()).cloned()
             }
-        }
+        })
     }
 
-    /// How many IDs it offers in each resource.
-    pub(crate) fn resources(&self) -> BTreeMap<&str, usize> {
-        let mut counts = BTreeMap::new();
-        for listed in self.shards.iter().filter(|it| it.stage == Stage::Active) {
-            *counts.entry(listed.shard.terms.resource.as_str()).or_default() += 1;
+    /// How many holders it has room for in each resource, and how many of those places retire. The
+    /// status counts a capacity under the DRA driver's name.
+    pub(crate) fn room(&self) -> BTreeMap<&str, Room> {
+        let mut by_resource = BTreeMap::<&str, Room>::new();
+        let mut add = |resource, is_active, holders| {
+            let room = by_resource.entry(resource).or_default();
+            *(if is_active { &mut room.active } else { &mut room.retiring }) += holders;
+        };
+        match &self.offer {
+            Offer::Shards(shards) => {
+                for PlannedShard { shard, stage, .. } in shards {
+                    add(shard.terms.resource.as_str(), *stage == Stage::Active, 1);
+                }
+            }
+            Offer::Capacity(it) => add(DRIVER, !it.is_retired, usize::from(it.terms.holders)),
         }
-        counts
+        by_resource
     }
 
-    /// What a container should find, for each resource with a healthy shard on offer.
+    /// The part of [`room`](Self::room) that is on offer.
+    pub(crate) fn resources(&self) -> BTreeMap<String, usize> {
+        let offered = self.room().into_iter().filter(|(_, room)| room.active > 0);
+        offered.map(|(resource, room)| (resource.to_owned(), room.active)).collect()
+    }
+
+    /// What a container should find, for each resource that is on offer and healthy.
     pub(crate) fn files(&self) -> BTreeMap<String, ContainerFiles> {
         let mut by_resource = BTreeMap::new();
-        for listed in
-            self.shards.iter().filter(|it| it.stage == Stage::Active && self.is_healthy(it))
-        {
-            let (resource, _) = listed.shard.key();
-            if let (Ok(injection), false) = (&*listed.injection, by_resource.contains_key(resource))
+        if let Some(PlannedCapacity { injection: Ok(injection), .. }) = self.open_capacity() {
+            by_resource.insert(DRIVER.to_owned(), self.files_of(injection, false));
+        }
+        for listed in self.offer.shards() {
+            let Terms { resource, kind, .. } = &*listed.shard.terms;
+            let is_offered = listed.stage == Stage::Active && self.is_healthy(listed);
+            if let Ok(injection) = &*listed.injection
+                && is_offered
+                && !by_resource.contains_key(resource)
             {
-                by_resource.insert(resource.to_owned(), self.files_of(&listed.shard, injection));
+                let is_vnpu = matches!(kind, ShardKind::Template(_) | ShardKind::Scheduled(_));
+                by_resource.insert(resource.clone(), self.files_of(injection, is_vnpu));
             }
         }
         by_resource
     }
 
-    fn files_of(&self, shard: &Shard, injection: &Injection) -> ContainerFiles {
+    fn files_of(&self, injection: &Injection, is_vnpu: bool) -> ContainerFiles {
         let mut files = ContainerFiles {
             mounts: injection.edits.mounts.keys().cloned().collect(),
             ..ContainerFiles::default()
         };
         // Ascend's runtime makes a vNPU's node when the container starts.
-        let is_virtual =
-            matches!(shard.terms.kind, ShardKind::Template(_) | ShardKind::Scheduled(_));
-        let (Ok(known), false) = (&self.layout.files, is_virtual) else { return files };
+        let known = match &self.layout.files {
+            Ok(known) if !is_vnpu => known,
+            _ => return files,
+        };
         let profile = self.layout.device.vendor.profile();
         let required = profile.device_nodes.iter().filter(|node| node.required).map(|it| it.prefix);
         let main = profile.control_nodes.first().map(|node| node.path);
@@ -136,14 +167,14 @@ impl PlannedDevice {
         files
     }
 
-    /// How many IDs of an earlier layout it still lists.
+    /// The part of [`room`](Self::room) that belongs to an earlier layout.
     pub(crate) fn retiring(&self) -> usize {
-        self.shards.iter().filter(|it| it.stage != Stage::Active).count()
+        self.room().values().map(|room| room.retiring).sum()
     }
 
     /// Why it offers nothing. After a mistake in its rule it still offers its earlier layout.
     pub(crate) fn withheld(&self) -> Option<Problem> {
-        self.layout.withheld().filter(|_| self.resources().is_empty())
+        if self.resources().is_empty() { self.layout.withheld() } else { None }
     }
 
     /// What an administrator should know or put right.
@@ -162,7 +193,7 @@ impl PlannedDevice {
         let Layout { device, files, .. } = &self.layout;
         let vendor = device.vendor;
         let mut of_vendor = Vec::new();
-        if !self.shards.is_empty() {
+        if !self.offer.is_empty() {
             of_vendor.extend(self.choice.warnings.clone());
             match (self.choice.method, files) {
                 (Method::OwnSpec | Method::Opaque, Ok(files)) => {
@@ -177,21 +208,19 @@ impl PlannedDevice {
                 _ => {}
             }
         }
-        let mut sharers = 0;
-        for kind in self.shards.iter().map(|listed| &listed.shard.terms.kind) {
-            sharers += usize::from(matches!(
-                kind,
-                ShardKind::Replica
-                    | ShardKind::Slice(_)
-                    | ShardKind::Scheduled(_)
-                    | ShardKind::Dynamic(_)
-            ));
-            if let ShardKind::Slice(quota) | ShardKind::Dynamic(Some(quota)) = kind {
+        let terms = self.offer.capacity().map(|capacity| &capacity.terms);
+        of_vendor.extend(terms.and_then(|terms| terms.whole.as_ref()?.caveat()));
+        let mut sharers = terms.map_or(0, |terms| usize::from(terms.holders));
+        for kind in self.offer.shards().iter().map(|listed| &listed.shard.terms.kind) {
+            if matches!(kind, ShardKind::Replica | ShardKind::Slice(_) | ShardKind::Scheduled(_)) {
+                sharers += 1;
+            }
+            if let ShardKind::Slice(quota) = kind {
                 of_vendor.extend(quota.caveat());
             }
         }
         let mut advice = BTreeSet::from_iter(of_vendor.into_iter().map(|it| it.context(vendor)));
-        if matches!(self.dynamic(), Some((_, None))) && vendor.profile().slicer.is_some() {
+        if terms.is_some_and(|terms| terms.whole.is_none()) && vendor.profile().slicer.is_some() {
             let cause = format!(
                 "{device} is served only whole, because its enforcer is missing or its size is \
                  unknown"

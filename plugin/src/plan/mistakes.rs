@@ -10,7 +10,7 @@ use shardgate_proto::ListAndWatchResponse;
 use super::inject::{Injector, Method};
 use super::ledger::Ledger;
 use super::resource::list_entry;
-use crate::model::{Layout, Missing, Obstacle, Shard, ShardKind};
+use crate::model::{Layout, Missing, Obstacle, Offer, Shard, ShardKind};
 
 /// Marks each layout that can never work, however long we wait.
 pub(super) fn mark_mistakes(
@@ -22,16 +22,17 @@ pub(super) fn mark_mistakes(
     // If the rules of two devices clash, the device that is already being served wins.
     let mut layouts = Vec::from_iter(layouts);
     layouts.sort_by_key(|layout| {
-        let mut pairs = ledger.listed(&layout.device).iter().zip(layout.shards.iter().flatten());
-        pairs.next().is_none_or(|(listed, wanted)| listed.shard != *wanted)
+        let wanted = layout.offer.iter().flat_map(Offer::shards).next();
+        let listed = ledger.listing(&layout.device).shards().first();
+        listed.is_none_or(|listed| Some(&listed.shard) != wanted)
     });
     let mut resources = BTreeMap::new();
     for layout in layouts {
-        let Ok(shards) = &layout.shards else { continue };
-        let verdict = check_injection(config, injector, layout, shards)
-            .and_then(|()| add_to_resources(&mut resources, injector, layout, shards));
+        let Ok(offer) = &layout.offer else { continue };
+        let verdict = check_injection(config, injector, layout, offer)
+            .and_then(|()| add_to_resources(&mut resources, injector, layout, offer.shards()));
         if let Err(mistake) = verdict {
-            layout.shards = Err(mistake);
+            layout.offer = Err(mistake);
         }
     }
 }
@@ -40,11 +41,10 @@ fn check_injection(
     config: &Config,
     injector: &Injector<'_>,
     layout: &Layout,
-    shards: &[Shard],
+    offer: &Offer,
 ) -> Result<(), Obstacle> {
-    let (Layout { device, files, rule, .. }, Some(first)) = (layout, shards.first()) else {
-        return Ok(());
-    };
+    let Layout { device, files, rule, .. } = layout;
+    let Some(allocation) = offer.allocation() else { return Ok(()) };
     let vendor = device.vendor;
     if let Some(name) = rule.resource.as_ref().filter(|it| Vendor::of_resource(it) != Some(vendor))
     {
@@ -53,13 +53,13 @@ fn check_injection(
             "add a `vendor` to the rule's `match`",
         ));
     }
-    let method = injector.choose(first.terms.policy.allocation, vendor).method;
+    let method = injector.choose(allocation, vendor).method;
     let nothing = format!(
         "`allocation: {}` would give a container nothing of {device}",
         method.injection_method()
     );
     match (method, files) {
-        _ if first.is_dynamic() && !config.node.generate_cdi => Err(Obstacle::mistake(
+        _ if offer.capacity().is_some() && !config.node.generate_cdi => Err(Obstacle::mistake(
             "`mode: dynamic` injects by a CDI spec of ours",
             "remove `node.generateCdi: false`",
         )),
@@ -101,7 +101,7 @@ fn add_to_resources(
     Layout { device, rule, .. }: &Layout,
     shards: &[Shard],
 ) -> Result<(), Obstacle> {
-    let Some(first) = shards.first().filter(|it| !it.is_dynamic()) else { return Ok(()) };
+    let Some(first) = shards.first() else { return Ok(()) };
     let method = injector.choose(first.terms.policy.allocation, device.vendor).method;
     let slicing =
         if let ShardKind::Scheduled(it) = &first.terms.kind { it.slicing.as_str() } else { "" };
@@ -131,7 +131,8 @@ fn add_to_resources(
         }
         // An entry is longest when it says that the ID is unhealthy.
         let list = ListAndWatchResponse { devices: vec![list_entry(id, device, false)] };
-        (totals.ids, totals.bytes) = (totals.ids + 1, totals.bytes + list.encoded_len());
+        totals.ids += 1;
+        totals.bytes += list.encoded_len();
         if totals.bytes > shardgate_proto::MAX_MESSAGE_BYTES {
             let ids = totals.ids;
             let cause =

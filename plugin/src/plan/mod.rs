@@ -1,20 +1,24 @@
 //! Decides what the node serves. Nothing here does I/O or reads a clock.
 //!
-//! [`plan`] turns devices, configuration and assignments into planned devices. Those are grouped
-//! into one [`Resource`] for each name, from which `placement` and Allocate take their answers.
+//! The rules give each device an `offer`, the `ledger` decides when that is listed, and the
+//! `planner` works out how it is injected. The shards are then grouped into one [`Resource`] for
+//! each name, from which `placement` and Allocate take their answers.
 
 mod device;
+mod holdings;
 pub(crate) mod inject;
 pub(crate) mod ledger;
 mod mistakes;
 mod node;
 pub(crate) mod offer;
 pub(crate) mod placement;
+mod planner;
 mod resource;
-mod shards;
+mod sizes;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::device::{ListedShard, PlannedDevice};
-pub(crate) use self::node::{History, NodeState, Plan, plan};
+pub(crate) use self::device::{PlannedDevice, PlannedShard};
+pub(crate) use self::holdings::{Entitlement, Holding, User};
+pub(crate) use self::node::{History, Plan, Proposal, plan};
 pub(crate) use self::resource::{Member, Resource, list_entry, resources};

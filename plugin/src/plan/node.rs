@@ -1,53 +1,46 @@
-//! Planning a node: one pure function from what is known to what is served.
+//! Planning a node: one pure function from what is observed to what is served.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use shardgate_core::config::Config;
-use shardgate_core::node::InjectionReport;
-use shardgate_core::text::FileError;
+use shardgate_core::config::{Config, OverrunPolicy};
+use shardgate_core::node::{CORDON, InjectionReport};
+use shardgate_core::problem::{Code, Problem};
+use shardgate_core::text::{FileError, quoted};
 
 use super::device::PlannedDevice;
+use super::holdings::{Holding, ShardIndex, holdings};
 use super::inject::{Injector, RequiredFiles};
 use super::ledger::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
 use super::mistakes::mark_mistakes;
 use super::offer::lay_out;
-use super::shards::ShardPlanner;
-use crate::model::{Assignment, Device, DeviceWithFiles, Layout, NamedSpecs, NodeFacts, Shard};
-use crate::observe::host::HostFacts;
+use super::planner::Planner;
+use crate::model::{Device, Layout, NamedSpecs, NodeFacts};
+use crate::observe::Observed;
 
-/// All that is known of the node at one moment.
-#[derive(Clone, Copy)]
-pub(crate) struct NodeState<'a> {
-    /// The configuration in use.
-    pub(crate) config: &'a Config,
-    /// A newer configuration, which is used unless it would break a device.
-    pub(crate) edit: Option<&'a Config>,
-    pub(crate) node: &'a NodeFacts,
-    pub(crate) host: &'a HostFacts,
-    pub(crate) devices: &'a [DeviceWithFiles],
-    /// These five are as in [`Conditions`].
+/// What the node serves, and to whom. Every task that decides something reads the latest one.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Plan {
+    pub(crate) devices: Vec<Arc<PlannedDevice>>,
+    pub(crate) holdings: Vec<Holding>,
+    /// The resources under which the kubelet has another plugin's IDs.
+    pub(crate) contested: BTreeSet<String>,
+    /// Whether discovery has looked for every vendor.
     pub(crate) is_complete: bool,
-    pub(crate) is_tainted: bool,
-    pub(crate) assignments: Option<&'a [Assignment]>,
-    pub(crate) claimed: &'a BTreeSet<String>,
-    pub(crate) now: Duration,
-    /// The healthy IDs that the kubelet last saw in each resource.
-    pub(crate) registered: &'a BTreeMap<String, Vec<String>>,
-    /// Whether a restarted kubelet may be admitting its pods again.
-    pub(crate) is_readmitting: bool,
+    pub(crate) overrun: OverrunPolicy,
 }
 
 /// What each plan hands on to the next. It is stored, so that it outlasts a restart.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct History {
     pub(crate) ledger: Ledger,
     pub(crate) foreign: ForeignHolds,
     pub(crate) specs: NamedSpecs,
 }
 
-pub(crate) struct Plan {
-    pub(crate) devices: Vec<PlannedDevice>,
+/// A plan, and what the reconciler needs in order to apply it.
+pub(crate) struct Proposal {
+    pub(crate) plan: Arc<Plan>,
     pub(crate) history: History,
     /// What must exist on the host before the devices are served.
     pub(crate) files: RequiredFiles,
@@ -58,68 +51,47 @@ pub(crate) struct Plan {
     pub(crate) awaited_pods: BTreeSet<String>,
 }
 
-impl<'a> NodeState<'a> {
-    /// A node on which discovery has finished and no pod holds anything.
-    pub(crate) fn idle(
-        config: &'a Config,
-        node: &'a NodeFacts,
-        host: &'a HostFacts,
-        devices: &'a [DeviceWithFiles],
-    ) -> Self {
-        static NONE: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        static NO_CLAIMS: BTreeSet<String> = BTreeSet::new();
-        let (assignments, now) = (Some(&[][..]), Duration::ZERO);
-        Self {
-            config,
-            edit: None,
-            node,
-            host,
-            devices,
-            is_complete: true,
-            is_tainted: false,
-            assignments,
-            claimed: &NO_CLAIMS,
-            now,
-            registered: &NONE,
-            is_readmitting: false,
-        }
-    }
-}
-
-pub(crate) fn plan(state: &NodeState<'_>, mut history: History) -> Plan {
+pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
+    let mut history = earlier.clone();
     let History { ledger, foreign, specs } = &mut history;
-    let (config, mut layouts, rejected_edit) = choose_config(state, ledger);
-    let NodeState { is_complete, is_tainted, assignments, claimed, now, .. } = *state;
-    let settle_period = config.node.settle_period.0;
-    let conditions =
-        Conditions { is_complete, is_tainted, assignments, claimed, settle_period, now };
-    let held = assignments.unwrap_or_default();
-    adopt_held_ids(ledger, &layouts, held, state.registered);
-    adopt_claimed_devices(ledger, &layouts, claimed);
+    let Chosen { config, mut layouts, rejected_edit } = choose_config(observed, ledger);
+    let conditions = Conditions {
+        is_complete: observed.is_complete,
+        is_tainted: observed.is_tainted,
+        assignments: observed.checkpoint.as_ref().map(|it| &it.assignments[..]),
+        claimed: &observed.dra.devices_in_use,
+        settle_period: config.node.settle_period.0,
+        now: observed.now,
+    };
+    if let Some(checkpoint) = &observed.checkpoint {
+        adopt_held_ids(ledger, &layouts, &checkpoint.assignments, &checkpoint.registered);
+    }
+    adopt_claimed_devices(ledger, &layouts, conditions.claimed);
     let awaited_pods = foreign.update(ledger, &layouts, &conditions);
     ledger.advance(&layouts, &conditions);
-
-    let is_gone =
-        |device: &&Device| is_complete && state.devices.iter().all(|it| it.0.key() != device.key());
-    layouts.extend(ledger.devices().filter(is_gone).cloned().map(Layout::gone));
-    let mut planner = ShardPlanner::new(state.host, &layouts, config.node.generate_cdi, specs);
-    if state.is_readmitting {
-        planner.readmitted.extend(held.iter().map(|it| (&*it.resource, &*it.id)));
+    if observed.is_complete {
+        let present = BTreeSet::from_iter(layouts.iter().map(|layout| layout.device.key()));
+        let gone = ledger.devices().filter(|device| !present.contains(&device.key()));
+        layouts.extend(gone.cloned().map(Layout::gone));
     }
-    let plan_device = |layout: Layout| {
-        let first = layout.wanted().and_then(<[Shard]>::first);
-        let policy = first.map_or(layout.rule.policy, |shard| shard.terms.policy);
-        PlannedDevice {
-            choice: planner.injector.choose(policy.allocation, layout.device.vendor),
-            shards: planner.shards(&layout, ledger.listed(&layout.device)),
-            foreign: foreign.of(&layout.device),
-            unpublished: None,
-            layout,
-        }
-    };
-    let devices = Vec::from_iter(layouts.into_iter().map(plan_device));
-    let (files, injection) = planner.finish(devices.iter().map(|it| &it.layout), ledger);
-    Plan { devices, history, files, injection, rejected_edit, awaited_pods }
+
+    let mut planner = Planner::new(observed, &layouts, config.node.generate_cdi, specs);
+    let mut devices = Vec::new();
+    for layout in layouts {
+        let listing = ledger.listing(&layout.device);
+        let hold = foreign.of(&layout.device);
+        devices.push(Arc::new(planner.device(layout, listing, hold)));
+    }
+    let (files, injection) = planner.finish(&devices);
+    let shards = ShardIndex::new(ledger);
+    let plan = Arc::new(Plan {
+        devices,
+        holdings: holdings(observed, &shards, ledger, foreign),
+        contested: shards.contested(observed),
+        is_complete: observed.is_complete,
+        overrun: config.node.overrun,
+    });
+    Proposal { plan, history, files, injection, rejected_edit, awaited_pods }
 }
 
 impl Plan {
@@ -127,32 +99,53 @@ impl Plan {
     pub(crate) fn mistake(&self) -> Option<FileError> {
         self.devices.iter().find_map(|device| device.layout.mistake())
     }
-}
 
-/// Applies the edit, unless it would leave a working device with an invalid layout. In that case
-/// it keeps the old configuration and also returns the reason.
-fn choose_config<'a>(
-    state: &NodeState<'a>,
-    ledger: &Ledger,
-) -> (&'a Config, Vec<Layout>, Option<FileError>) {
-    let current = layouts(state, state.config, ledger);
-    let Some(edit) = state.edit else { return (state.config, current, None) };
-    let proposed = layouts(state, edit, ledger);
-    let mut working = proposed.iter().zip(&current).filter(|(_, old)| old.mistake().is_none());
-    match working.find_map(|(new, _)| new.mistake()) {
-        Some(mistake) => (state.config, current, Some(mistake)),
-        None => (edit, proposed, None),
+    pub(crate) fn holdings_of(&self, device: &Device) -> impl Iterator<Item = &Holding> {
+        let key = Some(device.key());
+        self.holdings.iter().filter(move |holding| holding.device == key)
+    }
+
+    /// What an administrator should know or put right.
+    pub(crate) fn warnings(&self, node: &NodeFacts) -> BTreeSet<Problem> {
+        let mut warnings = BTreeSet::from_iter(self.devices.iter().flat_map(|it| it.warnings()));
+        for name in &node.cordon {
+            if self.is_complete && !self.devices.iter().any(|it| it.layout.device.is_called(name)) {
+                let cause = format!("{CORDON} names {}, which is no device here", quoted(name));
+                warnings.insert(Problem::new(Code::Advice, cause, "remove it from the annotation"));
+            }
+        }
+        warnings
     }
 }
 
-fn layouts(state: &NodeState<'_>, config: &Config, ledger: &Ledger) -> Vec<Layout> {
-    let discrete = state.devices.iter().filter(|(device, _)| !device.integrated);
+struct Chosen<'a> {
+    config: &'a Config,
+    layouts: Vec<Layout>,
+    rejected_edit: Option<FileError>,
+}
+
+/// Takes the edit, unless it would leave a working device with an invalid layout.
+fn choose_config<'a>(observed: &'a Observed, ledger: &Ledger) -> Chosen<'a> {
+    let choose =
+        |config| Chosen { config, layouts: layouts(observed, config, ledger), rejected_edit: None };
+    let current = choose(&observed.config);
+    let Some(edit) = &observed.edit else { return current };
+    let edited = choose(edit);
+    let pairs = edited.layouts.iter().zip(&current.layouts);
+    let mut working = pairs.filter(|(_, old)| old.mistake().is_none());
+    match working.find_map(|(new, _)| new.mistake()) {
+        Some(mistake) => Chosen { rejected_edit: Some(mistake), ..current },
+        None => edited,
+    }
+}
+
+fn layouts(observed: &Observed, config: &Config, ledger: &Ledger) -> Vec<Layout> {
+    let Observed { devices, host, node, .. } = observed;
+    let discrete = devices.iter().filter(|(device, _)| !device.integrated);
     let discrete = BTreeSet::from_iter(discrete.map(|(device, _)| device.vendor));
-    let lay_out = |device: &DeviceWithFiles| {
-        lay_out(config, &state.host.enforcers.files, state.node, &discrete, device.clone())
-    };
-    let mut layouts = Vec::from_iter(state.devices.iter().map(lay_out));
-    let injector = Injector::new(state.host, &layouts, config.node.generate_cdi);
+    let lay_out = |found| lay_out(config, &host.enforcers.files, node, &discrete, found);
+    let mut layouts = Vec::from_iter(devices.iter().map(lay_out));
+    let injector = Injector::new(host, &layouts, config.node.generate_cdi);
     mark_mistakes(config, &injector, ledger, &mut layouts);
     layouts
 }

@@ -8,7 +8,7 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::quoted;
 use shardgate_proto::{self as proto, HEALTHY, UNHEALTHY};
 
-use super::device::{ListedShard, PlannedDevice};
+use super::device::{PlannedDevice, PlannedShard};
 use super::inject::Injection;
 use crate::model::{Device, ShardKind};
 
@@ -25,7 +25,7 @@ pub(crate) struct Resource {
 pub(crate) struct Member {
     pub(crate) device: Arc<PlannedDevice>,
     /// Never empty.
-    pub(crate) shards: Vec<ListedShard>,
+    pub(crate) shards: Vec<PlannedShard>,
 }
 
 /// Where an ID stands in a [`Resource`].
@@ -47,8 +47,8 @@ pub(crate) struct Grant {
 pub(crate) fn resources(devices: &[Arc<PlannedDevice>]) -> BTreeMap<String, Resource> {
     let mut resources: BTreeMap<String, Resource> = BTreeMap::new();
     for device in devices {
-        let mut by_name: BTreeMap<&str, Vec<ListedShard>> = BTreeMap::new();
-        for listed in device.shards.iter().filter(|listed| !listed.shard.is_dynamic()) {
+        let mut by_name: BTreeMap<&str, Vec<PlannedShard>> = BTreeMap::new();
+        for listed in device.offer.shards() {
             by_name.entry(&listed.shard.terms.resource).or_default().push(listed.clone());
         }
         for (name, shards) in by_name {
@@ -93,9 +93,10 @@ impl Resource {
         let mut places = places.collect::<Result<Vec<_>, _>>()?;
         places.sort_unstable();
         places.dedup();
-        let (mut grant, mut previous) = (Grant::default(), None);
+        let mut grant = Grant::default();
+        let mut previous = None;
         for Place { member, position } in &places {
-            let ListedShard { shard, injection, .. } = &self.members[*member].shards[*position];
+            let PlannedShard { shard, injection, .. } = &self.members[*member].shards[*position];
             let device = &self.members[*member].device.layout.device;
             let is_repeat = previous.replace(member) == Some(member);
             match (&shard.terms.kind, shard.terms.policy.same_device) {

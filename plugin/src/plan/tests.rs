@@ -1,36 +1,45 @@
 //! A node through a series of events, as a table.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use shardgate_core::config::Config;
+use serde_json::json;
+use shardgate_core::config::{Allocation, Config};
+use shardgate_core::problem::{Code, Problem};
 
-use super::node::{History, NodeState, Plan, plan};
-use crate::model::{Assignment, DeviceFiles, DeviceWithFiles, NodeFacts, Stage};
+use super::ledger::Ledger;
+use super::node::{History, Proposal, plan};
+use crate::model::{Assignment, DeviceFiles, DeviceWithFiles, Stage, WriteFailure};
+use crate::observe::Observed;
+use crate::observe::assignments::Checkpoint;
 use crate::observe::discovery::inventory;
-use crate::observe::host::HostFacts;
 
 const ONE_GPU: &str = "[{manufacturer: nvidia, index: 0, uuid: a, memory: 1000}]";
+const DYNAMIC: &str = "mode: dynamic, shards: 2, enforcer: {required: false}";
 
 fn devices(inventory: &str) -> Vec<DeviceWithFiles> {
     let devices = inventory::parse(inventory.as_bytes()).unwrap();
     devices.into_iter().map(|device| (device, Ok(DeviceFiles::default()))).collect()
 }
 
-pub(super) fn plan_once(config: &str, inventory: &str) -> Plan {
-    let (config, devices) = (Config::parse(config.as_bytes()).unwrap(), devices(inventory));
-    let (node, host) = (NodeFacts::default(), HostFacts::default());
-    plan(&NodeState::idle(&config, &node, &host, &devices), History::default())
+fn idle(config: &str, inventory: &str) -> Observed {
+    Observed::idle(Config::parse(config.as_bytes()).unwrap(), devices(inventory))
+}
+
+pub(super) fn plan_once(config: &str, inventory: &str) -> Proposal {
+    plan(&idle(config, inventory), &History::default())
 }
 
 /// Each row is a pass, six seconds after the last: the rule, what else is true, and the outcome.
 ///
 /// An outcome lists each shard as the end of its resource and its number, with `?` if it is leaving
-/// and `!` if it is retired. Then come the codes, `awaited` and `rejected`, where they apply.
+/// and `!` if it is retired. A capacity is `claims` and its number of holders. Then come the codes,
+/// `awaited` and `rejected`, where they apply.
 fn check(rows: &[(&str, &str, &str)]) {
     let config =
         |rule| format!("{{slices: {{big: {{memory: 2Gi, cores: 1%}}}}, devices: [{{{rule}}}]}}");
-    let (mut in_use, mut history) = (Config::default(), History::default());
+    let mut in_use = Arc::new(Config::default());
+    let mut history = History::default();
     for (pass, (rule, facts, expected)) in (0..).zip(rows) {
         let has = |word| facts.split(' ').any(|fact| fact == word);
         let held =
@@ -40,35 +49,42 @@ fn check(rows: &[(&str, &str, &str)]) {
                 id: id.into(),
                 ..Default::default()
             });
-        let (held, edit) = (Vec::from_iter(held), Config::parse(config(rule).as_bytes()).unwrap());
-        let node = NodeFacts {
-            cordon: Vec::from_iter(has("cordon").then(|| "0".into())),
-            ..Default::default()
-        };
-        let (host, devices) =
-            (HostFacts::default(), devices(if has("gone") { "[]" } else { ONE_GPU }));
-        let state = NodeState {
-            edit: Some(&edit),
+        let checkpoint = Checkpoint { assignments: held.collect(), ..Checkpoint::default() };
+        let edit = Arc::new(Config::parse(config(rule).as_bytes()).unwrap());
+        let mut observed = Observed {
+            edit: Some(edit.clone()),
             is_tainted: has("taint"),
-            assignments: (!has("unreadable")).then_some(&held),
-            claimed: &BTreeSet::from_iter(has("claim").then(|| "nvidia/a".to_owned())),
+            checkpoint: (!has("unreadable")).then_some(checkpoint),
             now: Duration::from_secs(6 * pass),
-            ..NodeState::idle(&in_use, &node, &host, &devices)
+            ..Observed::idle(in_use.clone(), devices(if has("gone") { "[]" } else { ONE_GPU }))
         };
-        let mut plan = plan(&state, history);
-        assert_eq!(outcome(&plan), *expected, "pass {pass}");
-        if has("lost") {
-            plan.history = History::default();
+        observed.node.cordon.extend(has("cordon").then(|| "0".into()));
+        observed.dra.devices_in_use.extend(has("claim").then(|| "nvidia/a".into()));
+        let proposal = plan(&observed, &history);
+        assert_eq!(outcome(&proposal), *expected, "pass {pass}");
+        let needs_taint = proposal.plan.devices.iter().any(|device| device.needs_taint());
+        assert_eq!(needs_taint, expected.contains('?'), "pass {pass}");
+        history = if has("lost") { History::default() } else { proposal.history };
+        if has("restart") {
+            history.ledger = serde_json::from_value(json!(history.ledger)).unwrap();
         }
-        (history, in_use) =
-            (plan.history, if plan.rejected_edit.is_none() { edit } else { in_use });
+        if proposal.rejected_edit.is_none() {
+            in_use = edit;
+        }
     }
 }
 
-fn outcome(plan: &Plan) -> String {
+fn outcome(proposal: &Proposal) -> String {
     let mut words = Vec::new();
-    for device in &plan.devices {
-        words.extend(device.shards.iter().map(|listed| {
+    for device in &proposal.plan.devices {
+        words.extend(device.offer.capacity().map(|capacity| {
+            format!(
+                "claims{}{}",
+                capacity.terms.holders,
+                if capacity.is_retired { "!" } else { "" }
+            )
+        }));
+        words.extend(device.offer.shards().iter().map(|listed| {
             let (resource, id) = listed.shard.key();
             let mark = match listed.stage {
                 Stage::Active => "",
@@ -85,8 +101,8 @@ fn outcome(plan: &Plan) -> String {
                 .map(|it| it.code.to_string()),
         );
     }
-    words.extend((!plan.awaited_pods.is_empty()).then(|| "awaited".into()));
-    words.extend(plan.rejected_edit.as_ref().map(|_| "rejected".into()));
+    words.extend((!proposal.awaited_pods.is_empty()).then(|| "awaited".into()));
+    words.extend(proposal.rejected_edit.as_ref().map(|_| "rejected".into()));
     words.join(" ")
 }
 
@@ -106,56 +122,96 @@ fn a_new_layout_waits_for_the_taint_the_holders_and_the_settle_period() {
 
 #[test]
 fn a_device_is_never_both_dynamic_and_listed() {
-    const DYNAMIC: &str = "mode: dynamic, shards: 2, enforcer: {required: false}";
     check(&[
         ("shards: 1", "", "shared1"),
         (DYNAMIC, "gpu.shared=a::1 taint", "shared1!"),
         (DYNAMIC, "gpu.shared=a::1", "shared1! awaited"),
         (DYNAMIC, "", "shared1!"),
         (DYNAMIC, "", "shared1!"),
-        (DYNAMIC, "", "dev1 dev2"),
-        (&DYNAMIC.replace('2', "1"), "claim", "dev1"),
-        (DYNAMIC, "claim", "dev1 dev2"),
-        ("shards: 1", "claim taint", "dev1! dev2!"),
-        ("shards: 1", "claim", "dev1! dev2!"),
-        ("shards: 1", "claim", "dev1! dev2!"),
-        ("shards: 1", "claim lost", "dev1! dev2!"),
-        ("shards: 1", "claim", "dev1!"),
-        ("shards: 1", "", "dev1!"),
-        ("shards: 1", "", "dev1!"),
+        (DYNAMIC, "", "claims2"),
+        (&DYNAMIC.replace('2', "1"), "claim", "claims1"),
+        (DYNAMIC, "claim", "claims2"),
+        ("shards: 1", "claim restart", "claims2!"),
+        ("shards: 1", "claim", "claims2!"),
+        ("shards: 1", "claim", "claims2!"),
+        ("shards: 1", "claim lost", "claims2!"),
+        ("shards: 1", "claim", "claims1!"),
+        ("shards: 1", "", "claims1!"),
+        ("shards: 1", "", "claims1!"),
         ("shards: 1", "", "shared1"),
     ]);
 }
 
 #[test]
-fn dynamic_shards_are_stored_where_the_first_release_does_not_look() {
-    let ledger = plan_once("devices: [{mode: dynamic}]", ONE_GPU).history.ledger;
-    let stored = serde_json::json!(ledger);
-    assert_eq!(stored["nvidia/a"]["shares"], serde_json::json!([]));
-    assert_eq!(
-        (ledger.all().count(), serde_json::from_value(stored).ok()),
-        (1, Some(ledger.clone()))
-    );
+fn capacity_retires_without_the_taint() {
+    check(&[
+        (DYNAMIC, "restart", "claims2"),
+        (DYNAMIC, "cordon claim", "claims2! cordoned"),
+        (DYNAMIC, "claim", "claims2"),
+        ("mode: dynamic", "claim", "claims2!"),
+        ("mode: dynamic", "", "claims2!"),
+        ("mode: dynamic", "", "claims2!"),
+        ("mode: dynamic", "", "claims1"),
+        ("mode: dynamic", "gone claim", "claims1! device-gone"),
+        ("mode: dynamic", "gone claim", "claims1! device-gone"),
+        ("mode: dynamic", "gone", ""),
+    ]);
+}
+
+#[test]
+fn the_capacity_that_a_release_stored_as_shards_is_read() {
+    let text = std::fs::read_to_string("../tests/stored/0.2.0/state/ledger.json").unwrap();
+    for (stage, is_retired) in [("active", false), ("leaving", true), ("retired", true)] {
+        let ledger: Ledger = serde_json::from_str(&text.replace("active", stage)).unwrap();
+        assert_eq!([ledger.devices().count(), ledger.shards().count()], [7, 10]);
+        let listed = ledger.devices().find_map(|device| ledger.listing(device).capacity()).unwrap();
+        assert_eq!((listed.terms.holders, listed.is_retired), (2, is_retired));
+        assert_eq!(listed.terms.allocation, Allocation::Opaque);
+        assert_eq!(listed.terms.whole.as_ref().unwrap().memory_mib, 65536);
+        assert_eq!(serde_json::from_value::<Ledger>(json!(ledger)).unwrap(), ledger);
+    }
+}
+
+#[test]
+fn capacity_that_is_not_published_is_not_reported() {
+    fn problem(code: Code) -> Problem {
+        Problem::usual(code, "it is broken")
+    }
+    let damages: [fn(&mut Observed); 5] = [
+        |it| it.devices[0].0.fault = Some(problem(Code::Xid)),
+        |it| it.host.cdi_off = Some("containerd has CDI off".into()),
+        |it| it.dra.problem = Some(problem(Code::DraUnavailable)),
+        |it| it.node.cordon.push("0".into()),
+        |it| {
+            let cdi_devices = Some(["shardgate.dev/amd=a".to_owned()].into());
+            it.unwritten.push(WriteFailure { cdi_devices, problem: problem(Code::FileUnwritable) });
+        },
+    ];
+    let config = format!("devices: [{{{DYNAMIC}, allocation: cdi}}]");
+    let inventory = ONE_GPU.replace("nvidia", "amd");
+    let healthy = plan_once(&config, &inventory);
+    assert_eq!(json!(healthy.injection.dynamic_mib), json!({"amd": [1000]}));
+    for (row, damage) in damages.iter().enumerate() {
+        let mut observed = idle(&config, &inventory);
+        damage(&mut observed);
+        assert!(plan(&observed, &healthy.history).injection.dynamic_mib.is_empty(), "{row}");
+    }
 }
 
 #[test]
 fn hamis_ids_hold_every_device_of_the_vendor() {
     let two =
         "[{manufacturer: nvidia, index: 0, uuid: a}, {manufacturer: nvidia, index: 1, uuid: b}]";
-    let (config, node, host, devices) =
-        (Config::default(), NodeFacts::default(), HostFacts::default(), devices(two));
     for (id, held) in [("a", 1), ("a-3", 2)] {
-        let assignments = [Assignment {
+        let assignments = vec![Assignment {
             pod: "p".into(),
             resource: "nvidia.com/gpu".into(),
             id: id.into(),
             ..Default::default()
         }];
-        let state = NodeState {
-            assignments: Some(&assignments),
-            ..NodeState::idle(&config, &node, &host, &devices)
-        };
-        let planned = plan(&state, History::default()).devices;
+        let checkpoint = Some(Checkpoint { assignments, ..Checkpoint::default() });
+        let proposal = plan(&Observed { checkpoint, ..idle("", two) }, &History::default());
+        let planned = &proposal.plan.devices;
         assert_eq!(planned.iter().filter(|device| device.foreign.is_some()).count(), held, "{id}");
     }
 }

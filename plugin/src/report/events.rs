@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::Reporter;
-use shardgate_k8s::events::{CONFIG_REJECTED, Events};
+use shardgate_k8s::events::CONFIG_REJECTED;
 use tokio::sync::watch;
 
-use super::node::NodeStatus;
+use super::status::NodeStatus;
 use crate::observe::cluster::Access;
 
 pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<NodeStatus>>) {
-    let (mut events, mut faults, mut config_error) = (recorder(access), BTreeMap::new(), None);
+    let mut events = access.events(reference(&access.node));
+    let mut faults = BTreeMap::new();
+    let mut config_error = None;
     while statuses.changed().await.is_ok() {
         let status = statuses.borrow_and_update().clone();
-        for planned in &status.devices {
-            let (device, fault) =
-                (&planned.layout.device, planned.fault().map(|fault| fault.text()));
+        for planned in &status.plan.devices {
+            let device = &planned.layout.device;
+            let fault = planned.fault().map(|fault| fault.text());
             if faults.insert(device.key(), fault.clone()).flatten() == fault {
                 continue;
             }
@@ -30,22 +31,22 @@ pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<Nod
             }
         }
         let earlier = std::mem::replace(&mut config_error, status.config_error.clone());
-        if let Some(error) = config_error.as_ref().filter(|_| config_error != earlier) {
+        if let Some(error) = &config_error
+            && config_error != earlier
+        {
             let message = format!("The plugin keeps its last good configuration: {error}");
             events.warning(CONFIG_REJECTED, message).await;
         }
     }
 }
 
-fn recorder(Access { server, node }: Access) -> Events {
-    let object = ObjectReference {
+fn reference(node: &str) -> ObjectReference {
+    ObjectReference {
         api_version: Some("v1".into()),
         kind: Some("Node".into()),
-        name: Some(node.clone()),
+        name: Some(node.to_owned()),
         // The kubelet also uses the name as the UID, and `kubectl describe node` looks for it.
-        uid: Some(node.clone()),
+        uid: Some(node.to_owned()),
         ..ObjectReference::default()
-    };
-    let reporter = Reporter { controller: "shardgate-plugin".into(), instance: Some(node) };
-    Events::new(server.client, object, reporter)
+    }
 }

@@ -10,18 +10,17 @@ use shardgate_core::status::{self, DeviceUsage, Holder};
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
 
-use super::endpoint::{Counters, EndpointStatus, Labels};
-use super::node::NodeStatus;
+use super::status::NodeStatus;
 use super::usage_metrics::UsageMetrics;
 use crate::plan::PlannedDevice;
+use crate::serve::{EndpointState, EndpointStates, MetricLabels};
 
-type Gauges = Family<Labels, Gauge>;
+type Gauges = Family<MetricLabels, Gauge>;
 
 pub(super) struct Metrics {
     pub(super) registry: Registry,
     /// The metrics that name pods, which not every scraper may read.
     pub(super) of_pods: Registry,
-    pub(super) counters: Counters,
     config: ConfigMetrics,
     usage: UsageMetrics,
     healthy: Gauges,
@@ -35,15 +34,16 @@ pub(super) struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(endpoints: &EndpointStates) -> Self {
         let mut registry = Registry::with_prefix("shardgate_plugin");
         let mut of_pods = Registry::with_prefix("shardgate_plugin");
-        let [registrations, allocations, refusals] = [
-            ("registrations", "Registrations with the kubelet"),
-            ("allocations", "Containers answered, by outcome"),
-            ("refusals", "Containers refused, by the code of the reason"),
-        ]
-        .map(|(name, help)| metric(&mut registry, name, help));
+        for (name, help, counters) in [
+            ("registrations", "Registrations with the kubelet", &endpoints.registrations),
+            ("allocations", "Containers answered, by outcome", &endpoints.allocations),
+            ("refusals", "Containers refused, by the code of the reason", &endpoints.refusals),
+        ] {
+            registry.register(name, help, counters.clone());
+        }
         let config = ConfigMetrics::register(&mut registry);
         let usage = UsageMetrics::register(&mut registry, &mut of_pods);
         let mut gauges = |name, help| metric(&mut registry, name, help);
@@ -56,7 +56,6 @@ impl Metrics {
             held: gauges("shards_held", "IDs of a device that live pods hold"),
             holders: metric(&mut of_pods, "pod_shards", "IDs that a pod holds"),
             registered: gauges("registered", "Whether the kubelet follows a resource"),
-            counters: Counters { registrations, allocations, refusals },
             config,
             usage,
             registry,
@@ -68,7 +67,7 @@ impl Metrics {
         &self,
         node: &NodeStatus,
         usage: Option<&BTreeMap<String, DeviceUsage>>,
-        endpoints: &[Arc<EndpointStatus>],
+        endpoints: &[Arc<EndpointState>],
     ) {
         self.config.refresh(node.config_error.is_none(), node.reloads);
         let Self { healthy, reasons, offered, retiring, shards, held, holders, registered, .. } =
@@ -77,10 +76,10 @@ impl Metrics {
             .into_iter()
             .for_each(Family::clear);
         self.usage.clear();
-        node.devices
-            .iter()
-            .for_each(|planned| self.show_device(planned, &node.describe(planned, usage)));
-        node.holders.unplaced.iter().for_each(|holder| self.show_holder(&[], holder));
+        for planned in &node.plan.devices {
+            self.show_device(planned, &node.describe(planned, usage));
+        }
+        node.holders.unplaced().iter().for_each(|holder| self.show_holder(&[], holder));
         for endpoint in endpoints {
             registered.get_or_create(&endpoint.labels(None)).set(endpoint.is_registered().into());
         }
@@ -103,15 +102,10 @@ impl Metrics {
             self.reasons.get_or_create(&with("code", code)).set(1);
         }
 
-        let mut listed = BTreeMap::<&str, i64>::new();
-        planned
-            .shards
-            .iter()
-            .for_each(|it| *listed.entry(&it.shard.terms.resource).or_default() += 1);
-        for (resource, count) in listed {
+        for (resource, room) in planned.room() {
             let held = holders.iter().filter(|it| it.resource == resource).flat_map(|it| &it.ids);
             let labels = with("resource", resource);
-            self.shards.get_or_create(&labels).set(count);
+            self.shards.get_or_create(&labels).set((room.active + room.retiring) as i64);
             self.held.get_or_create(&labels).set(BTreeSet::from_iter(held).len() as i64);
         }
         holders.iter().for_each(|holder| self.show_holder(&labels, holder));

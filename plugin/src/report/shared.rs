@@ -1,76 +1,64 @@
-//! The latest status, shared between the reconciler, the endpoints and the ops port.
+//! The latest status, as the ops port serves it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use shardgate_core::problem::Problem;
 use shardgate_core::status;
 use shardgate_daemon::ops::Report;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::endpoint::EndpointStatus;
 use super::metrics::Metrics;
-use super::node::NodeStatus;
+use super::status::NodeStatus;
+use crate::serve::EndpointStates;
 
 pub(crate) struct SharedStatus {
-    pub(crate) node: watch::Sender<Arc<NodeStatus>>,
-    endpoints: ArcSwap<Vec<Weak<EndpointStatus>>>,
-    /// Signals that an endpoint has gained or lost the kubelet.
-    pub(crate) registration: Arc<Notify>,
+    node: watch::Sender<Arc<NodeStatus>>,
+    endpoints: Arc<EndpointStates>,
     /// While another instance serves the node: whether this one could take over, or why not.
     pub(crate) standby: ArcSwapOption<Result<(), String>>,
     /// By the key of the device. Absent unless we sample it.
-    pub(crate) usage: ArcSwapOption<BTreeMap<String, status::DeviceUsage>>,
+    pub(super) usage: ArcSwapOption<BTreeMap<String, status::DeviceUsage>>,
     metrics: Metrics,
 }
 
 impl SharedStatus {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(endpoints: Arc<EndpointStates>) -> Self {
         Self {
             node: watch::Sender::default(),
-            endpoints: ArcSwap::default(),
-            registration: Arc::default(),
             standby: ArcSwapOption::default(),
             usage: ArcSwapOption::default(),
-            metrics: Metrics::new(),
+            metrics: Metrics::new(&endpoints),
+            endpoints,
         }
     }
 
-    pub(crate) fn latest(&self) -> Arc<NodeStatus> {
+    /// Replaces the status, and logs what has changed.
+    pub(crate) fn publish(&self, status: NodeStatus) {
+        let before = self.latest();
+        if status != *before {
+            status.log_changes_since(&before);
+            self.node.send_replace(Arc::new(status));
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<NodeStatus>> {
+        self.node.subscribe()
+    }
+
+    fn latest(&self) -> Arc<NodeStatus> {
         self.node.borrow().clone()
     }
 
-    pub(crate) fn add_endpoint(&self, resource: &str) -> Arc<EndpointStatus> {
-        let (counters, changed) = (self.metrics.counters.clone(), self.registration.clone());
-        let new = Arc::new(EndpointStatus::new(resource, counters, changed));
-        let all = self.endpoints().into_iter().chain([new.clone()]);
-        self.endpoints.store(Arc::new(all.map(|it| Arc::downgrade(&it)).collect()));
-        new
-    }
-
-    /// Whether a restarted kubelet may be admitting its pods again.
-    pub(crate) fn is_readmitting(&self) -> bool {
-        self.endpoints().iter().any(|endpoint| endpoint.is_readmitting())
-    }
-
     /// The error says why the kubelet does not have all of our resources.
-    pub(crate) fn serving(&self) -> Result<(), String> {
-        if !self.latest().is_complete {
+    fn serving(&self) -> Result<(), String> {
+        if !self.latest().plan.is_complete {
             return Err("looking for devices, or waiting for another instance to end".to_owned());
         }
-        self.endpoints().iter().try_for_each(|endpoint| {
-            match endpoint.waiting_for.load().as_deref() {
-                Some(reason) => Err(format!("{} is not registered: {reason}", endpoint.resource)),
-                None => Ok(()),
-            }
-        })
-    }
-
-    fn endpoints(&self) -> Vec<Arc<EndpointStatus>> {
-        self.endpoints.load().iter().filter_map(Weak::upgrade).collect()
+        self.endpoints.waiting_for().map_or(Ok(()), Err)
     }
 }
 
@@ -80,14 +68,15 @@ impl Report for SharedStatus {
     }
 
     fn status(&self) -> Value {
-        let (node, usage) = (self.latest(), self.usage.load_full());
-        let resource = |endpoint: &Arc<EndpointStatus>| {
-            let contested = node.holders.contested.contains(&endpoint.resource);
-            (
-                endpoint.resource.clone(),
-                status::ResourceStatus { registered: endpoint.is_registered(), contested },
-            )
-        };
+        let node = self.latest();
+        let usage = self.usage.load_full();
+        let devices = node.plan.devices.iter().map(|it| node.describe(it, usage.as_deref()));
+        let mut resources = BTreeMap::new();
+        for endpoint in self.endpoints.current() {
+            let contested = node.plan.contested.contains(&endpoint.resource);
+            let state = status::ResourceStatus { registered: endpoint.is_registered(), contested };
+            resources.insert(endpoint.resource.clone(), state);
+        }
         json!(status::PluginStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().and_then(|()| self.serving()).err(),
@@ -96,18 +85,18 @@ impl Report for SharedStatus {
             warnings: node.warnings.iter().map(Problem::text).collect(),
             warning_codes: node.warnings.iter().map(|it| it.code.to_string()).collect(),
             warning_remedies: node.warnings.iter().map(|it| it.remedy.clone()).collect(),
-            devices: node
-                .devices
-                .iter()
-                .map(|device| node.describe(device, usage.as_deref()))
-                .collect(),
-            resources: self.endpoints().iter().map(resource).collect(),
-            unplaced: node.holders.unplaced.clone(),
+            devices: devices.collect(),
+            resources,
+            unplaced: node.holders.unplaced().to_vec(),
         })
     }
 
     fn metrics(&self) -> &Registry {
-        self.metrics.refresh(&self.latest(), self.usage.load_full().as_deref(), &self.endpoints());
+        self.metrics.refresh(
+            &self.latest(),
+            self.usage.load_full().as_deref(),
+            &self.endpoints.current(),
+        );
         &self.metrics.registry
     }
 

@@ -8,9 +8,9 @@ use prometheus_client::registry::Registry;
 use shardgate_core::status::{ContainerUsage, DeviceStatus};
 use shardgate_daemon::ops::metric;
 
-use super::endpoint::Labels;
+use crate::serve::MetricLabels;
 
-type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
+type FloatGauges = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 /// A metric's name, its help, and its value.
 type Figure<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
@@ -50,8 +50,8 @@ const OF_CONTAINER: [Figure<ContainerUsage>; 6] = [
 ];
 
 pub(super) struct UsageMetrics {
-    of_device: [Gauges; OF_DEVICE.len()],
-    of_container: [Gauges; OF_CONTAINER.len()],
+    of_device: [FloatGauges; OF_DEVICE.len()],
+    of_container: [FloatGauges; OF_CONTAINER.len()],
 }
 
 impl UsageMetrics {
@@ -66,7 +66,7 @@ impl UsageMetrics {
         self.of_device.iter().chain(&self.of_container).for_each(Family::clear);
     }
 
-    pub(super) fn show(&self, labels: &Labels, device: &DeviceStatus) {
+    pub(super) fn show(&self, labels: &MetricLabels, device: &DeviceStatus) {
         show(&self.of_device, &OF_DEVICE, labels, device);
         for row in device.usage.iter().flat_map(|usage| &usage.containers) {
             let own =
@@ -77,7 +77,7 @@ impl UsageMetrics {
     }
 }
 
-fn show<T>(families: &[Gauges], figures: &[Figure<T>], labels: &Labels, subject: &T) {
+fn show<T>(families: &[FloatGauges], figures: &[Figure<T>], labels: &MetricLabels, subject: &T) {
     for (family, (.., figure)) in families.iter().zip(figures) {
         if let Some(value) = figure(subject) {
             family.get_or_create(labels).set(value);

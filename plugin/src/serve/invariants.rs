@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde_json::json;
 use shardgate_core::config::{Config, Slicing};
@@ -11,10 +10,11 @@ use shardgate_core::vendor::Vendor;
 use shardgate_k8s::objects::Pod;
 
 use super::volcano::decision;
-use crate::model::{Device, NodeFacts, ShardKind, Vnpu};
+use crate::model::{Device, ShardKind, Vnpu};
+use crate::observe::Observed;
 use crate::observe::discovery::inventory;
-use crate::observe::host::{Host, HostFacts, find_device_files};
-use crate::plan::{History, NodeState, Resource, placement, plan, resources};
+use crate::observe::host::{Host, find_device_files};
+use crate::plan::{History, Resource, placement, plan, resources};
 
 /// What a new node would offer in its first resource.
 pub struct Sample(Resource);
@@ -22,11 +22,9 @@ pub struct Sample(Resource);
 impl Sample {
     /// `root` is an empty directory, which stands for the host.
     pub fn new(root: &Path, config: &[u8], inventory: &[u8]) -> anyhow::Result<Self> {
-        let (config, host) = (Config::parse(config)?, Host::new(root, root)?);
-        let devices = find_device_files(&host, inventory::parse(inventory)?);
-        let (node, facts) = (NodeFacts::default(), HostFacts::default());
-        let plan = plan(&NodeState::idle(&config, &node, &facts, &devices), History::default());
-        let first = resources(&Vec::from_iter(plan.devices.into_iter().map(Arc::new))).pop_first();
+        let devices = find_device_files(&Host::new(root, root)?, inventory::parse(inventory)?);
+        let proposal = plan(&Observed::idle(Config::parse(config)?, devices), &History::default());
+        let first = resources(&proposal.plan.devices).pop_first();
         Ok(Self(first.unwrap_or_default().1))
     }
 

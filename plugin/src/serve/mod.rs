@@ -2,5 +2,8 @@
 
 pub(crate) mod device_plugin;
 pub(crate) mod dra;
+mod endpoint_state;
 pub mod invariants;
 pub(crate) mod volcano;
+
+pub(crate) use self::endpoint_state::{EndpointState, EndpointStates, MetricLabels};

@@ -45,6 +45,16 @@ fn a_good_node_passes_and_stays_as_it_was() {
 }
 
 #[test]
+fn a_dynamic_device_is_shown_without_ids_or_placement() {
+    let rules = "devices:
+        - {match: {index: 0}, mode: dynamic, enforcer: {required: false}}
+        - {mode: dynamic}";
+    let text = installed(rules, "nvidia").run("check", &[]).0;
+    assert_says(&text, &["dynamic   claims, up to 10   env ", "dynamic   one claim, whole   env "]);
+    assert!(!text.contains("gpu.shardgate.dev") && !text.contains("spread"), "{text}");
+}
+
+#[test]
 fn each_problem_fails_it_with_a_remedy() {
     type Damage = fn(&Machine);
     let cases: [(Damage, &str, &str); 6] = [

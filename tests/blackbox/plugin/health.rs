@@ -51,6 +51,33 @@ fn an_xid_flips_all_ids_of_its_card_at_once_for_the_quiet_period() {
 }
 
 #[test]
+fn the_probes_follow_an_edit_of_the_quiet_period() {
+    let cards = |sick: usize| {
+        let state = |card| if card < sick { "sick" } else { "ok" };
+        String::from_iter((0..6).map(|card| format!("a{card} 0{card} {card} 1 {}\n", state(card))))
+    };
+    let machine = Machine::new("devices: [{shards: 2}]");
+    machine.install("nvidia", "", &cards(0));
+    let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
+    let shared = kubelet.plugin(SHARED);
+    await_healthy(&shared, 12);
+    machine.write("/config.yaml", format!("{BRIEF}devices: [{{shards: 3}}]"));
+    await_healthy(&shared, 18);
+
+    // Each fault needs a round of its own, and the default has 2 s between rounds.
+    let mut shortest = Duration::MAX;
+    for sick in 1..=6 {
+        let began = Instant::now();
+        machine.set_cards("nvidia", &cards(sick));
+        await_healthy(&shared, 18 - 3 * sick);
+        if sick > 1 {
+            shortest = shortest.min(began.elapsed());
+        }
+    }
+    assert!(shortest < Duration::from_secs(1), "{shortest:?}");
+}
+
+#[test]
 fn a_restart_forgets_neither_a_fault_nor_a_lost_card() {
     let machine = Machine::new("");
     machine.install("nvidia", "", "a0 01 0 1 ok\nb0 02 1 1 ok\nc0 03 2 1 ok\nd0 04 3 1 ok");

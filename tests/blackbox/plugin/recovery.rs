@@ -138,7 +138,7 @@ fn the_state_directory_is_marked_and_a_later_format_is_read_only_if_it_allows() 
         stored.iter().for_each(|format| machine.write("/state/format.json", format.to_string()));
         let (_kubelet, plugin) = (machine.kubelet(), machine.serve());
         await_true("readiness", || plugin.is_ready());
-        assert_eq!(machine.json("/state/format.json"), json!({"version": 1, "readableBy": 0}));
+        assert_eq!(machine.json("/state/format.json"), json!({"version": 1, "readableBy": 1}));
     }
     let later = json!({"version": 7, "readableBy": 2});
     machine.write("/state/format.json", later.to_string());

@@ -153,6 +153,18 @@ fn a_whole_card_is_not_shared_under_its_holder_even_across_a_restart() {
 }
 
 #[test]
+fn cordoning_a_dynamic_device_does_not_taint_the_node() {
+    let api = cluster();
+    let machine = machine(&config("mode: dynamic, allocation: opaque"));
+    let plugin = machine.serve_in(&api.kubeconfig());
+    let device = || plugin.status()["devices"][0].clone();
+    await_true("its capacity", || device()["resources"] != json!({}) && plugin.is_ready());
+    api.patch_node(json!({"metadata": {"annotations": {"shardgate.dev/cordon": "GPU-a"}}}));
+    await_true("it to drain", || device()["cordoned"] == true && device()["retiring"] == 0);
+    assert!(!plugin.process.log().contains("set the taint"), "{}", plugin.process.log());
+}
+
+#[test]
 fn follows_the_nodes_cordon_and_labels() {
     let api = cluster();
     let machine = machine(

@@ -63,16 +63,6 @@ fn as_recorded(mut served: Value, recorded: &Value) -> Value {
     served
 }
 
-/// The lines of a state file, without the keys that have been added since the first release.
-fn stored_lines(text: &str) -> Vec<String> {
-    let is_added =
-        |line: &&str| ["\"faultCode\"", "\"derivedSpec\""].iter().any(|it| line.contains(it));
-    text.lines()
-        .filter(|line| !is_added(line))
-        .map(|line| line.trim_end_matches(',').to_owned())
-        .collect()
-}
-
 fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-rT").args([from, to]).status().unwrap().success());
 }
@@ -97,12 +87,6 @@ fn what_a_release_stored_means_the_same_today() {
         assert!(Webhook::start(&config, None, &[]).is_ready());
         let fresh = machine(&config, "sick");
         assert_eq!(as_recorded(served(&fresh), &expected), expected, "by the configuration alone");
-        for file in ["devices", "health", "ledger", "memory"].map(|it| format!("state/{it}.json")) {
-            let read = |root: &Path| fs::read_to_string(root.join(&file)).unwrap();
-            let [now, then] =
-                [fresh.path("/"), release.clone()].map(|root| stored_lines(&read(&root)));
-            assert_eq!(now, then, "{file} must keep its names");
-        }
 
         // Now only the state knows of the fault, and of what the held IDs stand for.
         let machine = machine("{node: {quietPeriod: 1h}, devices: [{mode: hidden}]}", "ok");

@@ -10,7 +10,7 @@ use shardgate_k8s::api::call;
 use shardgate_k8s::node;
 use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub(crate) use self::machine::Demand;
@@ -20,14 +20,14 @@ use crate::observe::cluster::{Access, pods};
 pub(crate) struct TaintTask {
     demand: watch::Sender<Demand>,
     is_effective: watch::Receiver<bool>,
-    task: JoinHandle<()>,
 }
 
 impl TaintTask {
-    pub(crate) fn start(access: Option<Access>) -> Self {
+    pub(crate) fn start(access: Option<Access>, tasks: &mut JoinSet<()>) -> Self {
         let (demand, demands) = watch::channel(Demand::default());
         let (effect, is_effective) = watch::channel(false);
-        Self { demand, is_effective, task: tokio::spawn(run(access, demands, effect)) }
+        tasks.spawn(run(access, demands, effect));
+        Self { demand, is_effective }
     }
 
     pub(crate) fn is_effective(&self) -> bool {
@@ -49,16 +49,12 @@ impl TaintTask {
             std::mem::replace(earlier, demand) != *earlier
         });
     }
-
-    pub(crate) async fn stop(self) {
-        self.task.abort();
-        drop(self.task.await);
-    }
 }
 
 /// Removes the taint, and tries for this long. It is the plugin's last act, whatever makes it exit.
 pub(crate) async fn remove_taint(access: &Access, limit: Duration) {
-    let (mut cause, mut backoff) = ("the API server did not answer".to_owned(), retries());
+    let mut cause = "the API server did not answer".to_owned();
+    let mut backoff = retries();
     let attempts = async {
         while let Err(error) = set_taint(access, false).await {
             cause = format!("{error:#}");
@@ -79,7 +75,9 @@ async fn run(
     mut demands: watch::Receiver<Demand>,
     effect: watch::Sender<bool>,
 ) {
-    let (start, mut taint, mut last_warning) = (Instant::now(), Taint::Starting, None);
+    let start = Instant::now();
+    let mut taint = Taint::Starting;
+    let mut last_warning = None;
     let mut earlier = Demand::default();
     let mut backoff = retries();
     loop {
@@ -100,10 +98,13 @@ async fn run(
         } else {
             backoff.reset();
         }
-        if let Some(warning) = warning.as_ref().filter(|_| warning != last_warning) {
-            tracing::warn!("{warning}");
+        if let Some(text) = &warning
+            && warning != last_warning
+        {
+            tracing::warn!("{text}");
         }
-        (taint, last_warning) = (state, warning);
+        taint = state;
+        last_warning = warning;
         let is_effective = taint == Taint::Effective;
         effect.send_if_modified(|was| std::mem::replace(was, is_effective) != is_effective);
         if let Ok(Err(_)) = timeout(pause.unwrap_or(Duration::MAX), demands.changed()).await {

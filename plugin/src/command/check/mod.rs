@@ -92,7 +92,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         container_runtime: preview.node.runtime.clone(),
         cdi_off: preview.host.cdi_off.clone(),
         vendors: Vendor::ALL.iter().filter_map(with_software).collect(),
-        devices: preview.devices.iter().map(devices::entry).collect(),
+        devices: preview.devices.iter().map(|it| devices::entry(it)).collect(),
         nvidia_toolkit: preview.host.toolkit(),
         cdi_specs: preview.host.specs.files(),
         injection: devices::injections(&preview.devices),

@@ -31,7 +31,7 @@ pub(super) fn find(preview: &Preview, config_error: Option<Problem>) -> BTreeSet
         problems.push(Problem::new(Code::DriverMissing, "no device was found", remedy));
     }
     problems.extend(config_error);
-    problems.extend(preview.devices.iter().flat_map(of_device));
+    problems.extend(preview.devices.iter().flat_map(|it| of_device(it)));
     problems.extend(preview.host.specs.ignored.clone());
     // `of_device` has reported the devices that are not offered.
     problems.extend(preview.warnings.iter().filter(|it| it.code != Code::NotOffered).cloned());

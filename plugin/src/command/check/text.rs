@@ -1,5 +1,7 @@
 //! The report of `check`, for people.
 
+use std::sync::Arc;
+
 use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
@@ -9,7 +11,7 @@ use crate::command::devices;
 use crate::model::Platform;
 use crate::plan::PlannedDevice;
 
-pub(super) fn describe(report: &Report, planned: &[PlannedDevice]) -> String {
+pub(super) fn describe(report: &Report, planned: &[Arc<PlannedDevice>]) -> String {
     let facts =
         facts(report).into_iter().map(|(name, value)| format!("{name:<18} {}", printable(&value)));
     let problems =

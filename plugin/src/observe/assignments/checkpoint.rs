@@ -17,11 +17,11 @@ use crate::model::Assignment;
 const FILE: &str = "kubelet_internal_checkpoint";
 
 #[derive(Default)]
-pub(super) struct Record {
+pub(crate) struct Checkpoint {
     /// A pod may be long dead, because the kubelet forgets it only at a later allocation.
-    pub(super) assignments: Vec<Assignment>,
+    pub(crate) assignments: Vec<Assignment>,
     /// The healthy IDs of each resource, from whichever plugin listed it last.
-    pub(super) registered: BTreeMap<String, Vec<String>>,
+    pub(crate) registered: BTreeMap<String, Vec<String>>,
 }
 
 /// The resources that some plugin has listed to the kubelet; absent if there is no checkpoint.
@@ -32,10 +32,10 @@ pub(crate) fn known_resources(plugin_dir: &Path) -> anyhow::Result<Option<BTreeS
     Ok(Some(read(plugin_dir)?.registered.into_keys().collect()))
 }
 
-pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Record> {
+pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
     let path = plugin_dir.join(FILE);
-    let checkpoint: anyhow::Result<Checkpoint> = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Record::default()),
+    let checkpoint: anyhow::Result<CheckpointFile> = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Checkpoint::default()),
         bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
     };
     let Data { entries, registered } =
@@ -51,11 +51,11 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Record> {
             })
         });
     let registered = registered.into_iter().map(|(name, ids)| (name, ids.unwrap_or_default()));
-    Ok(Record { assignments: assignments.collect(), registered: registered.collect() })
+    Ok(Checkpoint { assignments: assignments.collect(), registered: registered.collect() })
 }
 
 #[derive(Deserialize)]
-struct Checkpoint {
+struct CheckpointFile {
     #[serde(rename = "Data")]
     data: Data,
 }

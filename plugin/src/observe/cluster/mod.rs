@@ -1,8 +1,8 @@
 //! This Node and its pods, as the API server knows them. The plugin also works without them.
 
 mod node;
-mod pod_names;
+mod pod_cache;
 pub(crate) mod pods;
 
-pub(crate) use self::node::{Access, OwnNode};
-pub(crate) use self::pod_names::PodNames;
+pub(crate) use self::node::Access;
+pub(crate) use self::pod_cache::{LiveContainer, LivePod};

@@ -1,56 +1,74 @@
-//! Follows the Node object that the plugin runs on.
+//! The API server as this node uses it: one watch of the Node, and one of its pods.
 
 use std::time::Duration;
 
-use kube::Api;
-use shardgate_core::node::{CLEARED_FAULTS, CORDON, INJECTION, entries};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::Reporter;
+use kube::{Api, Resource};
+use shardgate_core::node::{CLEARED_FAULTS, CORDON, entries};
+use shardgate_k8s::events::Events;
 use shardgate_k8s::node::has_taint;
 use shardgate_k8s::objects::Node;
 use shardgate_k8s::watch::{ApiServer, View, await_answer};
 use tokio::sync::watch;
 
+use super::pod_cache::{self, LivePod};
 use crate::model::NodeFacts;
 
-/// The API server, and our Node's name.
+/// Its clones share the watches.
 #[derive(Clone)]
 pub(crate) struct Access {
     pub(crate) server: ApiServer,
+    /// Our Node's name.
     pub(crate) node: String,
+    /// By the UID that the kubelet knows.
+    pub(crate) pods: watch::Receiver<View<LivePod>>,
+    facts: watch::Receiver<View<NodeFacts>>,
 }
 
 impl Access {
+    pub(crate) fn follow(server: ApiServer, node: String) -> Self {
+        let facts = server.follow_named(Api::all(server.client.clone()), &node, facts);
+        Self { pods: pod_cache::follow(&server, &node), server, node, facts }
+    }
+
     pub(crate) fn nodes(&self) -> Api<Node> {
         Api::all(self.server.client.clone())
     }
-}
 
-pub(crate) struct OwnNode {
-    name: String,
-    view: watch::Receiver<View<NodeFacts>>,
-}
+    pub(crate) fn api<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        Api::namespaced(self.server.client.clone(), namespace)
+    }
 
-impl OwnNode {
-    pub(crate) fn follow(access: &Access) -> Self {
-        let view = access.server.follow_named(access.nodes(), &access.node, facts);
-        Self { name: access.node.clone(), view }
+    /// Records Events on `object`.
+    pub(crate) fn events(&self, object: ObjectReference) -> Events {
+        let instance = Some(self.node.clone());
+        let reporter = Reporter { controller: "shardgate-plugin".into(), instance };
+        Events::new(self.server.client.clone(), object, reporter)
     }
 
     pub(crate) fn facts(&self) -> Option<NodeFacts> {
-        self.view.borrow().get(&self.name).cloned()
+        self.facts.borrow().get(&self.node).cloned()
     }
 
-    /// Waits for the API server's first answer, but no longer than `limit`.
-    pub(crate) async fn await_first_answer(&mut self, limit: Duration) {
-        await_answer(&mut self.view, limit).await;
+    /// A watch can lag, so `false` does not prove that the pod is gone. Only a list can.
+    pub(crate) fn is_seen_live(&self, uid: &str) -> bool {
+        self.pods.borrow().get(uid).is_some()
+    }
+
+    /// Waits for the API server's first answer about the Node, but no longer than `limit`.
+    pub(crate) async fn await_first_answer(&self, limit: Duration) {
+        await_answer(&mut self.facts.clone(), limit).await;
     }
 
     /// Waits until the Node is unknown or meets a condition, but no longer than `limit`.
-    pub(crate) async fn await_facts(
-        &mut self,
-        limit: Duration,
-        meets: impl Fn(&NodeFacts) -> bool,
-    ) {
-        let met = self.view.wait_for(|view| view.get(&self.name).is_none_or(&meets));
+    pub(crate) async fn await_facts(&self, limit: Duration, meets: impl Fn(&NodeFacts) -> bool) {
+        let mut facts = self.facts.clone();
+        let met = facts.wait_for(|view| view.get(&self.node).is_none_or(&meets));
         drop(tokio::time::timeout(limit, met).await);
     }
 }
@@ -59,15 +77,16 @@ fn facts(node: Node) -> NodeFacts {
     let is_tainted = has_taint(&node);
     let runtime = node.status.node_info.container_runtime_version;
     let at_zero = node.status.allocatable.into_iter().filter(|(_, count)| count.0 == "0");
-    let mut annotations = node.metadata.annotations.unwrap_or_default();
+    let annotations = node.metadata.annotations.unwrap_or_default();
+    let listed_in = |key| annotations.get(key).map(|list| entries(list)).unwrap_or_default();
     NodeFacts {
         uid: node.metadata.uid,
         is_tainted,
         runtime: (!runtime.is_empty()).then_some(runtime),
         labels: node.metadata.labels.unwrap_or_default(),
-        cordon: entries(&annotations.remove(CORDON).unwrap_or_default()),
-        cleared_faults: entries(&annotations.remove(CLEARED_FAULTS).unwrap_or_default()),
-        injection: annotations.remove(INJECTION),
+        cordon: listed_in(CORDON),
+        cleared_faults: listed_in(CLEARED_FAULTS),
+        annotations,
         none_allocatable: at_zero.map(|(resource, _)| resource).collect(),
     }
 }

@@ -1,5 +1,4 @@
-//! This node's pods. They are listed when needed and not watched, since only a fresh list can
-//! show that a pod is gone.
+//! A fresh list of this node's pods, for decisions that a lagging watch could get wrong.
 
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
@@ -11,13 +10,8 @@ use super::node::Access;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
-/// The field selector of a node's pods that have not ended.
-pub(crate) fn live_on(node: &str) -> String {
-    format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed")
-}
-
 /// The pods that have not ended.
-pub(crate) async fn live(Access { server, node }: &Access) -> anyhow::Result<Vec<Pod>> {
+pub(crate) async fn live(Access { server, node, .. }: &Access) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let mut pods = call(Api::<Pod>::all(server.client.clone()).list(&selector)).await?.items;
     pods.retain(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"));

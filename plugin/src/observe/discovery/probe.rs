@@ -1,13 +1,12 @@
 //! The probe: a child process that asks one vendor's driver, round after round.
 //!
-//! It writes one [`Message`] per line, and reads the memory limits to keep, one list per line. A crash in the vendor's library ends only the probe, and a
-//! new probe makes the library search for devices again.
+//! It writes one [`Message`] per line, and reads one [`ProbeSettings`] per line. A crash in the
+//! vendor's library ends only the probe, and a new probe makes the library search for devices again.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write as _};
 use std::str::FromStr;
-use std::sync::PoisonError;
 use std::thread;
 use std::time::Duration;
 
@@ -18,12 +17,13 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_core::shard::is_device_name;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
+use tokio::sync::watch;
 
 use super::call::{Call, DEADLINE, TURN};
 use super::driver::{self, Driver, Xid};
 use super::sampler::Sampler;
 use super::sysfs;
-use crate::model::{Device, Sample};
+use crate::model::{Device, Limit, Sample};
 use crate::observe::host::Host;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +33,14 @@ pub(super) enum Message {
     Round(Snapshot),
     /// Why the driver cannot be used. The probe exits after this message.
     Failed(String),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct ProbeSettings {
+    /// The pause between two rounds.
+    pub(super) period: Duration,
+    /// The memory limits to keep.
+    pub(super) limits: Vec<Limit>,
 }
 
 /// The parts of a round that can be left out if they crash the library.
@@ -87,12 +95,11 @@ pub(crate) fn run(
     after_crash: bool,
     samples_usage: bool,
 ) -> anyhow::Result<()> {
-    let sampler = Sampler::default();
-    let limits = sampler.limits.clone();
+    let (sender, settings) = watch::channel(ProbeSettings { period, limits: Vec::new() });
     thread::spawn(move || {
-        for line in io::stdin().lines().map_while(Result::ok) {
-            *limits.lock().unwrap_or_else(PoisonError::into_inner) =
-                serde_json::from_str(&line).unwrap_or_default();
+        let lines = io::stdin().lines().map_while(Result::ok);
+        for new in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
+            sender.send_replace(new);
         }
         // A normal exit runs the library's handlers, which could wait for a call that has hung.
         kill_process(getpid(), Signal::KILL)
@@ -102,14 +109,19 @@ pub(crate) fn run(
         let (driver, host) =
             (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
         let turn = if after_crash { DEADLINE } else { TURN };
-        let (slots, sampler) = (driver.slots()?, samples_usage.then_some(sampler));
+        let slots = driver.slots()?;
+        let sampler = samples_usage.then(Sampler::default);
         let mut probe =
             Probe { slots, crashing: crashing.to_vec(), turn, sampler, ..Probe::default() };
         let driver_version = driver.version();
         loop {
+            if let Some(sampler) = &mut probe.sampler {
+                sampler.limits.clone_from(&settings.borrow().limits);
+            }
             let driver_version = driver_version.clone();
             send(&Message::Round(Snapshot { driver_version, ..probe.round(driver, host)? }))?;
             probe.turn = TURN;
+            let period = settings.borrow().period;
             thread::sleep(period);
         }
     };

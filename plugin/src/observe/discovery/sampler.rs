@@ -27,10 +27,18 @@ pub(crate) struct Sampling {
     pub(crate) limits: watch::Sender<Vec<Limit>>,
 }
 
+impl Sampling {
+    pub(super) fn record(&self, samples: BTreeMap<String, Sample>) {
+        if !samples.is_empty() {
+            let taken = samples.into_iter().map(|(key, it)| (key, (Instant::now(), it.into())));
+            self.samples.send_modify(|all| all.extend(taken));
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sampler {
-    /// The probe's reader of standard input replaces these.
-    pub(super) limits: Arc<Mutex<Vec<Limit>>>,
+    pub(super) limits: Vec<Limit>,
     calls: BTreeMap<u32, Call<anyhow::Result<Vec<Sample>>>>,
     last: Option<Instant>,
     /// The slot after the last one that was asked.
@@ -59,7 +67,7 @@ impl Sampler {
         let in_turn = slots.split_off(&self.next_slot).into_iter().chain(slots);
         for (slot, keys) in in_turn.take_while(|_| began.elapsed() < TURN) {
             self.next_slot = slot.saturating_add(1);
-            let mut limits = self.limits.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let mut limits = self.limits.clone();
             limits.retain(|limit| keys.contains(&limit.device));
             let cgroups = self.cgroups.clone();
             let call = move || sample(driver, host, slot, &limits, &cgroups);

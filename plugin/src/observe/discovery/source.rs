@@ -10,6 +10,7 @@ use shardgate_core::problem::Problem;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::watch;
 
 use super::health::Evidence;
 use super::inventory;
@@ -37,7 +38,7 @@ pub(crate) struct Source {
 
 enum Input {
     Inventory { file: Reloading<Vec<Device>>, devices: Vec<Device>, rejected: Option<String> },
-    Drivers(UnboundedReceiver<(Vendor, Report)>),
+    Drivers { reports: UnboundedReceiver<(Vendor, Report)>, period: watch::Sender<Duration> },
 }
 
 impl Source {
@@ -47,14 +48,15 @@ impl Source {
         Ok(Self { input, vendors: BTreeMap::new() })
     }
 
-    /// Starts a supervisor for each vendor. `period` is the pause between two probes of a device.
+    /// Starts a supervisor for each vendor.
     pub(crate) fn detect(
         host: &Host,
-        period: Duration,
+        config: &Config,
         mut stored: StoredDevices,
         sampling: Option<Sampling>,
     ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
+        let period = watch::Sender::new(probe_period(config));
         let mut vendors = BTreeMap::new();
         for vendor in Vendor::ALL.iter().copied() {
             let slots = stored.remove(&vendor).unwrap_or_default();
@@ -62,19 +64,26 @@ impl Source {
             let supervisor = Supervisor {
                 host: host.clone(),
                 vendor,
-                period,
+                period: period.subscribe(),
                 sampling: sampling.clone(),
                 reports: sender.clone(),
             };
             std::thread::spawn(|| supervisor.run());
         }
-        Self { input: Input::Drivers(reports), vendors }
+        Self { input: Input::Drivers { reports, period }, vendors }
+    }
+
+    /// Makes the probes keep up with this configuration's quiet period.
+    pub(crate) fn set_pace(&self, config: &Config) {
+        if let Input::Drivers { period, .. } = &self.input {
+            period.send_replace(probe_period(config));
+        }
     }
 
     /// Resolves after one tick, or as soon as a driver reports a change.
     pub(crate) async fn tick(&mut self) {
         match &mut self.input {
-            Input::Drivers(reports) => {
+            Input::Drivers { reports, .. } => {
                 drop(tokio::time::timeout(TICK, next_change(reports, &mut self.vendors)).await);
             }
             Input::Inventory { file, devices, rejected } => {
@@ -94,7 +103,7 @@ impl Source {
     pub(crate) fn devices(&self) -> Vec<Device> {
         let mut devices = match &self.input {
             Input::Inventory { devices, .. } => devices.clone(),
-            Input::Drivers(_) => {
+            Input::Drivers { .. } => {
                 self.vendors.values().flat_map(|it| it.devices()).cloned().collect()
             }
         };
@@ -156,6 +165,11 @@ impl Source {
         let vendors = self.vendors.iter().filter(|(_, known)| !known.slots.is_empty());
         vendors.map(|(vendor, known)| (*vendor, known.slots.clone())).collect()
     }
+}
+
+/// The pause between two probes of a device. Even a short quiet period should span several.
+fn probe_period(config: &Config) -> Duration {
+    (config.node.quiet_period.0 / 4).clamp(Duration::from_millis(200), Duration::from_secs(2))
 }
 
 /// Stops at the first report that changes anything, since the next one could hide a brief fault.

@@ -1,6 +1,5 @@
 //! Keeps a probe running for one vendor, while there is a sign of that vendor on the host.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead as _, BufReader, Write as _};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -12,11 +11,11 @@ use serde_json::json;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::Vendor;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
-use super::probe::{Message, Question, Reading, Snapshot};
+use super::probe::{Message, ProbeSettings, Question, Reading, Snapshot};
 use super::sampler::Sampling;
 use super::{driver, sysfs};
-use crate::model::{Limit, Sample};
 use crate::observe::host::Host;
 
 /// This is long because NVIDIA's driver, without its persistence daemon, takes seconds per device.
@@ -39,7 +38,7 @@ pub(super) enum Report {
 pub(super) struct Supervisor {
     pub(super) host: Host,
     pub(super) vendor: Vendor,
-    pub(super) period: Duration,
+    pub(super) period: watch::Receiver<Duration>,
     pub(super) sampling: Option<Sampling>,
     pub(super) reports: UnboundedSender<(Vendor, Report)>,
 }
@@ -76,7 +75,7 @@ impl Supervisor {
             try_anyway = matches!(outcome, Some(Ok(())));
             let report = match outcome {
                 Some(Ok(())) => {
-                    thread::sleep(self.period);
+                    thread::sleep(self.settings().period);
                     continue;
                 }
                 Some(Err(cause)) if !addresses.is_empty() => {
@@ -120,8 +119,9 @@ impl Supervisor {
             };
             has_reported = true;
             if let Some(sampling) = &self.sampling {
-                probe.exchange(sampling, std::mem::take(&mut snapshot.samples));
+                sampling.record(std::mem::take(&mut snapshot.samples));
             }
+            probe.instruct(self.settings());
             let answered = snapshot.slots.values().all(|it| matches!(it, Reading::Devices(_)));
             if answered && snapshot.problems.is_empty() {
                 (last_healthy, history.restarts) = (Instant::now(), 0);
@@ -144,6 +144,11 @@ impl Supervisor {
         }
     }
 
+    fn settings(&self) -> ProbeSettings {
+        let limits = self.sampling.as_ref().map(|sampling| sampling.limits.borrow().clone());
+        ProbeSettings { period: *self.period.borrow(), limits: limits.unwrap_or_default() }
+    }
+
     fn report(&self, report: Report) {
         drop(self.reports.send((self.vendor, report)));
     }
@@ -153,16 +158,17 @@ impl Supervisor {
 struct Process {
     child: Child,
     messages: Receiver<Message>,
-    /// The limits that it was last sent.
-    limits: Vec<Limit>,
+    /// Those that it was last given.
+    settings: ProbeSettings,
 }
 
 impl Process {
     fn spawn(supervisor: &Supervisor, history: &History) -> io::Result<Self> {
-        let Supervisor { host, vendor, period, .. } = supervisor;
+        let Supervisor { host, vendor, .. } = supervisor;
+        let period = supervisor.settings().period;
         // This link still leads to the running binary after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
-            .args(["probe", vendor.as_str(), &humantime::format_duration(*period).to_string()])
+            .args(["probe", vendor.as_str(), &humantime::format_duration(period).to_string()])
             .args(history.crashing().map(|question| json!(question).to_string()))
             .args((!history.crashes.is_empty()).then_some("--after-crash"))
             .args(supervisor.sampling.as_ref().map(|_| "--usage"))
@@ -178,21 +184,16 @@ impl Process {
             let mut messages = lines.filter_map(|line| serde_json::from_slice(&line).ok());
             messages.try_for_each(|message| sender.send(message).ok())
         });
-        Ok(Self { child, messages, limits: Vec::new() })
+        Ok(Self { child, messages, settings: ProbeSettings { period, limits: Vec::new() } })
     }
 
-    /// Hands its samples to the server, and the server's limits to it.
-    fn exchange(&mut self, sampling: &Sampling, samples: BTreeMap<String, Sample>) {
-        if !samples.is_empty() {
-            let taken =
-                samples.into_iter().map(|(key, sample)| (key, (Instant::now(), sample.into())));
-            sampling.samples.send_modify(|all| all.extend(taken));
-        }
-        let limits = sampling.limits.borrow().clone();
-        if let (Some(input), true) = (&mut self.child.stdin, limits != self.limits) {
+    fn instruct(&mut self, settings: ProbeSettings) {
+        if let Some(input) = &mut self.child.stdin
+            && settings != self.settings
+        {
             // If it has died, the next read says so.
-            drop(input.write_all(format!("{}\n", json!(limits)).as_bytes()));
-            self.limits = limits;
+            drop(input.write_all(format!("{}\n", json!(settings)).as_bytes()));
+            self.settings = settings;
         }
     }
 

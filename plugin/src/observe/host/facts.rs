@@ -55,7 +55,7 @@ impl HostFacts {
     }
 }
 
-pub(crate) struct Observer {
+pub(crate) struct HostReader {
     host: Host,
     survey: Survey,
     slices_dir: String,
@@ -63,7 +63,7 @@ pub(crate) struct Observer {
     enforcers: Enforcers,
 }
 
-impl Observer {
+impl HostReader {
     pub(crate) fn new(host: Host, cdi_dir: PathBuf, slices_dir: &Path) -> Self {
         Self {
             slices_dir: host.host_path(slices_dir),
@@ -74,8 +74,12 @@ impl Observer {
         }
     }
 
+    pub(crate) fn host(&self) -> &Host {
+        &self.host
+    }
+
     /// `runtime` is the Node's `containerRuntimeVersion`, where that is known.
-    pub(crate) fn observe(&mut self, runtime: Option<&str>, configs: &[&Config]) -> HostFacts {
+    pub(crate) fn read(&mut self, runtime: Option<&str>, configs: &[&Config]) -> HostFacts {
         let host = &self.host;
         let containerd = containerd::Config::read(host, runtime);
         let unread = containerd.as_ref().err().cloned();

@@ -18,7 +18,7 @@ use wildmatch::WildMatch;
 
 pub(crate) use self::device_files::{find_device_files, runtime_off};
 pub(crate) use self::enforcers::{Enforcers, content_hash};
-pub(crate) use self::facts::{HostFacts, Observer};
+pub(crate) use self::facts::{HostFacts, HostReader};
 pub(crate) use self::toolkit::{RuntimeSyntax, Toolkit};
 use crate::model::Platform;
 

@@ -51,29 +51,34 @@ pub(crate) struct Site<'a> {
     pub(crate) method: Method,
 }
 
-/// What a shard adds to its device's edits.
-pub(crate) fn provision(kind: &ShardKind, device: &Device, site: Site<'_>) -> Provision {
-    match kind {
-        ShardKind::Slice(quota) => provision_slices(&[(quota, device)], site),
-        ShardKind::Template(name) if name != templates::FULL => {
-            let mut builder = Builder { site, provision: Provision::default() };
-            builder.set("ASCEND_VNPU_SPECS", name);
-            builder.provision
-        }
-        _ => Provision::default(),
-    }
+/// What one container has of one device.
+pub(crate) struct Portion<'a> {
+    pub(crate) device: &'a Device,
+    pub(crate) kind: ShardKind,
 }
 
-/// What quotas add to their devices' edits. They come in the container's order of devices.
-pub(crate) fn provision_slices(quotas: &[(&Quota, &Device)], site: Site<'_>) -> Provision {
-    let mut builder = Builder { site, provision: Provision::default() };
-    quotas.iter().for_each(|(quota, device)| builder.slice(quota, device));
-    if quotas.len() > 1 {
-        builder.number_devices(quotas);
+/// What a container's portions add to their devices' edits. They come in its order of devices.
+pub(crate) fn provision(portions: &[Portion<'_>], site: Site<'_>) -> Provision {
+    let mut provisioner = Provisioner { site, provision: Provision::default() };
+    let mut slices = Vec::new();
+    for Portion { device, kind } in portions {
+        match kind {
+            ShardKind::Slice(quota) => {
+                provisioner.slice(quota, device);
+                slices.push(DeviceQuota { quota, device });
+            }
+            ShardKind::Template(name) if name != templates::FULL => {
+                provisioner.set("ASCEND_VNPU_SPECS", name);
+            }
+            _ => {}
+        }
     }
-    builder.fix_variables(quotas);
-    builder.driver_limit(quotas);
-    builder.provision
+    if slices.len() > 1 {
+        provisioner.number_devices(&slices);
+    }
+    provisioner.fix_variables(&slices);
+    provisioner.driver_limit(&slices);
+    provisioner.provision
 }
 
 /// Without an id of its own, a device goes by its place among those that the container sees.
@@ -87,8 +92,9 @@ fn vcann_file(quota: &Quota, device: &Device, virtual_id: u16, policy: Schedulin
         Scheduling::Elastic => 2,
         Scheduling::BestEffort => 3,
     };
-    let (Quota { memory_mib, cores, .. }, physical_id, die) =
-        (quota, device.index, device.compact_uuid());
+    let Quota { memory_mib, cores, .. } = quota;
+    let physical_id = device.index;
+    let die = device.compact_uuid();
     // vCANN-RT has no unthrottled slice, so a claim without cores gets its share of the memory.
     let share = || (memory_mib * 100 / device.memory_mib.unwrap_or(0).max(1)).clamp(1, 100);
     let cores = if *cores == 0 { share() } else { u64::from(*cores) };
@@ -98,12 +104,17 @@ fn vcann_file(quota: &Quota, device: &Device, virtual_id: u16, policy: Schedulin
     )
 }
 
-struct Builder<'a> {
+struct DeviceQuota<'a> {
+    quota: &'a Quota,
+    device: &'a Device,
+}
+
+struct Provisioner<'a> {
     site: Site<'a>,
     provision: Provision,
 }
 
-impl Builder<'_> {
+impl Provisioner<'_> {
     fn slice(&mut self, quota: &Quota, device: &Device) {
         match &quota.enforcement {
             Enforcement::None => {}
@@ -118,12 +129,12 @@ impl Builder<'_> {
 
     /// NVIDIA's hook needs both variables, and gives every device the same limit. Limits that differ
     /// are therefore left to the probe.
-    fn driver_limit(&mut self, quotas: &[(&Quota, &Device)]) {
-        let Some(mib) = quotas.first().map(|(quota, _)| quota.memory_mib) else { return };
-        let suits = |(quota, device): &(&Quota, &Device)| {
+    fn driver_limit(&mut self, slices: &[DeviceQuota<'_>]) {
+        let Some(mib) = slices.first().map(|slice| slice.quota.memory_mib) else { return };
+        let suits = |DeviceQuota { quota, device }: &DeviceQuota<'_>| {
             quota.memory_mib == mib && device.limits_memory && Some(mib) < device.usable_mib()
         };
-        if quotas.iter().all(suits) {
+        if slices.iter().all(suits) {
             self.set("NVIDIA_GPU_MEMORY_LIMIT", mib);
             self.set("NVIDIA_GPU_MEMORY_REQUEST", 0);
         }
@@ -177,9 +188,9 @@ impl Builder<'_> {
     }
 
     /// Puts the variables that are set so far into the file from which our library answers.
-    fn fix_variables(&mut self, quotas: &[(&Quota, &Device)]) {
+    fn fix_variables(&mut self, slices: &[DeviceQuota<'_>]) {
         let variables = &self.provision.edits.env;
-        if let Some((_, device)) = quotas.first()
+        if let Some(DeviceQuota { device, .. }) = slices.first()
             && !variables.is_empty()
         {
             let text = limits_file(variables, device.vendor.profile().quota_variables);
@@ -188,9 +199,9 @@ impl Builder<'_> {
     }
 
     /// Gives each of several devices its own limits, by its place in the container.
-    fn number_devices(&mut self, quotas: &[(&Quota, &Device)]) {
-        if quotas.iter().any(|(quota, _)| matches!(quota.enforcement, Enforcement::Hami { .. })) {
-            for (place, (quota, _)) in quotas.iter().enumerate() {
+    fn number_devices(&mut self, slices: &[DeviceQuota<'_>]) {
+        if slices.iter().any(|slice| matches!(slice.quota.enforcement, Enforcement::Hami { .. })) {
+            for (place, DeviceQuota { quota, .. }) in slices.iter().enumerate() {
                 self.set(
                     &format!("CUDA_DEVICE_MEMORY_LIMIT_{place}"),
                     format!("{}m", quota.memory_mib),
@@ -200,14 +211,14 @@ impl Builder<'_> {
             // CUDA would put the fastest device first.
             self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         }
-        let places = quotas.iter().enumerate();
-        let masks = places.clone().filter_map(|(place, (quota, _))| match quota.enforcement {
+        let places = slices.iter().enumerate();
+        let masks = places.clone().filter_map(|(place, slice)| match slice.quota.enforcement {
             Enforcement::CuMask { first, last } => Some(format!("{place}:{first}-{last}")),
             _ => None,
         });
         let masks = Vec::from_iter(masks);
         if !masks.is_empty() {
-            let names = places.map(|(place, (_, device))| rocm_name(device, place));
+            let names = places.map(|(place, slice)| rocm_name(slice.device, place));
             self.set("ROCR_VISIBLE_DEVICES", Vec::from_iter(names).join(","));
             self.set("HSA_CU_MASK", masks.join(";"));
         }

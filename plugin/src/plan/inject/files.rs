@@ -1,7 +1,5 @@
 //! The files that injections refer to, and that must therefore exist on the host.
 
-use shardgate_core::problem::Problem;
-
 use super::enforcer::Files;
 use super::spec::Spec;
 
@@ -12,10 +10,4 @@ pub(crate) struct RequiredFiles {
     pub(crate) specs: Vec<Spec>,
     /// The file names of our specs that must not exist now.
     pub(crate) obsolete_specs: Vec<String>,
-}
-
-pub(crate) struct WriteFailure<'a> {
-    /// Absent if it was the slices' files that could not be written.
-    pub(crate) spec: Option<&'a Spec>,
-    pub(crate) problem: Problem,
 }

@@ -10,7 +10,7 @@ use shardgate_core::vendor::{InjectionMethod, MOUNT_REQUESTS, Vendor};
 use super::choice::{self, Choice, Method, Subject, UVM_NODE};
 use super::injection::Injection;
 use super::spec;
-use crate::model::{Device, Edits, Layout, Missing, Mount, Platform, ShardKind};
+use crate::model::{Device, Edits, Layout, Missing, Mount, Platform};
 use crate::observe::host::{HostFacts, RuntimeSyntax, Toolkit, runtime_off};
 
 /// It decides for all devices of a vendor together, so that no container mixes two methods.
@@ -57,15 +57,15 @@ impl<'a> Injector<'a> {
         choice::choose(self.host, &self.subjects[&vendor], allocation)
     }
 
-    /// Injects a device, or the MIG instance that `kind` names. The error says what is missing.
+    /// Injects a device, or the MIG instance with this UUID. The error says what is missing.
     pub(crate) fn inject(
         &self,
         choice: &Choice,
         layout: &Layout,
-        kind: &ShardKind,
+        instance: Option<&str>,
     ) -> Result<Injection, Problem> {
-        let (device, vendor) = (&layout.device, layout.device.vendor);
-        let instance = if let ShardKind::Mig(uuid) = kind { Some(uuid.as_str()) } else { None };
+        let device = &layout.device;
+        let vendor = device.vendor;
         let files =
             layout.files.as_ref().map_err(Missing::clone).and_then(|files| files.merged(instance));
         let name = instance.map_or_else(|| device.name(), spec::instance_name);

@@ -11,6 +11,6 @@ mod injector;
 pub(crate) mod spec;
 
 pub(crate) use self::choice::{Choice, Method};
-pub(crate) use self::files::{RequiredFiles, WriteFailure};
+pub(crate) use self::files::RequiredFiles;
 pub(crate) use self::injection::Injection;
 pub(crate) use self::injector::Injector;

@@ -2,7 +2,7 @@
 //!
 //! Their kind is ours alone, since a runtime drops a device that two files both name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -132,10 +132,10 @@ impl Spec {
         Self { file, document: Document { cdi_version, kind, container_edits: common, devices } }
     }
 
-    pub(crate) fn defines(&self, qualified: &str) -> bool {
+    /// The qualified names of its devices.
+    pub(crate) fn names(&self) -> BTreeSet<String> {
         let Document { kind, devices, .. } = &self.document;
-        let name = qualified.strip_prefix(kind).and_then(|it| it.strip_prefix('='));
-        devices.iter().any(|entry| Some(&*entry.name) == name)
+        devices.iter().map(|entry| format!("{kind}={}", entry.name)).collect()
     }
 
     pub(crate) fn path_in(&self, directory: &Path) -> PathBuf {

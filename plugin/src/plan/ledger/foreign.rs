@@ -12,7 +12,7 @@ use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 
 use super::{Conditions, Ledger};
-use crate::model::{Assignment, Device, Layout, Stage};
+use crate::model::{Assignment, Device, Layout, Offer, Stage};
 use crate::store::Stored;
 
 /// By [`Device::key`].
@@ -52,16 +52,17 @@ impl ForeignHolds {
         layouts: &[Layout],
         conditions: &Conditions<'_>,
     ) -> BTreeSet<String> {
-        let (mut awaited, now) = (BTreeSet::new(), conditions.now);
+        let mut awaited = BTreeSet::new();
+        let now = conditions.now;
         let Some(assignments) = conditions.assignments else { return awaited };
         self.0
             .retain(|_, hold| now - *hold.last_seen.get_or_insert(now) < conditions.settle_period);
 
-        let wanted =
-            layouts.iter().flat_map(Layout::wanted).flatten().map(|it| (it.key(), Stage::Active));
+        let wanted = layouts.iter().flat_map(Layout::wanted).flat_map(Offer::shards);
+        let wanted = wanted.map(|shard| (shard.key(), Stage::Active));
         let ours: HashMap<_, _> =
-            wanted.chain(ledger.all().map(|it| (it.shard.key(), it.stage))).collect();
-        let mut retired = ledger.all().filter(|it| it.stage == Stage::Retired);
+            wanted.chain(ledger.shards().map(|it| (it.shard.key(), it.stage))).collect();
+        let mut retired = ledger.shards().filter(|it| it.stage == Stage::Retired);
         let vnpus_retire = retired.any(|it| it.shard.terms.resource == VNPU_NUMBER);
         for assignment @ Assignment { pod, resource, id, .. } in assignments {
             let is_awaited = match ours.get(&(resource, id)) {
@@ -74,7 +75,8 @@ impl ForeignHolds {
                         Vec::from_iter(named.iter().filter(|it| it.rule.mode != Mode::Hidden));
                     for layout in &held {
                         let hold = self.0.entry(layout.device.key()).or_default();
-                        (hold.resource, hold.last_seen) = (resource.clone(), Some(now));
+                        hold.resource.clone_from(resource);
+                        hold.last_seen = Some(now);
                         hold.ids.extend(is_certain.then(|| (resource.clone(), id.clone())));
                     }
                     !held.is_empty()
@@ -100,9 +102,9 @@ impl ForeignHolds {
     }
 
     /// The [`Device::key`] of the device that an ID names.
-    pub(crate) fn device_of(&self, resource: &str, id: &str) -> Option<&String> {
+    pub(crate) fn device_of(&self, resource: &str, id: &str) -> Option<String> {
         let id = (resource.to_owned(), id.to_owned());
-        self.0.iter().find(|(_, hold)| hold.ids.contains(&id)).map(|(key, _)| key)
+        self.0.iter().find(|(_, hold)| hold.ids.contains(&id)).map(|(key, _)| key.clone())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

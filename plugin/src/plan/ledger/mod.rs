@@ -1,10 +1,12 @@
-//! The shards that the kubelet has been told of, and how they follow the layouts.
+//! What each device has listed, and how that follows its layout.
 //!
-//! A device lists either part of one layout or only replicas, because new shards join only once
-//! every listed one is wanted. The shards in use therefore never add up to more than the device.
+//! An offer drains before the next is listed, so the holders of a device never add up to more than
+//! the device. Only replicas may join others. A held ID that the ledger lacks is adopted by
+//! `recovery`, or else holds its device as `foreign`.
 
 mod foreign;
 mod recovery;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -15,34 +17,39 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::foreign::{ForeignHolds, StoredHolders};
 pub(super) use self::recovery::{adopt_claimed_devices, adopt_held_ids};
-use crate::model::{Assignment, Device, Layout, Shard, ShardKind, Stage};
+use self::stored::StoredEntry;
+use crate::model::{Assignment, CapacityTerms, Device, Layout, Offer, Shard, ShardKind, Stage};
 use crate::store::Stored;
 
 /// By [`Device::key`]. It is stored, because pods keep their shards while the plugin restarts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ledger(BTreeMap<String, Entry>);
+pub(crate) struct Ledger(BTreeMap<String, LedgerEntry>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredEntry", into = "StoredEntry")]
-struct Entry {
+struct LedgerEntry {
     device: Device,
-    shards: Vec<Listed>,
+    listing: Listing,
 }
 
-/// 0.1.0 would discard the whole file over a kind of shard that it does not know.
-#[derive(Serialize, Deserialize)]
-struct StoredEntry {
-    device: Device,
-    shares: Vec<Listed>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    dynamic: Vec<Listed>,
-}
+pub(crate) type Listing = Offer<ListedShard, ListedCapacity>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listed {
+pub(crate) struct ListedShard {
     #[serde(flatten)]
     pub(crate) shard: Shard,
     pub(crate) stage: Stage,
+    #[serde(skip)]
+    free_since: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ListedCapacity {
+    #[serde(flatten)]
+    pub(crate) terms: CapacityTerms,
+    /// Capacity retires without the taint, because the kubelet never fails a pod over a claim.
+    pub(crate) is_retired: bool,
     #[serde(skip)]
     free_since: Option<Duration>,
 }
@@ -63,11 +70,17 @@ pub(crate) struct Conditions<'a> {
 }
 
 impl Conditions<'_> {
-    fn is_held(&self, device: &str, shard: &Shard) -> bool {
-        if shard.is_dynamic() {
-            return self.claimed.contains(device);
-        }
+    fn is_held(&self, shard: &Shard) -> bool {
         self.assignments.is_none_or(|all| all.iter().any(|it| it.holds(shard)))
+    }
+
+    /// Whether something that is retired has been free for the settle period.
+    fn has_settled(&self, is_held: bool, free_since: &mut Option<Duration>) -> bool {
+        if is_held {
+            *free_since = None;
+            return false;
+        }
+        self.now - *free_since.get_or_insert(self.now) >= self.settle_period
     }
 }
 
@@ -81,118 +94,139 @@ impl Ledger {
         let present: BTreeMap<_, _> = layouts.iter().map(|it| (it.device.key(), it)).collect();
         for (key, layout) in &present {
             let device = Device { fault: None, fault_id: None, ..layout.device.clone() };
-            let shards = self.0.remove(key).map(|entry| entry.shards).unwrap_or_default();
-            let shards = follow(key, shards, layout.wanted(), conditions);
-            self.0.insert(key.clone(), Entry { device, shards });
+            let mut listing = self.0.remove(key).map_or(Offer::NOTHING, |entry| entry.listing);
+            listing.drain(key, layout.wanted(), conditions);
+            if let Some(wanted) = layout.wanted() {
+                listing.fill(wanted);
+            }
+            self.0.insert(key.clone(), LedgerEntry { device, listing });
         }
-        // No pod can start on a device that is gone, so its shards retire without the taint.
-        for (key, entry) in
-            self.0.iter_mut().filter(|it| conditions.is_complete && !present.contains_key(it.0))
-        {
-            entry
-                .shards
-                .retain(|it| it.stage != Stage::Retired || conditions.is_held(key, &it.shard));
-            entry.shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
+        for (key, entry) in &mut self.0 {
+            if conditions.is_complete && !present.contains_key(key) {
+                entry.listing.abandon(key, conditions);
+            }
         }
-        self.0.retain(|_, entry| !entry.shards.is_empty());
+        self.0.retain(|_, entry| !entry.listing.is_empty());
     }
 
-    /// Adds shards that pods already hold. They retire, unless the layout wants them.
-    pub(super) fn adopt(&mut self, device: &Device, shards: Vec<Shard>) {
-        for shard in shards {
-            let new = || Entry { device: device.clone(), shards: Vec::new() };
-            let listed = Listed { shard, stage: Stage::Retired, free_since: None };
-            self.0.entry(device.key()).or_insert_with(new).shards.push(listed);
-        }
-    }
-
-    pub(crate) fn listed(&self, device: &Device) -> &[Listed] {
-        self.0.get(&device.key()).map_or(&[], |entry| &entry.shards)
+    pub(crate) fn listing(&self, device: &Device) -> &Listing {
+        static NOTHING: Listing = Offer::NOTHING;
+        self.0.get(&device.key()).map_or(&NOTHING, |entry| &entry.listing)
     }
 
     pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> {
         self.0.values().map(|entry| &entry.device)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Listed> {
-        self.0.values().flat_map(|entry| &entry.shards)
+    pub(crate) fn shards(&self) -> impl Iterator<Item = &ListedShard> {
+        self.0.values().flat_map(|entry| entry.listing.shards())
+    }
+
+    fn set(&mut self, device: &Device, listing: Listing) {
+        self.0.insert(device.key(), LedgerEntry { device: device.clone(), listing });
     }
 }
 
-fn follow(
-    device: &str,
-    mut listed: Vec<Listed>,
+impl Listing {
+    /// Whether some of it belongs to an earlier layout.
+    pub(crate) fn is_draining(&self) -> bool {
+        match self {
+            Self::Shards(shards) => shards.iter().any(|it| it.stage != Stage::Active),
+            Self::Capacity(capacity) => capacity.is_retired,
+        }
+    }
+
+    /// Among how many the device is shared. Retired replicas would make each share look smaller
+    /// than it is about to be.
+    pub(crate) fn replicas(&self) -> u64 {
+        let active = self.shards().iter().filter(|it| it.stage == Stage::Active).count();
+        (if active > 0 { active } else { self.shards().len() }) as u64
+    }
+
+    /// Moves what is not wanted one step on its way out. Without `wanted`, what is active stays.
+    fn drain(&mut self, device: &str, wanted: Option<&Offer>, conditions: &Conditions<'_>) {
+        match self {
+            Self::Shards(shards) => drain_shards(shards, wanted.map(Offer::shards), conditions),
+            Self::Capacity(listed) => {
+                // No claim has a particular share, so the number of holders can change at once.
+                let terms = wanted.and_then(Offer::capacity);
+                let is_held = conditions.claimed.contains(device);
+                if terms.is_some_and(|terms| terms.whole == listed.terms.whole) {
+                    listed.is_retired = false;
+                } else if !listed.is_retired {
+                    listed.is_retired = wanted.is_some();
+                } else if conditions.has_settled(is_held, &mut listed.free_since) {
+                    *self = Self::NOTHING;
+                }
+            }
+        }
+    }
+
+    /// Lists as much of `wanted` as can be held beside what still drains.
+    fn fill(&mut self, wanted: &Offer) {
+        let active = |shard: &Shard| ListedShard::new(shard.clone(), Stage::Active);
+        if !self.is_draining() {
+            *self = match wanted {
+                Offer::Shards(shards) => Self::Shards(shards.iter().map(active).collect()),
+                Offer::Capacity(terms) => Self::Capacity(ListedCapacity::new(terms.clone(), false)),
+            };
+        } else if let (Self::Shards(listed), Offer::Shards(wanted)) = (self, wanted) {
+            // Replicas differ only in their number, so one need not wait for another.
+            let mut all = listed.iter().map(|it| &it.shard).chain(wanted);
+            if all.all(|shard| shard.terms.kind == ShardKind::Replica) {
+                let taken: HashSet<_> = listed.iter().map(|it| it.shard.id.clone()).collect();
+                listed.extend(wanted.iter().filter(|it| !taken.contains(&it.id)).map(active));
+            }
+        }
+    }
+
+    /// No pod can start on a device that is gone, so it needs neither the taint nor time to settle.
+    fn abandon(&mut self, device: &str, conditions: &Conditions<'_>) {
+        match self {
+            Self::Shards(shards) => {
+                shards.retain(|it| it.stage != Stage::Retired || conditions.is_held(&it.shard));
+                shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
+            }
+            Self::Capacity(listed) if listed.is_retired && !conditions.claimed.contains(device) => {
+                *self = Self::NOTHING;
+            }
+            Self::Capacity(listed) => listed.is_retired = true,
+        }
+    }
+}
+
+fn drain_shards(
+    listed: &mut Vec<ListedShard>,
     wanted: Option<&[Shard]>,
     conditions: &Conditions<'_>,
-) -> Vec<Listed> {
-    // No claim holds a particular shard of a dynamic device, so their number can change at once.
-    if let Some(wanted @ [first, ..]) = wanted
-        && first.is_dynamic()
-        && listed.iter().all(|it| it.shard.terms.kind == first.terms.kind)
-    {
-        return wanted.iter().cloned().map(Listed::active).collect();
-    }
-    let by_key: Option<HashMap<_, _>> =
-        wanted.map(|all| all.iter().map(|it| (it.key(), it)).collect());
+) {
+    let by_key: HashMap<_, _> = wanted.into_iter().flatten().map(|it| (it.key(), it)).collect();
     listed.retain_mut(|entry| {
         // A whole device and its first replica have the same ID, and may have the same resource.
-        let is_same_kind = |wanted: &&&Shard| wanted.terms.kind.continues(&entry.shard.terms.kind);
-        let still_wanted =
-            by_key.as_ref().map(|all| all.get(&entry.shard.key()).filter(is_same_kind));
-        match (still_wanted, entry.stage) {
-            (Some(Some(&shard)), _) => *entry = Listed::active(shard.clone()),
-            (None, Stage::Active) => {}
-            (_, Stage::Active | Stage::Leaving) if conditions.is_tainted => {
-                entry.stage = Stage::Retired
+        let same_id = by_key.get(&entry.shard.key()).copied();
+        let successor = same_id.filter(|it| it.terms.kind.continues(&entry.shard.terms.kind));
+        match (successor, entry.stage) {
+            (Some(shard), _) => *entry = ListedShard::new(shard.clone(), Stage::Active),
+            (None, Stage::Active) if wanted.is_none() => {}
+            (None, Stage::Retired) => {
+                let is_held = conditions.is_held(&entry.shard);
+                return !conditions.has_settled(is_held, &mut entry.free_since);
             }
-            (_, Stage::Active | Stage::Leaving) => entry.stage = Stage::Leaving,
-            (_, Stage::Retired) if conditions.is_held(device, &entry.shard) => {
-                entry.free_since = None
-            }
-            (_, Stage::Retired) => {
-                let free_for = conditions.now - *entry.free_since.get_or_insert(conditions.now);
-                return free_for < conditions.settle_period;
-            }
+            (None, _) if conditions.is_tainted => entry.stage = Stage::Retired,
+            (None, _) => entry.stage = Stage::Leaving,
         }
         true
     });
-    let Some(wanted) = wanted else { return listed };
-    if listed.iter().all(|it| it.stage == Stage::Active) {
-        return wanted.iter().cloned().map(Listed::active).collect();
-    }
-    // Replicas differ only in their number, so one need not wait for another.
-    if listed.iter().map(|it| &it.shard).chain(wanted).all(|it| it.terms.kind == ShardKind::Replica)
-    {
-        let taken: HashSet<String> = listed.iter().map(|it| it.shard.id.clone()).collect();
-        listed.extend(
-            wanted.iter().filter(|it| !taken.contains(&it.id)).cloned().map(Listed::active),
-        );
-    }
-    listed
 }
 
-impl From<StoredEntry> for Entry {
-    fn from(StoredEntry { device, shares, dynamic }: StoredEntry) -> Self {
-        Self { device, shards: [shares, dynamic].concat() }
+impl ListedShard {
+    fn new(shard: Shard, stage: Stage) -> Self {
+        Self { shard, stage, free_since: None }
     }
 }
 
-impl From<Entry> for StoredEntry {
-    fn from(Entry { device, shards }: Entry) -> Self {
-        let (dynamic, shares) = shards.into_iter().partition(|it| it.shard.is_dynamic());
-        Self { device, shares, dynamic }
-    }
-}
-
-impl Listed {
-    /// Among how many a device is shared. Retired replicas would make each share look smaller than
-    /// it is about to be.
-    pub(crate) fn count_replicas(listed: &[Self]) -> u64 {
-        let active = listed.iter().filter(|it| it.stage == Stage::Active).count();
-        (if active > 0 { active } else { listed.len() }) as u64
-    }
-
-    fn active(shard: Shard) -> Self {
-        Self { shard, stage: Stage::Active, free_since: None }
+impl ListedCapacity {
+    fn new(terms: CapacityTerms, is_retired: bool) -> Self {
+        Self { terms, is_retired, free_since: None }
     }
 }

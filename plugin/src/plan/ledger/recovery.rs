@@ -3,11 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shardgate_core::dra::DRIVER;
-use shardgate_core::shard;
-
-use super::Ledger;
-use crate::model::{Assignment, Device, Layout, Shard, ShardKind};
+use super::{Ledger, ListedCapacity, ListedShard};
+use crate::model::{Assignment, CapacityTerms, Device, Layout, Offer, Shard, ShardKind, Stage};
 
 /// Lists such IDs as retired, so that they count like those of any earlier layout.
 ///
@@ -19,7 +16,7 @@ pub(crate) fn adopt_held_ids(
     registered: &BTreeMap<String, Vec<String>>,
 ) {
     for layout in layouts {
-        let listed = ledger.listed(&layout.device);
+        let Offer::Shards(listed) = ledger.listing(&layout.device) else { continue };
         // A replica can join other replicas. Beside anything else, it counts as a foreign hold.
         if !listed.iter().all(|it| it.shard.terms.kind == ShardKind::Replica) {
             continue;
@@ -31,10 +28,14 @@ pub(crate) fn adopt_held_ids(
             unknown.filter_map(|held| identify(layout, held, assignments, registered)),
         );
         shards.retain(|shard| listed.is_empty() || shard.terms.kind == ShardKind::Replica);
-        shards.retain(|shard| !layout.wanted().unwrap_or_default().contains(shard));
+        shards.retain(|shard| !layout.wanted().is_some_and(|it| it.shards().contains(shard)));
         shards.sort_by(|a, b| a.key().cmp(&b.key()));
         shards.dedup();
-        ledger.adopt(&layout.device, shards);
+        if !shards.is_empty() {
+            let retired = shards.into_iter().map(|shard| ListedShard::new(shard, Stage::Retired));
+            let all = listed.iter().cloned().chain(retired).collect();
+            ledger.set(&layout.device, Offer::Shards(all));
+        }
     }
 }
 
@@ -45,13 +46,11 @@ pub(crate) fn adopt_claimed_devices(
     claimed: &BTreeSet<String>,
 ) {
     for layout @ Layout { device, rule, .. } in layouts {
-        let stays = layout.wanted().is_some_and(|shards| shards.iter().any(Shard::is_dynamic));
-        if !stays && claimed.contains(&device.key()) && ledger.listed(device).is_empty() {
-            let id = shard::id(&device.name(), 1);
-            ledger.adopt(
-                device,
-                vec![Shard::new(id, DRIVER.into(), ShardKind::Dynamic(None), rule.policy)],
-            );
+        let stays = layout.wanted().and_then(Offer::capacity).is_some();
+        if !stays && claimed.contains(&device.key()) && ledger.listing(device).is_empty() {
+            let terms =
+                CapacityTerms { holders: 1, whole: None, allocation: rule.policy.allocation };
+            ledger.set(device, Offer::Capacity(ListedCapacity::new(terms, true)));
         }
     }
 }
@@ -66,8 +65,8 @@ fn identify(
 ) -> Option<Shard> {
     let device = &layout.device;
     number(device, &held.id)?;
-    let terms =
-        &layout.shards.iter().flatten().find(|it| it.terms.resource == held.resource)?.terms;
+    let mut shards = layout.offer.iter().flat_map(Offer::shards);
+    let terms = &shards.find(|it| it.terms.resource == held.resource)?.terms;
     if !matches!(terms.kind, ShardKind::Whole | ShardKind::Replica) {
         return None;
     }

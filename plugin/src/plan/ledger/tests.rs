@@ -73,7 +73,7 @@ impl Node {
             &Default::default(),
             &self.facts,
             &Default::default(),
-            (device, Ok(DeviceFiles::default())),
+            &(device, Ok(DeviceFiles::default())),
         )
     }
 
@@ -89,8 +89,11 @@ impl Node {
                 }
             }
             Event::Allocate(choice) => {
-                let healthy =
-                    self.ledger.all().filter(|it| it.stage != Stage::Retired).map(|it| &it.shard);
+                let healthy = self
+                    .ledger
+                    .shards()
+                    .filter(|it| it.stage != Stage::Retired)
+                    .map(|it| &it.shard);
                 let free = Vec::from_iter(
                     healthy.filter(|it| !self.held.iter().any(|held| held.key() == it.key())),
                 );
@@ -131,7 +134,7 @@ impl Node {
 
     /// Even if every listed ID were taken now, the device would hold it all.
     fn check(&self) {
-        let listed = Vec::from_iter(self.ledger.all().map(|it| &it.shard));
+        let listed = Vec::from_iter(self.ledger.shards().map(|it| &it.shard));
         for running in self.held.iter().chain(&self.exiting) {
             let is_same =
                 |it: &&Shard| it.key() == running.key() && it.terms.kind == running.terms.kind;
@@ -184,7 +187,7 @@ proptest! {
         node.held.clear();
         (0..5).for_each(|_| node.apply(Event::Second { is_tainted: true }));
         if let Some(wanted) = node.layout().wanted() {
-            prop_assert_eq!(Vec::from_iter(node.ledger.all().map(|it| it.shard.clone())), wanted);
+            prop_assert_eq!(Vec::from_iter(node.ledger.shards().map(|it| it.shard.clone())), wanted.shards());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Applies the rules to a device, which gives the shards that it should offer.
+//! Applies the rules to a device, which gives what it should offer.
 //!
 //! This is only what the configuration asks for. The ledger decides when it is advertised.
 
@@ -14,7 +14,10 @@ use shardgate_core::vendor::Vendor;
 use shardgate_core::{resource, shard};
 
 pub(crate) use self::slices::compute_units;
-use crate::model::{Device, DeviceWithFiles, Layout, NodeFacts, Obstacle, Shard, ShardKind, Terms};
+use crate::model::{
+    CapacityTerms, Device, DeviceWithFiles, Layout, NodeFacts, Obstacle, Offer, Shard, ShardKind,
+    Terms,
+};
 
 /// `libraries` are the paths of the enforcers that the host has. `discrete` are the vendors of which
 /// the node has a device that is not integrated.
@@ -23,9 +26,12 @@ pub(crate) fn lay_out(
     libraries: &BTreeSet<String>,
     node: &NodeFacts,
     discrete: &BTreeSet<Vendor>,
-    (mut device, files): DeviceWithFiles,
+    found: &DeviceWithFiles,
 ) -> Layout {
-    if let Some(size) = config.node.integrated_memory.filter(|_| device.integrated) {
+    let (mut device, files) = found.clone();
+    if let Some(size) = config.node.integrated_memory
+        && device.integrated
+    {
         let usable = device.memory_mib.unwrap_or(0);
         device.memory_mib = Some(size.mib_of(usable)).filter(|mib| *mib > 0);
     }
@@ -39,38 +45,47 @@ pub(crate) fn lay_out(
         is_secondary: device.integrated && discrete.contains(&vendor),
         node_labels: &node.labels,
     });
-    let shards = match &rule.mode {
-        Mode::Hidden => Ok(Vec::new()),
+    let offer = match &rule.mode {
+        Mode::Hidden => Ok(Offer::NOTHING),
         Mode::Partitioned { templates, naming } => {
-            partitions::cut(&device, &rule, templates, *naming)
+            partitions::cut(&device, &rule, templates, *naming).map(Offer::Shards)
         }
-        _ if device.mig.is_some() => Err(Obstacle::Withheld(Problem::new(
-            Code::MigOn,
-            "MIG is on",
-            "use `mode: partitioned`",
-        ))),
+        _ if device.mig.is_some() => {
+            let problem = Problem::new(Code::MigOn, "MIG is on", "use `mode: partitioned`");
+            Err(Obstacle::Withheld(problem))
+        }
         Mode::Sliced { slices, enforcer } => {
-            slices::cut(libraries, &device, &rule, slices, enforcer)
+            slices::cut(libraries, &device, &rule, slices, enforcer).map(Offer::Shards)
         }
-        Mode::Shared { shards, naming } => Ok(replicas(&device, &rule, shards.get(), *naming)),
+        Mode::Shared { shards, naming } => {
+            Ok(Offer::Shards(replicas(&device, &rule, shards.get(), *naming)))
+        }
         Mode::Dynamic { holders, enforcer } => {
-            Ok(slices::dynamic(libraries, &device, &rule, holders.get(), enforcer))
+            let whole = slices::whole_quota(libraries, &device, enforcer);
+            let holders = if whole.is_some() { holders.get() } else { 1 };
+            Ok(Offer::Capacity(CapacityTerms {
+                holders,
+                whole,
+                allocation: rule.policy.allocation,
+            }))
         }
         Mode::Scheduled { shards, scheduler, enforcer } => {
             slices::scheduled(libraries, &device, &rule, shards.get(), scheduler.slicing, enforcer)
+                .map(Offer::Shards)
         }
         Mode::Whole => {
             let resource = rule.resource.as_deref().unwrap_or(vendor.profile().base).to_owned();
             let id = shard::id(&device.name(), 1);
-            Ok(vec![Shard::new(id, resource, ShardKind::Whole, rule.policy)])
+            Ok(Offer::Shards(vec![Shard::new(id, resource, ShardKind::Whole, rule.policy)]))
         }
     };
     let cordoned = node.cordon.iter().any(|it| device.is_called(it));
-    Layout { device, files, rule, shards, cordoned }
+    Layout { device, files, rule, offer, cordoned }
 }
 
 fn replicas(device: &Device, rule: &Rule, count: u16, naming: Naming) -> Vec<Shard> {
-    let (base, name) = (device.vendor.profile().base, device.name());
+    let base = device.vendor.profile().base;
+    let name = device.name();
     let terms =
         |resource| Arc::new(Terms { resource, kind: ShardKind::Replica, policy: rule.policy });
     let pool = terms(rule.resource.clone().unwrap_or(resource::pooled(base)));

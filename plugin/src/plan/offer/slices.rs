@@ -1,17 +1,15 @@
 //! Cuts a device into soft slices.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use shardgate_core::config::{Enforcer, Rule, Size, Slicing};
-use shardgate_core::dra::DRIVER;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{HAMI_LIBRARY, Slicer, VCANN_LIBRARY, Vendor};
 use shardgate_core::{resource, shard};
 
 use super::partitions;
 use crate::model::Obstacle::{Mistake, Withheld};
-use crate::model::{Device, Enforcement, Obstacle, Quota, Shard, ShardKind, Terms, Vnpu};
+use crate::model::{Device, Enforcement, Obstacle, Quota, Shard, ShardKind, Vnpu};
 
 pub(super) fn cut(
     libraries: &BTreeSet<String>,
@@ -36,7 +34,7 @@ pub(super) fn cut(
             let cause = format!("{} is less than 1 MiB of {device}", size.name);
             return Err(Obstacle::mistake(cause, "enlarge it"));
         }
-        let is_all = memory_mib == usable_mib && size.cores == 100;
+        let is_all = device.is_taken_whole_by(memory_mib, size.cores);
         let enforcement = match (device.vendor.profile().slicer, device.cores) {
             (Some(Slicer::Vcann), _) if is_all => Enforcement::WholeNpu,
             (Some(Slicer::CuMask), Some(units)) => mask(device, size, units, &mut next_unit)?,
@@ -79,23 +77,14 @@ pub(super) fn scheduled(
     Ok((1..=count).map(shard).collect())
 }
 
-/// One shard for each claim that the device may have at once. A device that cannot be sliced is
-/// served whole.
-pub(super) fn dynamic(
+/// The quota of all of a device, if claims can take parts of it.
+pub(super) fn whole_quota(
     libraries: &BTreeSet<String>,
     device: &Device,
-    rule: &Rule,
-    count: u16,
     enforcer: &Enforcer,
-) -> Vec<Shard> {
-    let sliceable = device.memory_mib.zip(enforcement(libraries, device, enforcer, 0).ok());
-    let whole =
-        sliceable.map(|(memory_mib, enforcement)| Quota { memory_mib, cores: 100, enforcement });
-    let count = if whole.is_some() { count } else { 1 };
-    let (resource, kind) = (DRIVER.to_owned(), ShardKind::Dynamic(whole));
-    let terms = Arc::new(Terms { resource, kind, policy: rule.policy });
-    let shard = |number| Shard { id: shard::id(&device.name(), number), terms: terms.clone() };
-    (1..=count).map(shard).collect()
+) -> Option<Quota> {
+    let enforcement = enforcement(libraries, device, enforcer, 0).ok()?;
+    Some(Quota { memory_mib: device.memory_mib?, cores: 100, enforcement })
 }
 
 /// What enforces a slice of this device. A mask of compute units covers all of them.

@@ -15,8 +15,7 @@ fn wired(placement: &str, appendices: [&str; 4]) -> Resource {
         )
     };
     let inventory = String::from_iter(('a'..).enumerate().zip(appendices).map(entry));
-    let devices = plan_once(&config, &inventory).devices.into_iter().map(std::sync::Arc::new);
-    resources(&Vec::from_iter(devices)).pop_first().unwrap().1
+    resources(&plan_once(&config, &inventory).plan.devices).pop_first().unwrap().1
 }
 
 fn resource(placement: &str) -> Resource {
@@ -101,9 +100,8 @@ fn node(rule: &str, devices: &[Wiring]) -> (Resource, Vec<String>) {
         )
     };
     let config = format!("{{slices: {{s: {{memory: 30%}}}}, devices: [{{{rule}}}]}}");
-    let plan = plan_once(&config, &String::from_iter(devices.iter().enumerate().map(entry)));
-    let planned = Vec::from_iter(plan.devices.into_iter().map(std::sync::Arc::new));
-    let resource = resources(&planned).pop_first().unwrap().1;
+    let proposal = plan_once(&config, &String::from_iter(devices.iter().enumerate().map(entry)));
+    let resource = resources(&proposal.plan.devices).pop_first().unwrap().1;
     let free = resource
         .members
         .iter()

@@ -5,51 +5,50 @@ use std::collections::BTreeMap;
 use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
 use shardgate_k8s::watch::View;
 
-use super::pods::{Container, Pod};
 use crate::model::{Device, Limit, Process, Sample};
-use crate::report::{Holding, User};
+use crate::observe::cluster::{LiveContainer, LivePod};
+use crate::plan::{Entitlement, Holding, User};
 
 /// By the pod's UID and the container's name.
-pub(super) type Holders<'a> = BTreeMap<(&'a str, &'a str), (&'a Container, ContainerUsage)>;
+pub(super) type ContainerRows<'a> =
+    BTreeMap<(&'a str, &'a str), (&'a LiveContainer, ContainerUsage)>;
 
 /// What each container holds of a device. An init container and its successor hold the same shard,
 /// so that counts for whichever runs, or else for the first.
 pub(super) fn holders<'a>(
-    device: &Device,
-    holdings: &'a [Holding],
-    pods: &'a View<Pod>,
-) -> Holders<'a> {
-    let (key, mut by_shard) = (device.key(), BTreeMap::<_, (&Holding, &Pod, Vec<&User>)>::new());
-    for holding in holdings.iter().filter(|holding| holding.device == key) {
-        if let Some(pod) = pods.get(&holding.pod) {
-            by_shard
-                .entry((&holding.pod, &holding.id))
-                .or_insert((holding, pod, Vec::new()))
-                .2
-                .push(&holding.user);
+    holdings: impl Iterator<Item = &'a Holding>,
+    pods: &'a View<LivePod>,
+) -> ContainerRows<'a> {
+    let mut by_pod_and_id = BTreeMap::<_, Vec<&Holding>>::new();
+    for holding in holdings {
+        for uid in &holding.pods {
+            by_pod_and_id.entry((uid, &holding.id)).or_default().push(holding);
         }
     }
-    let mut holders = Holders::new();
-    for (holding, pod, users) in by_shard.into_values() {
-        let is_user = |container: &&Container| {
-            users.iter().any(|user| match user {
+    let mut holders = ContainerRows::new();
+    for ((uid, id), holdings) in by_pod_and_id {
+        let Some(pod) = pods.get(uid) else { continue };
+        let is_user = |container: &&LiveContainer| {
+            holdings.iter().any(|holding| match &holding.user {
                 User::Container(name) => container.name == *name,
-                User::Claim(name) => container.claims.contains(name),
+                User::Claim { name, .. } => container.claims.contains(name),
             })
         };
         let all = pod.containers.iter().filter(is_user);
         let mut sharing = Vec::from_iter(all.clone().filter(|container| container.id.is_some()));
         sharing.extend(all.take(usize::from(sharing.is_empty())));
+        let Entitlement { limit_mib, fraction, enforcer } = holdings[0].entitlement;
+        let sharers = holdings[0].pods.len() * sharing.len();
         for container in &sharing {
-            let new = || (*container, row(&holding.pod, pod, container));
-            let (_, row) = holders.entry((&holding.pod, &container.name)).or_insert_with(new);
-            row.ids.push(holding.id.clone());
-            row.enforcer = holding.enforcer;
-            if let Some(mib) = holding.limit_mib {
+            let new = || (*container, row(uid, pod, container));
+            let (_, row) = holders.entry((uid, &container.name)).or_insert_with(new);
+            row.ids.push(id.clone());
+            row.enforcer = enforcer;
+            if let Some(mib) = limit_mib {
                 *row.memory_limit_bytes.get_or_insert(0) += mib << 20;
             }
-            if let Some(fraction) = holding.fraction {
-                *row.fraction.get_or_insert(0.0) += fraction / sharing.len() as f64;
+            if let Some(fraction) = fraction {
+                *row.fraction.get_or_insert(0.0) += fraction / sharers as f64;
             }
         }
     }
@@ -57,9 +56,9 @@ pub(super) fn holders<'a>(
 }
 
 /// What the device's driver should hold its running slices to.
-pub(super) fn limits(device: &Device, holders: &Holders<'_>) -> Vec<Limit> {
+pub(super) fn limits(device: &Device, holders: &ContainerRows<'_>) -> Vec<Limit> {
     let slices = holders.values().filter(|(_, row)| device.limits_memory && row.enforcer.is_some());
-    let limit = |(container, row): &(&Container, ContainerUsage)| {
+    let limit = |(container, row): &(&LiveContainer, ContainerUsage)| {
         Some(Limit {
             device: device.key(),
             container: container.id.clone()?,
@@ -70,8 +69,8 @@ pub(super) fn limits(device: &Device, holders: &Holders<'_>) -> Vec<Limit> {
 }
 
 pub(super) fn usage<'a>(
-    mut holders: Holders<'a>,
-    pods: &'a View<Pod>,
+    mut holders: ContainerRows<'a>,
+    pods: &'a View<LivePod>,
     sample: Option<&Sample>,
 ) -> DeviceUsage {
     let unknown = Sample::default();
@@ -83,7 +82,7 @@ pub(super) fn usage<'a>(
             .or_default()
             .push(process);
     }
-    let of = |container: &Container| container.id.as_deref().and_then(|id| processes.get(id));
+    let of = |container: &LiveContainer| container.id.as_deref().and_then(|id| processes.get(id));
     // A privileged container, or a vNPU, uses a device that it is not known to hold.
     if let View::Known(pods) = pods {
         for (uid, pod) in pods.iter() {
@@ -94,7 +93,7 @@ pub(super) fn usage<'a>(
             }
         }
     }
-    let fill = |(container, mut row): (&Container, ContainerUsage)| {
+    let fill = |(container, mut row): (&LiveContainer, ContainerUsage)| {
         // A container that has only just started has no ID yet, so its processes could be anyone's.
         let is_known = container.id.is_some() || processes.is_empty();
         if sample.processes.is_some() && is_known {
@@ -123,7 +122,7 @@ pub(super) fn usage<'a>(
     }
 }
 
-fn row(uid: &str, pod: &Pod, container: &Container) -> ContainerUsage {
+fn row(uid: &str, pod: &LivePod, container: &LiveContainer) -> ContainerUsage {
     ContainerUsage {
         uid: uid.to_owned(),
         namespace: pod.namespace.clone(),

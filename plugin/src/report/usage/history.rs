@@ -46,14 +46,12 @@ impl History {
             let Streaks { idle, over } = self.0.entry(key(&device.key(), row)).or_default();
             // Where the driver does not time processes, an idle device still shows that they are.
             let utilization = row.utilization.or(usage.utilization.filter(|ratio| *ratio == 0.0));
-            let idle_for = idle.extend(taken.filter(|_| utilization == Some(0.0)));
+            let idle_for = idle.extend(taken, utilization == Some(0.0));
             row.idle_seconds = utilization.map(|_| idle_for.as_secs());
 
-            let amounts = row
-                .memory_used_bytes
-                .zip(row.memory_limit_bytes)
-                .filter(|_| row.enforcer.is_some());
-            let over_for = over.extend(taken.filter(|_| amounts.is_some_and(is_over)));
+            let slice_limit = row.enforcer.and(row.memory_limit_bytes);
+            let amounts = row.memory_used_bytes.zip(slice_limit);
+            let over_for = over.extend(taken, amounts.is_some_and(is_over));
             row.overrun =
                 amounts.map(|_| over_for >= OVERRUN_TIME && over.samples >= OVERRUN_SAMPLES);
         }
@@ -68,9 +66,9 @@ impl History {
 }
 
 impl Streak {
-    /// Returns how long it has lasted. `None` ends it.
-    fn extend(&mut self, taken: Option<Instant>) -> Duration {
-        let Some(taken) = taken else {
+    /// Returns how long it has lasted. A sample that is missing, or does not show it, ends it.
+    fn extend(&mut self, taken: Option<Instant>, is_shown: bool) -> Duration {
+        let (Some(taken), true) = (taken, is_shown) else {
             *self = Self::default();
             return Duration::ZERO;
         };

@@ -1,28 +1,26 @@
-//! Works out what each container uses of each device, and acts on a slice that uses too much.
+//! Works out what each container uses of each device, from the samples and the plan's holdings.
 //!
 //! This runs beside the reconciler and the ops port, which only ever read its latest result.
-//! `account` and `history` decide, and `overrun` makes the calls.
 
 mod account;
 mod history;
-mod overrun;
-mod pods;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shardgate_core::status::DeviceUsage;
 use shardgate_k8s::watch::View;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 use self::history::History;
 use super::SharedStatus;
+use crate::apply::overrun::{self, Overruns};
 use crate::observe::cluster::Access;
 use crate::observe::discovery::Sampling;
+use crate::plan::Plan;
 
 /// An older sample says nothing of the present, as when the vendor's library hangs.
 const STALE: Duration = Duration::from_secs(15);
@@ -31,25 +29,27 @@ const TICK: Duration = Duration::from_secs(5);
 /// By the key of the device.
 type Usage = BTreeMap<String, DeviceUsage>;
 
-pub(crate) async fn run(access: Option<Access>, sampling: Sampling, status: Arc<SharedStatus>) {
-    let (mut samples, mut statuses) = (sampling.samples.subscribe(), status.node.subscribe());
-    let (overruns, mut tasks) = (watch::Sender::default(), JoinSet::new());
-    let mut pods = match access {
-        Some(access) => {
-            tasks.spawn(overrun::act(access.clone(), overruns.subscribe(), status.clone()));
-            pods::follow(&access)
-        }
-        None => watch::channel(View::Pending).1,
-    };
-    let (mut history, mut warned) = (History::default(), false);
+pub(crate) async fn run(
+    access: Option<Access>,
+    sampling: Sampling,
+    mut plans: watch::Receiver<Arc<Plan>>,
+    overruns: watch::Sender<Overruns>,
+    status: Arc<SharedStatus>,
+) {
+    let mut samples = sampling.samples.subscribe();
+    let mut pods = access.map_or_else(|| watch::channel(View::Pending).1, |access| access.pods);
+    let mut history = History::default();
+    let mut warned = false;
     loop {
-        let (node, now) = (statuses.borrow_and_update().clone(), Instant::now());
-        let (samples_now, pods_now) =
-            (samples.borrow_and_update().clone(), pods.borrow_and_update().clone());
-        let (mut usage, mut limits) = (Usage::new(), Vec::new());
-        for device in node.devices.iter().map(|planned| &planned.layout.device) {
-            let sample = samples_now.get(&device.key()).filter(|(taken, _)| now - *taken < STALE);
-            let holders = account::holders(device, node.holders.holdings(), &pods_now);
+        let plan = plans.borrow_and_update().clone();
+        let samples_now = samples.borrow_and_update().clone();
+        let pods_now = pods.borrow_and_update().clone();
+        let mut usage = Usage::new();
+        let mut limits = Vec::new();
+        for device in plan.devices.iter().map(|planned| &planned.layout.device) {
+            let sample =
+                samples_now.get(&device.key()).filter(|(taken, _)| taken.elapsed() < STALE);
+            let holders = account::holders(plan.holdings_of(device), &pods_now);
             limits.extend(account::limits(device, &holders));
             let mut used = account::usage(holders, &pods_now, sample.map(|(_, sample)| &**sample));
             history.judge(device, sample.map(|(taken, _)| *taken), &mut used);
@@ -65,11 +65,11 @@ pub(crate) async fn run(access: Option<Access>, sampling: Sampling, status: Arc<
         }
         warned = has_errors;
         sampling.limits.send_if_modified(|old| std::mem::replace(old, limits) != *old);
-        overruns.send_replace(overrun::find(&node, &usage));
+        overruns.send_replace(overrun::find(&plan, &usage));
         status.usage.store(Some(usage.into()));
         tokio::select! {
             _ = samples.changed() => {}
-            _ = statuses.changed() => {}
+            _ = plans.changed() => {}
             Ok(()) = pods.changed() => {}
             () = tokio::time::sleep(TICK) => {}
         }

@@ -7,9 +7,9 @@ use shardgate_k8s::watch::View;
 
 use super::account;
 use super::history::History;
-use super::pods::{Container, Pod};
 use crate::model::{Device, Process, Sample};
-use crate::report::{Holding, User};
+use crate::observe::cluster::{LiveContainer, LivePod};
+use crate::plan::{Entitlement, Holding, User};
 
 /// A process, as its container's ID, its MiB and how busy it is.
 type Running = (&'static str, Option<u64>, Option<u32>);
@@ -18,21 +18,27 @@ type Running = (&'static str, Option<u64>, Option<u32>);
 /// Pod `c` holds nothing.
 fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage {
     let pod = |uid: &str| {
-        let main = Container { name: "main".into(), id: Some(uid.into()), claims: Vec::new() };
-        let init = Container { name: "init".into(), ..Container::default() };
-        (uid.to_owned(), Pod { name: uid.into(), containers: vec![main, init], ..Pod::default() })
+        let main = LiveContainer { name: "main".into(), id: Some(uid.into()), claims: [].into() };
+        let init = LiveContainer { name: "init".into(), ..LiveContainer::default() };
+        (
+            uid.to_owned(),
+            LivePod { name: uid.into(), containers: vec![main, init], ..LivePod::default() },
+        )
     };
     let pods = View::Known(Arc::new(["a", "b", "c"].map(pod).into()));
     let holdings =
         [("a", "init"), ("a", "main"), ("b", "main"), ("gone", "main")].map(|(pod, container)| {
             Holding {
-                device: "nvidia/gpu".into(),
-                pod: pod.into(),
+                device: Some("nvidia/gpu".into()),
+                resource: String::new(),
                 id: pod.into(),
+                pods: [pod.into()].into(),
                 user: User::Container(container.into()),
-                limit_mib: Some(100),
-                fraction: Some(0.25),
-                enforcer: Some(EnforcedBy::Library),
+                entitlement: Entitlement {
+                    limit_mib: Some(100),
+                    fraction: Some(0.25),
+                    enforcer: Some(EnforcedBy::Library),
+                },
             }
         });
     let process = |(id, mib, busy_percent): &Running| Process {
@@ -44,7 +50,7 @@ fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage 
     let processes = processes.map(|all| all.iter().map(process).collect());
     let sample =
         Sample { processes, times_processes, ..Sample::of_device(Some(500 << 20), Some(60)) };
-    let holders = account::holders(&Device::new(Vendor::Nvidia, 0, "gpu".into()), &holdings, &pods);
+    let holders = account::holders(holdings.iter(), &pods);
     account::usage(holders, &pods, Some(&sample))
 }
 

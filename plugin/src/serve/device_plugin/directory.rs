@@ -53,6 +53,10 @@ impl Directory {
         Ok(directory)
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Resource names can be longer than a socket's path, so the name is a hash.
     pub(super) fn socket_of(&self, resource: &str) -> PathBuf {
         self.path.join(format!("{PREFIX}{}.sock", short_hash(resource, 12)))

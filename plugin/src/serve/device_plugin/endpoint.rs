@@ -42,7 +42,7 @@ struct Refused(String);
 impl Endpoint {
     pub(super) fn new(directory: Directory, service: Service) -> Self {
         Self {
-            socket: directory.socket_of(&service.status.resource),
+            socket: directory.socket_of(&service.state.resource),
             directory,
             service,
             server: None,
@@ -65,7 +65,7 @@ impl Endpoint {
     }
 
     async fn stay_registered(&mut self) {
-        let resource = self.service.status.resource.clone();
+        let resource = self.service.state.resource.clone();
         let mut last_error = LastError::default();
         let mut pause = FIRST_PAUSE;
         loop {
@@ -74,9 +74,7 @@ impl Endpoint {
             if let Some(reason) = last_error.news(&outcome) {
                 tracing::warn!(%resource, %reason, "not registered; trying again");
             }
-            self.service
-                .status
-                .set_waiting(last_error.current().or(outcome.as_ref().ok().copied()));
+            self.service.state.set_waiting(last_error.current().or(outcome.as_ref().ok().copied()));
             let longest = match outcome {
                 Err(error) if error.is::<Refused>() => LONGEST_PAUSE_IF_REFUSED,
                 Err(_) => LONGEST_PAUSE,
@@ -107,17 +105,18 @@ impl Endpoint {
         let request = RegisterRequest {
             version: VERSION.to_owned(),
             endpoint: self.socket.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            resource_name: self.service.status.resource.clone(),
+            resource_name: self.service.state.resource.clone(),
             options: Some(OPTIONS),
         };
-        let (status, mut streams) = (self.service.status.clone(), self.service.streams.subscribe());
+        let state = self.service.state.clone();
+        let mut streams = self.service.streams.subscribe();
         let registration = async {
             let reply = timeout(REGISTRATION_TIMEOUT, register(channel, request)).await;
             reply.context("the kubelet did not answer the registration")??;
             let listed = timeout(REGISTRATION_TIMEOUT, streams.wait_for(|it| it.ever > earlier));
             listed.await.map(drop).context("the kubelet did not ask for the device list")?;
-            tracing::info!(resource = %status.resource, "registered with the kubelet");
-            status.set_registered();
+            tracing::info!(resource = %state.resource, "registered with the kubelet");
+            state.set_registered();
             // The kubelet never reopens a stream.
             drop(streams.wait_for(|it| it.open == 0).await);
             Ok("the kubelet ended the device list's stream")

@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use super::directory::Directory;
 use super::endpoint::Endpoint;
 use super::service::Service;
-use crate::plan::Resource;
-use crate::report::SharedStatus;
+use crate::plan::{Plan, Resource, resources};
+use crate::serve::EndpointStates;
 use crate::serve::volcano::Volcano;
 
 /// Twice the time between the kubelet's reports to the Node.
@@ -23,7 +23,7 @@ const REPORTED_WITHIN: Duration = Duration::from_secs(20);
 /// Each endpoint is a task of its own, so one that fails does not hold up the others.
 pub(crate) struct Endpoints {
     directory: Directory,
-    status: Arc<SharedStatus>,
+    states: Arc<EndpointStates>,
     volcano: Arc<Volcano>,
     running: BTreeMap<String, Running>,
 }
@@ -39,26 +39,23 @@ struct Running {
 impl Endpoints {
     pub(crate) fn new(
         directory: Directory,
-        status: Arc<SharedStatus>,
+        states: Arc<EndpointStates>,
         volcano: Arc<Volcano>,
     ) -> Self {
         directory.remove_stale_sockets();
-        Self { directory, status, volcano, running: BTreeMap::new() }
+        Self { directory, states, volcano, running: BTreeMap::new() }
     }
 
-    /// Serves exactly these resources from now on.
-    pub(crate) async fn publish(
-        &mut self,
-        resources: BTreeMap<String, Resource>,
-        contested: &BTreeSet<String>,
-    ) {
+    /// Serves exactly this plan's resources from now on.
+    pub(crate) async fn publish(&mut self, plan: &Plan) {
+        let resources = resources(&plan.devices);
         let gone =
             Vec::from_iter(self.running.extract_if(.., |name, _| !resources.contains_key(name)));
         for (name, resource) in resources {
             match self.running.get(&name) {
                 Some(running) if **running.updates.borrow() == resource => {}
                 // The kubelet would accept our new list, but send Allocate to the other plugin.
-                Some(_) if contested.contains(&name) => {
+                Some(_) if plan.contested.contains(&name) => {
                     self.reclaim(name, resource.into(), "another plugin has registered it").await;
                 }
                 Some(running) => drop(running.updates.send_replace(resource.into())),
@@ -111,7 +108,7 @@ impl Endpoints {
     fn start(&mut self, name: String, resource: Arc<Resource>) {
         let (updates, receiver) = watch::channel(resource);
         let service = Service {
-            status: self.status.add_endpoint(&name),
+            state: self.states.add(&name),
             volcano: self.volcano.clone(),
             updates: receiver,
             streams: Default::default(),

@@ -6,7 +6,6 @@ mod endpoint;
 mod endpoints;
 mod server;
 mod service;
-pub(crate) mod stale;
 
 pub(crate) use self::directory::Directory;
 pub(crate) use self::endpoints::Endpoints;

@@ -19,7 +19,7 @@ use crate::apply::writable;
 use crate::model::{Mount, ShardKind};
 use crate::plan::inject::Injection;
 use crate::plan::{Member, Resource, list_entry, placement};
-use crate::report::EndpointStatus;
+use crate::serve::EndpointState;
 use crate::serve::volcano::Volcano;
 
 pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOptions {
@@ -29,7 +29,7 @@ pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOption
 
 #[derive(Clone)]
 pub(super) struct Service {
-    pub(super) status: Arc<EndpointStatus>,
+    pub(super) state: Arc<EndpointState>,
     pub(super) volcano: Arc<Volcano>,
     pub(super) updates: watch::Receiver<Arc<Resource>>,
     pub(super) streams: watch::Sender<Streams>,
@@ -124,7 +124,8 @@ impl Service {
     }
 
     fn grant(&self, resource: &Resource, ids: &[String]) -> Result<Injection, Problem> {
-        let (name, grant) = (&self.status.resource, resource.allocate(ids)?);
+        let name = &self.state.resource;
+        let grant = resource.allocate(ids)?;
         if grant.devices < ids.len() {
             tracing::warn!(resource = %name, ?ids, devices = grant.devices, "several shards are of the same device");
         } else {
@@ -141,9 +142,10 @@ impl Service {
         &self,
         outcome: Result<Injection, Problem>,
     ) -> Result<proto::ContainerAllocateResponse, Status> {
-        self.status.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
+        self.state.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
         outcome.map(response).map_err(|refusal| {
-            let (name, code) = (&self.status.resource, refusal.code);
+            let name = &self.state.resource;
+            let code = refusal.code;
             tracing::warn!(resource = %name, %refusal, %code, "refused an allocation");
             let message = format!("shardgate: {name}: {refusal}");
             match code {

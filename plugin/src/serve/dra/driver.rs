@@ -11,7 +11,7 @@ use shardgate_k8s::api::CALL_DEADLINE;
 use shardgate_k8s::dra::Unsupported;
 use shardgate_k8s::retry::Backoff;
 use shardgate_k8s::watch::{View, await_answer};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -20,95 +20,105 @@ use super::preparer::Preparer;
 use super::service::Server;
 use super::{pods, slice};
 use crate::observe::cluster::Access;
-use crate::plan::PlannedDevice;
-use crate::report::SharedStatus;
+use crate::observe::{DraFacts, Observed};
+use crate::plan::Plan;
+use crate::serve::EndpointStates;
 
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Driver {
-    pub(crate) preparer: Arc<Mutex<Preparer>>,
+pub(crate) struct DraDriver {
+    preparer: Arc<Mutex<Preparer>>,
     /// Absent until the driver is first needed.
     content: watch::Sender<Option<Content>>,
-    state: watch::Receiver<State>,
-    task: JoinSet<()>,
+    publication: watch::Receiver<Publication>,
 }
 
 #[derive(Default)]
-struct State {
+struct Publication {
     /// Why the scheduler cannot have the devices.
     problem: Option<Problem>,
     /// The devices in the stored slices.
     published: BTreeSet<String>,
 }
 
-impl Driver {
+impl DraDriver {
+    /// When its tasks end they leave the pool, so that a successor has no gap. The kubelet deletes
+    /// the pool if none registers.
     pub(crate) fn start(
         access: Option<Access>,
         registry: PathBuf,
         preparer: Preparer,
-        status: Arc<SharedStatus>,
+        states: Arc<EndpointStates>,
+        tasks: &mut JoinSet<()>,
     ) -> Self {
         let preparer = Arc::new(Mutex::new(preparer));
         let (content, contents) = watch::channel(None);
-        let (report, state) = watch::channel(State::default());
-        let mut task = JoinSet::new();
-        match access {
-            Some(access) => {
-                let (publisher, preparer) = (Publisher::new(access.clone()), preparer.clone());
-                let (server, stored, pods) = Default::default();
-                let running =
-                    Running { access, registry, preparer, status, publisher, server, stored, pods };
-                task.spawn(running.run(contents, report));
-            }
-            None => report.send_modify(|state| {
-                state.problem = Some(unavailable("DRA needs API access", "see --node-name"));
-            }),
+        let (report, publication) = watch::channel(Publication::default());
+        if let Some(access) = access {
+            let bound = Arc::new(Notify::new());
+            tasks.spawn(pods::follow(access.clone(), preparer.clone(), bound.clone()));
+            let task = DriverTask {
+                publisher: Publisher::new(access.clone()),
+                preparer: preparer.clone(),
+                access,
+                registry,
+                states,
+                bound,
+                server: None,
+                stored: None,
+            };
+            tasks.spawn(task.run(contents, report));
+        } else {
+            let problem = Some(unavailable("DRA needs API access", "see --node-name"));
+            report.send_replace(Publication { problem, ..Publication::default() });
         }
-        Self { preparer, content, state, task }
+        Self { preparer, content, publication }
     }
 
-    /// Publishes these devices from now on.
-    pub(crate) fn publish(&self, devices: &[Arc<PlannedDevice>], node_uid: Option<String>) {
-        let is_needed = devices.iter().any(|device| device.dynamic().is_some());
-        let new = Content { devices: slice::entries(devices), node_uid };
-        self.content.send_if_modified(|content| {
-            let is_news = content.as_ref().map_or(is_needed, |old| *old != new);
-            is_news.then(|| *content = Some(new)).is_some()
-        });
+    pub(crate) async fn facts(&self) -> DraFacts {
+        let preparer = self.preparer.lock().await;
+        let publication = self.publication.borrow();
+        DraFacts {
+            claims: preparer.claims().clone(),
+            devices_in_use: preparer.devices_in_use(&publication.published),
+            problem: publication.problem.clone(),
+        }
     }
 
-    pub(crate) fn problem(&self) -> Option<Problem> {
-        self.state.borrow().problem.clone()
+    /// Prepares claims by this plan from now on. Returns `false` if it is out of date already.
+    pub(crate) async fn accept(&self, plan: &Plan, observed: &Observed) -> bool {
+        let Observed { host, dra, .. } = observed;
+        self.preparer.lock().await.update(&plan.devices, &host.enforcers, &dra.devices_in_use)
     }
 
-    /// The keys of the devices that a claim has, or that the scheduler could still give to one.
-    pub(crate) fn devices_in_use(&self, preparer: &Preparer) -> BTreeSet<String> {
-        preparer.devices_in_use(&self.state.borrow().published)
-    }
-
-    /// Leaves the pool, so that a successor has no gap. The kubelet deletes it if none registers.
-    pub(crate) async fn stop(mut self) {
-        self.task.shutdown().await;
+    /// Publishes this plan's capacity from now on.
+    pub(crate) fn publish(&self, plan: &Plan, node_uid: Option<String>) {
+        let is_needed = plan.devices.iter().any(|device| device.offer.capacity().is_some());
+        let new = Content { devices: slice::entries(&plan.devices), node_uid };
+        if self.content.borrow().as_ref().map_or(is_needed, |old| *old != new) {
+            self.content.send_replace(Some(new));
+        }
     }
 }
 
-struct Running {
+struct DriverTask {
     access: Access,
     registry: PathBuf,
     preparer: Arc<Mutex<Preparer>>,
-    status: Arc<SharedStatus>,
+    states: Arc<EndpointStates>,
     publisher: Publisher,
-    /// These three start once the cluster is known to have DRA.
+    /// Signals that the server has started.
+    bound: Arc<Notify>,
+    /// These two start once the cluster is known to have DRA.
     server: Option<Server>,
     stored: Option<watch::Receiver<View<Stored>>>,
-    pods: JoinSet<()>,
 }
 
-impl Running {
+impl DriverTask {
     async fn run(
         mut self,
         mut contents: watch::Receiver<Option<Content>>,
-        report: watch::Sender<State>,
+        report: watch::Sender<Publication>,
     ) {
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
         loop {
@@ -119,7 +129,7 @@ impl Running {
             if outcome.is_ok() {
                 backoff.reset();
             }
-            report.send_replace(State {
+            report.send_replace(Publication {
                 problem: outcome.err(),
                 published: self.seen().values().flat_map(|slice| slice.devices.clone()).collect(),
             });
@@ -184,14 +194,14 @@ impl Running {
     }
 
     async fn start(&mut self) -> Result<(), Problem> {
-        let (access, preparer) = (self.access.clone(), self.preparer.clone());
-        let server = Server::bind(&self.registry, access.clone(), preparer.clone(), &self.status);
+        let server =
+            Server::bind(&self.registry, self.access.clone(), self.preparer.clone(), &self.states);
         let directory = self.registry.display();
         self.server = Some(server.map_err(|error| {
             let cause = format!("cannot listen in {directory}: {error:#}");
             unavailable(cause, "check that --registry-dir is the kubelet's")
         })?);
-        self.pods.spawn(pods::follow(access, preparer));
+        self.bound.notify_one();
         await_answer(self.stored.insert(self.publisher.follow()), CALL_DEADLINE).await;
         Ok(())
     }

@@ -39,7 +39,7 @@ pub(super) fn fit(
             return Err(invalid("`adminAccess` is not supported", "remove it"));
         }
         let named = devices.iter().find(|it| slice::name_of(&it.layout.device) == result.device);
-        let Some((planned, (_, whole))) = named.and_then(|it| Some((it, it.dynamic()?))) else {
+        let Some((planned, capacity)) = named.zip(named.and_then(|it| it.offer.capacity())) else {
             let name = quoted(&result.device);
             return Err(Problem::new(
                 Code::UnknownId,
@@ -48,7 +48,7 @@ pub(super) fn fit(
             ));
         };
         let device = &planned.layout.device;
-        parts.push((device, part(result, device, whole, others)?));
+        parts.push((device, part(result, device, capacity.terms.whole.as_ref(), others)?));
     }
     parts.sort_by_key(|(device, _)| device.driver_index());
     let Some((first, _)) = parts.first() else {
@@ -90,7 +90,7 @@ fn part(
     others: &Claims,
 ) -> Result<Part, Problem> {
     let key = device.key();
-    let held: Option<Vec<&Quota>> = others.on(&key).map(|(.., it)| it.quota.as_ref()).collect();
+    let held: Option<Vec<&Quota>> = others.parts_of(&key).map(|it| it.quota.as_ref()).collect();
     let full = || {
         Problem::new(
             Code::NoRoom,
@@ -113,9 +113,8 @@ fn part(
     {
         return Err(full());
     }
-    let is_all_memory = memory_mib >= device.usable_mib().unwrap_or(whole.memory_mib);
     let enforcement = match whole.enforcement.clone() {
-        _ if is_all_memory && matches!(cores, 0 | 100) => Enforcement::None,
+        _ if device.is_taken_whole_by(memory_mib, cores) => Enforcement::None,
         Enforcement::CuMask { .. } if cores == 0 => Enforcement::None,
         Enforcement::CuMask { last, .. } => mask(last + 1, cores, &held),
         Enforcement::Vcann { library, policy, .. } => {

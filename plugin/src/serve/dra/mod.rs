@@ -15,5 +15,5 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::driver::Driver;
+pub(crate) use self::driver::DraDriver;
 pub(crate) use self::preparer::Preparer;

@@ -11,20 +11,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt as _};
 use serde_json::json;
 use shardgate_core::pod::PREPARE_AGAIN;
 use shardgate_k8s::api::call;
-use shardgate_k8s::objects;
-use shardgate_k8s::retry::Backoff;
+use shardgate_k8s::objects::Pod;
+use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use shardgate_k8s::watch::View;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use super::fit::allocated;
 use super::preparer::Preparer;
 use crate::model::Claims;
-use crate::observe::cluster::Access;
-use crate::observe::cluster::pods::live_on;
+use crate::observe::cluster::{Access, LivePod};
 
 const TICK: Duration = Duration::from_millis(500);
 /// How long the kubelet gets to prepare a claim unprompted.
@@ -32,15 +30,6 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Long enough for the containers of a force-deleted pod to have ended.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(600);
-
-#[derive(Clone, PartialEq)]
-struct Pod {
-    namespace: String,
-    name: String,
-    claims: BTreeSet<String>,
-    /// The kubelet makes the sandbox only once it has all claims prepared.
-    has_sandbox: bool,
-}
 
 /// A pod with claims that we have not prepared.
 struct Unsettled {
@@ -52,32 +41,25 @@ struct Unsettled {
     awaited: BTreeSet<String>,
 }
 
-pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>) {
-    let uid = |pod: &objects::Pod| pod.uid().unwrap_or_default();
-    let view = access.server.follow_by(
-        Api::all(access.server.client.clone()),
-        &live_on(&access.node),
-        uid,
-        keep,
-    );
-    let (mut unsettled, mut orphans) = (BTreeMap::<String, Unsettled>::new(), BTreeMap::new());
-    let mut backoff = Backoff::default();
+/// Does nothing until the driver's socket is `bound`.
+pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>, bound: Arc<Notify>) {
+    bound.notified().await;
+    if preparer.lock().await.is_recovering {
+        let failure = "cannot read the claims that the state directory has lost";
+        let inputs = vec![changes(&access.pods)];
+        keep(failure, Backoff::default(), inputs, || recover_all(&access, &preparer)).await;
+    }
+    let mut unsettled = BTreeMap::<String, Unsettled>::new();
+    let mut orphans = BTreeMap::new();
     loop {
         tokio::time::sleep(TICK).await;
-        let View::Known(pods) = view.borrow().clone() else { continue };
-        if preparer.lock().await.is_recovering
-            && let Err(error) = recover_all(&access, &preparer, &pods).await
-        {
-            tracing::warn!(%error, "cannot read the claims that the state directory has lost");
-            backoff.pause().await;
-            continue;
-        }
+        let View::Known(pods) = access.pods.borrow().clone() else { continue };
         let known = release_orphans(&mut *preparer.lock().await, &pods, &mut orphans);
-        let is_prepared = |pod: &Pod, claim: &String| {
+        let is_prepared = |pod: &LivePod, claim: &String| {
             let is_answered = known.get(&(pod.namespace.clone(), claim.clone()));
             is_answered.is_some_and(|is_answered| *is_answered || pod.has_sandbox)
         };
-        let is_open = |pod: &Pod| !pod.claims.iter().all(|claim| is_prepared(pod, claim));
+        let is_open = |pod: &LivePod| !pod.claims.iter().all(|claim| is_prepared(pod, claim));
         unsettled.retain(|uid, _| pods.get(uid).is_some_and(is_open));
         for (uid, pod) in pods.iter().filter(|(_, pod)| is_open(pod)) {
             let state = unsettled.entry(uid.clone()).or_insert_with(Unsettled::new);
@@ -85,8 +67,8 @@ pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>) {
             let open = Vec::from_iter(open.cloned());
             if state.due <= Instant::now() {
                 state.due = Instant::now() + state.backoff.next_pause();
-                if let Err(error) = state.repair(&access, &preparer, (uid, pod), open).await {
-                    let (namespace, pod) = (&pod.namespace, &pod.name);
+                if let Err(error) = state.repair(&access, &preparer, uid, pod, open).await {
+                    let LivePod { namespace, name: pod, .. } = pod;
                     tracing::warn!(namespace, pod, %error, "cannot settle a pod's claims");
                 }
             }
@@ -97,15 +79,12 @@ pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>) {
 }
 
 /// A pod without a sandbox may have been prepared too, but those with one have the first right.
-async fn recover_all(
-    access: &Access,
-    preparer: &Mutex<Preparer>,
-    pods: &BTreeMap<String, Pod>,
-) -> anyhow::Result<()> {
+async fn recover_all(access: &Access, preparer: &Mutex<Preparer>) -> anyhow::Result<Next> {
+    let View::Known(pods) = access.pods.borrow().clone() else { return Ok(Next::OnChange) };
     let mut pods = Vec::from_iter(pods.values());
     pods.sort_by_key(|pod| !pod.has_sandbox);
     for pod in pods {
-        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
+        let claims = access.api::<ResourceClaim>(&pod.namespace);
         for name in &pod.claims {
             if let Some(claim) = call(claims.get_opt(name)).await? {
                 // It fails for another driver's claim, and for one that must wait for room.
@@ -114,14 +93,14 @@ async fn recover_all(
         }
     }
     preparer.lock().await.finish_recovery();
-    Ok(())
+    Ok(Next::Never)
 }
 
 /// `orphans` has when each claim lost its pods. Returns the namespace and name of each claim that
 /// stays, and whether we have answered its prepare.
 fn release_orphans(
     preparer: &mut Preparer,
-    pods: &BTreeMap<String, Pod>,
+    pods: &BTreeMap<String, LivePod>,
     orphans: &mut BTreeMap<String, Instant>,
 ) -> BTreeMap<(String, String), bool> {
     let users = users(preparer.claims(), pods);
@@ -142,7 +121,7 @@ fn release_orphans(
 ///
 /// The kubelet has us prepare a shared claim only for its first pod, and a group's claim is reserved
 /// for no pod at all. So a pod also counts if it names the claim, once the kubelet has let it start.
-fn users(claims: &Claims, pods: &BTreeMap<String, Pod>) -> BTreeMap<String, BTreeSet<String>> {
+fn users(claims: &Claims, pods: &BTreeMap<String, LivePod>) -> BTreeMap<String, BTreeSet<String>> {
     let mut users = BTreeMap::from_iter(claims.0.keys().map(|uid| (uid.clone(), BTreeSet::new())));
     for (pod_uid, pod) in pods {
         for name in &pod.claims {
@@ -166,8 +145,8 @@ fn users(claims: &Claims, pods: &BTreeMap<String, Pod>) -> BTreeMap<String, BTre
 
 impl Unsettled {
     fn new() -> Self {
-        let (due, backoff) =
-            (Instant::now() + FIRST_PAUSE, Backoff::new(FIRST_PAUSE, LONGEST_PAUSE));
+        let due = Instant::now() + FIRST_PAUSE;
+        let backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         Self { due, backoff, foreign: BTreeSet::new(), awaited: BTreeSet::new() }
     }
 
@@ -175,10 +154,11 @@ impl Unsettled {
         &mut self,
         access: &Access,
         preparer: &Mutex<Preparer>,
-        (uid, pod): (&str, &Pod),
+        uid: &str,
+        pod: &LivePod,
         open: Vec<String>,
     ) -> anyhow::Result<()> {
-        let claims = Api::<ResourceClaim>::namespaced(access.server.client.clone(), &pod.namespace);
+        let claims = access.api::<ResourceClaim>(&pod.namespace);
         let mut awaited = BTreeSet::new();
         for name in open {
             let claim = call(claims.get(&name)).await?;
@@ -194,24 +174,10 @@ impl Unsettled {
         if !self.awaited.is_empty() {
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             let patch = json!({"metadata": {"uid": uid, "annotations": {PREPARE_AGAIN: now}}});
-            let pods =
-                Api::<objects::Pod>::namespaced(access.server.client.clone(), &pod.namespace);
+            let pods = access.api::<Pod>(&pod.namespace);
             call(pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         }
         Ok(())
-    }
-}
-
-fn keep(objects::Pod { metadata, spec, status }: objects::Pod) -> Pod {
-    let named = spec.resource_claims.into_iter().chain(status.resource_claim_statuses);
-    Pod {
-        namespace: metadata.namespace.unwrap_or_default(),
-        name: metadata.name.unwrap_or_default(),
-        claims: named.filter_map(|claim| claim.resource_claim_name).collect(),
-        has_sandbox: status
-            .conditions
-            .iter()
-            .any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True"),
     }
 }
 
@@ -231,7 +197,8 @@ mod tests {
         });
         let pod = |uid: &str, namespace: &str, claim: &str, has_sandbox| {
             let claims = [claim.to_owned()].into();
-            (uid.into(), Pod { namespace: namespace.into(), name: uid.into(), claims, has_sandbox })
+            let namespace = namespace.into();
+            (uid.into(), LivePod { namespace, claims, has_sandbox, ..LivePod::default() })
         };
         let pods = BTreeMap::from([
             pod("member", "team", "gang", true),

@@ -1,7 +1,4 @@
 //! Holds the prepared claims, and keeps their CDI spec and files on the host.
-//!
-//! A pass of the reconciler holds it from reading the claims until it has handed over the new plan.
-//! So no claim is admitted to a device that is just moving to another mode.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,10 +11,10 @@ use shardgate_k8s::retry::LastError;
 
 use super::{fit, slice};
 use crate::apply::files::Writer;
-use crate::model::{Claim, Claims, Injected};
+use crate::model::{Claim, Claims, Injected, ShardKind};
 use crate::observe::host::Enforcers;
 use crate::plan::PlannedDevice;
-use crate::plan::inject::enforcer::{self, Provision, Site};
+use crate::plan::inject::enforcer::{self, Portion, Provision, Site};
 use crate::plan::inject::spec::{self, Spec};
 use crate::plan::inject::{Injection, Method, RequiredFiles};
 use crate::store::StateDir;
@@ -43,7 +40,6 @@ pub(crate) struct Preparer {
 
 impl Preparer {
     pub(crate) fn new(writer: Writer, store: StateDir) -> Self {
-        let (awaited, answered, devices, enforcers, store_error) = Default::default();
         let claims: Claims = store.load();
         let spec = fs::read(writer.cdi_dir.join(spec::CLAIMS_FILE)).unwrap_or_default();
         let spec: Value = serde_json::from_slice(&spec).unwrap_or_default();
@@ -52,25 +48,38 @@ impl Preparer {
         Self {
             is_recovering: listed.any(|uid| !claims.0.contains_key(uid)),
             claims,
-            awaited,
-            answered,
-            devices,
-            enforcers,
+            awaited: BTreeSet::new(),
+            answered: BTreeSet::new(),
+            devices: Vec::new(),
+            enforcers: Enforcers::default(),
             writer,
             store,
-            store_error,
+            store_error: LastError::default(),
         }
     }
 
-    pub(crate) fn claims(&self) -> &Claims {
+    pub(super) fn claims(&self) -> &Claims {
         &self.claims
     }
 
     /// Takes a complete plan, and puts back the files that a reboot has wiped.
-    pub(crate) fn update(&mut self, devices: &[Arc<PlannedDevice>], enforcers: &Enforcers) {
-        (self.devices, self.enforcers) = (devices.to_vec(), enforcers.clone());
+    ///
+    /// `in_use` are the devices that the plan took to be in use. If a claim has reached another
+    /// since, the plan could be moving that device to another mode, so it is refused.
+    pub(super) fn update(
+        &mut self,
+        devices: &[Arc<PlannedDevice>],
+        enforcers: &Enforcers,
+        in_use: &BTreeSet<String>,
+    ) -> bool {
+        if !self.devices_in_use(&BTreeSet::new()).is_subset(in_use) {
+            return false;
+        }
+        self.devices = devices.to_vec();
+        self.enforcers = enforcers.clone();
         // The next prepare reports a failure, to the pod that it concerns.
         drop(self.write());
+        true
     }
 
     pub(super) fn has_claims(&self) -> bool {
@@ -136,7 +145,8 @@ impl Preparer {
         let injected = self.injection(self.claims.0.get(uid).ok_or_else(gone)?)?;
         let cdi_names = injected.cdi_devices.clone().into_iter().chain([spec::claim_name(uid)]);
         let claim = self.claims.0.get_mut(uid).ok_or_else(gone)?;
-        (claim.is_recovered, claim.injected) = (false, Some(injected));
+        claim.is_recovered = false;
+        claim.injected = Some(injected);
         self.write()?;
         let claim = &self.claims.0[uid];
         let devices = claim.parts.iter().flat_map(|part| self.device(&part.device));
@@ -179,7 +189,7 @@ impl Preparer {
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
-            if let Some(fault) = device.fault.as_ref().or(planned.foreign.as_ref()) {
+            if let Some(fault) = planned.own_fault() {
                 let remedy = "wait for it, or create the pod again to get another";
                 let cause = format!("{device} cannot be used: {}", fault.cause);
                 return Err(Problem::new(fault.code, cause, remedy));
@@ -201,8 +211,8 @@ impl Preparer {
                     "create the pod again",
                 )
             };
-            let (listed, _) = planned.dynamic().ok_or_else(left)?;
-            injection.merge((*listed.injection).as_ref().map_err(Problem::clone)?);
+            let capacity = planned.offer.capacity().ok_or_else(left)?;
+            injection.merge(capacity.injection.as_ref().map_err(Problem::clone)?);
         }
         // Beside CDI names, the list of devices is only for a runtime that drops those names.
         if injection.cdi_devices.is_empty() {
@@ -217,16 +227,17 @@ impl Preparer {
         // After a change of method, the kubelet still replays the names of the earlier one.
         let earlier = claim.injected.clone().filter(|it| it.cdi_devices != now.cdi_devices);
         let mut edits = earlier.unwrap_or(now).edits;
-        let mut quotas = Vec::new();
+        let mut portions = Vec::new();
         let mut method = Method::Opaque;
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
-            quotas.extend(part.quota.as_ref().map(|quota| (quota, &planned.layout.device)));
+            let kind = part.quota.clone().map_or(ShardKind::Whole, ShardKind::Slice);
+            portions.push(Portion { device: &planned.layout.device, kind });
             method = planned.choice.method;
         }
         let directory = self.writer.host.host_path(&self.writer.slices_dir);
         let site = Site { name: uid, directory: &directory, enforcers: &self.enforcers, method };
-        let provision = enforcer::provision_slices(&quotas, site);
+        let provision = enforcer::provision(&portions, site);
         edits.merge(&provision.edits);
         edits.env.insert(CLAIM_VARIABLE.to_owned(), claim.name.clone());
         Ok(Provision { edits, ..provision })
@@ -241,7 +252,8 @@ impl Preparer {
         if let Some(error) = self.store_error.news(&self.store.save(&self.claims)) {
             tracing::warn!(%error, "a restart will have to recover the claims");
         }
-        let (mut required, mut edits) = (RequiredFiles::default(), BTreeMap::new());
+        let mut required = RequiredFiles::default();
+        let mut edits = BTreeMap::new();
         for (uid, claim) in &self.claims.0 {
             if let Ok(own) = self.entry(uid, claim) {
                 required.of_slices.extend(own.files);
@@ -249,9 +261,10 @@ impl Preparer {
                 edits.insert(uid.clone(), own.edits);
             }
         }
-        match edits.is_empty() {
-            true => required.obsolete_specs.push(spec::CLAIMS_FILE.to_owned()),
-            false => required.specs.push(Spec::of_claims(&edits)),
+        if edits.is_empty() {
+            required.obsolete_specs.push(spec::CLAIMS_FILE.to_owned());
+        } else {
+            required.specs.push(Spec::of_claims(&edits));
         }
         let failure = self.writer.write(&required).pop().map(|failure| failure.problem);
         // A running container may still use the files of a claim that was left out.

@@ -9,7 +9,6 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use k8s_openapi::api::resource::v1::ResourceClaim;
-use kube::Api;
 use shardgate_core::dra::DRIVER;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::text::short_hash;
@@ -29,7 +28,7 @@ use tonic::{Request, Response, Status};
 
 use super::preparer::Preparer;
 use crate::observe::cluster::Access;
-use crate::report::{EndpointStatus, SharedStatus};
+use crate::serve::{EndpointState, EndpointStates};
 
 /// A force-deleted pod keeps its share for some seconds after the scheduler has given it away. The
 /// kubelet allows a call 45 s.
@@ -47,7 +46,7 @@ pub(super) struct Server {
 struct Service {
     access: Access,
     preparer: Arc<Mutex<Preparer>>,
-    status: Arc<EndpointStatus>,
+    state: Arc<EndpointState>,
     is_registered: watch::Sender<bool>,
     stop: CancellationToken,
 }
@@ -57,7 +56,7 @@ impl Server {
         directory: &Path,
         access: Access,
         preparer: Arc<Mutex<Preparer>>,
-        status: &SharedStatus,
+        states: &Arc<EndpointStates>,
     ) -> io::Result<Self> {
         // The kubelet sends the escaped path as `:authority`, which HTTP/2 allows only before an `@`.
         let prefix = format!("{DRIVER}@");
@@ -74,10 +73,11 @@ impl Server {
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let incoming = UnixListenerStream::new(socket.listen(64)?);
 
-        let ((sender, is_registered), stop) = (watch::channel(false), CancellationToken::new());
-        let status = status.add_endpoint(DRIVER);
+        let (sender, is_registered) = watch::channel(false);
+        let stop = CancellationToken::new();
+        let state = states.add(DRIVER);
         let service =
-            Service { access, preparer, status, is_registered: sender, stop: stop.clone() };
+            Service { access, preparer, state, is_registered: sender, stop: stop.clone() };
         let routes = tonic::transport::Server::builder()
             .add_service(RegistrationServer::new(service.clone()))
             .add_service(DraPluginServer::new(service));
@@ -116,10 +116,10 @@ impl Registration for Service {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
         if plugin_registered {
             tracing::info!(driver = DRIVER, "registered with the kubelet");
-            self.status.set_registered();
+            self.state.set_registered();
         } else {
             tracing::warn!(driver = DRIVER, error, "the kubelet refused the registration");
-            self.status.set_waiting(Some(&error));
+            self.state.set_waiting(Some(&error));
         }
         self.is_registered.send_replace(plugin_registered);
         Ok(Response::new(RegistrationStatusResponse {}))
@@ -134,8 +134,8 @@ impl DraPlugin for Service {
     ) -> Reply<proto::Prepared> {
         let answers = request.get_ref().claims.iter().map(async |claim| {
             let outcome = self.prepare(claim).await;
-            self.status.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
-            let (namespace, name) = (&claim.namespace, &claim.name);
+            self.state.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
+            let proto::Claim { namespace, name, .. } = claim;
             let answer = match outcome {
                 Ok(devices) => {
                     tracing::info!(namespace, claim = name, "prepared");
@@ -202,9 +202,8 @@ impl Service {
     }
 
     async fn fetch(&self, wanted: &proto::Claim) -> Result<ResourceClaim, Problem> {
-        let api =
-            Api::<ResourceClaim>::namespaced(self.access.server.client.clone(), &wanted.namespace);
-        let claim = call(api.get(&wanted.name)).await;
+        let claim =
+            call(self.access.api::<ResourceClaim>(&wanted.namespace).get(&wanted.name)).await;
         let claim = claim.map_err(|error| {
             Problem::new(
                 Code::DraUnavailable,

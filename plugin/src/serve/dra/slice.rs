@@ -11,7 +11,7 @@ use shardgate_core::dra::attribute;
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
 use shardgate_core::text::short_hash;
 
-use crate::model::{Device, Stage};
+use crate::model::Device;
 use crate::plan::PlannedDevice;
 
 const MAX_ATTRIBUTE_BYTES: usize = 64;
@@ -30,10 +30,9 @@ pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<api::Device> {
 }
 
 fn entry(planned: &PlannedDevice) -> Option<api::Device> {
-    let ((_, whole), device) = (planned.dynamic()?, &planned.layout.device);
-    let open = planned.shards.iter().filter(|it| it.stage == Stage::Active);
-    let holders = open.filter(|shard| planned.is_healthy(shard)).count() as u64;
-    let share = ALL_SHARES.checked_div(holders)?;
+    let device = &planned.layout.device;
+    let terms = &planned.open_capacity()?.terms;
+    let share = ALL_SHARES.checked_div(terms.holders.into())?;
     let text = |text: &str| {
         let string = Some(text[..text.floor_char_boundary(MAX_ATTRIBUTE_BYTES)].to_owned());
         DeviceAttribute { string, ..DeviceAttribute::default() }
@@ -47,7 +46,7 @@ fn entry(planned: &PlannedDevice) -> Option<api::Device> {
         (attribute::MEMORY_MIB, number(device.memory_mib.unwrap_or(0))),
     ]);
     let entry = api::Device { name: name_of(device), attributes, ..api::Device::default() };
-    Some(match whole {
+    Some(match &terms.whole {
         Some(whole) => sliceable(entry, device.usable_mib().unwrap_or(whole.memory_mib), share),
         // With a capacity, a claim for 10 MiB would match it, and take all of it.
         None => entry,

@@ -8,9 +8,10 @@ use shardgate_core::vendor::{HAMI_LIBRARY, VCANN_LIBRARY, Vendor};
 
 use super::{Preparer, slice};
 use crate::apply::files::Writer;
-use crate::model::{Device, DeviceFiles, NodeFacts};
+use crate::model::{Device, DeviceFiles, Offer};
+use crate::observe::Observed;
 use crate::observe::host::{Host, HostFacts};
-use crate::plan::{History, NodeState, PlannedDevice, plan};
+use crate::plan::{History, PlannedDevice, plan};
 use crate::store::StateDir;
 
 /// Two devices of 8000 MiB and 100 compute units, and a directory for all that is written.
@@ -45,12 +46,11 @@ impl Node {
         };
         let config =
             Config::parse(b"devices: [{mode: dynamic, shards: 3, allocation: opaque}]").unwrap();
-        let mut host = HostFacts::default();
-        host.enforcers.files.extend(libraries.iter().map(|path| path.to_string()));
-        let (facts, found) = (NodeFacts::default(), [device(0), device(1)]);
-        let planned = plan(&NodeState::idle(&config, &facts, &host, &found), History::default());
+        let mut observed = Observed::idle(config, vec![device(0), device(1)]);
+        observed.host.enforcers.files.extend(libraries.iter().map(|path| path.to_string()));
+        let devices = plan(&observed, &History::default()).plan.devices.clone();
+        let host = observed.host;
         let directory = tempfile::tempdir().unwrap();
-        let devices = planned.devices.into_iter().map(Arc::new).collect();
         let mut node = Self { preparer: preparer(&directory), directory, host, devices };
         node.restart();
         node
@@ -58,7 +58,8 @@ impl Node {
 
     fn restart(&mut self) {
         self.preparer = preparer(&self.directory);
-        self.preparer.update(&self.devices, &self.host.enforcers);
+        let in_use = self.preparer.devices_in_use(&[].into());
+        assert!(self.preparer.update(&self.devices, &self.host.enforcers, &in_use));
     }
 
     /// Each part is a device's index, and the memory and cores that the scheduler gave out.
@@ -125,6 +126,21 @@ fn a_device_is_never_over_committed_across_a_reboot() {
 }
 
 #[test]
+fn a_plan_that_a_claim_has_overtaken_is_refused() {
+    let mut node = Node::new(Vendor::Amd, &[]);
+    let mut moved = node.devices.clone();
+    Arc::make_mut(&mut moved[0]).offer = Offer::NOTHING;
+    let planned_for = node.preparer.devices_in_use(&[].into());
+    let first = node.prepare("a", &[(0, "1Mi", 0)]);
+    assert!(!node.preparer.update(&moved, &node.host.enforcers, &planned_for));
+    assert_eq!(Ok(node.entry("a").to_string()), first);
+
+    node.preparer.release(|_, _| true);
+    assert!(node.preparer.update(&moved, &node.host.enforcers, &planned_for));
+    assert_eq!(node.prepare("b", &[(0, "1Mi", 0)]), Err(Code::UnknownId));
+}
+
+#[test]
 fn what_the_driver_reserves_is_not_published_and_older_claims_keep_it() {
     let mut node = Node::reserving(Some(600), Vendor::Nvidia, &[HAMI_LIBRARY]);
     let published = json!(slice::entries(&node.devices)[0]);
@@ -167,7 +183,10 @@ fn a_change_of_method_applies_only_to_new_claims() {
     let first = node.prepare("a", &[(0, "1Mi", 0)]);
     let mut by_cdi = crate::plan::inject::Injection::default();
     by_cdi.cdi_devices.insert("nvidia.com/gpu=0".into());
-    Arc::make_mut(&mut node.devices[0]).shards[0].injection = Arc::new(Ok(by_cdi));
+    let Offer::Capacity(capacity) = &mut Arc::make_mut(&mut node.devices[0]).offer else {
+        panic!("it has shards")
+    };
+    capacity.injection = Ok(by_cdi);
     node.restart();
     assert_eq!(Ok(node.entry("a").to_string()), first);
     assert!(!node.prepare("b", &[(0, "1Mi", 0)]).unwrap().contains("/dev/d0"));

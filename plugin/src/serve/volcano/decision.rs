@@ -102,7 +102,7 @@ impl Decision<'_> {
         let most_cores = limit(self.container, VNPU_CORES).unwrap_or(100.0);
         let most_mib = limit(self.container, VNPU_MEMORY).map_or(f64::MAX, |gib| gib * 1024.0);
         let most_percent = most_cores.min(100.0 * most_mib / total as f64);
-        let is_full = memory_mib == total && cores == 100;
+        let is_full = chip.is_taken_whole_by(memory_mib, cores);
         let kind = match terms.slicing {
             Slicing::Hard => ShardKind::Template(entry.template(chip, is_full, most_percent)?),
             Slicing::Soft => {

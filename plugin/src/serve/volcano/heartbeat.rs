@@ -10,80 +10,57 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::templates;
 use shardgate_k8s::api::call;
-use shardgate_k8s::retry::{Backoff, LastError};
+use shardgate_k8s::retry::{Backoff, Next, keep};
+use tokio::sync::{Mutex, watch};
 
 use super::lock::{Lock, PHASE};
 use super::state::{Volcano, scheduled_shard};
 use crate::model::{ShardKind, Stage};
+use crate::observe::cluster::Access;
 use crate::observe::cluster::pods::{self, annotation};
-use crate::observe::cluster::{Access, PodNames};
-use crate::plan::PlannedDevice;
-use crate::report::SharedStatus;
+use crate::plan::{Plan, PlannedDevice};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The scheduler gives up on a node after 60 s without a handshake.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 
-/// Runs until the plugin exits. Whatever fails is tried again.
-pub(crate) async fn run_heartbeat(
-    volcano: Arc<Volcano>,
-    status: Arc<SharedStatus>,
-    pods: PodNames,
-) {
+/// What the scheduler was last told of the chips, and when.
+struct Announcement {
+    register: String,
+    time: Instant,
+}
+
+pub(crate) async fn run_heartbeat(volcano: Arc<Volcano>, plans: watch::Receiver<Arc<Plan>>) {
     let Some(access) = &volcano.access else { return };
-    let (mut reported, mut reported_at, mut last_error) =
-        (String::new(), Instant::now(), LastError::default());
-    let (mut locked, mut backoff) = (None, Backoff::new(TICK, HEARTBEAT));
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        let register: String =
-            status.latest().devices.iter().filter_map(|planned| entry(planned)).collect();
-        if register.is_empty() && reported.is_empty() {
-            continue;
-        }
-        let locked = locked.get_or_insert_with(|| Lock::watch(access));
-        let may_be_locked = locked.borrow().get(&access.node) != Some(&false);
-        let mut outcome = if may_be_locked { free_stale_lock(access).await } else { Ok(()) };
-        if register != reported || reported_at.elapsed() > HEARTBEAT {
-            let announced = announce(access, &register).await;
-            let ids =
-                register.split_terminator(':').map(|entry| entry.split(',').next()?.parse().ok());
-            if register != reported
-                && (0usize..).zip(ids).any(|(position, id)| id != Some(position))
-            {
-                tracing::warn!(
-                    "the scheduled chips' physical ids have gaps; the scheduler may pass this node over"
-                );
-            }
-            if announced.is_ok() {
-                (reported, reported_at) = (register, Instant::now());
-            }
-            outcome = outcome.and(announced).and(volcano.sweep(access, &pods).await);
-        }
-        if let Some(error) = last_error.news(&outcome) {
-            tracing::warn!(%error, "cannot keep up with the vNPU scheduler; trying again");
-        }
-        match outcome {
-            Ok(()) => backoff.reset(),
-            Err(_) => ticks.reset_after(backoff.next_pause()),
-        }
-    }
+    let last = Mutex::new(Announcement { register: String::new(), time: Instant::now() });
+    let failure = "cannot keep up with the vNPU scheduler";
+    keep(failure, Backoff::new(TICK, HEARTBEAT), Vec::new(), || async {
+        let register = plans.borrow().devices.iter().filter_map(|it| entry(it)).collect();
+        volcano.beat(access, register, &mut *last.lock().await).await?;
+        Ok(Next::Within(TICK))
+    })
+    .await;
+}
+
+fn has_gaps(register: &str) -> bool {
+    let ids = register.split_terminator(':').map(|entry| entry.split(',').next()?.parse().ok());
+    (0usize..).zip(ids).any(|(position, id)| id != Some(position))
 }
 
 fn entry(planned: &PlannedDevice) -> Option<String> {
-    let ((served, terms), chip) = (scheduled_shard(planned)?, &planned.layout.device);
-    let active = planned.shards.iter().filter(|listed| listed.stage == Stage::Active);
+    let (served, terms) = scheduled_shard(planned)?;
+    let chip = &planned.layout.device;
+    let active = planned.offer.shards().iter().filter(|listed| listed.stage == Stage::Active);
     let replicas =
         active.filter(|it| matches!(it.shard.terms.kind, ShardKind::Scheduled(_))).count();
     let model = chip.model.trim_start_matches("Ascend").replace([',', ':'], "");
     let ai_cores =
         chip.cores.or(templates::chip(&chip.model).map(|it| it.ai_cores)).unwrap_or_default();
     let die = chip.compact_uuid().replace([',', ':'], "");
-    let (id, memory) = (chip.index, chip.memory_mib.unwrap_or_default());
-    let (healthy, numa) =
-        (replicas > 0 && planned.is_healthy(served), chip.numa_nodes.first().unwrap_or(&0));
+    let id = chip.index;
+    let memory = chip.memory_mib.unwrap_or_default();
+    let healthy = replicas > 0 && planned.is_healthy(served);
+    let numa = chip.numa_nodes.first().unwrap_or(&0);
     Some(format!(
         "{id},{die},{replicas},{memory},NPU-ASCEND-{model},{healthy},{numa},{},{ai_cores}:",
         terms.slicing
@@ -123,12 +100,39 @@ async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
 }
 
 impl Volcano {
+    /// One step that fails does not hold up the others.
+    async fn beat(
+        &self,
+        access: &Access,
+        register: String,
+        last: &mut Announcement,
+    ) -> anyhow::Result<()> {
+        if register.is_empty() && last.register.is_empty() {
+            return Ok(());
+        }
+        let freed = if Lock::may_be_taken(access) { free_stale_lock(access).await } else { Ok(()) };
+        let is_news = register != last.register;
+        if !is_news && last.time.elapsed() <= HEARTBEAT {
+            return freed;
+        }
+        if is_news && has_gaps(&register) {
+            tracing::warn!(
+                "the scheduled chips' physical ids have gaps; the scheduler may pass this node over"
+            );
+        }
+        let announced = announce(access, &register).await;
+        if announced.is_ok() {
+            *last = Announcement { register, time: Instant::now() };
+        }
+        freed.and(announced).and(self.sweep(access).await)
+    }
+
     /// Lists the directories before the pods, so that a new pod is never mistaken for a deleted
     /// one.
-    async fn sweep(&self, access: &Access, watched: &PodNames) -> anyhow::Result<()> {
+    async fn sweep(&self, access: &Access) -> anyhow::Result<()> {
         let mut directories =
             Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());
-        directories.retain(|it| !watched.is_seen_live(&it.file_name().to_string_lossy()));
+        directories.retain(|it| !access.is_seen_live(&it.file_name().to_string_lossy()));
         if !directories.is_empty() {
             let live = Vec::from_iter(pods::live(access).await?.iter().filter_map(|pod| pod.uid()));
             let gone =

@@ -10,8 +10,6 @@ use shardgate_core::text::quoted;
 use shardgate_k8s::api::call;
 use shardgate_k8s::node;
 use shardgate_k8s::objects::{Node, Pod};
-use shardgate_k8s::watch::View;
-use tokio::sync::watch;
 
 use crate::observe::cluster::Access;
 
@@ -27,9 +25,11 @@ pub(super) struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
-    /// Follows whether the Node is locked, so that an idle node costs no calls.
-    pub(super) fn watch(access: &Access) -> watch::Receiver<View<bool>> {
-        access.server.follow_named(access.nodes(), &access.node, |node| holder(&node).is_some())
+    /// Whether the Node is locked, or unknown. This asks the watch, so an idle node costs no calls.
+    pub(super) fn may_be_taken(access: &Access) -> bool {
+        access
+            .facts()
+            .is_none_or(|node| node.annotations.get(LOCK).is_some_and(|it| !it.is_empty()))
     }
 
     pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
@@ -42,9 +42,7 @@ impl<'a> Lock<'a> {
             }
             _ => bail!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)),
         };
-        let (pods, name) =
-            (Api::namespaced(access.server.client.clone(), namespace), name.to_owned());
-        Ok(Some(Self { access, text, pods, name }))
+        Ok(Some(Self { access, pods: access.api(namespace), name: name.to_owned(), text }))
     }
 
     pub(super) async fn pod(&self) -> anyhow::Result<Option<Pod>> {

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use crate::model::{ShardKind, Vnpu};
 use crate::observe::cluster::Access;
 use crate::observe::host::Host;
-use crate::plan::{ListedShard, PlannedDevice};
+use crate::plan::{PlannedDevice, PlannedShard};
 
 pub(crate) struct Volcano {
     pub(super) access: Option<Access>,
@@ -26,8 +26,8 @@ impl Volcano {
 }
 
 /// The first shard of a chip in `scheduled` mode, and how the chip is sliced.
-pub(super) fn scheduled_shard(chip: &PlannedDevice) -> Option<(&ListedShard, &Vnpu)> {
-    chip.shards.iter().find_map(|listed| match &listed.shard.terms.kind {
+pub(super) fn scheduled_shard(chip: &PlannedDevice) -> Option<(&PlannedShard, &Vnpu)> {
+    chip.offer.shards().iter().find_map(|listed| match &listed.shard.terms.kind {
         ShardKind::Scheduled(terms) => Some((listed, terms)),
         _ => None,
     })

@@ -25,21 +25,20 @@ use tokio::sync::watch;
 
 use crate::observe::assignments::known_resources;
 use crate::observe::cluster::Access;
-use crate::plan;
-use crate::report::NodeStatus;
+use crate::plan::{self, Plan};
 
 /// Ends once it has succeeded, since a machine cannot be reimaged under a running plugin.
 pub(crate) async fn zero_counts(
     access: Access,
     plugin_dir: PathBuf,
-    mut statuses: watch::Receiver<Arc<NodeStatus>>,
+    mut plans: watch::Receiver<Arc<Plan>>,
 ) {
-    if statuses.wait_for(|status| status.is_complete).await.is_err() {
+    if plans.wait_for(|plan| plan.is_complete).await.is_err() {
         return;
     }
     let failure = "cannot make sure that the Node counts only devices that are served";
     keep(failure, Backoff::default(), Vec::new(), || async {
-        let ours = plan::resources(&statuses.borrow().devices).into_keys().collect();
+        let ours = plan::resources(&plans.borrow().devices).into_keys().collect();
         attempt(&access, &plugin_dir, &ours).await?;
         Ok(Next::Never)
     })

@@ -7,14 +7,14 @@ use shardgate_core::vendor::Vendor;
 use crate::model::Device;
 
 /// The keys to set, and with `None` those to remove.
-pub(crate) type Edit = BTreeMap<String, Option<String>>;
+pub(super) type Edit = BTreeMap<String, Option<String>>;
 
 const VENDOR: &str = "shardgate.dev/vendor";
 /// Only GPU feature discovery writes this label, so it shows that the program runs.
 const FAMILY: &str = "nvidia.com/gpu.family";
 
 /// Our own labels, under `node.labels`.
-pub(crate) fn ours(devices: &[&Device]) -> Edit {
+pub(super) fn ours(devices: &[&Device]) -> Edit {
     let vendors = devices.iter().map(|it| it.vendor.to_string());
     let mut wanted = Edit::from([(VENDOR.to_owned(), common(vendors))]);
     for vendor in Vendor::ALL {
@@ -33,7 +33,7 @@ pub(crate) fn ours(devices: &[&Device]) -> Edit {
 
 /// The three labels of NVIDIA's GPU feature discovery that manifests most often select on.
 /// Where that program runs, we leave them alone.
-pub(crate) fn of_feature_discovery(
+pub(super) fn of_feature_discovery(
     devices: &[&Device],
     current: &BTreeMap<String, String>,
 ) -> Edit {

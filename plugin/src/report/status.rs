@@ -3,23 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::json;
-use shardgate_core::config::{Mode, OverrunPolicy};
-use shardgate_core::node::{CORDON, INJECTION, InjectionReport};
+use shardgate_core::config::Mode;
 use shardgate_core::problem::Problem;
-use shardgate_core::status::{self, DeviceUsage};
+use shardgate_core::status::{self, Claimed, DeviceUsage};
 use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config::Reloads;
 
 use super::holders::Holders;
-use super::holdings::Holding;
-use super::labels::Edit;
-use crate::model::{Layout, NodeFacts, Stage};
-use crate::plan::PlannedDevice;
+use crate::model::{Device, Layout, Stage};
+use crate::plan::{Holding, Plan, PlannedDevice, User};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeStatus {
-    pub(crate) devices: Vec<Arc<PlannedDevice>>,
+    pub(crate) plan: Arc<Plan>,
     /// What an administrator should put right.
     pub(crate) warnings: BTreeSet<Problem>,
     /// Why the latest configuration is not in use.
@@ -28,38 +24,12 @@ pub(crate) struct NodeStatus {
     /// Why the latest inventory is not in use.
     pub(crate) inventory_error: Option<String>,
     pub(crate) holders: Holders,
-    pub(crate) node_edits: NodeEdits,
-    /// Whether discovery has looked for every vendor.
-    pub(crate) is_complete: bool,
-    pub(crate) overrun: OverrunPolicy,
-}
-
-/// The changes that the Node object still needs.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct NodeEdits {
-    pub(super) labels: Edit,
-    pub(super) annotations: Edit,
-}
-
-impl NodeEdits {
-    pub(crate) fn new(
-        node: &NodeFacts,
-        mut labels: Edit,
-        report: Option<&InjectionReport>,
-        cordon: &[String],
-    ) -> Self {
-        labels.retain(|key, value| node.labels.get(key) != value.as_ref());
-        let report = report.map(|report| json!(report).to_string());
-        let annotation = (report != node.injection).then(|| (INJECTION.to_owned(), report));
-        let is_lost = node.cordon.is_empty() && !cordon.is_empty();
-        let cordon = is_lost.then(|| (CORDON.to_owned(), Some(cordon.join(","))));
-        Self { labels, annotations: annotation.into_iter().chain(cordon).collect() }
-    }
 }
 
 /// What was decided about a device, as `/v1/status` and `devices` show it. It has no holders.
 pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
-    let (Layout { device, rule, cordoned, .. }, choice) = (&planned.layout, &planned.choice);
+    let Layout { device, rule, cordoned, .. } = &planned.layout;
+    let choice = &planned.choice;
     let if_offered = |word: &str| (rule.mode != Mode::Hidden).then(|| word.to_owned());
     let fault = planned.fault();
     let withheld = planned.withheld();
@@ -73,13 +43,9 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         mig: device.mig.is_some(),
         integrated: device.integrated,
         mode: status::ReportedMode::Known(rule.mode.name()),
-        resources: planned
-            .resources()
-            .into_iter()
-            .map(|(name, it)| (name.to_owned(), it))
-            .collect(),
+        resources: planned.resources(),
         retiring: planned.retiring(),
-        leaving: planned.shards.iter().any(|listed| listed.stage == Stage::Leaving),
+        leaving: planned.offer.shards().iter().any(|listed| listed.stage == Stage::Leaving),
         cordoned: *cordoned,
         withheld: withheld.as_ref().map(Problem::text),
         withheld_code: withheld.as_ref().map(|it| it.code.to_string()),
@@ -87,7 +53,7 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
         allocation_reason: if_offered(&choice.reason()),
         allocation_remedy: choice.problem().and_then(|it| if_offered(&it.remedy)),
-        placement: if_offered(rule.policy.placement.as_str()).filter(|_| !rule.mode.is_dynamic()),
+        placement: planned.layout.placement().map(|it| it.to_string()),
         healthy: fault.is_none(),
         fault: fault.as_ref().map(Problem::text),
         fault_code: fault.as_ref().map(|it| it.code.to_string()),
@@ -108,13 +74,15 @@ impl NodeStatus {
         planned: &PlannedDevice,
         usage: Option<&BTreeMap<String, DeviceUsage>>,
     ) -> status::DeviceStatus {
-        let (key, holders) = (planned.layout.device.key(), self.holders.of(&planned.layout.device));
-        let usage = usage.map(|all| all.get(&key).cloned().unwrap_or_default());
-        let is_live =
-            |it: &&Holding| it.device == key && holders.iter().any(|holder| holder.uid == it.pod);
-        let slices = self.holders.holdings().iter().filter(is_live);
-        let mut enforcers =
-            BTreeMap::from_iter(slices.filter_map(|it| Some((it.id.clone(), it.enforcer?))));
+        let device = &planned.layout.device;
+        let holders = self.holders.of(device);
+        let usage = usage.map(|all| all.get(&device.key()).cloned().unwrap_or_default());
+        let mut enforcers = BTreeMap::new();
+        for Holding { id, pods, entitlement, .. } in self.plan.holdings_of(device) {
+            if holders.iter().any(|holder| pods.contains(&holder.uid)) {
+                enforcers.extend(entitlement.enforcer.map(|enforcer| (id.clone(), enforcer)));
+            }
+        }
         for row in usage.iter().flat_map(|usage| &usage.containers) {
             enforcers.extend(row.ids.iter().filter_map(|id| Some((id.clone(), row.enforcer?))));
         }
@@ -122,15 +90,24 @@ impl NodeStatus {
             holders: holders.to_vec(),
             enforcers,
             usage,
-            claims: self.holders.claims_on(&planned.layout.device),
+            claims: self.claims_on(device),
             ..describe(planned)
         }
     }
 
-    pub(crate) fn log_changes_since(&self, earlier: &Self) {
+    /// What each claim has of a device, by the claim's UID.
+    pub(super) fn claims_on(&self, device: &Device) -> BTreeMap<String, Claimed> {
+        let claimed = |holding: &Holding| match holding.user {
+            User::Claim { size, .. } => Some((holding.id.clone(), size)),
+            User::Container(_) => None,
+        };
+        self.plan.holdings_of(device).filter_map(claimed).collect()
+    }
+
+    pub(super) fn log_changes_since(&self, earlier: &Self) {
         let mut old: BTreeMap<_, _> =
-            earlier.devices.iter().map(|it| (it.layout.device.key(), &**it)).collect();
-        for planned in &self.devices {
+            earlier.plan.devices.iter().map(|it| (it.layout.device.key(), &**it)).collect();
+        for planned in &self.plan.devices {
             log_device(planned, old.remove(&planned.layout.device.key()));
         }
         for planned in old.values() {
@@ -139,8 +116,8 @@ impl NodeStatus {
         for warning in self.warnings.difference(&earlier.warnings) {
             tracing::warn!("{warning}");
         }
-        if let Some(error) =
-            self.config_error.as_ref().filter(|_| self.config_error != earlier.config_error)
+        if let Some(error) = &self.config_error
+            && self.config_error != earlier.config_error
         {
             tracing::error!(%error, "the edit is not in use on this node");
         }
@@ -150,16 +127,18 @@ impl NodeStatus {
     }
 
     fn is_idle(&self) -> bool {
-        self.is_complete && self.devices.is_empty()
+        self.plan.is_complete && self.plan.devices.is_empty()
     }
 }
 
 fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
-    let (device, resources) = (&planned.layout.device, planned.resources());
+    let device = &planned.layout.device;
+    let resources = planned.resources();
     if before
         .is_none_or(|before| before.resources() != resources || before.choice != planned.choice)
     {
-        let (mode, why) = (planned.layout.rule.mode.name(), planned.choice.reason());
+        let mode = planned.layout.rule.mode.name();
+        let why = planned.choice.reason();
         let allocation = planned.choice.allocation().map_or("none", InjectionMethod::as_str);
         if resources.is_empty() {
             tracing::info!(%device, %mode, "not offering a device");

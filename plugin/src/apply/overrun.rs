@@ -5,25 +5,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::Reporter;
 use shardgate_core::config::OverrunPolicy;
+use shardgate_core::status::DeviceUsage;
 use shardgate_k8s::client;
 use shardgate_k8s::events::Events;
 use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
 
-use super::Usage;
 use crate::observe::cluster::Access;
-use crate::report::{NodeStatus, SharedStatus};
+use crate::plan::Plan;
 
 const REASON: &str = "SliceOverrun";
 
 /// By the pod's UID.
-pub(super) type Overruns = BTreeMap<String, Overrun>;
+pub(crate) type Overruns = BTreeMap<String, Overrun>;
 
 #[derive(Clone)]
-pub(super) struct Overrun {
+pub(crate) struct Overrun {
     namespace: String,
     pod: String,
     message: String,
@@ -37,9 +36,10 @@ struct Episode {
     next_try: Option<Instant>,
 }
 
-pub(super) fn find(node: &NodeStatus, usage: &Usage) -> Overruns {
+/// `usage` is by the key of the device.
+pub(crate) fn find(plan: &Plan, usage: &BTreeMap<String, DeviceUsage>) -> Overruns {
     let mut overruns = Overruns::new();
-    for device in node.devices.iter().map(|planned| &planned.layout.device) {
+    for device in plan.devices.iter().map(|planned| &planned.layout.device) {
         let rows = usage.get(&device.key()).into_iter().flat_map(|it| &it.containers);
         for row in rows.filter(|row| row.overrun == Some(true)) {
             let [used, limit] = [row.memory_used_bytes, row.memory_limit_bytes]
@@ -57,10 +57,10 @@ pub(super) fn find(node: &NodeStatus, usage: &Usage) -> Overruns {
     overruns
 }
 
-pub(super) async fn act(
+pub(crate) async fn act(
     access: Access,
     mut overruns: watch::Receiver<Overruns>,
-    status: Arc<SharedStatus>,
+    plans: watch::Receiver<Arc<Plan>>,
 ) {
     let mut episodes = BTreeMap::<String, Episode>::new();
     while overruns.changed().await.is_ok() {
@@ -79,7 +79,7 @@ pub(super) async fn act(
             // The calls for other pods take time, in which this one may have come back under its limit.
             let is_due = episode.next_try.is_some_and(|due| due <= Instant::now());
             if is_due
-                && status.latest().overrun == OverrunPolicy::Evict
+                && plans.borrow().overrun == OverrunPolicy::Evict
                 && overruns.borrow().contains_key(&uid)
             {
                 episode.next_try = Some(Instant::now() + episode.backoff.next_pause());
@@ -116,9 +116,7 @@ impl Episode {
             uid: Some(uid.to_owned()),
             ..ObjectReference::default()
         };
-        let instance = Some(access.node.clone());
-        let reporter = Reporter { controller: "shardgate-plugin".into(), instance };
-        let events = Events::new(access.server.client.clone(), object, reporter);
+        let events = access.events(object);
         Self { events, backoff: Backoff::default(), next_try: Some(Instant::now()) }
     }
 }

@@ -1,0 +1,61 @@
+//! All that a plan is made from.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shardgate_core::config::Config;
+use shardgate_core::problem::Problem;
+
+use super::assignments::Checkpoint;
+use super::host::HostFacts;
+use crate::model::{Assignment, Claims, DeviceWithFiles, NodeFacts, WriteFailure};
+
+/// The node at one moment.
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// The configuration in use.
+    pub(crate) config: Arc<Config>,
+    /// A newer configuration, which is used unless it would break a device.
+    pub(crate) edit: Option<Arc<Config>>,
+    /// The Node as the watch shows it. Absent while it is unknown.
+    pub(crate) seen_node: Option<NodeFacts>,
+    /// The Node as it was last seen, with any cordons that it has lost by being made again.
+    pub(crate) node: NodeFacts,
+    pub(crate) host: HostFacts,
+    pub(crate) devices: Vec<DeviceWithFiles>,
+    /// Whether discovery has looked for every vendor.
+    pub(crate) is_complete: bool,
+    /// Absent while it cannot be read. It leaves out the pods that are known to be dead.
+    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) dra: DraFacts,
+    /// Whether the taint has taken effect.
+    pub(crate) is_tainted: bool,
+    /// Whether a restarted kubelet may be admitting its pods again.
+    pub(crate) is_readmitting: bool,
+    pub(crate) unwritten: Vec<WriteFailure>,
+    /// The time since the plugin started.
+    pub(crate) now: Duration,
+}
+
+/// What the DRA driver knows.
+#[derive(Default)]
+pub(crate) struct DraFacts {
+    pub(crate) claims: Claims,
+    /// The keys of the devices that a claim has, or that the scheduler could still give to one.
+    pub(crate) devices_in_use: BTreeSet<String>,
+    /// Why the scheduler cannot learn of any capacity.
+    pub(crate) problem: Option<Problem>,
+}
+
+impl Observed {
+    /// A node on which discovery has finished and no pod holds anything.
+    pub(crate) fn idle(config: impl Into<Arc<Config>>, devices: Vec<DeviceWithFiles>) -> Self {
+        let checkpoint = Some(Checkpoint::default());
+        Self { config: config.into(), devices, is_complete: true, checkpoint, ..Self::default() }
+    }
+
+    pub(crate) fn assignments(&self) -> &[Assignment] {
+        self.checkpoint.as_ref().map_or(&[], |checkpoint| &checkpoint.assignments)
+    }
+}

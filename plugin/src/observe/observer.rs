@@ -1,0 +1,117 @@
+//! Takes one look at the node for each pass of the reconciler.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use shardgate_core::config::Config;
+use shardgate_core::problem::{Code, Problem};
+
+use super::assignments::Assignments;
+use super::cluster::Access;
+use super::discovery::{Health, Source};
+use super::host::{Host, HostReader, find_device_files};
+use super::observed::Observed;
+use crate::model::NodeFacts;
+use crate::store::{Memory, StateDir};
+
+pub(crate) struct Observer {
+    host: Host,
+    host_reader: HostReader,
+    source: Source,
+    health: Health,
+    assignments: Assignments,
+    access: Option<Access>,
+    /// The Node as it was last seen, perhaps by an earlier run.
+    last_node: Option<NodeFacts>,
+    started: Instant,
+}
+
+impl Observer {
+    pub(crate) fn new(
+        host_reader: HostReader,
+        source: Source,
+        assignments: Assignments,
+        access: Option<Access>,
+        store: &StateDir,
+    ) -> Self {
+        Self {
+            host: host_reader.host().clone(),
+            host_reader,
+            source,
+            health: store.load::<Health>().after_restart(),
+            assignments,
+            access,
+            last_node: store.load::<Memory>().node,
+            started: Instant::now(),
+        }
+    }
+
+    /// Resolves after a second, or as soon as a device changes.
+    pub(crate) async fn tick(&mut self) {
+        self.source.tick().await;
+    }
+
+    /// What only the plugin's own tasks know is left at its default.
+    pub(crate) fn observe(&mut self, config: &Arc<Config>, edited: &Arc<Config>) -> Observed {
+        // The watch runs on another thread, so the whole pass uses one look at the Node. With a
+        // second look, an uncordon in between would seem a lost cordon, and be written back.
+        let seen_node = self.access.as_ref().and_then(Access::facts);
+        if let Some(seen) = seen_node.clone() {
+            let earlier = self.last_node.take().unwrap_or_default();
+            self.last_node = Some(seen.keeping_cordons_of(&earlier));
+        }
+        let node = self.last_node.clone().unwrap_or_default();
+
+        self.source.set_pace(config);
+        let mut devices = find_device_files(&self.host, self.source.devices());
+        self.health.judge_all(&mut devices, &self.source.evidence(&self.host, config, &node));
+        let is_complete = self.source.is_settled();
+        Observed {
+            config: config.clone(),
+            // An edit is taken or rejected whole, so it waits until we know every device.
+            edit: (is_complete && edited != config).then(|| edited.clone()),
+            host: self.host_reader.read(node.runtime.as_deref(), &[config, edited]),
+            seen_node,
+            node,
+            devices,
+            is_complete,
+            checkpoint: self.assignments.read(),
+            now: self.started.elapsed(),
+            ..Observed::default()
+        }
+    }
+
+    /// Finds out, for a later pass, which of these pods are dead.
+    pub(crate) fn check_pods(&mut self, uids: BTreeSet<String>) {
+        self.assignments.check_pods(uids, self.access.as_ref());
+    }
+
+    /// What it cannot see.
+    pub(crate) fn warnings(&self, config: &Config) -> Vec<Problem> {
+        let mut warnings = self.source.problems();
+        warnings.extend(self.assignments.warnings());
+        if self.last_node.is_none() && config.matches_node_labels() {
+            let cause = "the node's labels are unknown, so no `nodeLabels` match";
+            warnings.push(Problem::new(Code::Advice, cause, "see --node-name"));
+        }
+        warnings
+    }
+
+    pub(crate) fn inventory_error(&self) -> Option<String> {
+        self.source.rejected()
+    }
+
+    pub(crate) fn last_node(&self) -> Option<NodeFacts> {
+        self.last_node.clone()
+    }
+
+    pub(crate) fn dead_pods(&self) -> BTreeSet<String> {
+        self.assignments.dead.clone()
+    }
+
+    /// Stores the devices and their health.
+    pub(crate) fn save(&self, store: &StateDir) -> anyhow::Result<()> {
+        store.save(&self.health).and(store.save(&self.source.known()))
+    }
+}

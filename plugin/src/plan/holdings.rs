@@ -1,0 +1,163 @@
+//! Who holds what of each device, whether the kubelet assigned it or a claim did.
+
+use std::collections::{BTreeSet, HashMap};
+
+use shardgate_core::dra::DRIVER;
+use shardgate_core::resource::VNPU_NUMBER;
+use shardgate_core::status::{Claimed, EnforcedBy};
+
+use super::ledger::{ForeignHolds, Ledger};
+use crate::model::{Assignment, Claim, Device, Enforcement, Part, Quota, ShardKind};
+use crate::observe::Observed;
+
+/// One ID, or one claim's part of one device. Its pods may have ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holding {
+    /// The device's [`key`](Device::key). Absent for a vNPU, whose ID does not name its chip.
+    pub(crate) device: Option<String>,
+    pub(crate) resource: String,
+    /// The shard's ID, or the claim's UID.
+    pub(crate) id: String,
+    /// Their UIDs. Only a claim can have several pods, or none.
+    pub(crate) pods: BTreeSet<String>,
+    pub(crate) user: User,
+    pub(crate) entitlement: Entitlement,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum User {
+    Container(String),
+    /// The containers that use the claim of this name.
+    Claim {
+        name: String,
+        size: Claimed,
+    },
+}
+
+/// Nothing of this is known for a vNPU, or for an ID that we do not list.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Entitlement {
+    /// Absent for a replica, which has no limit.
+    pub(crate) limit_mib: Option<u64>,
+    /// The part of the device that nobody else can be given, from 0 to 1.
+    pub(crate) fraction: Option<f64>,
+    /// Present for a slice: what holds it to its memory, unless the driver does.
+    pub(crate) enforcer: Option<EnforcedBy>,
+}
+
+/// The ledger's shards, by their resources and IDs.
+pub(super) struct ShardIndex<'a>(HashMap<(&'a str, &'a str), IndexedShard<'a>>);
+
+struct IndexedShard<'a> {
+    device: &'a Device,
+    kind: &'a ShardKind,
+    replicas: u64,
+}
+
+impl<'a> ShardIndex<'a> {
+    pub(super) fn new(ledger: &'a Ledger) -> Self {
+        let mut index = HashMap::new();
+        for device in ledger.devices() {
+            let listing = ledger.listing(device);
+            let replicas = listing.replicas();
+            for shard in listing.shards().iter().map(|listed| &listed.shard) {
+                index.insert(
+                    shard.key(),
+                    IndexedShard { device, kind: &shard.terms.kind, replicas },
+                );
+            }
+        }
+        Self(index)
+    }
+
+    /// The resources under which the kubelet has another plugin's IDs. One ID of ours is enough,
+    /// because the kubelet may not have written our latest list yet.
+    pub(super) fn contested(&self, observed: &Observed) -> BTreeSet<String> {
+        let mut contested = BTreeSet::new();
+        for (resource, ids) in observed.checkpoint.iter().flat_map(|it| &it.registered) {
+            if !ids.is_empty() && !ids.iter().any(|id| self.0.contains_key(&(resource, id))) {
+                contested.insert(resource.clone());
+            }
+        }
+        contested
+    }
+
+    /// Absent if the ID is of none of our devices.
+    fn holding(&self, assignment: &Assignment, foreign: &ForeignHolds) -> Option<Holding> {
+        let Assignment { pod, container, resource, id } = assignment;
+        let mut holding = Holding {
+            device: None,
+            resource: resource.clone(),
+            id: id.clone(),
+            pods: [pod.clone()].into(),
+            user: User::Container(container.clone()),
+            entitlement: Entitlement::default(),
+        };
+        let listed = self.0.get(&(resource, id));
+        let device =
+            listed.map(|it| it.device.key()).or_else(|| foreign.device_of(resource, id))?;
+        if resource != VNPU_NUMBER {
+            holding.device = Some(device);
+            if let Some(IndexedShard { device, kind, replicas }) = listed {
+                holding.entitlement = entitlement(device, kind, *replicas);
+            }
+        }
+        Some(holding)
+    }
+}
+
+pub(super) fn holdings(
+    observed: &Observed,
+    shards: &ShardIndex<'_>,
+    ledger: &Ledger,
+    foreign: &ForeignHolds,
+) -> Vec<Holding> {
+    let assignments = observed.assignments().iter();
+    let mut holdings = Vec::from_iter(assignments.filter_map(|it| shards.holding(it, foreign)));
+    let devices: HashMap<_, _> = ledger.devices().map(|device| (device.key(), device)).collect();
+    for (uid, claim) in &observed.dra.claims.0 {
+        for part in &claim.parts {
+            holdings.extend(devices.get(&part.device).map(|it| of_claim(uid, claim, part, it)));
+        }
+    }
+    holdings
+}
+
+fn of_claim(uid: &str, claim: &Claim, part: &Part, device: &Device) -> Holding {
+    let size = match &part.quota {
+        Some(quota) => Claimed { memory_mib: Some(quota.memory_mib), cores: quota.cores },
+        None => Claimed { memory_mib: device.memory_mib, cores: 0 },
+    };
+    let slice = part.quota.clone().filter(|it| !device.is_taken_whole_by(it.memory_mib, it.cores));
+    Holding {
+        device: Some(part.device.clone()),
+        resource: DRIVER.to_owned(),
+        id: uid.to_owned(),
+        pods: claim.pods.clone(),
+        user: User::Claim { name: claim.name.clone(), size },
+        entitlement: entitlement(device, &slice.map_or(ShardKind::Whole, ShardKind::Slice), 1),
+    }
+}
+
+fn entitlement(device: &Device, kind: &ShardKind, replicas: u64) -> Entitlement {
+    let limit_mib = kind.memory_mib(device, replicas);
+    let sizes = limit_mib.zip(device.usable_mib());
+    let of_memory = sizes.map(|(mib, usable)| (mib as f64 / usable.max(1) as f64).min(1.0));
+    match kind {
+        ShardKind::Whole => Entitlement { limit_mib, fraction: Some(1.0), enforcer: None },
+        ShardKind::Replica => {
+            Entitlement { fraction: Some(1.0 / replicas.max(1) as f64), ..Entitlement::default() }
+        }
+        ShardKind::Slice(Quota { cores, enforcement, .. }) => {
+            let enforcer = match enforcement {
+                Enforcement::Hami { library: Some(_) } | Enforcement::Vcann { .. } => {
+                    EnforcedBy::Library
+                }
+                _ => EnforcedBy::Nobody,
+            };
+            let fraction = of_memory.map(|part| part.max(f64::from(*cores) / 100.0));
+            Entitlement { limit_mib, fraction, enforcer: Some(enforcer) }
+        }
+        _ => Entitlement { limit_mib, fraction: of_memory, enforcer: None },
+    }
+}

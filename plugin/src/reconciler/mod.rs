@@ -1,0 +1,232 @@
+//! The loop from the node's state to what is served. Each pass observes, plans, applies and
+//! reports, in that order.
+
+mod start;
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::bail;
+use shardgate_core::problem::{Code, Problem};
+use shardgate_daemon::config::Loaded;
+use shardgate_k8s::retry::LastError;
+use shardgate_k8s::watch::ApiServer;
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet};
+
+pub(crate) use self::start::Setup;
+use crate::apply::files::Writer;
+use crate::apply::node::NodeWriter;
+use crate::apply::taint::{Demand, TaintTask};
+use crate::observe::cluster::Access;
+use crate::observe::{Observed, Observer};
+use crate::plan::ledger::{Ledger, StoredHolders};
+use crate::plan::{History, Plan, Proposal, plan};
+use crate::report::{Holders, NodeStatus, SharedStatus};
+use crate::serve::EndpointStates;
+use crate::serve::device_plugin::Endpoints;
+use crate::serve::dra::DraDriver;
+use crate::store::{Format, Memory, StateDir};
+
+pub(crate) struct Reconciler {
+    edits: watch::Receiver<Loaded>,
+    /// The latest configuration that suited this node.
+    config: Loaded,
+    history: History,
+    plans: watch::Sender<Arc<Plan>>,
+    /// A mistake in a rule is fatal only until a first start has seen every device. Later, exiting
+    /// would take the other devices away, so it only freezes its device's layout.
+    is_first_start: bool,
+    /// Whether this instance is about to stop serving, and so needs the taint.
+    is_leaving: bool,
+    observer: Observer,
+
+    writer: Writer,
+    store: StateDir,
+    store_error: LastError,
+    node_writer: NodeWriter,
+    taint: TaintTask,
+    driver: DraDriver,
+    endpoints: Endpoints,
+    endpoint_states: Arc<EndpointStates>,
+
+    status: Arc<SharedStatus>,
+    server: Option<ApiServer>,
+    access: Option<Access>,
+    /// What is wrong with how the plugin was started.
+    standing_warnings: BTreeSet<Problem>,
+    /// All that writes to the cluster between passes.
+    tasks: JoinSet<()>,
+}
+
+impl Reconciler {
+    /// Makes passes until `is_done`, or until `stop` resolves. A pass is never left half done.
+    pub(crate) async fn run(
+        &mut self,
+        stop: impl Future<Output = ()>,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> anyhow::Result<()> {
+        let mut stop = pin!(stop);
+        while !is_done(self) {
+            self.pass().await?;
+            tokio::select! {
+                () = &mut stop => break,
+                panic = next_panic(&mut self.tasks) => bail!("{panic}; please report this bug"),
+                () = self.observer.tick() => {}
+                () = self.taint.changed() => {}
+                () = self.endpoint_states.changed() => {}
+                Ok(()) = self.edits.changed() => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The resources that are served to the kubelet.
+    pub(crate) fn resources(&self) -> BTreeSet<String> {
+        self.endpoints.healthy().into_keys().collect()
+    }
+
+    /// Has the following passes taint the node.
+    pub(crate) fn prepare_to_leave(&mut self) {
+        self.is_leaving = true;
+    }
+
+    pub(crate) fn is_tainted(&self) -> bool {
+        self.taint.is_effective()
+    }
+
+    /// Ends every task and stream, and leaves the taint as it is.
+    pub(crate) async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        self.endpoints.close().await;
+    }
+
+    async fn pass(&mut self) -> anyhow::Result<()> {
+        let edit = self.edits.borrow().clone();
+        let mut observed = self.observe(&edit).await;
+
+        let mut proposal = plan(&observed, &self.history);
+        let takes_edit = observed.is_complete && proposal.rejected_edit.is_none();
+        let config = if takes_edit { edit.clone() } else { self.config.clone() };
+        let mistake = proposal.plan.mistake().map(|mistake| config.locate(&mistake));
+        if let Some(mistake) = &mistake
+            && self.is_first_start
+        {
+            bail!("{mistake}");
+        }
+
+        // What cannot be written must not be promised, so a failure calls for another plan.
+        observed.unwritten = self.writer.write(&proposal.files);
+        if !observed.unwritten.is_empty() {
+            proposal = plan(&observed, &self.history);
+        }
+        // Claims are prepared while we plan. If one has overtaken this plan, the next pass sees it.
+        if observed.is_complete && !self.driver.accept(&proposal.plan, &observed).await {
+            return Ok(());
+        }
+        self.config = config;
+        self.is_first_start &= !observed.is_complete;
+        self.save(&proposal, observed.is_complete && mistake.is_none());
+        self.apply(&observed, &proposal).await;
+
+        let unsuitable = proposal.rejected_edit.map(|mistake| edit.locate(&mistake));
+        self.history = proposal.history;
+        self.observer.check_pods(proposal.awaited_pods);
+        self.status.publish(NodeStatus {
+            warnings: self.warnings(&observed, &proposal.plan),
+            config_error: edit.rejected.or(unsuitable).or(mistake),
+            reloads: edit.reloads,
+            inventory_error: self.observer.inventory_error(),
+            holders: Holders::new(&proposal.plan.holdings, self.access.as_ref()),
+            plan: proposal.plan,
+        });
+        Ok(())
+    }
+
+    async fn observe(&mut self, edit: &Loaded) -> Observed {
+        let of_node = self.observer.observe(&self.config.config, &edit.config);
+        Observed {
+            dra: self.driver.facts().await,
+            is_tainted: self.taint.is_effective(),
+            is_readmitting: self.endpoint_states.is_readmitting(),
+            ..of_node
+        }
+    }
+
+    fn save(&mut self, proposal: &Proposal, is_config_good: bool) {
+        let History { ledger, foreign, specs } = &proposal.history;
+        let store = &self.store;
+        // The ledger can be large, and changes only when a device does.
+        let is_due = proposal.plan.devices != self.plans.borrow().devices
+            || self.store_error.current().is_some()
+            || !store.has::<Ledger>();
+        let outcomes = [
+            if is_due { store.save(ledger) } else { Ok(()) },
+            store.save(&Memory { node: self.observer.last_node(), specs: specs.clone() }),
+            store
+                .save(&StoredHolders { dead: self.observer.dead_pods(), foreign: foreign.clone() }),
+            self.observer.save(store),
+            if is_config_good { store.save(&Some(self.config.document.clone())) } else { Ok(()) },
+            store.save(&Format::CURRENT),
+        ];
+        if let Some(error) = self.store_error.news(&anyhow::Result::<()>::from_iter(outcomes)) {
+            tracing::warn!(%error, "a restart will forget what we know of this node");
+        }
+    }
+
+    async fn apply(&mut self, observed: &Observed, proposal: &Proposal) {
+        let plan = &proposal.plan;
+        if plan.is_complete {
+            // A file that the plan does not need may still be in use, unless we know every held ID.
+            if observed.checkpoint.is_some() && proposal.history.foreign.is_empty() {
+                self.writer.remove_others(&proposal.files);
+            }
+            self.driver.publish(plan, observed.seen_node.as_ref().and_then(|it| it.uid.clone()));
+        }
+        if *plan != *self.plans.borrow() {
+            self.endpoints.publish(plan).await;
+            self.plans.send_replace(plan.clone());
+        }
+        self.taint.demand(Demand {
+            is_withdrawing: self.is_leaving || plan.devices.iter().any(|it| it.needs_taint()),
+            healthy: plan.is_complete.then(|| self.endpoints.healthy()),
+            is_registered: plan.is_complete && self.endpoint_states.waiting_for().is_none(),
+        });
+        self.node_writer.update(observed, proposal, self.config.config.node.labels);
+        self.endpoints.revive(&observed.node.none_allocatable).await;
+    }
+
+    fn warnings(&self, observed: &Observed, plan: &Plan) -> BTreeSet<Problem> {
+        let mut warnings = &plan.warnings(&observed.node) | &self.standing_warnings;
+        warnings.extend(self.observer.warnings(&self.config.config));
+        let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
+        warnings.extend(refusals.map(|text| Problem::usual(Code::WatchRefused, text)));
+        warnings
+    }
+}
+
+/// A task may end once its work is done. If one panics, the plugin must exit and be restarted.
+async fn next_panic(tasks: &mut JoinSet<()>) -> JoinError {
+    loop {
+        match tasks.join_next().await {
+            Some(Ok(())) => {}
+            Some(Err(panic)) => return panic,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_is_noticed_after_other_tasks_have_ended() {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async {});
+        tasks.spawn(std::future::pending());
+        tasks.spawn(async { panic!("out of bounds") });
+        assert!(next_panic(&mut tasks).await.to_string().contains("out of bounds"));
+    }
+}
