@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use shardgate_daemon::config::{Document, Loaded};
 use shardgate_daemon::file;
 
-use crate::model::{Claims, NamedSpecs, NodeFacts};
+use crate::model::{NamedSpecs, NodeFacts, PreparedClaims};
 
 /// Added to the path of a directory of slices' files, this gives the directory of their limits.
 pub(crate) const LIMITS_SUFFIX: &str = "-limits";
@@ -27,17 +27,17 @@ pub(crate) trait Stored: Default + Serialize + DeserializeOwned {
 /// What a start after a reboot needs, since we register before the API server has answered.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Memory {
+pub(crate) struct StoredNode {
     pub(crate) node: Option<NodeFacts>,
     #[serde(flatten)]
     pub(crate) specs: NamedSpecs,
 }
 
-impl Stored for Memory {
+impl Stored for StoredNode {
     const FILE: &str = "memory.json";
 }
 
-impl Stored for Claims {
+impl Stored for PreparedClaims {
     const FILE: &str = "claims.json";
 }
 
@@ -52,17 +52,17 @@ impl Stored for Option<Document> {
 /// version 0 is the first pass, which writes them.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Format {
+pub(crate) struct StateFormat {
     version: u32,
     /// The oldest version whose programs still read the directory correctly.
     readable_by: u32,
 }
 
-impl Format {
+impl StateFormat {
     pub(crate) const CURRENT: Self = Self { version: 1, readable_by: 1 };
 }
 
-impl Stored for Format {
+impl Stored for StateFormat {
     const FILE: &str = "format.json";
 }
 
@@ -88,9 +88,9 @@ impl StateDir {
 
     /// Fails if a later release has stored what this one would misread.
     pub(crate) fn check_format(&self) -> anyhow::Result<()> {
-        let Format { version, readable_by } = self.load();
+        let StateFormat { version, readable_by } = self.load();
         ensure!(
-            readable_by <= Format::CURRENT.version,
+            readable_by <= StateFormat::CURRENT.version,
             "{} has format {version}, which this release cannot read; \
              run the later release again, or drain the node and empty the directory",
             self.0.display()

@@ -18,7 +18,7 @@ use crate::model::WriteFailure;
 use crate::observe::host::Host;
 use crate::plan::inject::RequiredFiles;
 use crate::plan::inject::enforcer::{Files, LIBRARY_NAME, SHARED_PREFIXES};
-use crate::plan::inject::spec::Spec;
+use crate::plan::inject::spec::OwnSpec;
 use crate::store::limits_dir;
 
 /// What SELinux lets any container use. The kubelet does not relabel a device plugin's mounts.
@@ -34,10 +34,10 @@ impl Writer {
     /// Writes each file that is missing or different.
     pub(crate) fn write(&self, files: &RequiredFiles) -> Vec<WriteFailure> {
         let mut failures = Vec::new();
-        let mut note = |spec: Option<&Spec>, outcome: anyhow::Result<()>| {
+        let mut note = |spec: Option<&OwnSpec>, outcome: anyhow::Result<()>| {
             if let Err(error) = outcome {
                 let problem = Problem::usual(Code::FileUnwritable, format!("{error:#}"));
-                failures.push(WriteFailure { cdi_devices: spec.map(Spec::names), problem });
+                failures.push(WriteFailure { cdi_devices: spec.map(OwnSpec::names), problem });
             }
         };
         let of_slices = write_files(&self.host, &self.slices_dir, &files.of_slices);
@@ -71,7 +71,7 @@ impl Writer {
         write_files(&self.host, &directory, files)
     }
 
-    fn write_spec(&self, spec: &Spec) -> anyhow::Result<()> {
+    fn write_spec(&self, spec: &OwnSpec) -> anyhow::Result<()> {
         let path = spec.path_in(&self.cdi_dir);
         if file::write_json(&path, spec)? {
             tracing::info!(path = %path.display(), "wrote a CDI spec");
@@ -120,7 +120,8 @@ pub(crate) fn write_files(host: &Host, directory: &Path, files: &Files) -> anyho
 }
 
 fn label(path: &Path) -> anyhow::Result<()> {
-    let (name, value) = (writable::SELINUX_LABEL, CONTAINER_LABEL.as_bytes());
+    let name = writable::SELINUX_LABEL;
+    let value = CONTAINER_LABEL.as_bytes();
     let mut current = [0; 64];
     let length = rustix::fs::getxattr(path, name, &mut current).unwrap_or(0);
     if current[..length].starts_with(value) {

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::labels::{self, Edit};
 use crate::observe::Observed;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::plan::Proposal;
 
 /// Labels and annotations are patched apart, so that a policy that refuses one does not hold up
@@ -25,7 +25,7 @@ pub(crate) struct NodeWriter {
 
 impl NodeWriter {
     pub(crate) fn start(
-        access: Option<&Access>,
+        access: Option<&NodeAccess>,
         gfd_labels: bool,
         tasks: &mut JoinSet<()>,
     ) -> Self {
@@ -70,7 +70,7 @@ impl NodeWriter {
     }
 }
 
-async fn patch(access: Access, field: &str, edits: watch::Receiver<Edit>) {
+async fn patch(access: NodeAccess, field: &str, edits: watch::Receiver<Edit>) {
     let failure = format!("cannot edit the Node's {field}");
     keep(&failure, Backoff::default(), vec![changes(&edits)], || async {
         let edit = edits.borrow().clone();

@@ -13,7 +13,7 @@ use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
 
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::plan::Plan;
 
 const REASON: &str = "SliceOverrun";
@@ -58,7 +58,7 @@ pub(crate) fn find(plan: &Plan, usage: &BTreeMap<String, DeviceUsage>) -> Overru
 }
 
 pub(crate) async fn act(
-    access: Access,
+    access: NodeAccess,
     mut overruns: watch::Receiver<Overruns>,
     plans: watch::Receiver<Arc<Plan>>,
 ) {
@@ -107,7 +107,7 @@ async fn evict(namespace: &str, pod: &str, uid: &str) -> anyhow::Result<Eviction
 }
 
 impl Episode {
-    fn new(access: &Access, uid: &str, overrun: &Overrun) -> Self {
+    fn new(access: &NodeAccess, uid: &str, overrun: &Overrun) -> Self {
         let object = ObjectReference {
             api_version: Some("v1".into()),
             kind: Some("Pod".into()),

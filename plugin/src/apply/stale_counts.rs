@@ -24,12 +24,12 @@ use shardgate_proto::KUBELET_SOCKET;
 use tokio::sync::watch;
 
 use crate::observe::assignments::known_resources;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::plan::{self, Plan};
 
 /// Ends once it has succeeded, since a machine cannot be reimaged under a running plugin.
 pub(crate) async fn zero_counts(
-    access: Access,
+    access: NodeAccess,
     plugin_dir: PathBuf,
     mut plans: watch::Receiver<Arc<Plan>>,
 ) {
@@ -46,7 +46,7 @@ pub(crate) async fn zero_counts(
 }
 
 async fn attempt(
-    access: &Access,
+    access: &NodeAccess,
     plugin_dir: &Path,
     ours: &BTreeSet<String>,
 ) -> anyhow::Result<()> {

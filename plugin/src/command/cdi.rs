@@ -9,10 +9,10 @@ use shardgate_daemon::file;
 
 use super::args::{NodeArgs, print, warn};
 use crate::observe::host::find_device_files;
-use crate::plan::inject::spec::Spec;
+use crate::plan::inject::spec::OwnSpec;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct CdiArgs {
     #[command(flatten)]
     node: NodeArgs,
 
@@ -21,7 +21,7 @@ pub struct Args {
     write: bool,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: CdiArgs) -> anyhow::Result<()> {
     let source = args.node.settled_source(&Config::default()).await?;
     warn(source.problems());
     let devices = find_device_files(&args.node.host.host()?, source.devices());
@@ -35,7 +35,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     });
     warn(BTreeSet::from_iter(warnings));
 
-    let specs = Spec::per_vendor(devices.iter().map(|(device, files)| (device, files)));
+    let specs = OwnSpec::per_vendor(devices.iter().map(|(device, files)| (device, files)));
     ensure!(!specs.is_empty(), "there is no device to describe; see `shardgate-plugin devices`");
     for spec in specs.values() {
         if args.write {

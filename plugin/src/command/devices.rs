@@ -18,22 +18,22 @@ use crate::plan::PlannedDevice;
 use crate::report::describe;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct DevicesArgs {
     #[command(flatten)]
     node: NodeArgs,
 
     /// `json` is an inventory, with what was decided under the key `shardgate`
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    output: DevicesOutput,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+enum DevicesOutput {
     Table,
     Json,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: DevicesArgs) -> anyhow::Result<()> {
     let loaded = config::load(args.node.config.as_deref())?;
     let Preview { source, devices: planned, mistake, warnings, .. } =
         Preview::new(&args.node, &loaded.config, None).await?;
@@ -43,11 +43,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
     warn(warnings);
     match args.output {
-        Format::Json => print(&serde_json::to_string_pretty(&Vec::from_iter(
+        DevicesOutput::Json => print(&serde_json::to_string_pretty(&Vec::from_iter(
             planned.iter().map(|it| entry(it)),
         ))?),
-        Format::Table if planned.is_empty() => print("No devices found."),
-        Format::Table => {
+        DevicesOutput::Table if planned.is_empty() => print("No devices found."),
+        DevicesOutput::Table => {
             let lines = String::from_iter(injections(&planned).iter().map(|it| format!("\n{it}")));
             print(format!("{}\n{lines}", table(&planned)).trim_end())
         }
@@ -78,8 +78,8 @@ pub(super) fn table(planned: &[Arc<PlannedDevice>]) -> String {
             offer(entry),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
             match (entry.fault(), entry.layout.withheld()) {
-                (Some(fault), _) => format!("unhealthy: {fault}"),
-                (None, Some(why)) => format!("not offered: {why}"),
+                (Some(fault), _) => format!("unhealthy: {}", fault.text()),
+                (None, Some(why)) => format!("not offered: {}", why.text()),
                 (None, None) => "healthy".to_owned(),
             },
         ];

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::model::NodeFacts;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::Source;
 use crate::reconciler::{Reconciler, Setup};
 use crate::serve::device_plugin::Directory;
@@ -67,7 +67,7 @@ fn could_take_over(store: &StateDir, directory: &Directory, source: &Source) -> 
 pub(super) async fn leave(
     mut reconciler: Reconciler,
     store: &StateDir,
-    access: Option<&Access>,
+    access: Option<&NodeAccess>,
     lock: &mut Option<File>,
     wait: Duration,
 ) -> anyhow::Result<()> {

@@ -18,13 +18,13 @@ use crate::observe::discovery::probe;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Offer the node's devices to the kubelet
-    Serve(serve::Args),
+    Serve(serve::ServeArgs),
     /// List the devices, with mode, resource, policy and health
-    Devices(devices::Args),
+    Devices(devices::DevicesArgs),
     /// Print or write the CDI specs that we generate
-    Cdi(cdi::Args),
+    Cdi(cdi::CdiArgs),
     /// Check that this node could serve pods; exits with 1 if not
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// What the other commands start for each vendor
     #[command(hide = true)]
     Probe(ProbeArgs),

@@ -12,7 +12,7 @@ use crate::observe::Observed;
 use crate::observe::discovery::{Health, Source};
 use crate::observe::host::{HostFacts, HostReader, find_device_files};
 use crate::plan::{History, PlannedDevice, plan};
-use crate::store::Memory;
+use crate::store::StoredNode;
 
 pub(super) struct Preview {
     pub(super) source: Source,
@@ -33,7 +33,7 @@ impl Preview {
     ) -> anyhow::Result<Self> {
         let state = args.state();
         let file_system = args.host.host()?;
-        let mut node = state.load::<Memory>().node.unwrap_or_default();
+        let mut node = state.load::<StoredNode>().node.unwrap_or_default();
         node.runtime = runtime.or(node.runtime);
         let mut source = args.settled_source(config).await?;
         let mut found = find_device_files(&file_system, source.devices());

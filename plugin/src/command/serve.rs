@@ -14,7 +14,7 @@ use shardgate_k8s::watch::ApiServer;
 use super::args::NodeArgs;
 use super::handover;
 use crate::apply::taint::remove_taint;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::Sampling;
 use crate::reconciler::{Reconciler, Setup};
 use crate::report::SharedStatus;
@@ -22,7 +22,7 @@ use crate::serve::EndpointStates;
 use crate::serve::device_plugin::Directory;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ServeArgs {
     #[command(flatten)]
     node: NodeArgs,
 
@@ -62,7 +62,7 @@ pub struct Args {
     handover_wait: Option<humantime::Duration>,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
     let mut server = None;
     if args.node_name.is_some() || args.config_map.is_some() {
         let connected = client::connect().await;
@@ -72,7 +72,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             .map(ApiServer::new);
     }
     let node = server.clone().zip(args.node_name.clone());
-    let access = node.map(|(server, name)| Access::follow(server, name));
+    let access = node.map(|(server, name)| NodeAccess::follow(server, name));
     let state = args.node.state();
     let mut lock = None;
     // A handover sets the taint at every exit, so it tries for as long as the grace period allows.
@@ -88,9 +88,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn serve(
-    args: Args,
+    args: ServeArgs,
     server: Option<ApiServer>,
-    access: Option<Access>,
+    access: Option<NodeAccess>,
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
     let host = args.node.host.host()?;

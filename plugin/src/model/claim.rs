@@ -9,11 +9,11 @@ use super::quota::Quota;
 
 /// By the claim's UID.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Claims(pub(crate) BTreeMap<String, Claim>);
+pub(crate) struct PreparedClaims(pub(crate) BTreeMap<String, PreparedClaim>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Claim {
+pub(crate) struct PreparedClaim {
     pub(crate) namespace: String,
     pub(crate) name: String,
     /// The UIDs of the pods that it is reserved for.
@@ -43,7 +43,7 @@ pub(crate) struct Part {
     pub(crate) quota: Option<Quota>,
 }
 
-impl Claims {
+impl PreparedClaims {
     /// What each claim has of this device.
     pub(crate) fn parts_of(&self, device: &str) -> impl Iterator<Item = &Part> {
         self.0.values().flat_map(|claim| &claim.parts).filter(move |part| part.device == device)

@@ -16,12 +16,12 @@ mod shard;
 pub(crate) mod stored_fault;
 
 pub(crate) use self::assignment::Assignment;
-pub(crate) use self::claim::{Claim, Claims, Injected, Part};
+pub(crate) use self::claim::{Injected, Part, PreparedClaim, PreparedClaims};
 pub(crate) use self::device::{Device, MigInstance};
 pub(crate) use self::files::{DeviceFiles, DeviceWithFiles, Edits, Missing, Mount, WriteFailure};
 pub(crate) use self::layout::{Layout, Obstacle};
 pub(crate) use self::node::{NamedSpecs, NodeFacts, Platform};
 pub(crate) use self::offer::{CapacityTerms, Offer};
 pub(crate) use self::quota::{Enforcement, Quota};
-pub(crate) use self::sample::{Limit, Process, Sample};
+pub(crate) use self::sample::{DriverLimit, Process, UsageSample};
 pub(crate) use self::shard::{Shard, ShardKind, Stage, Terms, Vnpu};

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sample {
+pub(crate) struct UsageSample {
     pub(crate) memory_bytes: Option<u64>,
     pub(crate) busy_percent: Option<u32>,
     /// Absent unless the list is known to be whole.
     pub(crate) processes: Option<Vec<Process>>,
     /// Whether the driver says how busy each process is. If so, one without a figure was idle.
     pub(crate) times_processes: bool,
-    /// For each [`Limit`] on this device, by container ID: whether the driver has it, or why not.
+    /// For each [`DriverLimit`] on this device, by container ID: whether the driver has it, or why not.
     pub(crate) limits: BTreeMap<String, Result<(), String>>,
 }
 
@@ -27,14 +27,14 @@ pub(crate) struct Process {
 
 /// The memory to which the driver should hold one container on one device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Limit {
+pub(crate) struct DriverLimit {
     /// The device's [`key`](super::Device::key).
     pub(crate) device: String,
     pub(crate) container: String,
     pub(crate) bytes: u64,
 }
 
-impl Sample {
+impl UsageSample {
     /// Some drivers give percentages far above 100 for a moment.
     pub(crate) fn of_device(memory_bytes: Option<u64>, busy_percent: Option<u32>) -> Self {
         let busy_percent = busy_percent.filter(|percent| *percent <= 100);

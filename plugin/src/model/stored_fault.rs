@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use shardgate_core::problem::{Code, Problem};
 
 #[derive(Deserialize, Serialize)]
-struct Stored {
+struct StoredFault {
     fault: Option<String>,
     #[serde(rename = "faultCode", skip_serializing_if = "Option::is_none")]
     code: Option<String>,
@@ -15,7 +15,7 @@ struct Stored {
 pub(crate) fn serialize<S: Serializer>(fault: &Option<Problem>, to: S) -> Result<S::Ok, S::Error> {
     let fault = fault.as_ref();
     let unusual = fault.filter(|fault| fault.remedy != fault.code.usual_remedy());
-    let stored = Stored {
+    let stored = StoredFault {
         fault: fault.map(Problem::text),
         code: fault.map(|fault| fault.code.to_string()),
         remedy: unusual.map(|fault| fault.remedy.clone()),
@@ -24,7 +24,7 @@ pub(crate) fn serialize<S: Serializer>(fault: &Option<Problem>, to: S) -> Result
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Problem>, D::Error> {
-    let Stored { fault, code, remedy } = Stored::deserialize(from)?;
+    let StoredFault { fault, code, remedy } = StoredFault::deserialize(from)?;
     let code = Code::known(code.as_deref()).unwrap_or(Code::DeviceFault);
     Ok(fault.map(|text| Problem::from_text(code, &text, remedy.as_deref())))
 }

@@ -9,7 +9,7 @@ use shardgate_core::problem::Problem;
 
 use super::assignments::Checkpoint;
 use super::host::HostFacts;
-use crate::model::{Assignment, Claims, DeviceWithFiles, NodeFacts, WriteFailure};
+use crate::model::{Assignment, DeviceWithFiles, NodeFacts, PreparedClaims, WriteFailure};
 
 /// The node at one moment.
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub(crate) struct Observed {
 /// What the DRA driver knows.
 #[derive(Default)]
 pub(crate) struct DraFacts {
-    pub(crate) claims: Claims,
+    pub(crate) claims: PreparedClaims,
     /// The keys of the devices that a claim has, or that the scheduler could still give to one.
     pub(crate) devices_in_use: BTreeSet<String>,
     /// Why the scheduler cannot learn of any capacity.

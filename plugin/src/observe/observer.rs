@@ -8,12 +8,12 @@ use shardgate_core::config::Config;
 use shardgate_core::problem::{Code, Problem};
 
 use super::assignments::Assignments;
-use super::cluster::Access;
+use super::cluster::NodeAccess;
 use super::discovery::{Health, Source};
 use super::host::{Host, HostReader, find_device_files};
 use super::observed::Observed;
 use crate::model::NodeFacts;
-use crate::store::{Memory, StateDir};
+use crate::store::{StateDir, StoredNode};
 
 pub(crate) struct Observer {
     host: Host,
@@ -21,7 +21,7 @@ pub(crate) struct Observer {
     source: Source,
     health: Health,
     assignments: Assignments,
-    access: Option<Access>,
+    access: Option<NodeAccess>,
     /// The Node as it was last seen, perhaps by an earlier run.
     last_node: Option<NodeFacts>,
     started: Instant,
@@ -32,7 +32,7 @@ impl Observer {
         host_reader: HostReader,
         source: Source,
         assignments: Assignments,
-        access: Option<Access>,
+        access: Option<NodeAccess>,
         store: &StateDir,
     ) -> Self {
         Self {
@@ -42,7 +42,7 @@ impl Observer {
             health: store.load::<Health>().after_restart(),
             assignments,
             access,
-            last_node: store.load::<Memory>().node,
+            last_node: store.load::<StoredNode>().node,
             started: Instant::now(),
         }
     }
@@ -56,7 +56,7 @@ impl Observer {
     pub(crate) fn observe(&mut self, config: &Arc<Config>, edited: &Arc<Config>) -> Observed {
         // The watch runs on another thread, so the whole pass uses one look at the Node. With a
         // second look, an uncordon in between would seem a lost cordon, and be written back.
-        let seen_node = self.access.as_ref().and_then(Access::facts);
+        let seen_node = self.access.as_ref().and_then(NodeAccess::facts);
         if let Some(seen) = seen_node.clone() {
             let earlier = self.last_node.take().unwrap_or_default();
             self.last_node = Some(seen.keeping_cordons_of(&earlier));

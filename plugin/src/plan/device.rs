@@ -7,14 +7,14 @@ use shardgate_core::dra::DRIVER;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::status::ContainerFiles;
 
-use super::inject::{Choice, Injection, Method};
+use super::inject::{Injection, Method, MethodChoice};
 use crate::model::{CapacityTerms, Layout, Offer, Shard, ShardKind, Stage, Terms};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PlannedDevice {
     pub(crate) layout: Layout,
     /// How the wanted layout is injected.
-    pub(crate) choice: Choice,
+    pub(crate) choice: MethodChoice,
     pub(crate) offer: Offer<PlannedShard, PlannedCapacity>,
     /// Present while pods hold it under IDs that we do not list.
     pub(crate) foreign: Option<Problem>,

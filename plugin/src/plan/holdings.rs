@@ -7,7 +7,7 @@ use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::status::{Claimed, EnforcedBy};
 
 use super::ledger::{ForeignHolds, Ledger};
-use crate::model::{Assignment, Claim, Device, Enforcement, Part, Quota, ShardKind};
+use crate::model::{Assignment, Device, Enforcement, Part, PreparedClaim, Quota, ShardKind};
 use crate::observe::Observed;
 
 /// One ID, or one claim's part of one device. Its pods may have ended.
@@ -123,7 +123,7 @@ pub(super) fn holdings(
     holdings
 }
 
-fn of_claim(uid: &str, claim: &Claim, part: &Part, device: &Device) -> Holding {
+fn of_claim(uid: &str, claim: &PreparedClaim, part: &Part, device: &Device) -> Holding {
     let size = match &part.quota {
         Some(quota) => Claimed { memory_mib: Some(quota.memory_mib), cores: quota.cores },
         None => Claimed { memory_mib: device.memory_mib, cores: 0 },

@@ -10,8 +10,8 @@ use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::device::{PlannedCapacity, PlannedDevice, PlannedShard};
 use super::inject::enforcer::{self, Portion, Provision, Site};
-use super::inject::spec::{self, Spec};
-use super::inject::{Choice, Injection, Injector, Method, RequiredFiles};
+use super::inject::spec::{self, OwnSpec};
+use super::inject::{Injection, Injector, Method, MethodChoice, RequiredFiles};
 use super::ledger::{ListedCapacity, ListedShard, Listing};
 use super::sizes::report_sizes;
 use crate::model::{
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
         };
         let own = with_files(|it, named| named.devices.contains(&it.layout.device.vendor));
         let listed = with_files(|it, named| named.derived && !it.offer.is_empty());
-        let derived = Spec::derived(&self.observed.host.specs, listed);
+        let derived = OwnSpec::derived(&self.observed.host.specs, listed);
         let slices = self.slices.iter().filter(|(vendor, _)| named.slices.contains(vendor));
 
         let mut files = self.files;
@@ -102,8 +102,8 @@ impl<'a> Planner<'a> {
             files.obsolete_specs.push(spec::DERIVED_FILE.to_owned());
         }
         if self.may_write_specs {
-            files.specs.extend(Spec::per_vendor(own).into_values());
-            files.specs.extend(slices.map(|(vendor, edits)| Spec::of_slices(*vendor, edits)));
+            files.specs.extend(OwnSpec::per_vendor(own).into_values());
+            files.specs.extend(slices.map(|(vendor, edits)| OwnSpec::of_slices(*vendor, edits)));
             files.specs.extend(derived);
         }
         (files, self.report)
@@ -163,7 +163,7 @@ impl<'a> Planner<'a> {
     }
 
     /// What holds a shard to its size.
-    fn limits(&mut self, layout: &Layout, shard: &Shard, choice: &Choice) -> Injection {
+    fn limits(&mut self, layout: &Layout, shard: &Shard, choice: &MethodChoice) -> Injection {
         let host = &self.observed.host;
         let device = &layout.device;
         let site = Site {
@@ -198,7 +198,7 @@ impl<'a> Planner<'a> {
     fn inject_device(
         &mut self,
         layout: &Layout,
-        choice: &Choice,
+        choice: &MethodChoice,
         resource: &str,
         instance: Option<&str>,
     ) -> Result<Injection, Problem> {
@@ -231,7 +231,7 @@ impl<'a> Planner<'a> {
     fn check_files(
         &mut self,
         mut injection: Injection,
-        choice: &Choice,
+        choice: &MethodChoice,
         is_slice: bool,
     ) -> Result<Injection, Problem> {
         for WriteFailure { cdi_devices, problem } in &self.observed.unwritten {

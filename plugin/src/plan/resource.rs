@@ -13,11 +13,11 @@ use super::inject::Injection;
 use crate::model::{Device, ShardKind};
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Resource {
+pub(crate) struct ServedResource {
     /// In the order of their indexes.
     pub(crate) members: Vec<Member>,
     /// By ID.
-    places: HashMap<String, Place>,
+    places: HashMap<String, IdPlace>,
 }
 
 /// A device, and those of its shards that are in this resource.
@@ -28,9 +28,9 @@ pub(crate) struct Member {
     pub(crate) shards: Vec<PlannedShard>,
 }
 
-/// Where an ID stands in a [`Resource`].
+/// Where an ID stands in a [`ServedResource`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct IdPlace {
     pub(super) member: usize,
     pub(super) position: usize,
 }
@@ -44,8 +44,8 @@ pub(crate) struct Grant {
 }
 
 /// Sorts the shards of all devices into the resources of the kubelet's device-plugin API.
-pub(crate) fn resources(devices: &[Arc<PlannedDevice>]) -> BTreeMap<String, Resource> {
-    let mut resources: BTreeMap<String, Resource> = BTreeMap::new();
+pub(crate) fn resources(devices: &[Arc<PlannedDevice>]) -> BTreeMap<String, ServedResource> {
+    let mut resources: BTreeMap<String, ServedResource> = BTreeMap::new();
     for device in devices {
         let mut by_name: BTreeMap<&str, Vec<PlannedShard>> = BTreeMap::new();
         for listed in device.offer.shards() {
@@ -72,8 +72,8 @@ pub(crate) fn list_entry(id: &str, device: &Device, is_healthy: bool) -> proto::
     }
 }
 
-impl Resource {
-    pub(super) fn place(&self, id: &str) -> Option<Place> {
+impl ServedResource {
+    pub(super) fn place(&self, id: &str) -> Option<IdPlace> {
         self.places.get(id).copied()
     }
 
@@ -95,7 +95,7 @@ impl Resource {
         places.dedup();
         let mut grant = Grant::default();
         let mut previous = None;
-        for Place { member, position } in &places {
+        for IdPlace { member, position } in &places {
             let PlannedShard { shard, injection, .. } = &self.members[*member].shards[*position];
             let device = &self.members[*member].device.layout.device;
             let is_repeat = previous.replace(member) == Some(member);
@@ -135,8 +135,9 @@ impl Resource {
     fn add(&mut self, new: Member) {
         let member = self.members.len();
         let places = new.shards.iter().enumerate();
-        self.places
-            .extend(places.map(|(position, it)| (it.shard.id.clone(), Place { member, position })));
+        self.places.extend(
+            places.map(|(position, it)| (it.shard.id.clone(), IdPlace { member, position })),
+        );
         self.members.push(new);
     }
 }

@@ -18,16 +18,16 @@ use tokio::task::{JoinError, JoinSet};
 pub(crate) use self::start::Setup;
 use crate::apply::files::Writer;
 use crate::apply::node::NodeWriter;
-use crate::apply::taint::{Demand, TaintTask};
-use crate::observe::cluster::Access;
+use crate::apply::taint::{TaintDemand, TaintTask};
+use crate::observe::cluster::NodeAccess;
 use crate::observe::{Observed, Observer};
 use crate::plan::ledger::{Ledger, StoredHolders};
 use crate::plan::{History, Plan, Proposal, plan};
-use crate::report::{Holders, NodeStatus, SharedStatus};
+use crate::report::{Holders, PassStatus, SharedStatus};
 use crate::serve::EndpointStates;
 use crate::serve::device_plugin::Endpoints;
 use crate::serve::dra::DraDriver;
-use crate::store::{Format, Memory, StateDir};
+use crate::store::{StateDir, StateFormat, StoredNode};
 
 pub(crate) struct Reconciler {
     edits: watch::Receiver<Loaded>,
@@ -53,7 +53,7 @@ pub(crate) struct Reconciler {
 
     status: Arc<SharedStatus>,
     server: Option<ApiServer>,
-    access: Option<Access>,
+    access: Option<NodeAccess>,
     /// What is wrong with how the plugin was started.
     standing_warnings: BTreeSet<Problem>,
     /// All that writes to the cluster between passes.
@@ -133,7 +133,7 @@ impl Reconciler {
         let unsuitable = proposal.rejected_edit.map(|mistake| edit.locate(&mistake));
         self.history = proposal.history;
         self.observer.check_pods(proposal.awaited_pods);
-        self.status.publish(NodeStatus {
+        self.status.publish(PassStatus {
             warnings: self.warnings(&observed, &proposal.plan),
             config_error: edit.rejected.or(unsuitable).or(mistake),
             reloads: edit.reloads,
@@ -163,12 +163,12 @@ impl Reconciler {
             || !store.has::<Ledger>();
         let outcomes = [
             if is_due { store.save(ledger) } else { Ok(()) },
-            store.save(&Memory { node: self.observer.last_node(), specs: specs.clone() }),
+            store.save(&StoredNode { node: self.observer.last_node(), specs: specs.clone() }),
             store
                 .save(&StoredHolders { dead: self.observer.dead_pods(), foreign: foreign.clone() }),
             self.observer.save(store),
             if is_config_good { store.save(&Some(self.config.document.clone())) } else { Ok(()) },
-            store.save(&Format::CURRENT),
+            store.save(&StateFormat::CURRENT),
         ];
         if let Some(error) = self.store_error.news(&anyhow::Result::<()>::from_iter(outcomes)) {
             tracing::warn!(%error, "a restart will forget what we know of this node");
@@ -188,7 +188,7 @@ impl Reconciler {
             self.endpoints.publish(plan).await;
             self.plans.send_replace(plan.clone());
         }
-        self.taint.demand(Demand {
+        self.taint.demand(TaintDemand {
             is_withdrawing: self.is_leaving || plan.devices.iter().any(|it| it.needs_taint()),
             healthy: plan.is_complete.then(|| self.endpoints.healthy()),
             is_registered: plan.is_complete && self.endpoint_states.waiting_for().is_none(),

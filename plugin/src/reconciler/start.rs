@@ -19,7 +19,7 @@ use crate::apply::taint::TaintTask;
 use crate::apply::{overrun, stale_counts};
 use crate::observe::Observer;
 use crate::observe::assignments::Assignments;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::{Sampling, Source, sees_host_processes};
 use crate::observe::host::{Host, HostReader};
 use crate::plan::ledger::StoredHolders;
@@ -29,7 +29,7 @@ use crate::serve::EndpointStates;
 use crate::serve::device_plugin::{Directory, Endpoints};
 use crate::serve::dra::{DraDriver, Preparer};
 use crate::serve::volcano::{Volcano, run_heartbeat};
-use crate::store::{Memory, StateDir};
+use crate::store::{StateDir, StoredNode};
 
 /// How long a first start waits for the API server to send the Node.
 const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);
 /// What exists already while an instance waits for its turn.
 pub(crate) struct Setup {
     pub(crate) server: Option<ApiServer>,
-    pub(crate) access: Option<Access>,
+    pub(crate) access: Option<NodeAccess>,
     pub(crate) host: Host,
     pub(crate) store: StateDir,
     pub(crate) edits: watch::Receiver<Loaded>,
@@ -57,7 +57,7 @@ impl Reconciler {
         let mut tasks = setup.spawn_tasks(&plans);
         let standing_warnings = setup.warnings();
         let Setup { access, host, store, edits, endpoint_states, .. } = setup;
-        let memory: Memory = store.load();
+        let memory: StoredNode = store.load();
         let holders: StoredHolders = store.load();
         let history =
             History { ledger: store.load(), foreign: holders.foreign, specs: memory.specs };

@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use shardgate_k8s::events::CONFIG_REJECTED;
 use tokio::sync::watch;
 
-use super::status::NodeStatus;
-use crate::observe::cluster::Access;
+use super::status::PassStatus;
+use crate::observe::cluster::NodeAccess;
 
-pub(crate) async fn record(access: Access, mut statuses: watch::Receiver<Arc<NodeStatus>>) {
+pub(crate) async fn record(access: NodeAccess, mut statuses: watch::Receiver<Arc<PassStatus>>) {
     let mut events = access.events(reference(&access.node));
     let mut faults = BTreeMap::new();
     let mut config_error = None;

@@ -6,7 +6,7 @@ use shardgate_core::status::Holder;
 use shardgate_k8s::watch::View;
 
 use crate::model::Device;
-use crate::observe::cluster::{Access, LivePod};
+use crate::observe::cluster::{LivePod, NodeAccess};
 use crate::plan::Holding;
 
 /// By the key of the device, like a [`Holding`].
@@ -14,7 +14,7 @@ use crate::plan::Holding;
 pub(crate) struct Holders(BTreeMap<Option<String>, Vec<Holder>>);
 
 impl Holders {
-    pub(crate) fn new(holdings: &[Holding], access: Option<&Access>) -> Self {
+    pub(crate) fn new(holdings: &[Holding], access: Option<&NodeAccess>) -> Self {
         let mut ids_by_holder = BTreeMap::<_, BTreeSet<String>>::new();
         for Holding { device, resource, id, pods, .. } in holdings {
             for uid in pods {

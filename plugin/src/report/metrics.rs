@@ -10,14 +10,14 @@ use shardgate_core::status::{self, DeviceUsage, Holder};
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
 
-use super::status::NodeStatus;
+use super::status::PassStatus;
 use super::usage_metrics::UsageMetrics;
 use crate::plan::PlannedDevice;
 use crate::serve::{EndpointState, EndpointStates, MetricLabels};
 
 type Gauges = Family<MetricLabels, Gauge>;
 
-pub(super) struct Metrics {
+pub(super) struct PluginMetrics {
     pub(super) registry: Registry,
     /// The metrics that name pods, which not every scraper may read.
     pub(super) of_pods: Registry,
@@ -33,7 +33,7 @@ pub(super) struct Metrics {
     registered: Gauges,
 }
 
-impl Metrics {
+impl PluginMetrics {
     pub(super) fn new(endpoints: &EndpointStates) -> Self {
         let mut registry = Registry::with_prefix("shardgate_plugin");
         let mut of_pods = Registry::with_prefix("shardgate_plugin");
@@ -65,7 +65,7 @@ impl Metrics {
 
     pub(super) fn refresh(
         &self,
-        node: &NodeStatus,
+        node: &PassStatus,
         usage: Option<&BTreeMap<String, DeviceUsage>>,
         endpoints: &[Arc<EndpointState>],
     ) {

@@ -12,4 +12,4 @@ mod usage_metrics;
 
 pub(crate) use self::holders::Holders;
 pub(crate) use self::shared::SharedStatus;
-pub(crate) use self::status::{NodeStatus, describe};
+pub(crate) use self::status::{PassStatus, describe};

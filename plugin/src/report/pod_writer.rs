@@ -14,8 +14,8 @@ use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::status::NodeStatus;
-use crate::observe::cluster::Access;
+use super::status::PassStatus;
+use crate::observe::cluster::NodeAccess;
 
 /// Each write makes the kubelet sync its pod again, which would slow a burst of pods that are
 /// starting. So after the first few, writes are this far apart.
@@ -24,13 +24,13 @@ const PACE: Duration = Duration::from_secs(1);
 const MAX_CREDIT: Duration = Duration::from_secs(5);
 
 struct PodWriter {
-    access: Access,
+    access: NodeAccess,
     /// The value that each pod was given, by its UID.
     written: BTreeMap<String, String>,
     next_write: Instant,
 }
 
-pub(crate) async fn annotate(access: Access, statuses: watch::Receiver<Arc<NodeStatus>>) {
+pub(crate) async fn annotate(access: NodeAccess, statuses: watch::Receiver<Arc<PassStatus>>) {
     let writer =
         Mutex::new(PodWriter { access, written: BTreeMap::new(), next_write: Instant::now() });
     let failure = format!("cannot write {DEVICES} on a pod");
@@ -43,7 +43,7 @@ pub(crate) async fn annotate(access: Access, statuses: watch::Receiver<Arc<NodeS
 }
 
 /// The annotation of each holder, by its UID.
-fn held_devices(status: &NodeStatus) -> BTreeMap<String, String> {
+fn held_devices(status: &PassStatus) -> BTreeMap<String, String> {
     let mut by_pod = BTreeMap::<&str, Vec<HeldDevice>>::new();
     for device in status.plan.devices.iter().map(|planned| &planned.layout.device) {
         let claims = status.claims_on(device);

@@ -11,18 +11,18 @@ use shardgate_core::status;
 use shardgate_daemon::ops::Report;
 use tokio::sync::watch;
 
-use super::metrics::Metrics;
-use super::status::NodeStatus;
+use super::metrics::PluginMetrics;
+use super::status::PassStatus;
 use crate::serve::EndpointStates;
 
 pub(crate) struct SharedStatus {
-    node: watch::Sender<Arc<NodeStatus>>,
+    node: watch::Sender<Arc<PassStatus>>,
     endpoints: Arc<EndpointStates>,
     /// While another instance serves the node: whether this one could take over, or why not.
     pub(crate) standby: ArcSwapOption<Result<(), String>>,
     /// By the key of the device. Absent unless we sample it.
     pub(super) usage: ArcSwapOption<BTreeMap<String, status::DeviceUsage>>,
-    metrics: Metrics,
+    metrics: PluginMetrics,
 }
 
 impl SharedStatus {
@@ -31,13 +31,13 @@ impl SharedStatus {
             node: watch::Sender::default(),
             standby: ArcSwapOption::default(),
             usage: ArcSwapOption::default(),
-            metrics: Metrics::new(&endpoints),
+            metrics: PluginMetrics::new(&endpoints),
             endpoints,
         }
     }
 
     /// Replaces the status, and logs what has changed.
-    pub(crate) fn publish(&self, status: NodeStatus) {
+    pub(crate) fn publish(&self, status: PassStatus) {
         let before = self.latest();
         if status != *before {
             status.log_changes_since(&before);
@@ -45,11 +45,11 @@ impl SharedStatus {
         }
     }
 
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<NodeStatus>> {
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<PassStatus>> {
         self.node.subscribe()
     }
 
-    fn latest(&self) -> Arc<NodeStatus> {
+    fn latest(&self) -> Arc<PassStatus> {
         self.node.borrow().clone()
     }
 

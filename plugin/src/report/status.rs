@@ -14,7 +14,7 @@ use crate::model::{Device, Layout, Stage};
 use crate::plan::{Holding, Plan, PlannedDevice, User};
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct NodeStatus {
+pub(crate) struct PassStatus {
     pub(crate) plan: Arc<Plan>,
     /// What an administrator should put right.
     pub(crate) warnings: BTreeSet<Problem>,
@@ -67,7 +67,7 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
     }
 }
 
-impl NodeStatus {
+impl PassStatus {
     /// `usage` is by the key of the device.
     pub(super) fn describe(
         &self,

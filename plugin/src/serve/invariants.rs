@@ -14,10 +14,10 @@ use crate::model::{Device, ShardKind, Vnpu};
 use crate::observe::Observed;
 use crate::observe::discovery::inventory;
 use crate::observe::host::{Host, find_device_files};
-use crate::plan::{History, Resource, placement, plan, resources};
+use crate::plan::{History, ServedResource, placement, plan, resources};
 
 /// What a new node would offer in its first resource.
-pub struct Sample(Resource);
+pub struct Sample(ServedResource);
 
 impl Sample {
     /// `root` is an empty directory, which stands for the host.
@@ -63,7 +63,8 @@ pub fn believes_only_sound_assignments(annotation: &str, policy: &str) -> usize 
         "huawei.com/vnpu-number": "1", "huawei.com/vnpu-cores": "50", "huawei.com/vnpu-memory.1Gi": "8",
     }});
     let container = |name| json!({"name": name, "resources": limits});
-    let (mut annotation, mut accepted) = (annotation.to_owned(), 0);
+    let mut annotation = annotation.to_owned();
+    let mut accepted = 0;
     for turn in 0.. {
         let annotations = json!({decision::TO_ALLOCATE: annotation, decision::POLICY: policy});
         let spec = json!({"containers": [container("a"), container("b")]});

@@ -21,7 +21,7 @@ const KUBELET_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// What the plan needs of the taint.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Demand {
+pub(crate) struct TaintDemand {
     /// Whether some shards are waiting to be withdrawn.
     pub(crate) is_withdrawing: bool,
     /// The number of healthy IDs in each resource that we have served. Absent until it is known.
@@ -76,8 +76,8 @@ impl Taint {
     /// `earlier` is the demand at the previous step.
     pub(super) fn next(
         self,
-        demand: &Demand,
-        earlier: &Demand,
+        demand: &TaintDemand,
+        earlier: &TaintDemand,
         answer: Answer,
         now: Duration,
     ) -> Step {
@@ -155,7 +155,7 @@ impl Taint {
     }
 }
 
-impl Demand {
+impl TaintDemand {
     fn has_shrunk_from(&self, earlier: &Self) -> bool {
         let Some((now, before)) = self.healthy.as_ref().zip(earlier.healthy.as_ref()) else {
             return false;
@@ -214,12 +214,13 @@ mod tests {
             (Removing, false, Answer::Done, t1, Absent, Some(0), false),
         ];
         for (state, is_withdrawing, answer, now, next, pause, warns) in cases {
-            let demand = Demand { is_withdrawing, ..serving(4) };
+            let demand = TaintDemand { is_withdrawing, ..serving(4) };
             let step = state.next(&demand, &demand, answer.clone(), now);
             let outcome = (step.state, step.pause.map(|it| it.as_millis()), step.warning.is_some());
             assert_eq!(outcome, (next, pause, warns), "{state:?} {answer:?}");
         }
-        for waiting in [Demand::default(), Demand { is_registered: false, ..serving(4) }] {
+        for waiting in [TaintDemand::default(), TaintDemand { is_registered: false, ..serving(4) }]
+        {
             assert_eq!(Lagging(t0).next(&waiting, &waiting, node(true, 0), t1).state, Lagging(t0));
         }
     }
@@ -233,11 +234,11 @@ mod tests {
         }
         assert_eq!(next(Adding(then), serving(3), serving(3)), Lagging(now));
         assert_eq!(next(Absent, serving(3), serving(4)), Absent);
-        assert_eq!(next(Absent, Demand::default(), serving(0)), Absent);
+        assert_eq!(next(Absent, TaintDemand::default(), serving(0)), Absent);
     }
 
-    fn serving(ids: usize) -> Demand {
+    fn serving(ids: usize) -> TaintDemand {
         let healthy = Some([("gpu".into(), ids)].into());
-        Demand { is_withdrawing: false, healthy, is_registered: true }
+        TaintDemand { is_withdrawing: false, healthy, is_registered: true }
     }
 }

@@ -13,18 +13,18 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub(crate) use self::machine::Demand;
+pub(crate) use self::machine::TaintDemand;
 use self::machine::{Answer, Step, Taint};
-use crate::observe::cluster::{Access, pods};
+use crate::observe::cluster::{NodeAccess, pods};
 
 pub(crate) struct TaintTask {
-    demand: watch::Sender<Demand>,
+    demand: watch::Sender<TaintDemand>,
     is_effective: watch::Receiver<bool>,
 }
 
 impl TaintTask {
-    pub(crate) fn start(access: Option<Access>, tasks: &mut JoinSet<()>) -> Self {
-        let (demand, demands) = watch::channel(Demand::default());
+    pub(crate) fn start(access: Option<NodeAccess>, tasks: &mut JoinSet<()>) -> Self {
+        let (demand, demands) = watch::channel(TaintDemand::default());
         let (effect, is_effective) = watch::channel(false);
         tasks.spawn(run(access, demands, effect));
         Self { demand, is_effective }
@@ -40,7 +40,7 @@ impl TaintTask {
         }
     }
 
-    pub(crate) fn demand(&self, mut demand: Demand) {
+    pub(crate) fn demand(&self, mut demand: TaintDemand) {
         self.demand.send_if_modified(|earlier| {
             // A resource that is no longer served must reach zero too.
             if let (Some(now), Some(before)) = (&mut demand.healthy, &earlier.healthy) {
@@ -52,7 +52,7 @@ impl TaintTask {
 }
 
 /// Removes the taint, and tries for this long. It is the plugin's last act, whatever makes it exit.
-pub(crate) async fn remove_taint(access: &Access, limit: Duration) {
+pub(crate) async fn remove_taint(access: &NodeAccess, limit: Duration) {
     let mut cause = "the API server did not answer".to_owned();
     let mut backoff = retries();
     let attempts = async {
@@ -71,14 +71,14 @@ fn retries() -> Backoff {
 }
 
 async fn run(
-    access: Option<Access>,
-    mut demands: watch::Receiver<Demand>,
+    access: Option<NodeAccess>,
+    mut demands: watch::Receiver<TaintDemand>,
     effect: watch::Sender<bool>,
 ) {
     let start = Instant::now();
     let mut taint = Taint::Starting;
     let mut last_warning = None;
-    let mut earlier = Demand::default();
+    let mut earlier = TaintDemand::default();
     let mut backoff = retries();
     loop {
         // A new demand never cancels a call, since a removal that landed late would undo the next taint.
@@ -114,7 +114,7 @@ async fn run(
 }
 
 /// Makes the call that a state needs.
-async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
+async fn ask(access: &NodeAccess, taint: Taint) -> anyhow::Result<Answer> {
     match taint {
         Taint::Absent | Taint::Binding(_) | Taint::Effective => Ok(Answer::Done),
         Taint::Adding(_) => set_taint(access, true).await.map(|()| Answer::Done),
@@ -134,7 +134,7 @@ async fn ask(access: &Access, taint: Taint) -> anyhow::Result<Answer> {
     }
 }
 
-async fn set_taint(access: &Access, wanted: bool) -> anyhow::Result<()> {
+async fn set_taint(access: &NodeAccess, wanted: bool) -> anyhow::Result<()> {
     if node::set_taint(&access.server.client, &access.node, wanted).await? {
         tracing::info!("{} the taint {TAINT}", if wanted { "set" } else { "removed" });
     }

@@ -24,7 +24,7 @@ use crate::observe::host::Host;
 use crate::observe::host::cdi::SpecFile;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     #[command(flatten)]
     node: NodeArgs,
 
@@ -34,18 +34,18 @@ pub struct Args {
 
     /// Attach the `json` to a bug report
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
-    output: Format,
+    output: CheckOutput,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+enum CheckOutput {
     Text,
     Json,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct CheckReport {
     version: &'static str,
     kernel: Option<String>,
     platform: Platform,
@@ -68,7 +68,7 @@ struct Software {
     library: Option<String>,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
     let host = args.node.host.host()?;
     // A report is worth most when something is broken, so we go on with the defaults.
     let (loaded, unloadable) = match config::load(args.node.config.as_deref()) {
@@ -85,7 +85,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     });
     let config_error = unloadable.or(mistake);
     let with_software = |vendor: &Vendor| Some((*vendor, software(&host, &preview, *vendor)?));
-    let report = Report {
+    let report = CheckReport {
         version: env!("CARGO_PKG_VERSION"),
         kernel: host.read("/proc/sys/kernel/osrelease"),
         platform: preview.host.platform,
@@ -99,8 +99,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         problems: problems::find(&preview, config_error),
     };
     print(&match args.output {
-        Format::Text => text::describe(&report, &preview.devices),
-        Format::Json => serde_json::to_string_pretty(&report)?,
+        CheckOutput::Text => text::describe(&report, &preview.devices),
+        CheckOutput::Json => serde_json::to_string_pretty(&report)?,
     })?;
     let is_ready = report.problems.iter().all(|problem| problem.level == Level::Note);
     ensure!(is_ready, "this node is not ready; the report says why");

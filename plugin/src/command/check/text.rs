@@ -6,12 +6,12 @@ use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
 use super::problems::{CheckFinding, Level};
-use super::{Report, Software};
+use super::{CheckReport, Software};
 use crate::command::devices;
 use crate::model::Platform;
 use crate::plan::PlannedDevice;
 
-pub(super) fn describe(report: &Report, planned: &[Arc<PlannedDevice>]) -> String {
+pub(super) fn describe(report: &CheckReport, planned: &[Arc<PlannedDevice>]) -> String {
     let facts =
         facts(report).into_iter().map(|(name, value)| format!("{name:<18} {}", printable(&value)));
     let problems =
@@ -31,7 +31,7 @@ pub(super) fn describe(report: &Report, planned: &[Arc<PlannedDevice>]) -> Strin
     Vec::from_iter(sections).join("\n\n")
 }
 
-fn facts(report: &Report) -> Vec<(String, String)> {
+fn facts(report: &CheckReport) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     let mut add = |name: &str, value: &str| facts.push((name.to_owned(), value.to_owned()));
     match report.platform {

@@ -38,10 +38,10 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Checkpoint::default()),
         bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
     };
-    let Data { entries, registered } =
+    let CheckpointData { entries, registered } =
         checkpoint.with_context(|| format!("cannot read {}", path.display()))?.data;
-    let assignments =
-        entries.iter().flat_map(|Entry { pod, container, resource, ids_by_numa_node }| {
+    let assignments = entries.iter().flat_map(
+        |CheckpointEntry { pod, container, resource, ids_by_numa_node }| {
             let ids = ids_by_numa_node.values().flatten();
             ids.map(|id| Assignment {
                 pod: pod.clone(),
@@ -49,7 +49,8 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
                 resource: resource.clone(),
                 id: id.clone(),
             })
-        });
+        },
+    );
     let registered = registered.into_iter().map(|(name, ids)| (name, ids.unwrap_or_default()));
     Ok(Checkpoint { assignments: assignments.collect(), registered: registered.collect() })
 }
@@ -57,20 +58,20 @@ pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
 #[derive(Deserialize)]
 struct CheckpointFile {
     #[serde(rename = "Data")]
-    data: Data,
+    data: CheckpointData,
 }
 
 #[derive(Deserialize)]
-struct Data {
+struct CheckpointData {
     /// Null when empty. A missing key would be a format that we do not know.
     #[serde(rename = "PodDeviceEntries", deserialize_with = "or_default")]
-    entries: Vec<Entry>,
+    entries: Vec<CheckpointEntry>,
     #[serde(rename = "RegisteredDevices", default, deserialize_with = "or_default")]
     registered: BTreeMap<String, Option<Vec<String>>>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct CheckpointEntry {
     #[serde(rename = "PodUID")]
     pod: String,
     #[serde(rename = "ContainerName", default)]

@@ -13,7 +13,7 @@ use shardgate_k8s::retry::{Backoff, LastError};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::checkpoint::{Checkpoint, known_resources};
-use super::cluster::{Access, pods};
+use super::cluster::{NodeAccess, pods};
 
 #[derive(Default)]
 pub(crate) struct Assignments {
@@ -68,7 +68,7 @@ impl Assignments {
     /// Asks in the background whether these pods still exist, unless the watch shows them all.
     /// They were in the checkpoint before the list is made, so one that the list lacks is dead,
     /// and not merely new.
-    pub(super) fn check_pods(&mut self, mut pods: BTreeSet<String>, access: Option<&Access>) {
+    pub(super) fn check_pods(&mut self, mut pods: BTreeSet<String>, access: Option<&NodeAccess>) {
         pods.retain(|uid| !access.is_some_and(|access| access.is_seen_live(uid)));
         if pods.is_empty() {
             self.list_error = LastError::default();

@@ -4,5 +4,5 @@ mod node;
 mod pod_cache;
 pub(crate) mod pods;
 
-pub(crate) use self::node::Access;
+pub(crate) use self::node::NodeAccess;
 pub(crate) use self::pod_cache::{LiveContainer, LivePod};

@@ -18,7 +18,7 @@ use crate::model::NodeFacts;
 
 /// Its clones share the watches.
 #[derive(Clone)]
-pub(crate) struct Access {
+pub(crate) struct NodeAccess {
     pub(crate) server: ApiServer,
     /// Our Node's name.
     pub(crate) node: String,
@@ -27,7 +27,7 @@ pub(crate) struct Access {
     facts: watch::Receiver<View<NodeFacts>>,
 }
 
-impl Access {
+impl NodeAccess {
     pub(crate) fn follow(server: ApiServer, node: String) -> Self {
         let facts = server.follow_named(Api::all(server.client.clone()), &node, facts);
         Self { pods: pod_cache::follow(&server, &node), server, node, facts }

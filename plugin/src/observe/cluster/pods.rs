@@ -6,12 +6,12 @@ use shardgate_core::vendor::Vendor;
 use shardgate_k8s::api::call;
 use shardgate_k8s::objects::{Container, Pod};
 
-use super::node::Access;
+use super::node::NodeAccess;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// The pods that have not ended.
-pub(crate) async fn live(Access { server, node, .. }: &Access) -> anyhow::Result<Vec<Pod>> {
+pub(crate) async fn live(NodeAccess { server, node, .. }: &NodeAccess) -> anyhow::Result<Vec<Pod>> {
     let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let mut pods = call(Api::<Pod>::all(server.client.clone()).list(&selector)).await?.items;
     pods.retain(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"));

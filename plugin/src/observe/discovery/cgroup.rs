@@ -22,7 +22,8 @@ pub(super) fn container_of(host: &Host, pid: u32) -> Option<String> {
 
 /// The directory of each container in the cgroup v2 tree, by its ID.
 pub(super) fn directories(host: &Host) -> BTreeMap<String, PathBuf> {
-    let (mut found, mut level) = (BTreeMap::new(), vec![ROOT.to_owned()]);
+    let mut found = BTreeMap::new();
+    let mut level = vec![ROOT.to_owned()];
     for _ in 0..MAX_DEPTH {
         let below = |parent: &String| {
             Vec::from_iter(host.list(parent).iter().map(|it| format!("{parent}/{it}")))
@@ -83,7 +84,8 @@ mod tests {
             ("0::/system.slice/docker-ID.scope", false),
             ("0::/kubepods/podUID", false),
         ];
-        let (id, uid) = ("c0".repeat(32), "5c88f1e2-0000-4000-8000-00000000cafe");
+        let id = "c0".repeat(32);
+        let uid = "5c88f1e2-0000-4000-8000-00000000cafe";
         for (line, is_container) in cases {
             let path = line.replace("U_D", &uid.replace('-', "_")).replace("UID", uid);
             let path = path

@@ -9,7 +9,7 @@ use shardgate_core::problem::{Code, Problem};
 
 use super::driver::Xid;
 use super::probe::{Reading, Snapshot, unreadable};
-use super::supervisor::Report;
+use super::supervisor::VendorReport;
 use crate::model::Device;
 
 /// What each slot last held.
@@ -38,15 +38,15 @@ impl KnownDevices {
         self.slots.values().flatten().filter(|_| self.confirmed)
     }
 
-    pub(super) fn update(&mut self, report: Report) {
+    pub(super) fn update(&mut self, report: VendorReport) {
         match report {
-            Report::Snapshot(snapshot) => self.merge(snapshot),
-            Report::Unavailable(problem) => {
+            VendorReport::Snapshot(snapshot) => self.merge(snapshot),
+            VendorReport::Unavailable(problem) => {
                 mark_unreadable(self.slots.values_mut().flatten(), &problem.cause);
                 self.problems = vec![problem];
                 self.settled = true;
             }
-            Report::Absent => *self = Self { settled: true, ..Self::default() },
+            VendorReport::Absent => *self = Self { settled: true, ..Self::default() },
         }
     }
 
@@ -94,7 +94,8 @@ impl KnownDevices {
         // A fallback cannot see memory, MIG or faults, so we keep what the library last reported.
         for device in devices.into_iter().filter(|_| partial) {
             if let Some(earlier) = known.get(&device.name()).filter(|it| it.memory_mib.is_some()) {
-                (device.memory_mib, device.mig) = (earlier.memory_mib, earlier.mig.clone());
+                device.memory_mib = earlier.memory_mib;
+                device.mig = earlier.mig.clone();
                 device.integrated = earlier.integrated;
                 device.fault = device.fault.take().or(earlier.fault.clone());
             }

@@ -23,7 +23,7 @@ use super::call::{Call, DEADLINE, TURN};
 use super::driver::{self, Driver, Xid};
 use super::sampler::Sampler;
 use super::sysfs;
-use crate::model::{Device, Limit, Sample};
+use crate::model::{Device, DriverLimit, UsageSample};
 use crate::observe::host::Host;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub(super) struct ProbeSettings {
     /// The pause between two rounds.
     pub(super) period: Duration,
     /// The memory limits to keep.
-    pub(super) limits: Vec<Limit>,
+    pub(super) limits: Vec<DriverLimit>,
 }
 
 /// The parts of a round that can be left out if they crash the library.
@@ -72,7 +72,7 @@ pub(super) struct Snapshot {
     pub(super) xids: Vec<Xid>,
     pub(super) driver_version: Option<String>,
     /// By the device's key. Most rounds have none.
-    pub(super) samples: BTreeMap<String, Sample>,
+    pub(super) samples: BTreeMap<String, UsageSample>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,8 +106,8 @@ pub(crate) fn run(
     });
     let rounds = || -> anyhow::Result<Infallible> {
         // A call that hangs keeps borrowing both, so they live as long as the process.
-        let (driver, host) =
-            (Box::leak(driver::open(host, vendor)?), Box::leak(host.clone().into()));
+        let driver = Box::leak(driver::open(host, vendor)?);
+        let host = Box::leak(host.clone().into());
         let turn = if after_crash { DEADLINE } else { TURN };
         let slots = driver.slots()?;
         let sampler = samples_usage.then(Sampler::default);
@@ -219,7 +219,7 @@ impl Probe {
         }
         if let Some(mut sampler) = self.sampler.take() {
             snapshot.samples = sampler
-                .sample_if_due((driver, host), slots, |slot| self.announce(Question::Usage(slot)));
+                .sample_if_due(driver, host, slots, |slot| self.announce(Question::Usage(slot)));
             snapshot.problems.extend(sampler.problems.iter().map(unreadable));
             self.sampler = Some(sampler);
         }
@@ -244,7 +244,8 @@ impl Probe {
                 self.announce(Question::Links)?;
                 let among = indexes.clone();
                 if let Some(links) = self.survey.ask(self.turn, move || driver.links(&among))? {
-                    (self.links, self.surveyed) = (links, uuids.clone());
+                    self.links = links;
+                    self.surveyed = uuids.clone();
                 }
             }
             Ok(())

@@ -11,11 +11,11 @@ use tokio::sync::watch;
 use super::call::{Call, TURN};
 use super::cgroup;
 use super::driver::Driver;
-use crate::model::{Limit, Sample};
+use crate::model::{DriverLimit, UsageSample};
 use crate::observe::host::Host;
 
 /// The latest sample of each device, by its key, with when it arrived.
-pub(crate) type Samples = BTreeMap<String, (Instant, Arc<Sample>)>;
+pub(crate) type Samples = BTreeMap<String, (Instant, Arc<UsageSample>)>;
 
 /// A sample is taken in the first round after this long.
 const PERIOD: Duration = Duration::from_secs(5);
@@ -24,11 +24,11 @@ const PERIOD: Duration = Duration::from_secs(5);
 #[derive(Clone, Default)]
 pub(crate) struct Sampling {
     pub(crate) samples: watch::Sender<Samples>,
-    pub(crate) limits: watch::Sender<Vec<Limit>>,
+    pub(crate) limits: watch::Sender<Vec<DriverLimit>>,
 }
 
 impl Sampling {
-    pub(super) fn record(&self, samples: BTreeMap<String, Sample>) {
+    pub(super) fn record(&self, samples: BTreeMap<String, UsageSample>) {
         if !samples.is_empty() {
             let taken = samples.into_iter().map(|(key, it)| (key, (Instant::now(), it.into())));
             self.samples.send_modify(|all| all.extend(taken));
@@ -38,8 +38,8 @@ impl Sampling {
 
 #[derive(Default)]
 pub(super) struct Sampler {
-    pub(super) limits: Vec<Limit>,
-    calls: BTreeMap<u32, Call<anyhow::Result<Vec<Sample>>>>,
+    pub(super) limits: Vec<DriverLimit>,
+    calls: BTreeMap<u32, Call<anyhow::Result<Vec<UsageSample>>>>,
     last: Option<Instant>,
     /// The slot after the last one that was asked.
     next_slot: u32,
@@ -52,11 +52,13 @@ impl Sampler {
     /// `slots` has the keys of each slot's devices. `announce` fails for a slot that must be skipped.
     pub(super) fn sample_if_due(
         &mut self,
-        (driver, host): (&'static dyn Driver, &'static Host),
+        driver: &'static dyn Driver,
+        host: &'static Host,
         mut slots: BTreeMap<u32, Vec<String>>,
         announce: impl Fn(u32) -> anyhow::Result<()>,
-    ) -> BTreeMap<String, Sample> {
-        let (mut samples, began) = (BTreeMap::new(), Instant::now());
+    ) -> BTreeMap<String, UsageSample> {
+        let mut samples = BTreeMap::new();
+        let began = Instant::now();
         if self.last.is_some_and(|last| last.elapsed() < PERIOD) {
             return samples;
         }
@@ -87,9 +89,9 @@ fn sample(
     driver: &dyn Driver,
     host: &Host,
     slot: u32,
-    limits: &[Limit],
+    limits: &[DriverLimit],
     cgroups: &Mutex<BTreeMap<String, PathBuf>>,
-) -> anyhow::Result<Vec<Sample>> {
+) -> anyhow::Result<Vec<UsageSample>> {
     let mut samples = driver.usage(slot)?;
     // A driver leaves out the processes that we cannot see, so their pods would seem idle.
     let sees_all = cgroup::sees_host_processes(host);
@@ -106,7 +108,7 @@ fn sample(
         }
         Vec::from_iter(limits.iter().map(|limit| known.get(&limit.container).cloned()))
     };
-    for (Limit { container, bytes, .. }, directory) in limits.iter().zip(directories) {
+    for (DriverLimit { container, bytes, .. }, directory) in limits.iter().zip(directories) {
         let held = directory
             .context("its cgroup was not found")
             .and_then(|it| driver.hold(slot, &it, *bytes));

@@ -16,7 +16,7 @@ use super::health::Evidence;
 use super::inventory;
 use super::known_devices::{KnownDevices, Slots};
 use super::sampler::Sampling;
-use super::supervisor::{Report, Supervisor};
+use super::supervisor::{Supervisor, VendorReport};
 use crate::model::{Device, NodeFacts};
 use crate::observe::host::Host;
 use crate::store::Stored;
@@ -38,7 +38,7 @@ pub(crate) struct Source {
 
 enum Input {
     Inventory { file: Reloading<Vec<Device>>, devices: Vec<Device>, rejected: Option<String> },
-    Drivers { reports: UnboundedReceiver<(Vendor, Report)>, period: watch::Sender<Duration> },
+    Drivers { reports: UnboundedReceiver<(Vendor, VendorReport)>, period: watch::Sender<Duration> },
 }
 
 impl Source {
@@ -174,7 +174,7 @@ fn probe_period(config: &Config) -> Duration {
 
 /// Stops at the first report that changes anything, since the next one could hide a brief fault.
 async fn next_change(
-    reports: &mut UnboundedReceiver<(Vendor, Report)>,
+    reports: &mut UnboundedReceiver<(Vendor, VendorReport)>,
     vendors: &mut BTreeMap<Vendor, KnownDevices>,
 ) {
     let view = |known: &KnownDevices| {

@@ -28,7 +28,7 @@ const MAX_DOUBLINGS: u32 = 4;
 const RESCAN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Report {
+pub(super) enum VendorReport {
     Snapshot(Snapshot),
     /// The vendor's devices or software are there, but cannot be used.
     Unavailable(Problem),
@@ -40,19 +40,19 @@ pub(super) struct Supervisor {
     pub(super) vendor: Vendor,
     pub(super) period: watch::Receiver<Duration>,
     pub(super) sampling: Option<Sampling>,
-    pub(super) reports: UnboundedSender<(Vendor, Report)>,
+    pub(super) reports: UnboundedSender<(Vendor, VendorReport)>,
 }
 
 /// What carries over from one probe to the next.
 #[derive(Default)]
-struct History {
+struct ProbeHistory {
     /// Restarts since the last round without a problem.
     restarts: u32,
     /// What was being asked at each crash.
     crashes: Vec<Question>,
 }
 
-impl History {
+impl ProbeHistory {
     /// One crash proves nothing, since a thread of the library's own can cause it at any time.
     fn crashing(&self) -> impl Iterator<Item = &Question> {
         let repeats = |(position, question): &(usize, &Question)| {
@@ -65,7 +65,7 @@ impl History {
 impl Supervisor {
     /// Runs until the receiver of the reports is dropped.
     pub(super) fn run(self) {
-        let mut history = History::default();
+        let mut history = ProbeHistory::default();
         // Our loader may find a library that our search does not, so the first probe always runs.
         let mut try_anyway = true;
         while !self.reports.is_closed() {
@@ -81,12 +81,12 @@ impl Supervisor {
                 Some(Err(cause)) if !addresses.is_empty() => {
                     let text =
                         format!("waiting for the driver of {}: {cause}", addresses.join(", "));
-                    Report::Unavailable(Problem::usual(Code::DriverMissing, text))
+                    VendorReport::Unavailable(Problem::usual(Code::DriverMissing, text))
                 }
                 Some(Err(cause)) if is_present => {
-                    Report::Unavailable(Problem::usual(Code::Unreadable, cause))
+                    VendorReport::Unavailable(Problem::usual(Code::Unreadable, cause))
                 }
-                Some(Err(_)) | None => Report::Absent,
+                Some(Err(_)) | None => VendorReport::Absent,
             };
             self.report(report);
             thread::sleep(RESCAN);
@@ -94,11 +94,13 @@ impl Supervisor {
     }
 
     /// Starts a probe and forwards its snapshots. `Ok` means that a new probe should take over.
-    fn follow(&self, addresses: &[String], history: &mut History) -> Result<(), String> {
-        let spawned = Process::spawn(self, history);
+    fn follow(&self, addresses: &[String], history: &mut ProbeHistory) -> Result<(), String> {
+        let spawned = ProbeProcess::spawn(self, history);
         let mut probe = spawned.map_err(|error| format!("cannot start a probe: {error}"))?;
-        let (mut last_healthy, mut scanned) = (Instant::now(), Instant::now());
-        let (mut has_reported, mut asking) = (false, None);
+        let mut last_healthy = Instant::now();
+        let mut scanned = Instant::now();
+        let mut has_reported = false;
+        let mut asking = None;
         loop {
             let mut snapshot = match probe.messages.recv_timeout(MESSAGE_TIMEOUT) {
                 Ok(Message::Round(snapshot)) => snapshot,
@@ -124,13 +126,14 @@ impl Supervisor {
             probe.instruct(self.settings());
             let answered = snapshot.slots.values().all(|it| matches!(it, Reading::Devices(_)));
             if answered && snapshot.problems.is_empty() {
-                (last_healthy, history.restarts) = (Instant::now(), 0);
+                last_healthy = Instant::now();
+                history.restarts = 0;
             }
-            self.report(Report::Snapshot(snapshot));
+            self.report(VendorReport::Snapshot(snapshot));
             if last_healthy.elapsed()
                 > FIRST_RESTART * 2u32.pow(history.restarts.min(MAX_DOUBLINGS))
             {
-                *history = History { restarts: history.restarts + 1, crashes: Vec::new() };
+                *history = ProbeHistory { restarts: history.restarts + 1, crashes: Vec::new() };
                 return Ok(());
             }
             // Libraries list the devices only at start, so a change on the bus needs a new probe.
@@ -149,21 +152,21 @@ impl Supervisor {
         ProbeSettings { period: *self.period.borrow(), limits: limits.unwrap_or_default() }
     }
 
-    fn report(&self, report: Report) {
+    fn report(&self, report: VendorReport) {
         drop(self.reports.send((self.vendor, report)));
     }
 }
 
 /// A probe process, which is killed when this is dropped.
-struct Process {
+struct ProbeProcess {
     child: Child,
     messages: Receiver<Message>,
     /// Those that it was last given.
     settings: ProbeSettings,
 }
 
-impl Process {
-    fn spawn(supervisor: &Supervisor, history: &History) -> io::Result<Self> {
+impl ProbeProcess {
+    fn spawn(supervisor: &Supervisor, history: &ProbeHistory) -> io::Result<Self> {
         let Supervisor { host, vendor, .. } = supervisor;
         let period = supervisor.settings().period;
         // This link still leads to the running binary after an upgrade has replaced the file.
@@ -203,7 +206,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ProbeProcess {
     fn drop(&mut self) {
         drop(self.child.kill());
         // A process that is stuck in the kernel survives SIGKILL, so another thread waits for it.

@@ -32,10 +32,10 @@ pub(crate) fn runtime_off(vendor: Vendor, has_nvidia: bool) -> Option<(String, S
     let profile = vendor.profile();
     // T-Head's runtime reads NVIDIA's variable, which must not lose its value to ours.
     let is_nvidias = profile.runtime_env == Vendor::Nvidia.profile().runtime_env;
-    let off = profile
-        .runtime_env_off
-        .filter(|_| vendor == Vendor::Nvidia || !has_nvidia || !is_nvidias)?;
-    Some((profile.runtime_env.to_owned(), off.to_owned()))
+    if vendor != Vendor::Nvidia && has_nvidia && is_nvidias {
+        return None;
+    }
+    Some((profile.runtime_env.to_owned(), profile.runtime_env_off?.to_owned()))
 }
 
 fn common(host: &Host, device: &Device) -> Result<DeviceFiles, Missing> {
@@ -46,7 +46,9 @@ fn common(host: &Host, device: &Device) -> Result<DeviceFiles, Missing> {
         files.common.nodes.extend(source.map(|source| (path.to_string(), source)));
         files.common.nodes.extend(host.nodes_in(path).into_iter().map(|node| (node.clone(), node)));
     }
-    if let Some(main) = profile.control_nodes.first().filter(|_| files.common.nodes.is_empty()) {
+    if let Some(main) = profile.control_nodes.first()
+        && files.common.nodes.is_empty()
+    {
         return Err(Missing::Node(main.path.to_owned()));
     }
     if device.vendor == Vendor::Nvidia {
@@ -85,7 +87,9 @@ fn own(host: &Host, device: &Device) -> Result<Edits, Missing> {
         }
     }
     // If the library numbered the devices unlike the kernel, this node would be another device's.
-    if let Some(minor) = device.minor.filter(|_| profile.verify_minor) {
+    if let Some(minor) = device.minor
+        && profile.verify_minor
+    {
         let wrong = edits
             .nodes
             .values()

@@ -19,14 +19,14 @@ pub(crate) struct Enforcers {
     /// Which of their files the host has: the usual ones, and those that a configuration names.
     pub(crate) files: BTreeSet<String>,
     /// The libraries among those, by path.
-    versions: BTreeMap<String, Version>,
+    versions: BTreeMap<String, LibraryVersion>,
     boot_id: String,
     /// Where a container on GKE has the libraries that HAMi-core needs.
     pub(crate) gke_libraries: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
-struct Version {
+struct LibraryVersion {
     /// The inode, size and time of change, which spare us reading the file in each pass.
     stamp: (u64, u64, i64, i64),
     hash: String,
@@ -39,7 +39,7 @@ impl Enforcers {
         let named = rules.filter_map(|rule| rule.mode.enforcer()?.library.as_deref());
         let mut versions = BTreeMap::new();
         for path in BTreeSet::from_iter(named.chain([HAMI_LIBRARY, VCANN_LIBRARY])) {
-            let version = Version::of(host, path, earlier.versions.get(path));
+            let version = LibraryVersion::of(host, path, earlier.versions.get(path));
             versions.extend(version.map(|version| (path.to_owned(), version)));
         }
         let is_on_gke = |name: &&str| host.locate(format!("{GKE_DRIVER}/lib64/{name}")).exists();
@@ -78,7 +78,7 @@ pub(crate) fn content_hash(content: &[u8]) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-impl Version {
+impl LibraryVersion {
     fn of(host: &Host, library: &str, earlier: Option<&Self>) -> Option<Self> {
         let path = host.locate(library);
         let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;

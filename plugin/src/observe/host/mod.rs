@@ -120,7 +120,8 @@ impl Host {
     pub(crate) fn glob(&self, pattern: &str) -> Vec<String> {
         let mut paths = vec![pattern.to_owned()];
         if let Some((directory, last)) = pattern.rsplit_once('/').filter(|it| it.1.contains('*')) {
-            let (last, names) = (WildMatch::new(last), self.list(directory).into_iter());
+            let last = WildMatch::new(last);
+            let names = self.list(directory).into_iter();
             paths =
                 names.filter(|it| last.matches(it)).map(|it| format!("{directory}/{it}")).collect();
         }

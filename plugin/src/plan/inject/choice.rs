@@ -13,7 +13,7 @@ pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";
 
 /// What is to be injected.
 #[derive(Clone, Debug)]
-pub(super) struct Subject {
+pub(super) struct VendorFacts {
     pub(super) vendor: Vendor,
     /// How well the vendor's own CDI spec covers the devices.
     pub(super) vendor_spec: Coverage,
@@ -27,7 +27,7 @@ pub(super) struct Subject {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Choice {
+pub(crate) struct MethodChoice {
     pub(crate) method: Method,
     pub(crate) why: String,
     /// For [`Method::Unavailable`]: how to get what is missing.
@@ -57,7 +57,11 @@ pub(crate) enum Method {
     Unavailable(InjectionMethod),
 }
 
-pub(super) fn choose(host: &HostFacts, subject: &Subject, allocation: Allocation) -> Choice {
+pub(super) fn choose(
+    host: &HostFacts,
+    subject: &VendorFacts,
+    allocation: Allocation,
+) -> MethodChoice {
     let mut choice = match allocation.explicit() {
         None => automatic(host, subject),
         Some(InjectionMethod::Env) => configured_env(host, subject.vendor),
@@ -76,7 +80,7 @@ pub(super) fn choose(host: &HostFacts, subject: &Subject, allocation: Allocation
     choice
 }
 
-fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<Problem> {
+fn nvidia_warnings(host: &HostFacts, subject: &VendorFacts, method: Method) -> Vec<Problem> {
     let mut warnings = Vec::new();
     if host.platform == Platform::Wsl {
         let cause = "on WSL2 each container sees every GPU of the node";
@@ -101,23 +105,24 @@ fn nvidia_warnings(host: &HostFacts, subject: &Subject, method: Method) -> Vec<P
 }
 
 /// Takes CDI where a fresh spec and the container runtime allow it, or else the next best method.
-fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
+fn automatic(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
     let is_nvidia = subject.vendor == Vendor::Nvidia;
     if host.platform.hides_nodes_of(subject.vendor) {
         return by_toolkit(host, subject);
     }
     let no_cdi = match (by_spec(host, subject), &host.cdi_off) {
-        (Spec::Fresh(choice), None) => return choice,
-        (Spec::Fresh(_), Some(off)) => Ok(off.clone()),
-        (Spec::Absent, _) => Ok(no_spec(subject.vendor)),
-        (Spec::Stale(stale), _) => Err(stale),
+        (SpecState::Fresh(choice), None) => return choice,
+        (SpecState::Fresh(_), Some(off)) => Ok(off.clone()),
+        (SpecState::Absent, _) => Ok(no_spec(subject.vendor)),
+        (SpecState::Stale(stale), _) => Err(stale),
     };
     let (Ok(reason) | Err(reason)) = &no_cdi;
     let mut choice = match subject.vendor.profile().fallback {
         _ if is_nvidia => by_toolkit(host, subject),
-        InjectionMethod::Env => {
-            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "its runtime reads the variable")
-        }
+        InjectionMethod::Env => MethodChoice::new(
+            Method::Runtime(RuntimeSyntax::PLAIN),
+            "its runtime reads the variable",
+        ),
         InjectionMethod::Cdi | InjectionMethod::Opaque => by_nodes(host, subject),
     };
     choice.why = format!("{reason}, and {}", choice.why);
@@ -125,57 +130,60 @@ fn automatic(host: &HostFacts, subject: &Subject) -> Choice {
     choice
 }
 
-fn by_nodes(host: &HostFacts, subject: &Subject) -> Choice {
+fn by_nodes(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
     let has_cdi = host.knows_runtime && host.cdi_off.is_none() && subject.may_write_specs;
     if has_cdi && subject.vendor.profile().has_group_nodes {
-        Choice::new(Method::OpaqueAndSpec, "our spec gives its nodes to the container's user")
+        MethodChoice::new(Method::OpaqueAndSpec, "our spec gives its nodes to the container's user")
     } else {
-        Choice::new(Method::Opaque, "its nodes are known")
+        MethodChoice::new(Method::Opaque, "its nodes are known")
     }
 }
 
-fn by_toolkit(host: &HostFacts, subject: &Subject) -> Choice {
+fn by_toolkit(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
     match &host.toolkit {
-        Toolkit::Usable(syntax, why) => Choice::new(Method::Runtime(*syntax), why),
+        Toolkit::Usable(syntax, why) => MethodChoice::new(Method::Runtime(*syntax), why),
         _ if host.platform == Platform::Gke && subject.knows_nodes => {
-            Choice::new(Method::Opaque, "GKE's driver directory has the libraries")
+            MethodChoice::new(Method::Opaque, "GKE's driver directory has the libraries")
         }
-        Toolkit::Unusable(problem) => Choice::unavailable(InjectionMethod::Env, problem.clone()),
+        Toolkit::Unusable(problem) => {
+            MethodChoice::unavailable(InjectionMethod::Env, problem.clone())
+        }
         Toolkit::Absent if host.has_nvidia_driver => {
-            Choice::unavailable(InjectionMethod::Env, no_toolkit())
+            MethodChoice::unavailable(InjectionMethod::Env, no_toolkit())
         }
         Toolkit::Absent => {
-            Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed").warn(
-                Problem::new(
+            MethodChoice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed")
+                .warn(Problem::new(
                     Code::Advice,
                     "neither driver nor toolkit was found, so containers may get no libraries",
                     "install them, or set --driver-root",
-                ),
-            )
+                ))
         }
     }
 }
 
 /// The administrator may know of a runtime that we cannot see, so this is never unavailable.
-fn configured_env(host: &HostFacts, vendor: Vendor) -> Choice {
-    let plain = Choice::new(Method::Runtime(RuntimeSyntax::PLAIN), "configured");
+fn configured_env(host: &HostFacts, vendor: Vendor) -> MethodChoice {
+    let plain = MethodChoice::new(Method::Runtime(RuntimeSyntax::PLAIN), "configured");
     match &host.toolkit {
         _ if vendor != Vendor::Nvidia => plain,
         Toolkit::Usable(syntax, why) => {
-            Choice::new(Method::Runtime(*syntax), format!("configured, and {why}"))
+            MethodChoice::new(Method::Runtime(*syntax), format!("configured, and {why}"))
         }
         Toolkit::Unusable(problem) => plain.warn(problem.clone()),
         Toolkit::Absent => plain,
     }
 }
 
-fn configured_cdi(host: &HostFacts, subject: &Subject) -> Choice {
+fn configured_cdi(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
     let vendor = subject.vendor;
     let mut choice = match by_spec(host, subject) {
-        Spec::Fresh(choice) => Choice { why: format!("configured, and {}", choice.why), ..choice },
-        Spec::Stale(stale) => without_stale(&stale, vendor, Method::OwnSpec),
-        Spec::Absent => {
-            Choice::new(Method::OwnSpec, format!("configured, and {}", no_spec(vendor)))
+        SpecState::Fresh(choice) => {
+            MethodChoice { why: format!("configured, and {}", choice.why), ..choice }
+        }
+        SpecState::Stale(stale) => without_stale(&stale, vendor, Method::OwnSpec),
+        SpecState::Absent => {
+            MethodChoice::new(Method::OwnSpec, format!("configured, and {}", no_spec(vendor)))
         }
     };
     if let Some(off) = &host.cdi_off {
@@ -185,54 +193,57 @@ fn configured_cdi(host: &HostFacts, subject: &Subject) -> Choice {
     choice
 }
 
-fn configured_opaque(subject: &Subject) -> Choice {
+fn configured_opaque(subject: &VendorFacts) -> MethodChoice {
     match &subject.vendor_spec {
-        Coverage::Fresh(file) if subject.vendor.profile().needs_toolkit => Choice::new(
+        Coverage::Fresh(file) if subject.vendor.profile().needs_toolkit => MethodChoice::new(
             Method::Borrowed,
             format!("configured, with the nodes and mounts of {file}"),
         ),
         Coverage::Stale(stale) if subject.vendor.profile().needs_toolkit => {
             without_stale(stale, subject.vendor, Method::Opaque)
         }
-        _ => Choice::new(Method::Opaque, "configured"),
+        _ => MethodChoice::new(Method::Opaque, "configured"),
     }
 }
 
 /// What the specs of other tools allow, if the container runtime has CDI.
-enum Spec {
-    Fresh(Choice),
+enum SpecState {
+    Fresh(MethodChoice),
     Stale(String),
     Absent,
 }
 
-fn by_spec(host: &HostFacts, subject: &Subject) -> Spec {
+fn by_spec(host: &HostFacts, subject: &VendorFacts) -> SpecState {
     let can_derive =
         subject.vendor == Vendor::Nvidia && subject.may_write_specs && subject.knows_nodes;
     let management = if can_derive { host.specs.management_coverage() } else { Coverage::Absent };
     match (&subject.vendor_spec, &management) {
-        (Coverage::Fresh(file), _) => {
-            Spec::Fresh(Choice::new(Method::VendorSpec, format!("{file} names the devices")))
-        }
+        (Coverage::Fresh(file), _) => SpecState::Fresh(MethodChoice::new(
+            Method::VendorSpec,
+            format!("{file} names the devices"),
+        )),
         (passed_over, Coverage::Fresh(file)) => {
             let why = format!("our spec takes the driver's files from {file}");
-            let choice = Choice::new(Method::DerivedSpec, why);
-            Spec::Fresh(match passed_over {
+            let choice = MethodChoice::new(Method::DerivedSpec, why);
+            SpecState::Fresh(match passed_over {
                 Coverage::Stale(stale) => choice.warn(unusable_spec(stale, subject.vendor)),
                 _ => choice,
             })
         }
-        (Coverage::Stale(stale), _) | (_, Coverage::Stale(stale)) => Spec::Stale(stale.clone()),
-        (Coverage::Absent, Coverage::Absent) => Spec::Absent,
+        (Coverage::Stale(stale), _) | (_, Coverage::Stale(stale)) => {
+            SpecState::Stale(stale.clone())
+        }
+        (Coverage::Absent, Coverage::Absent) => SpecState::Absent,
     }
 }
 
 /// Our own nodes and mounts can replace a stale spec, unless only it lists the libraries.
-fn without_stale(stale: &str, vendor: Vendor, ours: Method) -> Choice {
+fn without_stale(stale: &str, vendor: Vendor, ours: Method) -> MethodChoice {
     let problem = unusable_spec(stale, vendor);
     if vendor.profile().needs_toolkit {
-        Choice::unavailable(ours.injection_method(), problem)
+        MethodChoice::unavailable(ours.injection_method(), problem)
     } else {
-        Choice::new(ours, format!("configured, and {stale}")).warn(problem)
+        MethodChoice::new(ours, format!("configured, and {stale}")).warn(problem)
     }
 }
 
@@ -254,7 +265,7 @@ fn no_toolkit() -> Problem {
     )
 }
 
-impl Choice {
+impl MethodChoice {
     fn new(method: Method, why: impl Into<String>) -> Self {
         Self { method, why: why.into(), remedy: String::new(), warnings: Vec::new() }
     }

@@ -7,7 +7,7 @@ use shardgate_core::node::{NvidiaNames, QUALIFIER};
 use shardgate_core::problem::Problem;
 use shardgate_core::vendor::{InjectionMethod, MOUNT_REQUESTS, Vendor};
 
-use super::choice::{self, Choice, Method, Subject, UVM_NODE};
+use super::choice::{self, Method, MethodChoice, UVM_NODE, VendorFacts};
 use super::injection::Injection;
 use super::spec;
 use crate::model::{Device, Edits, Layout, Missing, Mount, Platform};
@@ -16,7 +16,7 @@ use crate::observe::host::{HostFacts, RuntimeSyntax, Toolkit, runtime_off};
 /// It decides for all devices of a vendor together, so that no container mixes two methods.
 pub(crate) struct Injector<'a> {
     host: &'a HostFacts,
-    subjects: BTreeMap<Vendor, Subject>,
+    subjects: BTreeMap<Vendor, VendorFacts>,
 }
 
 impl<'a> Injector<'a> {
@@ -39,7 +39,7 @@ impl<'a> Injector<'a> {
             let parts = Vec::from_iter(layouts.into_iter().flat_map(parts));
             let entry =
                 parts.first().and_then(|(device, part)| host.specs.entry_for(device, *part));
-            let subject = Subject {
+            let subject = VendorFacts {
                 vendor,
                 spec_lacks_uvm: entry.is_some_and(|(_, it)| !it.has_node(UVM_NODE)),
                 vendor_spec: host.specs.coverage(parts.into_iter()),
@@ -53,14 +53,14 @@ impl<'a> Injector<'a> {
     }
 
     /// `vendor` must be that of one of the layouts.
-    pub(crate) fn choose(&self, allocation: Allocation, vendor: Vendor) -> Choice {
+    pub(crate) fn choose(&self, allocation: Allocation, vendor: Vendor) -> MethodChoice {
         choice::choose(self.host, &self.subjects[&vendor], allocation)
     }
 
     /// Injects a device, or the MIG instance with this UUID. The error says what is missing.
     pub(crate) fn inject(
         &self,
-        choice: &Choice,
+        choice: &MethodChoice,
         layout: &Layout,
         instance: Option<&str>,
     ) -> Result<Injection, Problem> {

@@ -10,7 +10,7 @@ mod injection;
 mod injector;
 pub(crate) mod spec;
 
-pub(crate) use self::choice::{Choice, Method};
+pub(crate) use self::choice::{Method, MethodChoice};
 pub(crate) use self::files::RequiredFiles;
 pub(crate) use self::injection::Injection;
 pub(crate) use self::injector::Injector;

@@ -23,7 +23,7 @@ const CLAIMS_KIND: &str = "shardgate.dev/claim";
 pub(crate) const CLAIMS_FILE: &str = "shardgate.dev-claims.json";
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Spec {
+pub(crate) struct OwnSpec {
     #[serde(skip)]
     file: String,
     #[serde(flatten)]
@@ -55,7 +55,7 @@ pub(crate) fn slices_file(vendor: Vendor) -> String {
     format!("shardgate.dev-{vendor}-slices.json")
 }
 
-impl Spec {
+impl OwnSpec {
     /// A spec for each vendor that has a device whose files are known.
     pub(crate) fn per_vendor<'a>(
         devices: impl Iterator<Item = (&'a Device, &'a Result<DeviceFiles, Missing>)>,
@@ -73,7 +73,8 @@ impl Spec {
     }
 
     fn new(vendor: Vendor, all_files: &[(&Device, &DeviceFiles)]) -> Self {
-        let (mut common, mut all) = (Edits::default(), Edits::default());
+        let mut common = Edits::default();
+        let mut all = Edits::default();
         let mut devices: Vec<Entry> = Vec::new();
         let mut add = |name: String, edits: &Edits| {
             if is_device_name(&name) && devices.iter().all(|entry| entry.name != name) {
@@ -102,7 +103,8 @@ impl Spec {
         devices: impl Iterator<Item = (&'a Device, &'a Result<DeviceFiles, Missing>)>,
     ) -> Option<Self> {
         let management = specs.management_edits()?;
-        let (mut common, mut entries) = (Edits::default(), BTreeMap::new());
+        let mut common = Edits::default();
+        let mut entries = BTreeMap::new();
         for (device, files) in devices.filter(|(device, _)| device.vendor == Vendor::Nvidia) {
             let Ok(files) = files else { continue };
             common.merge(&files.common);

@@ -52,7 +52,7 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 /// A node with one device, and a kubelet that gives out any healthy ID that is free.
-struct Node {
+struct SimulatedNode {
     config: Config,
     facts: NodeFacts,
     ledger: Ledger,
@@ -61,7 +61,7 @@ struct Node {
     now: Duration,
 }
 
-impl Node {
+impl SimulatedNode {
     fn layout(&self) -> Layout {
         let device = Device {
             memory_mib: Some(DEVICE_MIB),
@@ -180,7 +180,7 @@ proptest! {
     #[test]
     fn quotas_in_use_never_exceed_the_device(events in prop::collection::vec(event(), 0..150)) {
         let (config, facts, ledger, held, exiting) = Default::default();
-        let mut node = Node { config, facts, ledger, held, exiting, now: Duration::ZERO };
+        let mut node = SimulatedNode { config, facts, ledger, held, exiting, now: Duration::ZERO };
         events.into_iter().for_each(|event| node.apply(event));
 
         // And once the pods have gone, the wanted layout arrives.

@@ -33,9 +33,9 @@ fn instances(device: &Device, rule: &Rule, naming: Naming) -> Result<Vec<Shard>,
     let base = device.vendor.profile().base;
     let shard = |MigInstance { uuid, profile, .. }: &MigInstance| {
         let profile = format!("mig-{}", profile.replace('+', "."));
-        let resource = match base.split_once('/').filter(|_| naming == Naming::Vendor) {
-            Some((domain, _)) => format!("{domain}/{profile}"),
-            None => resource::partitioned(base, &profile),
+        let resource = match base.split_once('/') {
+            Some((domain, _)) if naming == Naming::Vendor => format!("{domain}/{profile}"),
+            _ => resource::partitioned(base, &profile),
         };
         resource::validate(&resource)
             .map_err(|cause| Withheld(Problem::usual(Code::Unreadable, cause)))?;

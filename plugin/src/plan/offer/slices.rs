@@ -150,7 +150,8 @@ pub(crate) fn compute_units(units: u32, percent: u8) -> (u32, u32) {
 fn mask(device: &Device, size: &Size, units: u32, next: &mut u32) -> Result<Enforcement, Obstacle> {
     let (count, fewest) = compute_units(units, size.cores);
     if count < fewest {
-        let (name, percent) = (&size.name, (fewest * 100).div_ceil(units.max(1)));
+        let name = &size.name;
+        let percent = (fewest * 100).div_ceil(units.max(1));
         return Err(Obstacle::mistake(
             format!("{name} is too few compute units of {device}"),
             format!("give it at least {percent}% cores"),

@@ -6,21 +6,21 @@ mod tests;
 
 use shardgate_core::config::Placement;
 
-use self::search::Candidate;
-use super::resource::Resource;
+use self::search::Contender;
+use super::resource::ServedResource;
 
 /// Picks `size` IDs, from as many different devices as there are. [`search`] picks the devices.
 ///
 /// An error would fail the pod for good, so there is none. We skip IDs that we do not know, and
 /// the kubelet picks the rest if we return too few.
 pub(crate) fn prefer(
-    resource: &Resource,
+    resource: &ServedResource,
     available: &[String],
     must_include: &[String],
     size: usize,
 ) -> Vec<String> {
-    let mut pools: Vec<Pool> =
-        resource.members.iter().map(|it| Pool::new(it.shards.len())).collect();
+    let mut pools: Vec<FreeIds> =
+        resource.members.iter().map(|it| FreeIds::new(it.shards.len())).collect();
     for place in available.iter().filter_map(|id| resource.place(id)) {
         pools[place.member].free[place.position] = true;
     }
@@ -34,7 +34,7 @@ pub(crate) fn prefer(
             Placement::Spread => pool.free.len() - free,
             Placement::Pack => free,
         };
-        Candidate { device: &member.device.layout.device, free, cost, is_taken: pool.taken > 0 }
+        Contender { device: &member.device.layout.device, free, cost, is_taken: pool.taken > 0 }
     }));
     let best = search::best_devices(&candidates, size.saturating_sub(must_include.len()));
     let mut order: Vec<usize> = (0..pools.len()).collect();
@@ -60,14 +60,14 @@ pub(crate) fn prefer(
 }
 
 /// The IDs of one device, by position.
-struct Pool {
+struct FreeIds {
     free: Vec<bool>,
     next: usize,
     /// How many of them this container has been given.
     taken: usize,
 }
 
-impl Pool {
+impl FreeIds {
     fn new(size: usize) -> Self {
         Self { free: vec![false; size], next: 0, taken: 0 }
     }

@@ -22,7 +22,7 @@ const SAME_CARD: u64 = 1 << 32;
 const LINKED: u64 = 1 << 16;
 const SAME_NUMA_NODE: u64 = 1;
 
-pub(super) struct Candidate<'a> {
+pub(super) struct Contender<'a> {
     pub(super) device: &'a Device,
     pub(super) free: usize,
     /// How badly it suits the rule's `placement`.
@@ -32,7 +32,7 @@ pub(super) struct Candidate<'a> {
 }
 
 /// Adds up to `count` devices to those that are taken, and returns which are taken then.
-pub(super) fn best_devices(candidates: &[Candidate<'_>], count: usize) -> Vec<bool> {
+pub(super) fn best_devices(candidates: &[Contender<'_>], count: usize) -> Vec<bool> {
     let is_open =
         |position: &usize| !candidates[*position].is_taken && candidates[*position].free > 0;
     let open = Vec::from_iter((0..candidates.len()).filter(is_open));
@@ -40,7 +40,7 @@ pub(super) fn best_devices(candidates: &[Candidate<'_>], count: usize) -> Vec<bo
         return candidates.iter().map(|it| it.is_taken || it.free > 0).collect();
     }
     let row =
-        |a: &Candidate<'_>| candidates.iter().map(|b| closeness(a.device, b.device)).collect();
+        |a: &Contender<'_>| candidates.iter().map(|b| closeness(a.device, b.device)).collect();
     let search = Search { candidates, closeness: candidates.iter().map(row).collect() };
     let start = Selection {
         taken: candidates.iter().map(|it| it.is_taken).collect(),
@@ -90,7 +90,7 @@ struct Selection {
 }
 
 struct Search<'a> {
-    candidates: &'a [Candidate<'a>],
+    candidates: &'a [Contender<'a>],
     closeness: Vec<Vec<u64>>,
 }
 

@@ -7,7 +7,7 @@ use crate::plan::resource::resources;
 use crate::plan::tests::plan_once;
 
 /// Devices `a` to `d`, with four shards each and these appendices.
-fn wired(placement: &str, appendices: [&str; 4]) -> Resource {
+fn wired(placement: &str, appendices: [&str; 4]) -> ServedResource {
     let config = format!("devices: [{{shards: 4, placement: {placement}}}]");
     let entry = |((index, uuid), appendix)| {
         format!(
@@ -18,7 +18,7 @@ fn wired(placement: &str, appendices: [&str; 4]) -> Resource {
     resources(&plan_once(&config, &inventory).plan.devices).pop_first().unwrap().1
 }
 
-fn resource(placement: &str) -> Resource {
+fn resource(placement: &str) -> ServedResource {
     wired(placement, [""; 4])
 }
 
@@ -91,7 +91,7 @@ struct Wiring {
 }
 
 /// The node's one resource, and its free IDs.
-fn node(rule: &str, devices: &[Wiring]) -> (Resource, Vec<String>) {
+fn node(rule: &str, devices: &[Wiring]) -> (ServedResource, Vec<String>) {
     let entry = |(index, Wiring { card, numa, peers, .. }): (usize, &Wiring)| {
         let numa = numa.map_or(-1, i16::from);
         let appendix = format!("{{bdf: c{card}, numa: {numa}, peers: {peers:?}}}");
@@ -111,7 +111,7 @@ fn node(rule: &str, devices: &[Wiring]) -> (Resource, Vec<String>) {
     (resource, free)
 }
 
-fn devices_of(resource: &Resource, ids: &[String]) -> BTreeSet<usize> {
+fn devices_of(resource: &ServedResource, ids: &[String]) -> BTreeSet<usize> {
     ids.iter().map(|id| resource.place(id).unwrap().member).collect()
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
 use shardgate_k8s::watch::View;
 
-use crate::model::{Device, Limit, Process, Sample};
+use crate::model::{Device, DriverLimit, Process, UsageSample};
 use crate::observe::cluster::{LiveContainer, LivePod};
 use crate::plan::{Entitlement, Holding, User};
 
@@ -56,10 +56,10 @@ pub(super) fn holders<'a>(
 }
 
 /// What the device's driver should hold its running slices to.
-pub(super) fn limits(device: &Device, holders: &ContainerRows<'_>) -> Vec<Limit> {
+pub(super) fn limits(device: &Device, holders: &ContainerRows<'_>) -> Vec<DriverLimit> {
     let slices = holders.values().filter(|(_, row)| device.limits_memory && row.enforcer.is_some());
     let limit = |(container, row): &(&LiveContainer, ContainerUsage)| {
-        Some(Limit {
+        Some(DriverLimit {
             device: device.key(),
             container: container.id.clone()?,
             bytes: row.memory_limit_bytes?,
@@ -71,9 +71,9 @@ pub(super) fn limits(device: &Device, holders: &ContainerRows<'_>) -> Vec<Limit>
 pub(super) fn usage<'a>(
     mut holders: ContainerRows<'a>,
     pods: &'a View<LivePod>,
-    sample: Option<&Sample>,
+    sample: Option<&UsageSample>,
 ) -> DeviceUsage {
-    let unknown = Sample::default();
+    let unknown = UsageSample::default();
     let sample = sample.unwrap_or(&unknown);
     let mut processes = BTreeMap::<&str, Vec<&Process>>::new();
     for process in sample.processes.iter().flatten() {

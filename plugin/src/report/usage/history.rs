@@ -14,7 +14,7 @@ const OVERRUN_SAMPLES: u32 = 3;
 
 /// By the device's key, the pod's UID and the container's name.
 #[derive(Default)]
-pub(super) struct History(BTreeMap<(String, String, String), Streaks>);
+pub(super) struct UsageHistory(BTreeMap<(String, String, String), Streaks>);
 
 #[derive(Default)]
 struct Streaks {
@@ -30,7 +30,7 @@ struct Streak {
     samples: u32,
 }
 
-impl History {
+impl UsageHistory {
     /// `taken` is the time of the sample behind `usage`, which may be the same as in the last call.
     pub(super) fn judge(
         &mut self,
@@ -68,9 +68,12 @@ impl History {
 impl Streak {
     /// Returns how long it has lasted. A sample that is missing, or does not show it, ends it.
     fn extend(&mut self, taken: Option<Instant>, is_shown: bool) -> Duration {
-        let (Some(taken), true) = (taken, is_shown) else {
-            *self = Self::default();
-            return Duration::ZERO;
+        let taken = match taken {
+            Some(taken) if is_shown => taken,
+            _ => {
+                *self = Self::default();
+                return Duration::ZERO;
+            }
         };
         let first = self.span.map_or(taken, |(first, _)| first);
         self.samples =

@@ -15,10 +15,10 @@ use shardgate_core::status::DeviceUsage;
 use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
-use self::history::History;
+use self::history::UsageHistory;
 use super::SharedStatus;
 use crate::apply::overrun::{self, Overruns};
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::Sampling;
 use crate::plan::Plan;
 
@@ -30,7 +30,7 @@ const TICK: Duration = Duration::from_secs(5);
 type Usage = BTreeMap<String, DeviceUsage>;
 
 pub(crate) async fn run(
-    access: Option<Access>,
+    access: Option<NodeAccess>,
     sampling: Sampling,
     mut plans: watch::Receiver<Arc<Plan>>,
     overruns: watch::Sender<Overruns>,
@@ -38,7 +38,7 @@ pub(crate) async fn run(
 ) {
     let mut samples = sampling.samples.subscribe();
     let mut pods = access.map_or_else(|| watch::channel(View::Pending).1, |access| access.pods);
-    let mut history = History::default();
+    let mut history = UsageHistory::default();
     let mut warned = false;
     loop {
         let plan = plans.borrow_and_update().clone();

@@ -6,8 +6,8 @@ use shardgate_core::vendor::Vendor;
 use shardgate_k8s::watch::View;
 
 use super::account;
-use super::history::History;
-use crate::model::{Device, Process, Sample};
+use super::history::UsageHistory;
+use crate::model::{Device, Process, UsageSample};
 use crate::observe::cluster::{LiveContainer, LivePod};
 use crate::plan::{Entitlement, Holding, User};
 
@@ -48,8 +48,11 @@ fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage 
         container: Some(id.to_string()),
     };
     let processes = processes.map(|all| all.iter().map(process).collect());
-    let sample =
-        Sample { processes, times_processes, ..Sample::of_device(Some(500 << 20), Some(60)) };
+    let sample = UsageSample {
+        processes,
+        times_processes,
+        ..UsageSample::of_device(Some(500 << 20), Some(60))
+    };
     let holders = account::holders(holdings.iter(), &pods);
     account::usage(holders, &pods, Some(&sample))
 }
@@ -106,7 +109,7 @@ fn an_overrun_needs_an_unbroken_run_of_known_samples() {
         (36, Some(100), Some(false)),
     ];
     let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
-    let (mut history, start) = (History::default(), Instant::now());
+    let (mut history, start) = (UsageHistory::default(), Instant::now());
     for (second, mib, expected) in rows {
         let mut usage = account(
             Some(&[("a", mib, Some(9)), ("b", Some(100), None), ("c", Some(900), None)]),
@@ -127,7 +130,7 @@ fn an_overrun_needs_an_unbroken_run_of_known_samples() {
 fn a_share_of_what_the_driver_reserves_is_no_overrun() {
     let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
     let device = Device { memory_mib: Some(220), reserved_mib: Some(20), ..device };
-    let (mut history, start) = (History::default(), Instant::now());
+    let (mut history, start) = (UsageHistory::default(), Instant::now());
     let mut usage = account(Some(&[("a", Some(110), None), ("b", Some(111), None)]), true);
     for second in [0, 6, 12] {
         history.judge(&device, Some(start + Duration::from_secs(second)), &mut usage);

@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 
 use super::directory::{Directory, Identity};
-use super::server::Server;
-use super::service::{OPTIONS, Service};
+use super::server::PluginServer;
+use super::service::{OPTIONS, PluginService};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// A socket exists before it accepts, and nothing tells us when it starts to.
@@ -31,8 +31,8 @@ const STEADY: Duration = Duration::from_secs(1);
 pub(super) struct Endpoint {
     directory: Directory,
     socket: PathBuf,
-    service: Service,
-    server: Option<Server>,
+    service: PluginService,
+    server: Option<PluginServer>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +40,7 @@ pub(super) struct Endpoint {
 struct Refused(String);
 
 impl Endpoint {
-    pub(super) fn new(directory: Directory, service: Service) -> Self {
+    pub(super) fn new(directory: Directory, service: PluginService) -> Self {
         Self {
             socket: directory.socket_of(&service.state.resource),
             directory,
@@ -135,7 +135,7 @@ impl Endpoint {
         if self.server.is_none() {
             let path = self.socket.display();
             let advice = || format!("cannot listen on {path}; is --plugin-dir the kubelet's?");
-            let server = Server::bind(&self.socket, &self.service).with_context(advice)?;
+            let server = PluginServer::bind(&self.socket, &self.service).with_context(advice)?;
             self.server = Some(server);
         }
         Ok(())
@@ -146,7 +146,7 @@ impl Endpoint {
             if Identity::of(&self.directory.kubelet_socket()) != kubelet {
                 return "the kubelet restarted";
             }
-            if !self.server.as_ref().is_some_and(Server::is_reachable) {
+            if !self.server.as_ref().is_some_and(PluginServer::is_reachable) {
                 return "our socket was removed";
             }
             self.directory.changed().await;

@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 
 use super::directory::Directory;
 use super::endpoint::Endpoint;
-use super::service::Service;
-use crate::plan::{Plan, Resource, resources};
+use super::service::PluginService;
+use crate::plan::{Plan, ServedResource, resources};
 use crate::serve::EndpointStates;
 use crate::serve::volcano::Volcano;
 
@@ -30,7 +30,7 @@ pub(crate) struct Endpoints {
 
 struct Running {
     /// Dropping this ends the endpoint, once the kubelet has been sent the last list.
-    updates: watch::Sender<Arc<Resource>>,
+    updates: watch::Sender<Arc<ServedResource>>,
     task: JoinHandle<()>,
     /// Since when the Node has shown none of our healthy IDs.
     uncounted: Option<Instant>,
@@ -99,15 +99,15 @@ impl Endpoints {
         stop(self.running).await;
     }
 
-    async fn reclaim(&mut self, name: String, resource: Arc<Resource>, reason: &str) {
+    async fn reclaim(&mut self, name: String, resource: Arc<ServedResource>, reason: &str) {
         tracing::warn!(resource = name, reason, "registering again");
         stop(self.running.remove_entry(&name)).await;
         self.start(name, resource);
     }
 
-    fn start(&mut self, name: String, resource: Arc<Resource>) {
+    fn start(&mut self, name: String, resource: Arc<ServedResource>) {
         let (updates, receiver) = watch::channel(resource);
-        let service = Service {
+        let service = PluginService {
             state: self.states.add(&name),
             volcano: self.volcano.clone(),
             updates: receiver,

@@ -14,27 +14,27 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
 
 use super::directory::Identity;
-use super::service::Service;
+use super::service::PluginService;
 
 /// How long open calls get to finish. It delays the next registration, so it is short.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub(super) struct Server {
+pub(super) struct PluginServer {
     path: PathBuf,
     identity: Option<Identity>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
 
-impl Server {
-    pub(super) fn bind(path: &Path, service: &Service) -> io::Result<Self> {
+impl PluginServer {
+    pub(super) fn bind(path: &Path, service: &PluginService) -> io::Result<Self> {
         drop(fs::remove_file(path));
         let socket = UnixSocket::new_stream()?;
         socket.bind(path)?;
         // Nobody can connect before `listen`, so the socket is never open to other users.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         let stop = service.stop.child_token();
-        let service = Service { stop: stop.clone(), ..service.clone() };
+        let service = PluginService { stop: stop.clone(), ..service.clone() };
         let task = tokio::spawn(serve(socket.listen(64)?, service));
         Ok(Self { path: path.to_owned(), identity: Identity::of(path), stop, task })
     }
@@ -57,7 +57,7 @@ impl Server {
     }
 }
 
-async fn serve(listener: UnixListener, service: Service) {
+async fn serve(listener: UnixListener, service: PluginService) {
     // If accepting fails, we are most likely out of file descriptors. Open streams still work.
     let incoming = UnixListenerStream::new(listener).then(async |accepted| {
         if accepted.is_err() {
@@ -66,6 +66,7 @@ async fn serve(listener: UnixListener, service: Service) {
         accepted
     });
     let stop = service.stop.clone().cancelled_owned();
-    let (server, service) = (tonic::transport::Server::builder(), DevicePluginServer::new(service));
+    let server = tonic::transport::Server::builder();
+    let service = DevicePluginServer::new(service);
     drop(server.serve_with_incoming_shutdown(service, incoming, stop).await);
 }

@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status};
 use crate::apply::writable;
 use crate::model::{Mount, ShardKind};
 use crate::plan::inject::Injection;
-use crate::plan::{Member, Resource, list_entry, placement};
+use crate::plan::{Member, ServedResource, list_entry, placement};
 use crate::serve::EndpointState;
 use crate::serve::volcano::Volcano;
 
@@ -28,10 +28,10 @@ pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOption
 };
 
 #[derive(Clone)]
-pub(super) struct Service {
+pub(super) struct PluginService {
     pub(super) state: Arc<EndpointState>,
     pub(super) volcano: Arc<Volcano>,
-    pub(super) updates: watch::Receiver<Arc<Resource>>,
+    pub(super) updates: watch::Receiver<Arc<ServedResource>>,
     pub(super) streams: watch::Sender<Streams>,
     /// Ends the open streams. Each server has a child token of its own.
     pub(super) stop: CancellationToken,
@@ -44,20 +44,23 @@ pub(super) struct Streams {
     pub(super) ever: usize,
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+type PluginReply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
-impl DevicePlugin for Service {
+impl DevicePlugin for PluginService {
     type ListAndWatchStream = BoxStream<'static, Result<proto::ListAndWatchResponse, Status>>;
 
     async fn get_device_plugin_options(
         &self,
         _: Request<proto::Empty>,
-    ) -> Reply<proto::DevicePluginOptions> {
+    ) -> PluginReply<proto::DevicePluginOptions> {
         Ok(Response::new(OPTIONS))
     }
 
-    async fn list_and_watch(&self, _: Request<proto::Empty>) -> Reply<Self::ListAndWatchStream> {
+    async fn list_and_watch(
+        &self,
+        _: Request<proto::Empty>,
+    ) -> PluginReply<Self::ListAndWatchStream> {
         self.streams.send_modify(|it| *it = Streams { open: it.open + 1, ever: it.ever + 1 });
         let open = OpenStream(self.streams.clone());
         let lists = WatchStream::new(self.updates.clone()).map(move |resource| {
@@ -70,7 +73,7 @@ impl DevicePlugin for Service {
     async fn get_preferred_allocation(
         &self,
         request: Request<proto::PreferredAllocationRequest>,
-    ) -> Reply<proto::PreferredAllocationResponse> {
+    ) -> PluginReply<proto::PreferredAllocationResponse> {
         let resource = self.updates.borrow().clone();
         let prefer = |request: &proto::ContainerPreferredAllocationRequest| {
             let size = usize::try_from(request.size).unwrap_or_default();
@@ -84,7 +87,7 @@ impl DevicePlugin for Service {
     async fn allocate(
         &self,
         request: Request<proto::AllocateRequest>,
-    ) -> Reply<proto::AllocateResponse> {
+    ) -> PluginReply<proto::AllocateResponse> {
         let resource = self.updates.borrow().clone();
         let containers = &request.get_ref().container_requests;
         let is_scheduled =
@@ -101,16 +104,16 @@ impl DevicePlugin for Service {
     async fn pre_start_container(
         &self,
         _: Request<proto::PreStartContainerRequest>,
-    ) -> Reply<proto::PreStartContainerResponse> {
+    ) -> PluginReply<proto::PreStartContainerResponse> {
         // All that a container needs was in the answer to Allocate.
         Ok(Response::new(proto::PreStartContainerResponse {}))
     }
 }
 
-impl Service {
+impl PluginService {
     async fn grant_as_scheduled(
         &self,
-        resource: &Resource,
+        resource: &ServedResource,
         containers: &[proto::ContainerAllocateRequest],
     ) -> Result<Injection, Problem> {
         let injection = match containers {
@@ -123,7 +126,7 @@ impl Service {
         })
     }
 
-    fn grant(&self, resource: &Resource, ids: &[String]) -> Result<Injection, Problem> {
+    fn grant(&self, resource: &ServedResource, ids: &[String]) -> Result<Injection, Problem> {
         let name = &self.state.resource;
         let grant = resource.allocate(ids)?;
         if grant.devices < ids.len() {
@@ -156,7 +159,7 @@ impl Service {
     }
 }
 
-fn device_list(resource: &Resource) -> proto::ListAndWatchResponse {
+fn device_list(resource: &ServedResource) -> proto::ListAndWatchResponse {
     let devices = resource.members.iter().flat_map(|Member { device, shards }| {
         shards.iter().map(|listed| {
             let is_healthy = device.is_healthy(listed) || device.is_spared(listed);

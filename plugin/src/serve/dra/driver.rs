@@ -15,11 +15,11 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::pool::{Content, Pool, Publisher, Stored};
+use super::pool::{Content, Pool, Publisher, StoredSlice};
 use super::preparer::Preparer;
-use super::service::Server;
+use super::service::DraServer;
 use super::{pods, slice};
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::{DraFacts, Observed};
 use crate::plan::Plan;
 use crate::serve::EndpointStates;
@@ -45,7 +45,7 @@ impl DraDriver {
     /// When its tasks end they leave the pool, so that a successor has no gap. The kubelet deletes
     /// the pool if none registers.
     pub(crate) fn start(
-        access: Option<Access>,
+        access: Option<NodeAccess>,
         registry: PathBuf,
         preparer: Preparer,
         states: Arc<EndpointStates>,
@@ -102,7 +102,7 @@ impl DraDriver {
 }
 
 struct DriverTask {
-    access: Access,
+    access: NodeAccess,
     registry: PathBuf,
     preparer: Arc<Mutex<Preparer>>,
     states: Arc<EndpointStates>,
@@ -110,8 +110,8 @@ struct DriverTask {
     /// Signals that the server has started.
     bound: Arc<Notify>,
     /// These two start once the cluster is known to have DRA.
-    server: Option<Server>,
-    stored: Option<watch::Receiver<View<Stored>>>,
+    server: Option<DraServer>,
+    stored: Option<watch::Receiver<View<StoredSlice>>>,
 }
 
 impl DriverTask {
@@ -194,8 +194,12 @@ impl DriverTask {
     }
 
     async fn start(&mut self) -> Result<(), Problem> {
-        let server =
-            Server::bind(&self.registry, self.access.clone(), self.preparer.clone(), &self.states);
+        let server = DraServer::bind(
+            &self.registry,
+            self.access.clone(),
+            self.preparer.clone(),
+            &self.states,
+        );
         let directory = self.registry.display();
         self.server = Some(server.map_err(|error| {
             let cause = format!("cannot listen in {directory}: {error:#}");

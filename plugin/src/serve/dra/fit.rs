@@ -13,7 +13,7 @@ use shardgate_core::text::quoted;
 use shardgate_k8s::dra::Unsupported;
 
 use super::slice;
-use crate::model::{Claim, Claims, Device, Enforcement, Part, Quota};
+use crate::model::{Device, Enforcement, Part, PreparedClaim, PreparedClaims, Quota};
 use crate::plan::PlannedDevice;
 use crate::plan::offer::compute_units;
 
@@ -30,8 +30,8 @@ pub(super) fn allocated(
 pub(super) fn fit(
     claim: &ResourceClaim,
     devices: &[Arc<PlannedDevice>],
-    others: &Claims,
-) -> Result<Claim, Problem> {
+    others: &PreparedClaims,
+) -> Result<PreparedClaim, Problem> {
     let invalid = |cause: &str, remedy: &str| Problem::new(Code::InvalidClaim, cause, remedy);
     let mut parts = Vec::new();
     for result in allocated(claim) {
@@ -72,7 +72,7 @@ pub(super) fn fit(
     }
     let consumers = claim.status.iter().flat_map(|status| &status.reserved_for).flatten();
     let pods = consumers.filter(|consumer| consumer.resource == "pods");
-    Ok(Claim {
+    Ok(PreparedClaim {
         namespace: claim.metadata.namespace.clone().unwrap_or_default(),
         name: claim.metadata.name.clone().unwrap_or_default(),
         pods: pods.map(|pod| pod.uid.clone()).collect(),
@@ -87,7 +87,7 @@ fn part(
     result: &DeviceRequestAllocationResult,
     device: &Device,
     whole: Option<&Quota>,
-    others: &Claims,
+    others: &PreparedClaims,
 ) -> Result<Part, Problem> {
     let key = device.key();
     let held: Option<Vec<&Quota>> = others.parts_of(&key).map(|it| it.quota.as_ref()).collect();

@@ -21,8 +21,8 @@ use tokio::sync::{Mutex, Notify};
 
 use super::fit::allocated;
 use super::preparer::Preparer;
-use crate::model::Claims;
-use crate::observe::cluster::{Access, LivePod};
+use crate::model::PreparedClaims;
+use crate::observe::cluster::{LivePod, NodeAccess};
 
 const TICK: Duration = Duration::from_millis(500);
 /// How long the kubelet gets to prepare a claim unprompted.
@@ -42,7 +42,7 @@ struct Unsettled {
 }
 
 /// Does nothing until the driver's socket is `bound`.
-pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>, bound: Arc<Notify>) {
+pub(super) async fn follow(access: NodeAccess, preparer: Arc<Mutex<Preparer>>, bound: Arc<Notify>) {
     bound.notified().await;
     if preparer.lock().await.is_recovering {
         let failure = "cannot read the claims that the state directory has lost";
@@ -79,7 +79,7 @@ pub(super) async fn follow(access: Access, preparer: Arc<Mutex<Preparer>>, bound
 }
 
 /// A pod without a sandbox may have been prepared too, but those with one have the first right.
-async fn recover_all(access: &Access, preparer: &Mutex<Preparer>) -> anyhow::Result<Next> {
+async fn recover_all(access: &NodeAccess, preparer: &Mutex<Preparer>) -> anyhow::Result<Next> {
     let View::Known(pods) = access.pods.borrow().clone() else { return Ok(Next::OnChange) };
     let mut pods = Vec::from_iter(pods.values());
     pods.sort_by_key(|pod| !pod.has_sandbox);
@@ -121,7 +121,10 @@ fn release_orphans(
 ///
 /// The kubelet has us prepare a shared claim only for its first pod, and a group's claim is reserved
 /// for no pod at all. So a pod also counts if it names the claim, once the kubelet has let it start.
-fn users(claims: &Claims, pods: &BTreeMap<String, LivePod>) -> BTreeMap<String, BTreeSet<String>> {
+fn users(
+    claims: &PreparedClaims,
+    pods: &BTreeMap<String, LivePod>,
+) -> BTreeMap<String, BTreeSet<String>> {
     let mut users = BTreeMap::from_iter(claims.0.keys().map(|uid| (uid.clone(), BTreeSet::new())));
     for (pod_uid, pod) in pods {
         for name in &pod.claims {
@@ -152,7 +155,7 @@ impl Unsettled {
 
     async fn repair(
         &mut self,
-        access: &Access,
+        access: &NodeAccess,
         preparer: &Mutex<Preparer>,
         uid: &str,
         pod: &LivePod,

@@ -18,7 +18,7 @@ use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
 use super::slice::placeholder;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 
 /// The API server respells quantities, so we compare this hash and not the devices.
 const REVISION: &str = "shardgate.dev/revision";
@@ -34,7 +34,7 @@ pub(super) struct Content {
 
 /// What we keep of a stored slice.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Stored {
+pub(super) struct StoredSlice {
     revision: String,
     generation: i64,
     slice_count: i64,
@@ -42,24 +42,24 @@ pub(super) struct Stored {
 }
 
 /// The node's stored slices, by name.
-pub(super) type Pool = BTreeMap<String, Stored>;
+pub(super) type Pool = BTreeMap<String, StoredSlice>;
 
 pub(super) struct Publisher {
-    access: Access,
+    access: NodeAccess,
     api: Api<ResourceSlice>,
     /// The first slice's name.
     name: String,
 }
 
 impl Publisher {
-    pub(super) fn new(access: Access) -> Self {
+    pub(super) fn new(access: NodeAccess) -> Self {
         // A node's name may be as long as ours can be.
         let name = format!("shardgate-{}", short_hash(&access.node, 16));
         Self { api: Api::all(access.server.client.clone()), access, name }
     }
 
-    pub(super) fn follow(&self) -> watch::Receiver<View<Stored>> {
-        self.access.server.follow(self.api.clone(), &self.fields(), Stored::of)
+    pub(super) fn follow(&self) -> watch::Receiver<View<StoredSlice>> {
+        self.access.server.follow(self.api.clone(), &self.fields(), StoredSlice::of)
     }
 
     /// Tries a new slice, because one that already has sizes keeps them after the gate is turned off.
@@ -81,7 +81,7 @@ impl Publisher {
         // The watch may not have shown our last write yet, and its generation must not be reused.
         let listed = call(self.api.list(&ListParams::default().fields(&self.fields()))).await?;
         let mut pool: Pool =
-            listed.into_iter().map(|slice| (slice.name_any(), Stored::of(slice))).collect();
+            listed.into_iter().map(|slice| (slice.name_any(), StoredSlice::of(slice))).collect();
         if content.is_in(&pool) {
             return Ok(());
         }
@@ -155,8 +155,9 @@ impl Content {
     pub(super) fn is_in(&self, pool: &Pool) -> bool {
         let revision = self.revision();
         let generations = BTreeSet::from_iter(pool.values().map(|slice| slice.generation));
-        let is_current =
-            |slice: &Stored| slice.revision == revision && slice.slice_count == self.slice_count();
+        let is_current = |slice: &StoredSlice| {
+            slice.revision == revision && slice.slice_count == self.slice_count()
+        };
         pool.len() as i64 == self.slice_count()
             && generations.len() <= 1
             && pool.values().all(is_current)
@@ -171,7 +172,7 @@ impl Content {
     }
 }
 
-impl Stored {
+impl StoredSlice {
     fn of(slice: ResourceSlice) -> Self {
         Self {
             revision: slice.annotations().get(REVISION).cloned().unwrap_or_default(),

@@ -11,11 +11,11 @@ use shardgate_k8s::retry::LastError;
 
 use super::{fit, slice};
 use crate::apply::files::Writer;
-use crate::model::{Claim, Claims, Injected, ShardKind};
+use crate::model::{Injected, PreparedClaim, PreparedClaims, ShardKind};
 use crate::observe::host::Enforcers;
 use crate::plan::PlannedDevice;
 use crate::plan::inject::enforcer::{self, Portion, Provision, Site};
-use crate::plan::inject::spec::{self, Spec};
+use crate::plan::inject::spec::{self, OwnSpec};
 use crate::plan::inject::{Injection, Method, RequiredFiles};
 use crate::store::StateDir;
 
@@ -23,7 +23,7 @@ use crate::store::StateDir;
 const CLAIM_VARIABLE: &str = "SHARDGATE_CLAIM";
 
 pub(crate) struct Preparer {
-    claims: Claims,
+    claims: PreparedClaims,
     /// The devices, by their names in the slice, of the claims that bound pods are waiting for.
     pub(super) awaited: BTreeSet<String>,
     /// The claims whose prepare this process has answered. An earlier one may have died just before.
@@ -40,7 +40,7 @@ pub(crate) struct Preparer {
 
 impl Preparer {
     pub(crate) fn new(writer: Writer, store: StateDir) -> Self {
-        let claims: Claims = store.load();
+        let claims: PreparedClaims = store.load();
         let spec = fs::read(writer.cdi_dir.join(spec::CLAIMS_FILE)).unwrap_or_default();
         let spec: Value = serde_json::from_slice(&spec).unwrap_or_default();
         let mut listed =
@@ -58,7 +58,7 @@ impl Preparer {
         }
     }
 
-    pub(super) fn claims(&self) -> &Claims {
+    pub(super) fn claims(&self) -> &PreparedClaims {
         &self.claims
     }
 
@@ -123,7 +123,7 @@ impl Preparer {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             let claim = fit::fit(claim, &self.devices, &self.claims)?;
-            self.claims.0.insert(uid, Claim { is_recovered: true, ..claim });
+            self.claims.0.insert(uid, PreparedClaim { is_recovered: true, ..claim });
         }
         self.write()
     }
@@ -171,7 +171,7 @@ impl Preparer {
         }
     }
 
-    pub(super) fn release(&mut self, is_over: impl Fn(&str, &Claim) -> bool) {
+    pub(super) fn release(&mut self, is_over: impl Fn(&str, &PreparedClaim) -> bool) {
         if self.claims.0.extract_if(.., |uid, claim| is_over(uid, claim)).count() > 0 {
             self.answered.retain(|uid| self.claims.0.contains_key(uid));
             drop(self.write());
@@ -185,7 +185,7 @@ impl Preparer {
         })
     }
 
-    fn check_health(&self, claim: &Claim) -> Result<(), Problem> {
+    fn check_health(&self, claim: &PreparedClaim) -> Result<(), Problem> {
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
@@ -199,7 +199,7 @@ impl Preparer {
     }
 
     /// How a claim's devices would be injected now.
-    fn injection(&self, claim: &Claim) -> Result<Injected, Problem> {
+    fn injection(&self, claim: &PreparedClaim) -> Result<Injected, Problem> {
         let mut injection = Injection::default();
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
@@ -222,7 +222,7 @@ impl Preparer {
     }
 
     /// A claim's own CDI device, and the files that it mounts.
-    fn entry(&self, uid: &str, claim: &Claim) -> Result<Provision, Problem> {
+    fn entry(&self, uid: &str, claim: &PreparedClaim) -> Result<Provision, Problem> {
         let now = self.injection(claim)?;
         // After a change of method, the kubelet still replays the names of the earlier one.
         let earlier = claim.injected.clone().filter(|it| it.cdi_devices != now.cdi_devices);
@@ -245,7 +245,7 @@ impl Preparer {
 
     /// A claim that cannot be injected is left out of the spec, so its containers do not restart.
     fn write(&mut self) -> Result<(), Problem> {
-        if self.is_recovering || !self.has_claims() && !self.store.has::<Claims>() {
+        if self.is_recovering || !self.has_claims() && !self.store.has::<PreparedClaims>() {
             return Ok(());
         }
         // A lost record is recovered from the running pods, so a full disk refuses no claim.
@@ -264,7 +264,7 @@ impl Preparer {
         if edits.is_empty() {
             required.obsolete_specs.push(spec::CLAIMS_FILE.to_owned());
         } else {
-            required.specs.push(Spec::of_claims(&edits));
+            required.specs.push(OwnSpec::of_claims(&edits));
         }
         let failure = self.writer.write(&required).pop().map(|failure| failure.problem);
         // A running container may still use the files of a claim that was left out.

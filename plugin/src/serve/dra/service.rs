@@ -27,7 +27,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
 
 use super::preparer::Preparer;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::serve::{EndpointState, EndpointStates};
 
 /// A force-deleted pod keeps its share for some seconds after the scheduler has given it away. The
@@ -36,25 +36,25 @@ const ROOM_TIMEOUT: Duration = Duration::from_secs(35);
 const ROOM_POLL: Duration = Duration::from_millis(200);
 
 /// Dropping it removes the socket, which deregisters the driver.
-pub(super) struct Server {
+pub(super) struct DraServer {
     path: PathBuf,
     is_registered: watch::Receiver<bool>,
     _stop: DropGuard,
 }
 
 #[derive(Clone)]
-struct Service {
-    access: Access,
+struct DraService {
+    access: NodeAccess,
     preparer: Arc<Mutex<Preparer>>,
     state: Arc<EndpointState>,
     is_registered: watch::Sender<bool>,
     stop: CancellationToken,
 }
 
-impl Server {
+impl DraServer {
     pub(super) fn bind(
         directory: &Path,
-        access: Access,
+        access: NodeAccess,
         preparer: Arc<Mutex<Preparer>>,
         states: &Arc<EndpointStates>,
     ) -> io::Result<Self> {
@@ -77,7 +77,7 @@ impl Server {
         let stop = CancellationToken::new();
         let state = states.add(DRIVER);
         let service =
-            Service { access, preparer, state, is_registered: sender, stop: stop.clone() };
+            DraService { access, preparer, state, is_registered: sender, stop: stop.clone() };
         let routes = tonic::transport::Server::builder()
             .add_service(RegistrationServer::new(service.clone()))
             .add_service(DraPluginServer::new(service));
@@ -90,17 +90,17 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for DraServer {
     fn drop(&mut self) {
         drop(fs::remove_file(&self.path));
     }
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+type DraReply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
-impl Registration for Service {
-    async fn get_info(&self, _: Request<InfoRequest>) -> Reply<PluginInfo> {
+impl Registration for DraService {
+    async fn get_info(&self, _: Request<InfoRequest>) -> DraReply<PluginInfo> {
         Ok(Response::new(PluginInfo {
             r#type: proto::TYPE.to_owned(),
             name: DRIVER.to_owned(),
@@ -112,7 +112,7 @@ impl Registration for Service {
     async fn notify_registration_status(
         &self,
         request: Request<RegistrationStatus>,
-    ) -> Reply<RegistrationStatusResponse> {
+    ) -> DraReply<RegistrationStatusResponse> {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
         if plugin_registered {
             tracing::info!(driver = DRIVER, "registered with the kubelet");
@@ -127,11 +127,11 @@ impl Registration for Service {
 }
 
 #[tonic::async_trait]
-impl DraPlugin for Service {
+impl DraPlugin for DraService {
     async fn node_prepare_resources(
         &self,
         request: Request<proto::Claims>,
-    ) -> Reply<proto::Prepared> {
+    ) -> DraReply<proto::Prepared> {
         let answers = request.get_ref().claims.iter().map(async |claim| {
             let outcome = self.prepare(claim).await;
             self.state.count_allocation(outcome.as_ref().err().map(|refusal| refusal.code));
@@ -155,7 +155,7 @@ impl DraPlugin for Service {
     async fn node_unprepare_resources(
         &self,
         request: Request<proto::Claims>,
-    ) -> Reply<proto::Unprepared> {
+    ) -> DraReply<proto::Unprepared> {
         let claims = &request.get_ref().claims;
         let mut preparer = self.while_serving(self.preparer.lock()).await?;
         preparer.release(|uid, _| claims.iter().any(|claim| claim.uid == uid));
@@ -164,7 +164,7 @@ impl DraPlugin for Service {
     }
 }
 
-impl Service {
+impl DraService {
     /// Once we have stopped, a successor may own the state directory, so no call may write to it.
     async fn while_serving<T>(&self, work: impl Future<Output = T>) -> Result<T, Status> {
         tokio::select! {

@@ -54,9 +54,9 @@ fn entry(planned: &PlannedDevice) -> Option<api::Device> {
 }
 
 fn sliceable(entry: api::Device, memory_mib: u64, share: u64) -> api::Device {
-    let memory = Capacity { total: memory_mib, default: memory_mib, least: 1, unit: "Mi" };
-    let cores = Capacity { total: 100, default: 0, least: 0, unit: "" };
-    let shares = Capacity { total: ALL_SHARES, default: share, least: share, unit: "" };
+    let memory = Countable { total: memory_mib, default: memory_mib, least: 1, unit: "Mi" };
+    let cores = Countable { total: 100, default: 0, least: 0, unit: "" };
+    let shares = Countable { total: ALL_SHARES, default: share, least: share, unit: "" };
     let capacity =
         by_name([(MEMORY, memory.into()), (CORES, cores.into()), (SHARES, shares.into())]);
     api::Device { capacity, allow_multiple_allocations: Some(true), ..entry }
@@ -67,16 +67,16 @@ fn by_name<T, const N: usize>(entries: [(&str, T); N]) -> Option<BTreeMap<String
 }
 
 /// Something that a device hands out in whole units.
-struct Capacity {
+struct Countable {
     total: u64,
     default: u64,
     least: u64,
     unit: &'static str,
 }
 
-impl From<Capacity> for DeviceCapacity {
+impl From<Countable> for DeviceCapacity {
     /// The API server refuses the whole slice if a range's start, or its first step, exceeds the total.
-    fn from(Capacity { total, default, least, unit }: Capacity) -> Self {
+    fn from(Countable { total, default, least, unit }: Countable) -> Self {
         let quantity = |amount: u64| Quantity(format!("{amount}{unit}"));
         let range = CapacityRequestPolicyRange {
             min: quantity(least.min(total)),

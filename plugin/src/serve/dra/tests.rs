@@ -15,14 +15,14 @@ use crate::plan::{History, PlannedDevice, plan};
 use crate::store::StateDir;
 
 /// Two devices of 8000 MiB and 100 compute units, and a directory for all that is written.
-struct Node {
+struct DynamicNode {
     directory: tempfile::TempDir,
     host: HostFacts,
     devices: Vec<Arc<PlannedDevice>>,
     preparer: Preparer,
 }
 
-impl Node {
+impl DynamicNode {
     fn new(vendor: Vendor, libraries: &[&str]) -> Self {
         Self::reserving(None, vendor, libraries)
     }
@@ -105,7 +105,7 @@ fn assert_has(entry: Result<String, Code>, parts: &[&str]) {
 
 #[test]
 fn a_device_is_never_over_committed_across_a_reboot() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     let first = node.prepare("a", &[(0, "5000Mi", 60)]);
     assert_has(first.clone(), &["MEMORY_LIMIT=5000m", "SM_LIMIT=60", "/dev/d0", "ld.so.preload"]);
     assert_eq!(node.prepare("a", &[(0, "5000Mi", 60)]), first);
@@ -127,7 +127,7 @@ fn a_device_is_never_over_committed_across_a_reboot() {
 
 #[test]
 fn a_plan_that_a_claim_has_overtaken_is_refused() {
-    let mut node = Node::new(Vendor::Amd, &[]);
+    let mut node = DynamicNode::new(Vendor::Amd, &[]);
     let mut moved = node.devices.clone();
     Arc::make_mut(&mut moved[0]).offer = Offer::NOTHING;
     let planned_for = node.preparer.devices_in_use(&[].into());
@@ -142,7 +142,7 @@ fn a_plan_that_a_claim_has_overtaken_is_refused() {
 
 #[test]
 fn what_the_driver_reserves_is_not_published_and_older_claims_keep_it() {
-    let mut node = Node::reserving(Some(600), Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::reserving(Some(600), Vendor::Nvidia, &[HAMI_LIBRARY]);
     let published = json!(slice::entries(&node.devices)[0]);
     assert_eq!(published["capacity"]["memory"]["value"], "7400Mi");
     assert_eq!(published["attributes"]["memoryMib"]["int"], 8000);
@@ -155,7 +155,7 @@ fn what_the_driver_reserves_is_not_published_and_older_claims_keep_it() {
 
 #[test]
 fn a_lost_record_leaves_the_spec_alone_until_the_claims_are_recovered() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     let first = node.prepare("a", &[(0, "5000Mi", 0)]);
     std::fs::write(node.directory.path().join("state/claims.json"), "garbage").unwrap();
     node.restart();
@@ -169,7 +169,7 @@ fn a_lost_record_leaves_the_spec_alone_until_the_claims_are_recovered() {
 
 #[test]
 fn a_claims_later_pods_are_remembered_across_a_restart() {
-    let mut node = Node::new(Vendor::Amd, &[]);
+    let mut node = DynamicNode::new(Vendor::Amd, &[]);
     node.prepare("a", &[(0, "1Mi", 0)]).unwrap();
     node.preparer.set_pods(&[("a".into(), ["second".into()].into())].into());
     node.preparer.set_pods(&[("a".into(), [].into())].into());
@@ -179,7 +179,7 @@ fn a_claims_later_pods_are_remembered_across_a_restart() {
 
 #[test]
 fn a_change_of_method_applies_only_to_new_claims() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     let first = node.prepare("a", &[(0, "1Mi", 0)]);
     let mut by_cdi = crate::plan::inject::Injection::default();
     by_cdi.cdi_devices.insert("nvidia.com/gpu=0".into());
@@ -194,7 +194,7 @@ fn a_change_of_method_applies_only_to_new_claims() {
 
 #[test]
 fn refuses_what_it_could_not_hold_to_its_size() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     assert_eq!(node.prepare("no gate", &[(0, "", 0)]), Err(Code::DraUnavailable));
     assert_eq!(node.prepare("twice", &[(0, "1Mi", 0), (0, "1Mi", 0)]), Err(Code::SameDevice));
     assert_eq!(node.prepare("gone", &[(7, "1Mi", 0)]), Err(Code::UnknownId));
@@ -209,7 +209,7 @@ fn refuses_what_it_could_not_hold_to_its_size() {
 
 #[test]
 fn a_claim_that_a_release_prepared_keeps_its_names_its_limits_and_its_room() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     let (sample, state) =
         ("../tests/stored/0.2.0/claims.json", node.directory.path().join("state"));
     std::fs::create_dir_all(&state).unwrap();
@@ -229,7 +229,7 @@ fn a_claim_that_a_release_prepared_keeps_its_names_its_limits_and_its_room() {
 
 #[test]
 fn nvidias_hook_is_given_a_limit_only_if_it_suits_every_device() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     assert_has(node.prepare("a", &[(0, "100Mi", 0), (1, "100Mi", 0)]), &["GPU_MEMORY_LIMIT=100"]);
     let unequal = node.prepare("b", &[(0, "100Mi", 0), (1, "7000Mi", 0)]).unwrap();
     assert!(!unequal.contains("NVIDIA_GPU_MEMORY"), "{unequal}");
@@ -237,7 +237,7 @@ fn nvidias_hook_is_given_a_limit_only_if_it_suits_every_device() {
 
 #[test]
 fn several_devices_get_their_limits_in_the_containers_order() {
-    let mut node = Node::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
     let entry = node.prepare("a", &[(1, "200Mi", 20), (0, "100Mi", 10)]);
     assert_has(entry, &["LIMIT_0=100m", "LIMIT_1=200m", "SM_LIMIT_1=20", "ORDER=PCI_BUS_ID"]);
 }
@@ -245,7 +245,7 @@ fn several_devices_get_their_limits_in_the_containers_order() {
 #[test]
 fn a_device_without_an_enforcer_is_served_whole() {
     for vendor in [Vendor::Nvidia, Vendor::Hygon] {
-        let mut node = Node::new(vendor, &[]);
+        let mut node = DynamicNode::new(vendor, &[]);
         let entry = json!(slice::entries(&node.devices)[0]);
         assert_eq!((entry.get("capacity"), entry.get("allowMultipleAllocations")), (None, None));
         assert!(!node.prepare("a", &[(0, "", 0)]).unwrap().contains("LIMIT"));
@@ -255,7 +255,7 @@ fn a_device_without_an_enforcer_is_served_whole() {
 
 #[test]
 fn amd_slices_get_compute_units_that_no_other_has() {
-    let mut node = Node::new(Vendor::Amd, &[]);
+    let mut node = DynamicNode::new(Vendor::Amd, &[]);
     assert_has(node.prepare("a", &[(0, "1Mi", 30)]), &["HSA_CU_MASK=0:0-29"]);
     assert_has(node.prepare("tiny", &[(0, "1Mi", 1)]), &["HSA_CU_MASK=0:30-35"]);
     assert_has(
@@ -269,7 +269,7 @@ fn amd_slices_get_compute_units_that_no_other_has() {
 
 #[test]
 fn ascend_slices_get_a_quota_file_each() {
-    let mut node = Node::new(Vendor::Ascend, &[VCANN_LIBRARY]);
+    let mut node = DynamicNode::new(Vendor::Ascend, &[VCANN_LIBRARY]);
     node.prepare("a", &[(0, "1000Mi", 30)]).unwrap();
     node.prepare("b", &[(0, "2000Mi", 0)]).unwrap();
     assert_eq!(node.prepare("two", &[(0, "1Mi", 1), (1, "1Mi", 1)]), Err(Code::SeveralQuotas));
@@ -284,7 +284,7 @@ fn ascend_slices_get_a_quota_file_each() {
 #[test]
 fn the_shares_admit_exactly_the_number_of_shards() {
     use shardgate_core::dra::capacity::ALL_SHARES;
-    let node = Node::new(Vendor::Amd, &[]);
+    let node = DynamicNode::new(Vendor::Amd, &[]);
     let policy = &json!(slice::entries(&node.devices)[0])["capacity"]["shares"]["requestPolicy"];
     assert_eq!(policy["default"], "333333");
     assert!((1..=1000).all(|shards| ALL_SHARES / (ALL_SHARES / shards) == shards));

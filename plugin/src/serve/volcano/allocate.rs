@@ -12,14 +12,14 @@ use shardgate_core::text::quoted;
 use shardgate_k8s::objects::Pod;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::decision::{self, Decision, TO_ALLOCATE};
+use super::decision::{self, TO_ALLOCATE, VolcanoDecision};
 use super::lock::{Lock, PHASE};
 use super::state::{Volcano, scheduled_shard};
 use crate::apply::files::write_files;
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::cluster::pods::{self, annotation};
 use crate::observe::host::Enforcers;
-use crate::plan::Resource;
+use crate::plan::ServedResource;
 use crate::plan::inject::Injection;
 use crate::plan::inject::enforcer::{self, Files, Portion, Site};
 
@@ -35,11 +35,12 @@ impl Volcano {
     /// The scheduler picks the chips, so only the `count` of the kubelet's IDs matters.
     pub(crate) async fn allocate(
         &self,
-        resource: &Resource,
+        resource: &ServedResource,
         count: usize,
     ) -> anyhow::Result<Injection> {
         let access = self.access.as_ref().context("there is no API access; see --node-name")?;
-        let (deadline, slow) = (Instant::now() + DEADLINE, "the API server is too slow");
+        let deadline = Instant::now() + DEADLINE;
+        let slow = "the API server is too slow";
         let mut served = self.served.lock().await;
         let (lock, pod) = timeout_at(deadline, identify(access, &served)).await.context(slow)??;
         let consumed = timeout_at(deadline, self.consume(&lock, &pod, resource, count)).await;
@@ -67,7 +68,7 @@ impl Volcano {
         &self,
         lock: &Lock<'_>,
         pod: &Pod,
-        resource: &Resource,
+        resource: &ServedResource,
         count: usize,
     ) -> anyhow::Result<(Injection, bool)> {
         let decision = decision::next(pod)?;
@@ -92,11 +93,13 @@ impl Volcano {
 
     fn inject(
         &self,
-        decision: &Decision<'_>,
-        resource: &Resource,
+        decision: &VolcanoDecision<'_>,
+        resource: &ServedResource,
         directory: &str,
     ) -> anyhow::Result<(Injection, Files)> {
-        let (mut injection, mut files, mut seen) = (Injection::default(), Files::new(), Vec::new());
+        let mut injection = Injection::default();
+        let mut files = Files::new();
+        let mut seen = Vec::new();
         let enforcers = &Enforcers::for_vnpus(&self.host);
         for entry in &decision.entries {
             let id = entry.physical_id;
@@ -122,7 +125,7 @@ impl Volcano {
 }
 
 async fn identify<'a>(
-    access: &'a Access,
+    access: &'a NodeAccess,
     served: &VecDeque<String>,
 ) -> anyhow::Result<(Lock<'a>, Pod)> {
     let lock = Lock::read(access).await?.context(NOT_SCHEDULED)?;
@@ -139,7 +142,7 @@ async fn identify<'a>(
 /// Fails if another vNPU pod is waiting on this node, since the call could be for that pod, which
 /// would then get this one's chips. The lock stays, as its pod may yet be served.
 async fn ensure_unambiguous(
-    access: &Access,
+    access: &NodeAccess,
     locked: &Pod,
     served: &VecDeque<String>,
 ) -> anyhow::Result<()> {

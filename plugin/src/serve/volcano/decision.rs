@@ -18,16 +18,16 @@ pub(crate) const TO_ALLOCATE: &str = "huawei.com/vnpu-devices-to-allocate";
 pub(crate) const POLICY: &str = "huawei.com/vnpu-soft-scheduler-policy";
 
 /// The part of the decision that is for one container.
-pub(crate) struct Decision<'a> {
+pub(crate) struct VolcanoDecision<'a> {
     pub(crate) container: &'a Container,
-    pub(crate) entries: Vec<Entry<'a>>,
+    pub(crate) entries: Vec<AssignedChip<'a>>,
     /// The annotation without this part.
     pub(crate) rest: String,
     pub(crate) is_last: bool,
     policy: Scheduling,
 }
 
-pub(crate) struct Entry<'a> {
+pub(crate) struct AssignedChip<'a> {
     pub(crate) physical_id: u32,
     die: &'a str,
     memory_mib: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Entry<'a> {
 }
 
 /// The first part that is left, since the kubelet allocates for a pod's containers in order.
-pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
+pub(crate) fn next(pod: &Pod) -> anyhow::Result<VolcanoDecision<'_>> {
     let spec = &pod.spec;
     let early = spec.init_containers.iter().find(|it| limit(it, VNPU_NUMBER).is_some());
     ensure!(
@@ -55,8 +55,8 @@ pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
     let filled =
         groups.iter().rposition(|group| !group.trim().is_empty()).map_or(0, |last| last + 1);
     let with_length = |length| readings.iter().find(|containers| containers.len() == length);
-    let Some(containers) = with_length(groups.len()).or(with_length(filled)).filter(|_| filled > 0)
-    else {
+    let reading = if filled > 0 { with_length(groups.len()).or(with_length(filled)) } else { None };
+    let Some(containers) = reading else {
         bail!("{TO_ALLOCATE} has nothing left, or not one group for each container");
     };
     let parts = containers.iter().copied().zip(groups.clone());
@@ -66,29 +66,33 @@ pub(crate) fn next(pod: &Pod) -> anyhow::Result<Decision<'_>> {
     let (position, (container, group)) = open
         .next()
         .with_context(|| format!("{TO_ALLOCATE} has nothing left for this container"))?;
-    let entries =
-        group.split(':').filter(|it| !it.is_empty()).map(Entry::parse).collect::<Result<_, _>>()?;
+    let entries = group
+        .split(':')
+        .filter(|it| !it.is_empty())
+        .map(AssignedChip::parse)
+        .collect::<Result<_, _>>()?;
     groups[position] = "";
     let policy =
         annotation(pod, POLICY).and_then(|name| Scheduling::try_from(name.to_owned()).ok());
-    let (rest, is_last) = (groups.join(";"), open.next().is_none());
-    Ok(Decision { container, entries, rest, is_last, policy: policy.unwrap_or_default() })
+    let rest = groups.join(";");
+    let is_last = open.next().is_none();
+    Ok(VolcanoDecision { container, entries, rest, is_last, policy: policy.unwrap_or_default() })
 }
 
 pub(crate) fn asks_for_vnpus(pod: &Pod) -> bool {
     pods::containers(pod).any(|container| limit(container, VNPU_NUMBER).is_some())
 }
 
-impl Decision<'_> {
+impl VolcanoDecision<'_> {
     /// Checks an entry against its chip, and converts it to the slice or template that it
     /// describes.
     pub(crate) fn shard_kind(
         &self,
-        entry: &Entry<'_>,
+        entry: &AssignedChip<'_>,
         chip: &Device,
         terms: &Vnpu,
     ) -> anyhow::Result<ShardKind> {
-        let Entry { die, memory_mib, cores, virtual_id, .. } = *entry;
+        let AssignedChip { die, memory_mib, cores, virtual_id, .. } = *entry;
         ensure!(
             die.eq_ignore_ascii_case(&chip.compact_uuid()),
             "{chip} does not have the die {}",
@@ -137,7 +141,7 @@ impl Decision<'_> {
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> AssignedChip<'a> {
     fn parse(text: &'a str) -> anyhow::Result<Self> {
         const FORMAT: &str = "physicalId,dieId,NPU,memoryMiB,corePercent,virtualId,template";
         let parse = || {
@@ -146,8 +150,10 @@ impl<'a> Entry<'a> {
             else {
                 return None;
             };
-            let (physical_id, memory_mib) = (id.parse().ok()?, memory.parse().ok()?);
-            let (cores, virtual_id) = (cores.parse().ok()?, virtual_id.parse().ok()?);
+            let physical_id = id.parse().ok()?;
+            let memory_mib = memory.parse().ok()?;
+            let cores = cores.parse().ok()?;
+            let virtual_id = virtual_id.parse().ok()?;
             Some(Self { physical_id, die, memory_mib, cores, virtual_id, template })
         };
         parse().with_context(|| format!("{} is not {FORMAT}", quoted(text)))

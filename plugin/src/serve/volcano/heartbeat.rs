@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, watch};
 use super::lock::{Lock, PHASE};
 use super::state::{Volcano, scheduled_shard};
 use crate::model::{ShardKind, Stage};
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::cluster::pods::{self, annotation};
 use crate::plan::{Plan, PlannedDevice};
 
@@ -68,7 +68,7 @@ fn entry(planned: &PlannedDevice) -> Option<String> {
 }
 
 /// An empty `register` removes the annotations.
-async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
+async fn announce(access: &NodeAccess, register: &str) -> anyhow::Result<()> {
     let handshake = jiff::Zoned::now().strftime("Reported_%Y.%m.%d %H:%M:%S").to_string();
     let value = |text: &str| (!register.is_empty()).then(|| text.to_owned());
     let patch = Patch::Merge(json!({"metadata": {"annotations": {
@@ -82,7 +82,7 @@ async fn announce(access: &Access, register: &str) -> anyhow::Result<()> {
 
 /// Allocate leaves the lock behind if it is killed, or never called because the kubelet
 /// rejected the pod for another reason.
-async fn free_stale_lock(access: &Access) -> anyhow::Result<()> {
+async fn free_stale_lock(access: &NodeAccess) -> anyhow::Result<()> {
     let Some(lock) = Lock::read(access).await? else { return Ok(()) };
     if let Some(pod) = lock.pod().await?.filter(|pod| lock.is_bound_here(pod) != Some(false)) {
         let has_failed = pod.status.phase == "Failed";
@@ -103,7 +103,7 @@ impl Volcano {
     /// One step that fails does not hold up the others.
     async fn beat(
         &self,
-        access: &Access,
+        access: &NodeAccess,
         register: String,
         last: &mut Announcement,
     ) -> anyhow::Result<()> {
@@ -129,7 +129,7 @@ impl Volcano {
 
     /// Lists the directories before the pods, so that a new pod is never mistaken for a deleted
     /// one.
-    async fn sweep(&self, access: &Access) -> anyhow::Result<()> {
+    async fn sweep(&self, access: &NodeAccess) -> anyhow::Result<()> {
         let mut directories =
             Vec::from_iter(fs::read_dir(&self.directory).into_iter().flatten().flatten());
         directories.retain(|it| !access.is_seen_live(&it.file_name().to_string_lossy()));

@@ -11,13 +11,13 @@ use shardgate_k8s::api::call;
 use shardgate_k8s::node;
 use shardgate_k8s::objects::{Node, Pod};
 
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 
 const LOCK: &str = "vnpu/mutex.lock";
 pub(super) const PHASE: &str = "huawei.com/bind-phase";
 
 pub(super) struct Lock<'a> {
-    access: &'a Access,
+    access: &'a NodeAccess,
     /// The annotation's whole value, including its time.
     text: String,
     pods: Api<Pod>,
@@ -26,13 +26,13 @@ pub(super) struct Lock<'a> {
 
 impl<'a> Lock<'a> {
     /// Whether the Node is locked, or unknown. This asks the watch, so an idle node costs no calls.
-    pub(super) fn may_be_taken(access: &Access) -> bool {
+    pub(super) fn may_be_taken(access: &NodeAccess) -> bool {
         access
             .facts()
             .is_none_or(|node| node.annotations.get(LOCK).is_some_and(|it| !it.is_empty()))
     }
 
-    pub(super) async fn read(access: &'a Access) -> anyhow::Result<Option<Self>> {
+    pub(super) async fn read(access: &'a NodeAccess) -> anyhow::Result<Option<Self>> {
         let Some(text) = holder(&call(access.nodes().get(&access.node)).await?).cloned() else {
             return Ok(None);
         };

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use tokio::sync::Mutex;
 
 use crate::model::{ShardKind, Vnpu};
-use crate::observe::cluster::Access;
+use crate::observe::cluster::NodeAccess;
 use crate::observe::host::Host;
 use crate::plan::{PlannedDevice, PlannedShard};
 
 pub(crate) struct Volcano {
-    pub(super) access: Option<Access>,
+    pub(super) access: Option<NodeAccess>,
     pub(super) host: Host,
     /// It has a directory for each pod, named by the pod's UID.
     pub(super) directory: PathBuf,
@@ -20,7 +20,7 @@ pub(crate) struct Volcano {
 }
 
 impl Volcano {
-    pub(crate) fn new(access: Option<Access>, host: Host, directory: PathBuf) -> Self {
+    pub(crate) fn new(access: Option<NodeAccess>, host: Host, directory: PathBuf) -> Self {
         Self { access, host, directory, served: Mutex::default() }
     }
 }

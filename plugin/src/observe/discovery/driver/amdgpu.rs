@@ -13,8 +13,8 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, memory_fault, numbered};
 use super::drm;
-use super::kfd::{Node, Topology};
-use crate::model::{Device, Sample};
+use super::kfd::{KfdNode, Topology};
+use crate::model::{Device, UsageSample};
 use crate::observe::discovery::sysfs;
 use crate::observe::host::Host;
 
@@ -48,7 +48,7 @@ struct Partition {
     number: u32,
     /// As AMD's runtime counts: by PCI address, and then by render minor.
     index: u32,
-    node: Option<Node>,
+    node: Option<KfdNode>,
     /// KFD's id, unless another node repeats it, as all partitions of a card do on older drivers.
     kfd_id: Option<u64>,
 }
@@ -62,7 +62,7 @@ pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
 impl Bus {
     fn read(host: &Host) -> Self {
         let Topology { gpus: mut nodes, refusal: kfd_refusal } = Topology::read(host);
-        nodes.sort_by_key(Node::render_minor);
+        nodes.sort_by_key(KfdNode::render_minor);
         let card = |address: String| {
             let render_minor = sysfs::drm_numbers(host, Vendor::Amd, &address).1;
             Card { address, render_minor, partitions: Vec::new() }
@@ -85,7 +85,7 @@ impl Bus {
 }
 
 /// The position of a node's card, and the node's number among that card's partitions.
-fn place(cards: &[Card], node: &Node) -> Option<(usize, u32)> {
+fn place(cards: &[Card], node: &KfdNode) -> Option<(usize, u32)> {
     let at = |address: &str| cards.iter().position(|card| card.address == address);
     let owns =
         |card: &Card| card.render_minor.is_some() && card.render_minor == node.render_minor();
@@ -105,7 +105,8 @@ impl Amdgpu {
         let first = card.partitions[0].node.as_ref();
         let serial = self.attribute(card, "unique_id")?;
         let serial = serial.and_then(|hex| u64::from_str_radix(&hex, 16).ok());
-        let uuid = match serial.or(first.and_then(Node::unique_id)).filter(|serial| *serial != 0) {
+        let uuid = match serial.or(first.and_then(KfdNode::unique_id)).filter(|serial| *serial != 0)
+        {
             Some(serial) => format!("GPU-{serial:016x}"),
             None => format!("PCI-{}", card.address.replace(':', "-")),
         };
@@ -211,7 +212,7 @@ impl Driver for Amdgpu {
         Ok(links)
     }
 
-    fn usage(&self, slot: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, slot: u32) -> anyhow::Result<Vec<UsageSample>> {
         let bus = self.bus.load_full();
         let card = bus.cards.get(slot as usize).context("it has gone")?;
         // These figures are the whole card's.
@@ -223,9 +224,9 @@ impl Driver for Amdgpu {
                 .filter(|_| card.partitions.len() == 1)
         };
         let percent = number("gpu_busy_percent").and_then(|percent| percent.try_into().ok());
-        let sample = |partition: &Partition| Sample {
+        let sample = |partition: &Partition| UsageSample {
             processes: partition.node.as_ref().and_then(|node| node.processes(&self.host)),
-            ..Sample::of_device(number("mem_info_vram_used"), percent)
+            ..UsageSample::of_device(number("mem_info_vram_used"), percent)
         };
         Ok(card.partitions.iter().map(sample).collect())
     }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use shardgate_core::problem::{Code, Problem};
 
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 
 pub(super) const MIB: u64 = 1 << 20;
 const MAX_DEVICES: u32 = 256;
@@ -32,7 +32,7 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     /// One sample for each device that `read` gives, or none if the library has no such figures.
-    fn usage(&self, _slot: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, _slot: u32) -> anyhow::Result<Vec<UsageSample>> {
         Ok(Vec::new())
     }
 

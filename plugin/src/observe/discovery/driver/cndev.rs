@@ -8,7 +8,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, numbered};
 use super::library::{Codes, Text, health, interface, optional, out, supported};
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 use crate::observe::discovery::sysfs;
 use crate::observe::host::Host;
 
@@ -18,26 +18,26 @@ interface! {
     fn cndevGetDeviceHandleByIndex(index: u32, device: &mut i32) -> Status;
     fn cndevGetUUID(uuid: &mut Uuid, device: i32) -> Status;
     fn cndevGetCardNameStringByDevId(device: i32) -> *const c_char;
-    fn cndevGetMemoryUsageV2(memory: &mut Memory, device: i32) -> Status;
-    fn cndevGetPCIeInfoV2(pci: &mut Pci, device: i32) -> Status;
+    fn cndevGetMemoryUsageV2(memory: &mut CndevMemory, device: i32) -> Status;
+    fn cndevGetPCIeInfoV2(pci: &mut CndevPci, device: i32) -> Status;
     fn cndevGetDeviceUtilizationInfo(busy: &mut Busy, device: i32) -> Status;
-    fn cndevGetCardHealthState(state: &mut Health, device: i32) -> Status;
+    fn cndevGetCardHealthState(state: &mut CndevHealth, device: i32) -> Status;
 }
 
 #[repr(transparent)]
-struct Version(i32);
+struct CndevVersion(i32);
 
 #[derive(Default)]
 #[repr(C)]
-struct Count(Version, u32);
+struct Count(CndevVersion, u32);
 
 #[derive(Default)]
 #[repr(C)]
-struct Uuid(Version, Text<37>, u64);
+struct Uuid(CndevVersion, Text<37>, u64);
 
 #[derive(Default)]
 #[repr(C)]
-struct Memory {
+struct CndevMemory {
     mib: i64,
     used_mib: i64,
     _rest: [u64; 20],
@@ -45,7 +45,7 @@ struct Memory {
 
 #[derive(Default)]
 #[repr(C)]
-struct Pci {
+struct CndevPci {
     _ids: [u32; 3],
     domain: u32,
     bus: u32,
@@ -56,8 +56,8 @@ struct Pci {
 
 #[derive(Default)]
 #[repr(C)]
-struct Health {
-    _version: Version,
+struct CndevHealth {
+    _version: CndevVersion,
     /// Zero means a fault here, unlike in other vendors' interfaces.
     healthy: i32,
     _states: [i32; 2],
@@ -66,13 +66,14 @@ struct Health {
 #[derive(Default)]
 #[repr(C)]
 struct Busy {
-    _version: Version,
+    _version: CndevVersion,
     average: u32,
     _cores: [[u32; 20]; 4],
 }
 
-const _: () =
-    assert!(size_of::<Uuid>() == 56 && size_of::<Memory>() == 176 && size_of::<Pci>() == 64);
+const _: () = assert!(
+    size_of::<Uuid>() == 56 && size_of::<CndevMemory>() == 176 && size_of::<CndevPci>() == 64
+);
 
 const CODES: Codes = Codes {
     unsupported: &[10],
@@ -117,16 +118,16 @@ impl Driver for Api {
         }])
     }
 
-    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<UsageSample>> {
         let device = out(|it| self.cndevGetDeviceHandleByIndex(index, it))?;
         let mib = out(|it| self.cndevGetMemoryUsageV2(it, device)).ok().map(|it| it.used_mib);
         let bytes = mib.and_then(|mib| u64::try_from(mib).ok()?.checked_mul(MIB));
         let percent = out(|it| self.cndevGetDeviceUtilizationInfo(it, device));
-        Ok(vec![Sample::of_device(bytes, percent.ok().map(|it| it.average))])
+        Ok(vec![UsageSample::of_device(bytes, percent.ok().map(|it| it.average))])
     }
 }
 
-impl Default for Version {
+impl Default for CndevVersion {
     fn default() -> Self {
         Self(6)
     }

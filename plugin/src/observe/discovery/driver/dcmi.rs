@@ -13,7 +13,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB};
 use super::library::{Codes, Text, health, interface, optional, out, supported};
-use crate::model::{Device, Process, Sample};
+use crate::model::{Device, Process, UsageSample};
 use crate::observe::discovery::sysfs;
 use crate::observe::host::Host;
 
@@ -29,12 +29,12 @@ interface! {
     fn dcmi_get_device_chip_info_v2(card: c_int, chip: c_int, info: &mut Chip) -> Status;
     fn dcmi_get_device_chip_info(card: c_int, chip: c_int, info: &mut Chip) -> Status;
     fn dcmi_get_device_hbm_info(card: c_int, chip: c_int, info: &mut Hbm) -> Status;
-    fn dcmi_get_device_memory_info_v3(card: c_int, chip: c_int, info: &mut Memory) -> Status;
-    fn dcmi_get_device_pcie_info_v2(card: c_int, chip: c_int, info: &mut Pci) -> Status;
+    fn dcmi_get_device_memory_info_v3(card: c_int, chip: c_int, info: &mut DcmiMemory) -> Status;
+    fn dcmi_get_device_pcie_info_v2(card: c_int, chip: c_int, info: &mut DcmiPci) -> Status;
     fn dcmi_get_device_health(card: c_int, chip: c_int, alarm: &mut u32) -> Status;
     fn dcmi_get_device_share_enable(card: c_int, chip: c_int, enabled: &mut c_int) -> Status;
     fn dcmi_get_device_utilization_rate(card: c_int, chip: c_int, kind: c_int, percent: &mut u32) -> Status;
-    fn dcmi_get_device_resource_info(card: c_int, chip: c_int, rows: &mut Rows, count: &mut c_int) -> Status;
+    fn dcmi_get_device_resource_info(card: c_int, chip: c_int, rows: &mut DcmiProcesses, count: &mut c_int) -> Status;
 
     fn dcmiv2_init() -> Status;
     fn dcmiv2_get_device_list(ids: &mut List, count: &mut c_int, capacity: c_int) -> Status;
@@ -43,23 +43,23 @@ interface! {
     fn dcmiv2_get_device_die_id(id: c_int, kind: c_int, die: &mut Die) -> Status;
     fn dcmiv2_get_device_chip_info(id: c_int, info: &mut Chip) -> Status;
     fn dcmiv2_get_device_hbm_info(id: c_int, info: &mut Hbm) -> Status;
-    fn dcmiv2_get_device_pcie_info(id: c_int, info: &mut Pci) -> Status;
+    fn dcmiv2_get_device_pcie_info(id: c_int, info: &mut DcmiPci) -> Status;
     fn dcmiv2_get_device_health(id: c_int, alarm: &mut u32) -> Status;
     fn dcmiv2_get_device_utilization_rate(id: c_int, kind: c_int, percent: &mut u32) -> Status;
-    fn dcmiv2_get_device_proc_mem_info(id: c_int, rows: &mut Rows, count: &mut c_int) -> Status;
+    fn dcmiv2_get_device_proc_mem_info(id: c_int, rows: &mut DcmiProcesses, count: &mut c_int) -> Status;
 }
 
 type List = [u32; CAPACITY as usize];
 type Die = [u32; 5];
 /// In MiB: the size comes first in both. HBM has its use third, and DDR what is free second.
 type Hbm = [u64; 4];
-type Memory = [u64; 14];
+type DcmiMemory = [u64; 14];
 /// The library is not told how many rows there is room for, so there is far more than it fills.
-type Rows = [ProcessRow; 1024];
+type DcmiProcesses = [DcmiProcess; 1024];
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct ProcessRow {
+struct DcmiProcess {
     pid: u32,
     bytes: u64,
 }
@@ -76,7 +76,7 @@ struct Chip {
 
 #[derive(Default)]
 #[repr(C)]
-struct Pci {
+struct DcmiPci {
     _ids: [u32; 4],
     domain: u32,
     bus: u32,
@@ -85,8 +85,9 @@ struct Pci {
     _reserved: [u8; 32],
 }
 
-const _: () =
-    assert!(size_of::<Chip>() == 132 && size_of::<Memory>() == 112 && size_of::<Pci>() == 64);
+const _: () = assert!(
+    size_of::<Chip>() == 132 && size_of::<DcmiMemory>() == 112 && size_of::<DcmiPci>() == 64
+);
 
 const CODES: Codes = Codes {
     unsupported: &[-8013, -8255],
@@ -122,8 +123,8 @@ struct Answers {
     die: Option<Die>,
     chip: Option<Chip>,
     memory_mib: Option<u64>,
-    pci: Option<Pci>,
-    alarm: Outcome<u32>,
+    pci: Option<DcmiPci>,
+    alarm: CallResult<u32>,
 }
 
 pub(super) fn open(host: &Host) -> anyhow::Result<Box<dyn Driver>> {
@@ -185,7 +186,10 @@ fn card_and_chip(slot: u32) -> anyhow::Result<(c_int, c_int)> {
 }
 
 /// Asks the second way only if the chip or the library does not know the first.
-fn either<T>(first: Outcome<T>, second: impl FnOnce() -> Outcome<T>) -> Outcome<Option<T>> {
+fn either<T>(
+    first: CallResult<T>,
+    second: impl FnOnce() -> CallResult<T>,
+) -> CallResult<Option<T>> {
     match first {
         Err(failure) if failure.unsupported || failure.code == Some(BAD_PARAMETER) => {
             supported(second())
@@ -236,8 +240,8 @@ impl Driver for Dcmi {
         device.into_iter().collect()
     }
 
-    fn usage(&self, slot: u32) -> anyhow::Result<Vec<Sample>> {
-        let (api, mut rows, mut count) = (&self.api, [ProcessRow::default(); 1024], 0);
+    fn usage(&self, slot: u32) -> anyhow::Result<Vec<UsageSample>> {
+        let (api, mut rows, mut count) = (&self.api, [DcmiProcess::default(); 1024], 0);
         let in_hbm = |[size, _, used, _]: Hbm| (size > 0).then_some(used);
         let (used_mib, percent, listed) = if self.second_generation {
             let id = slot.try_into()?;
@@ -262,15 +266,15 @@ impl Driver for Dcmi {
                 api.dcmi_get_device_resource_info(card, chip, &mut rows, &mut count),
             )
         };
-        let process = |row: &ProcessRow| Process {
+        let process = |row: &DcmiProcess| Process {
             pid: row.pid,
             memory_bytes: Some(row.bytes),
             ..Process::default()
         };
         let rows = listed.ok().and_then(|()| rows.get(..usize::try_from(count).ok()?));
-        Ok(vec![Sample {
+        Ok(vec![UsageSample {
             processes: rows.map(|rows| rows.iter().map(process).collect()),
-            ..Sample::of_device(used_mib.and_then(|mib| mib.checked_mul(MIB)), percent.ok())
+            ..UsageSample::of_device(used_mib.and_then(|mib| mib.checked_mul(MIB)), percent.ok())
         }])
     }
 }

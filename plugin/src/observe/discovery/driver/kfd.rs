@@ -18,14 +18,14 @@ const FRAME_BUFFERS: [u64; 2] = [1, 2];
 type Properties = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug)]
-pub(super) struct Node {
+pub(super) struct KfdNode {
     pub(super) number: u64,
     properties: Properties,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Topology {
-    pub(super) gpus: Vec<Node>,
+    pub(super) gpus: Vec<KfdNode>,
     /// Why a node could not be read. KFD refuses a reader whose device cgroup denies that GPU.
     pub(super) refusal: Option<String>,
 }
@@ -35,7 +35,7 @@ impl Topology {
         let mut topology = Self::default();
         for number in host.list(NODES).iter().filter_map(|name| name.parse().ok()) {
             match properties(host, &format!("{NODES}/{number}")) {
-                Ok(properties) => topology.gpus.push(Node { number, properties }),
+                Ok(properties) => topology.gpus.push(KfdNode { number, properties }),
                 Err(error) => topology.refusal = Some(format!("{error:#}")),
             }
         }
@@ -44,7 +44,7 @@ impl Topology {
     }
 }
 
-impl Node {
+impl KfdNode {
     /// KFD writes 0 for what it does not know.
     fn get(&self, name: &str) -> Option<u32> {
         self.properties.get(name).and_then(|value| (*value).try_into().ok()).filter(|it| *it != 0)

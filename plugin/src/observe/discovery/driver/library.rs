@@ -18,13 +18,13 @@ use crate::observe::host::Host;
 /// since an old driver may lack any of them.
 macro_rules! interface {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
-        use super::library::{Library, Outcome, Returned, Status};
+        use super::library::{Library, CallResult, Returned, Status};
 
         struct Api(Library);
 
         #[allow(non_snake_case, unsafe_code)]
         impl Api {$(
-            fn $name(&self, $($argument: $type),*) -> Outcome<<$returned as Returned>::Value> {
+            fn $name(&self, $($argument: $type),*) -> CallResult<<$returned as Returned>::Value> {
                 type Function = unsafe extern "C" fn($($type),*) -> $returned;
                 // SAFETY: this is the header's signature, and every pointer is a live reference.
                 unsafe { self.0.call(stringify!($name), |function: Function| function($($argument),*)) }
@@ -48,7 +48,7 @@ pub(super) struct Codes {
     pub(super) meanings: &'static [(c_int, &'static str)],
 }
 
-pub(super) type Outcome<T> = Result<T, Failure>;
+pub(super) type CallResult<T> = Result<T, Failure>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{function} {cause}")]
@@ -117,7 +117,7 @@ impl Library {
         &self,
         name: &str,
         call: impl FnOnce(F) -> R,
-    ) -> Outcome<R::Value> {
+    ) -> CallResult<R::Value> {
         let function =
             self.rename.map_or(name.to_owned(), |(ours, theirs)| name.replacen(ours, theirs, 1));
         // SAFETY: the caller vouches for the type.
@@ -137,7 +137,7 @@ impl Library {
 }
 
 /// Calls a function that fills in a `T`.
-pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outcome<T> {
+pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> CallResult<()>) -> CallResult<T> {
     // A newer driver's struct may be longer than the one that we declare.
     #[repr(C)]
     struct Padded<T>(T, [u8; 256]);
@@ -147,18 +147,20 @@ pub(super) fn out<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outco
 
 /// Like [`out`], for a fact that a device or an old library may not have. Any other failure stays
 /// an error, so that no default passes for a fact.
-pub(super) fn optional<T: Default>(call: impl FnOnce(&mut T) -> Outcome<()>) -> Outcome<Option<T>> {
+pub(super) fn optional<T: Default>(
+    call: impl FnOnce(&mut T) -> CallResult<()>,
+) -> CallResult<Option<T>> {
     supported(out(call))
 }
 
-pub(super) fn supported<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
+pub(super) fn supported<T>(outcome: CallResult<T>) -> CallResult<Option<T>> {
     outcome.map(Some).or_else(|failure| if failure.unsupported { Ok(None) } else { Err(failure) })
 }
 
 /// Lets `judge` find a fault in a health call's result. A failed call is a fault too, unless the
 /// call is unsupported.
 pub(super) fn health<T>(
-    outcome: Outcome<T>,
+    outcome: CallResult<T>,
     judge: impl FnOnce(T) -> Option<Problem>,
 ) -> Option<Problem> {
     let unreadable = |failure: Failure| Problem::usual(Code::Unreadable, failure.to_string());

@@ -6,7 +6,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, memory_fault, numbered};
 use super::library::{Codes, Opaque, Text, health, interface, optional, out};
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 use crate::observe::discovery::sysfs;
 use crate::observe::host::Host;
 
@@ -17,7 +17,7 @@ interface! {
     fn mtmlLibraryFreeDevice(device: Opaque) -> Status;
     fn mtmlDeviceGetUUID(device: Opaque, uuid: &mut Text<48>, length: u32) -> Status;
     fn mtmlDeviceGetName(device: Opaque, name: &mut Text<32>, length: u32) -> Status;
-    fn mtmlDeviceGetPciInfo(device: Opaque, pci: &mut Pci) -> Status;
+    fn mtmlDeviceGetPciInfo(device: Opaque, pci: &mut MtmlPci) -> Status;
     fn mtmlDeviceInitMemory(device: Opaque, memory: &mut Opaque) -> Status;
     fn mtmlDeviceFreeMemory(memory: Opaque) -> Status;
     fn mtmlMemoryGetTotal(memory: Opaque, bytes: &mut u64) -> Status;
@@ -30,7 +30,7 @@ interface! {
 
 #[derive(Default)]
 #[repr(C)]
-struct Pci {
+struct MtmlPci {
     _address: Text<32>,
     segment: u32,
     bus: u32,
@@ -38,7 +38,7 @@ struct Pci {
     _rest: [u32; 15],
 }
 
-const _: () = assert!(size_of::<Pci>() == 104);
+const _: () = assert!(size_of::<MtmlPci>() == 104);
 
 const CODES: Codes = Codes { unsupported: &[4], meanings: &[(1, "the driver is not loaded")] };
 const UNCORRECTED: c_int = 1;
@@ -88,7 +88,7 @@ impl Driver for Mtml {
         Ok(vec![device?])
     }
 
-    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<UsageSample>> {
         let api = &self.api;
         let handle = out(|it| api.mtmlLibraryInitDeviceByIndex(self.library, index, it))?;
         let bytes = out(|it| api.mtmlDeviceInitMemory(handle, it)).and_then(|memory| {
@@ -102,6 +102,6 @@ impl Driver for Mtml {
             percent
         });
         drop(api.mtmlLibraryFreeDevice(handle));
-        Ok(vec![Sample::of_device(bytes.ok(), percent.ok())])
+        Ok(vec![UsageSample::of_device(bytes.ok(), percent.ok())])
     }
 }

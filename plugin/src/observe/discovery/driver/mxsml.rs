@@ -4,14 +4,14 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, memory_fault, numbered};
 use super::library::{Codes, Text, health, interface, optional, out};
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 use crate::observe::host::Host;
 
 interface! {
     fn mxSmlInit() -> Status;
     fn mxSmlGetDeviceCount() -> u32;
     fn mxSmlGetDeviceInfo(index: u32, info: &mut Info) -> Status;
-    fn mxSmlGetMemoryInfo(index: u32, memory: &mut Memory) -> Status;
+    fn mxSmlGetMemoryInfo(index: u32, memory: &mut MxsmlMemory) -> Status;
     fn mxSmlGetDeviceIpUsage(index: u32, unit: u32, percent: &mut u32) -> Status;
     fn mxSmlGetTotalEccErrors(index: u32, errors: &mut Errors) -> Status;
 }
@@ -29,7 +29,7 @@ struct Info {
 
 #[derive(Default)]
 #[repr(C)]
-struct Memory {
+struct MxsmlMemory {
     _visible: [i64; 2],
     vram_kib: i64,
     vram_used_kib: i64,
@@ -77,10 +77,10 @@ impl Driver for Api {
         }])
     }
 
-    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<UsageSample>> {
         let kib = out(|it| self.mxSmlGetMemoryInfo(index, it)).ok().map(|it| it.vram_used_kib);
         let bytes = kib.and_then(|kib| u64::try_from(kib).ok()?.checked_mul(1024));
         let percent = out(|it| self.mxSmlGetDeviceIpUsage(index, XCORE, it));
-        Ok(vec![Sample::of_device(bytes, percent.ok())])
+        Ok(vec![UsageSample::of_device(bytes, percent.ok())])
     }
 }

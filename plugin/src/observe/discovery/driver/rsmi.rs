@@ -7,7 +7,7 @@ use shardgate_core::vendor::Vendor;
 
 use super::binding::{Driver, MIB, memory_fault, numbered};
 use super::library::{Codes, Text, health, interface, optional, out};
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 use crate::observe::discovery::sysfs;
 use crate::observe::host::Host;
 
@@ -74,9 +74,9 @@ impl Driver for Rsmi {
         }])
     }
 
-    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<UsageSample>> {
         let bytes = out(|it| self.api.rsmi_dev_memory_usage_get(index, VRAM, it));
         let percent = out(|it| self.api.rsmi_dev_busy_percent_get(index, it));
-        Ok(vec![Sample::of_device(bytes.ok(), percent.ok())])
+        Ok(vec![UsageSample::of_device(bytes.ok(), percent.ok())])
     }
 }

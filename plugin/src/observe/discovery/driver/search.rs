@@ -71,18 +71,18 @@ fn first_loadable(host: &Host, paths: impl IntoIterator<Item = String>) -> Optio
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
-    container_edits: Edits,
+struct MountingSpec {
+    container_edits: SpecMounts,
 }
 
 #[derive(Deserialize)]
-struct Edits {
-    mounts: Vec<Mount>,
+struct SpecMounts {
+    mounts: Vec<SpecMount>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Mount {
+struct SpecMount {
     host_path: String,
 }
 
@@ -92,7 +92,7 @@ fn mounted_by_cdi(host: &Host, name: &str) -> Vec<String> {
     let mounts = |path: String| {
         let bytes = file::read(&host.locate(path)).ok()?;
         let text = text::unicode(&bytes).ok().filter(|text| text.contains(&stem))?;
-        Some(yaml::parse_foreign::<Spec>(text.as_bytes()).ok()??.container_edits.mounts)
+        Some(yaml::parse_foreign::<MountingSpec>(text.as_bytes()).ok()??.container_edits.mounts)
     };
     let files = CDI_DIRS.iter().flat_map(|directory| {
         ["json", "yaml"].map(|ending| host.glob(&format!("{directory}/*.{ending}"))).concat()

@@ -148,7 +148,8 @@ impl Record {
         let (quiet, now): (Duration, _) = (evidence.config.node.quiet_period.0, evidence.now);
         if probed.is_some() {
             self.strikes = self.strikes.saturating_add(self.fault.is_none().into());
-            (self.fault, self.passing_since) = (probed, None);
+            self.fault = probed;
+            self.passing_since = None;
         } else {
             let passing = now - *self.passing_since.get_or_insert(now);
             let needed = quiet * 2u32.pow(self.strikes.saturating_sub(1).min(MAX_DOUBLINGS));

@@ -27,7 +27,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Device>, FileError> {
     let text = text::decode(bytes)?;
     check_spelling(&text)?;
     // An editor that is half-way through saving must not take every device away.
-    let entries: Vec<Spanned<Entry>> = yaml::parse(&text)?
+    let entries: Vec<Spanned<InventoryEntry>> = yaml::parse(&text)?
         .ok_or_else(|| FileError::at(0, "the inventory is empty; write [] for no devices"))?;
     if let Some(excess) = entries.get(MAX_DEVICES) {
         let cause = format!("a node may have {MAX_DEVICES} devices; is this one node's list?");
@@ -85,7 +85,7 @@ pub(crate) fn entry(device: &Device) -> Value {
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct InventoryEntry {
     manufacturer: Vendor,
     index: u32,
     uuid: Option<String>,
@@ -140,7 +140,7 @@ impl MigEntry {
     }
 }
 
-impl Entry {
+impl InventoryEntry {
     fn device(&self) -> Result<Device, String> {
         let Self { manufacturer: vendor, index, appendix, .. } = self;
         let fault = |cause: &str| format!("{vendor} device {index} {cause}");

@@ -7,7 +7,7 @@ use anyhow::Context as _;
 
 use super::{Event, Nvml};
 use crate::observe::discovery::driver::Xid;
-use crate::observe::discovery::driver::library::{Opaque, Outcome, out, supported};
+use crate::observe::discovery::driver::library::{CallResult, Opaque, out, supported};
 
 const TIMEOUT: c_int = 10;
 const XID_EVENT: u64 = 0x8;
@@ -35,7 +35,7 @@ impl Nvml {
     }
 
     /// Tries each device that is not registered yet, and returns the last failure.
-    fn register(&self, set: Opaque) -> Outcome<()> {
+    fn register(&self, set: Opaque) -> CallResult<()> {
         let (mut outcome, seen) = (Ok(()), self.seen().clone());
         for (device, _) in seen.into_iter().filter(|(_, seen)| !seen.registered) {
             // Some devices do not support events, so only probes judge their health.

@@ -18,12 +18,12 @@ const UNCORRECTED: c_int = 1;
 const VOLATILE: c_int = 0;
 const DRAM: c_int = 2;
 
-pub(super) struct Verdict {
+pub(super) struct NvmlVerdict {
     pub(super) fault: Option<Problem>,
     pub(super) reports_recovery: bool,
 }
 
-pub(super) fn judge(api: &Api, vendor: Vendor, device: Opaque) -> anyhow::Result<Verdict> {
+pub(super) fn judge(api: &Api, vendor: Vendor, device: Opaque) -> anyhow::Result<NvmlVerdict> {
     let recovery =
         if vendor == Vendor::Nvidia { field(api, device, RECOVERY_ACTION)? } else { None };
     let fault = match (vendor, recovery) {
@@ -36,7 +36,7 @@ pub(super) fn judge(api: &Api, vendor: Vendor, device: Opaque) -> anyhow::Result
         (_, Some(action)) => recovery_fault(action),
         (_, None) => memory_errors(api, device),
     };
-    Ok(Verdict { fault, reports_recovery: recovery.is_some() })
+    Ok(NvmlVerdict { fault, reports_recovery: recovery.is_some() })
 }
 
 fn recovery_fault(action: u32) -> Option<Problem> {

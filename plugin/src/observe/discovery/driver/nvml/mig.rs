@@ -2,7 +2,7 @@
 
 use super::{Api, Attributes, INVALID_ARGUMENT, NOT_FOUND};
 use crate::model::MigInstance;
-use crate::observe::discovery::driver::library::{Opaque, Outcome, optional, out};
+use crate::observe::discovery::driver::library::{CallResult, Opaque, optional, out};
 
 const ENABLED: u32 = 1;
 const MAX_INSTANCES: u32 = 64;
@@ -12,7 +12,7 @@ pub(super) fn instances(
     api: &Api,
     device: Opaque,
     device_mib: Option<u64>,
-) -> Outcome<Option<Vec<MigInstance>>> {
+) -> CallResult<Option<Vec<MigInstance>>> {
     if optional(|it| api.nvmlDeviceGetMigMode(device, it, &mut 0))? != Some(ENABLED) {
         return Ok(None);
     }
@@ -29,7 +29,7 @@ pub(super) fn instances(
     Ok(Some(instances))
 }
 
-fn describe(api: &Api, instance: Opaque, device_mib: Option<u64>) -> Outcome<MigInstance> {
+fn describe(api: &Api, instance: Opaque, device_mib: Option<u64>) -> CallResult<MigInstance> {
     let attributes = out(|it| api.nvmlDeviceGetAttributes_v2(instance, it))?;
     // Only the name has suffixes such as `+me`, and only newer drivers give one.
     let name =

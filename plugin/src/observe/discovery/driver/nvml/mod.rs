@@ -12,10 +12,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use shardgate_core::vendor::Vendor;
 
-use self::usage::{BusyRow, Limits, Memory, ProcessRow, Rows};
+use self::usage::{BusyRow, NvmlLimits, NvmlMemory, NvmlProcess, Rows};
 use super::binding::{Driver, MIB, Xid, numbered};
 use super::library::{Codes, Failure, Opaque, Text, interface, optional, out};
-use crate::model::{Device, Sample};
+use crate::model::{Device, UsageSample};
 use crate::observe::host::Host;
 
 interface! {
@@ -40,14 +40,14 @@ interface! {
     fn nvmlDeviceGetGpuInstanceId(instance: Opaque, id: &mut u32) -> Status;
     fn nvmlDeviceGetComputeInstanceId(instance: Opaque, id: &mut u32) -> Status;
     fn nvmlDeviceGetAttributes_v2(instance: Opaque, attributes: &mut Attributes) -> Status;
-    fn nvmlDeviceGetMemoryInfo_v2(device: Opaque, memory: &mut Memory) -> Status;
+    fn nvmlDeviceGetMemoryInfo_v2(device: Opaque, memory: &mut NvmlMemory) -> Status;
     fn nvmlDeviceGetUtilizationRates(device: Opaque, gpu_memory: &mut [u32; 2]) -> Status;
-    fn nvmlDeviceGetComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
-    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
-    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<ProcessRow>) -> Status;
+    fn nvmlDeviceGetComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<NvmlProcess>) -> Status;
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<NvmlProcess>) -> Status;
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(device: Opaque, count: &mut u32, rows: &mut Rows<NvmlProcess>) -> Status;
     fn nvmlDeviceGetProcessUtilization(device: Opaque, rows: &mut Rows<BusyRow>, count: &mut u32, since: u64) -> Status;
-    fn nvmlDeviceGetMemoryLimits_v1(device: Opaque, limits: &mut Limits) -> Status;
-    fn nvmlDeviceSetMemoryLimits_v1(device: Opaque, limits: &mut Limits) -> Status;
+    fn nvmlDeviceGetMemoryLimits_v1(device: Opaque, limits: &mut NvmlLimits) -> Status;
+    fn nvmlDeviceSetMemoryLimits_v1(device: Opaque, limits: &mut NvmlLimits) -> Status;
     fn nvmlEventSetCreate(set: &mut Opaque) -> Status;
     fn nvmlDeviceRegisterEvents(device: Opaque, kinds: u64, set: Opaque) -> Status;
     fn nvmlEventSetWait_v2(set: Opaque, event: &mut Event, milliseconds: u32) -> Status;
@@ -118,13 +118,13 @@ struct Nvml {
     api: Api,
     host: Host,
     vendor: Vendor,
-    event_set: Option<Outcome<Opaque>>,
+    event_set: Option<CallResult<Opaque>>,
     /// The devices that have been read, by handle.
-    seen: Mutex<BTreeMap<Opaque, Seen>>,
+    seen: Mutex<BTreeMap<Opaque, SeenGpu>>,
 }
 
 #[derive(Clone, Default)]
-struct Seen {
+struct SeenGpu {
     index: u32,
     uuid: String,
     registered: bool,
@@ -147,12 +147,12 @@ pub(super) fn is_mismatch(error: &anyhow::Error) -> bool {
 }
 
 impl Nvml {
-    fn seen(&self) -> MutexGuard<'_, BTreeMap<Opaque, Seen>> {
+    fn seen(&self) -> MutexGuard<'_, BTreeMap<Opaque, SeenGpu>> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The size in MiB, and whether that is the host's memory.
-    fn memory(&self, device: Opaque) -> Outcome<(Option<u64>, bool)> {
+    fn memory(&self, device: Opaque) -> CallResult<(Option<u64>, bool)> {
         match out(|it| self.api.nvmlDeviceGetMemoryInfo(device, it)) {
             Ok([total, ..]) => Ok((Some(total / MIB).filter(|mib| *mib > 0), false)),
             // That is how GB10 and Jetson say that they have no memory of their own.
@@ -177,7 +177,7 @@ impl Driver for Nvml {
         let device = out(|it| api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
         let uuid = out(|it| api.nvmlDeviceGetUUID(device, it, 96))?.to_string();
         let earlier = self.seen().get(&device).cloned().unwrap_or_default();
-        self.seen().insert(device, Seen { index, uuid: uuid.clone(), ..earlier });
+        self.seen().insert(device, SeenGpu { index, uuid: uuid.clone(), ..earlier });
 
         let name = optional(|it| api.nvmlDeviceGetName(device, it, 96))?;
         let (memory_mib, integrated) = self.memory(device)?;
@@ -223,7 +223,7 @@ impl Driver for Nvml {
         }
     }
 
-    fn usage(&self, index: u32) -> anyhow::Result<Vec<Sample>> {
+    fn usage(&self, index: u32) -> anyhow::Result<Vec<UsageSample>> {
         let device = out(|it| self.api.nvmlDeviceGetHandleByIndex_v2(index, it))?;
         let mut since = self.seen().get(&device).map_or(0, |seen| seen.timed_until);
         let sample = usage::sample(&self.api, device, &mut since);

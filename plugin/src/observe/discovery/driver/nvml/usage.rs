@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::ensure;
 
 use super::{Api, NOT_FOUND};
-use crate::model::{Process, Sample};
-use crate::observe::discovery::driver::library::{Opaque, Outcome, out, supported};
+use crate::model::{Process, UsageSample};
+use crate::observe::discovery::driver::library::{CallResult, Opaque, out, supported};
 use crate::observe::host::Host;
 
 /// More than any device runs. If there are more all the same, the list counts as unknown.
@@ -20,7 +20,7 @@ const NO_LIMIT: [c_int; 2] = [3, NOT_FOUND];
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct ProcessRow {
+pub(super) struct NvmlProcess {
     pid: u32,
     bytes: u64,
     _instances: [u32; 2],
@@ -37,7 +37,7 @@ pub(super) struct BusyRow {
 
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct Memory {
+pub(super) struct NvmlMemory {
     version: u32,
     _total: u64,
     reserved: u64,
@@ -47,7 +47,7 @@ pub(super) struct Memory {
 
 /// The call that sets limits reads only the first three fields.
 #[repr(C)]
-pub(super) struct Limits {
+pub(super) struct NvmlLimits {
     cgroup: *const c_char,
     soft: u64,
     hard: u64,
@@ -56,19 +56,19 @@ pub(super) struct Limits {
 
 pub(super) type Rows<T> = [T; MAX_ROWS];
 
-const _: () = assert!(size_of::<ProcessRow>() == 24 && size_of::<BusyRow>() == 32);
-const _: () = assert!(size_of::<Memory>() == 40 && size_of::<Limits>() == 32);
+const _: () = assert!(size_of::<NvmlProcess>() == 24 && size_of::<BusyRow>() == 32);
+const _: () = assert!(size_of::<NvmlMemory>() == 40 && size_of::<NvmlLimits>() == 32);
 
 /// What the driver keeps of a device's memory, rounded up. Drivers before R510 do not say.
 pub(super) fn reserved_mib(api: &Api, device: Opaque) -> Option<u64> {
-    let mut memory = Memory { version: MEMORY_V2, ..Memory::default() };
+    let mut memory = NvmlMemory { version: MEMORY_V2, ..NvmlMemory::default() };
     api.nvmlDeviceGetMemoryInfo_v2(device, &mut memory).ok()?;
     Some(memory.reserved.div_ceil(1 << 20)).filter(|mib| *mib > 0)
 }
 
 /// `since` is the time of the newest figure that an earlier call has read, and is moved on.
-pub(super) fn sample(api: &Api, device: Opaque, since: &mut u64) -> Sample {
-    let mut memory = Memory { version: MEMORY_V2, ..Memory::default() };
+pub(super) fn sample(api: &Api, device: Opaque, since: &mut u64) -> UsageSample {
+    let mut memory = NvmlMemory { version: MEMORY_V2, ..NvmlMemory::default() };
     // The older call also counts what the driver has reserved.
     let used = api.nvmlDeviceGetMemoryInfo_v2(device, &mut memory).map(|()| memory.used);
     let used = used
@@ -81,10 +81,10 @@ pub(super) fn sample(api: &Api, device: Opaque, since: &mut u64) -> Sample {
         busy_percent: busy.as_ref().and_then(|busy| busy.get(&pid).copied()),
         container: None,
     };
-    Sample {
+    UsageSample {
         processes: processes(api, device).map(|all| all.into_iter().map(process).collect()),
         times_processes: busy.is_some(),
-        ..Sample::of_device(used.ok(), percent.ok())
+        ..UsageSample::of_device(used.ok(), percent.ok())
     }
 }
 
@@ -96,7 +96,7 @@ fn processes(api: &Api, device: Opaque) -> Option<BTreeMap<u32, u64>> {
         rows(|all, count| api.nvmlDeviceGetGraphicsRunningProcesses_v3(device, count, all));
     let mps = rows(|all, count| api.nvmlDeviceGetMPSComputeRunningProcesses_v3(device, count, all));
     let others = [supported(graphics).ok()?, supported(mps).ok()?].into_iter().flatten().flatten();
-    Some(others.chain(compute.ok()?).map(|row: ProcessRow| (row.pid, row.bytes)).collect())
+    Some(others.chain(compute.ok()?).map(|row: NvmlProcess| (row.pid, row.bytes)).collect())
 }
 
 fn busy_processes(api: &Api, device: Opaque, since: &mut u64) -> Option<BTreeMap<u32, u32>> {
@@ -113,8 +113,8 @@ fn busy_processes(api: &Api, device: Opaque, since: &mut u64) -> Option<BTreeMap
 }
 
 fn rows<T: Copy + Default>(
-    call: impl FnOnce(&mut Rows<T>, &mut u32) -> Outcome<()>,
-) -> Outcome<Vec<T>> {
+    call: impl FnOnce(&mut Rows<T>, &mut u32) -> CallResult<()>,
+) -> CallResult<Vec<T>> {
     let (mut all, mut count) = ([T::default(); MAX_ROWS], MAX_ROWS as u32);
     call(&mut all, &mut count)?;
     Ok(all.into_iter().take(count as usize).collect())
@@ -132,7 +132,7 @@ pub(super) fn can_limit(api: &Api, host: &Host) -> bool {
 pub(super) fn hold(api: &Api, device: Opaque, cgroup: &Path, bytes: u64) -> anyhow::Result<()> {
     let path = CString::new(cgroup.as_os_str().as_bytes())?;
     // A soft limit would reserve memory in every ancestor, even after the container has gone.
-    let limits = |hard| Limits { cgroup: path.as_ptr(), soft: 0, hard, _used: 0 };
+    let limits = |hard| NvmlLimits { cgroup: path.as_ptr(), soft: 0, hard, _used: 0 };
     let read = || {
         let mut found = limits(0);
         match api.nvmlDeviceGetMemoryLimits_v1(device, &mut found) {
