@@ -74,7 +74,7 @@ push:
 	$(ENGINE) push $(IMAGE)
 
 manifests: tools
-	UPDATE_SCHEMA=1 cargo test --locked --workspace --lib schema::
+	UPDATE_SCHEMA=1 cargo test --locked --workspace --lib config::tests::
 	$(CLUSTER) with helm bash -c 'manifests/render >manifests/shardgate.yaml'
 
 # The files of a release, in dist/. REPOSITORY is where their manifests look for the image.

@@ -217,5 +217,5 @@ struct ConfigFile {
     slices: BTreeMap<String, Located<size::WrittenSize>>,
     /// Rules. The first that matches a device applies; with none, it is shared ten ways.
     #[serde(deserialize_with = "or_default")]
-    devices: Vec<Located<written::Written>>,
+    devices: Vec<Located<written::WrittenRule>>,
 }

@@ -22,29 +22,29 @@ const MAX_SHARDS: u16 = 1000;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(super) struct Written {
+pub(super) struct WrittenRule {
     #[serde(rename = "match", deserialize_with = "crate::yaml::or_default")]
     matcher: Matcher,
     mode: Option<ModeName>,
     /// How many pods can share a device.
     #[cfg_attr(test, schemars(range(min = 1, max = MAX_SHARDS)))]
-    shards: Key<u64>,
+    shards: RuleKey<u64>,
     /// Which resources the IDs are offered in.
-    naming: Key<Naming>,
+    naming: RuleKey<Naming>,
     /// Whether a container may get two shards of one device.
-    same_device: Key<SameDevice>,
+    same_device: RuleKey<SameDevice>,
     /// Another name of the vendor's family, such as nvidia.com/gpu.
-    resource: Key<String>,
+    resource: RuleKey<String>,
     /// How a device is injected into a container.
-    allocation: Key<Allocation>,
-    placement: Key<Placement>,
+    allocation: RuleKey<Allocation>,
+    placement: RuleKey<Placement>,
     /// The sizes to cut each device into.
-    slices: Key<Vec<Located<String>>>,
-    enforcer: Key<EnforcerKeys>,
+    slices: RuleKey<Vec<Located<String>>>,
+    enforcer: RuleKey<EnforcerKeys>,
     /// For `mode: scheduled`.
-    scheduler: Key<SchedulerKeys>,
+    scheduler: RuleKey<SchedulerKeys>,
     /// Ascend's vNPU templates.
-    partitions: Key<Vec<Located<String>>>,
+    partitions: RuleKey<Vec<Located<String>>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -68,10 +68,10 @@ struct SchedulerKeys {
     slicing: Option<Slicing>,
 }
 
-type Key<T> = Option<Located<T>>;
+type RuleKey<T> = Option<Located<T>>;
 
 pub(super) fn rule(
-    written: Located<Written>,
+    written: Located<WrittenRule>,
     sizes: &BTreeMap<String, Size>,
 ) -> Result<Rule, FileError> {
     let (line, written) = (written.line, written.value);
@@ -100,7 +100,7 @@ pub(super) fn rule(
     Ok(Rule { line, matcher: written.matcher, mode, names_mode, resource, policy })
 }
 
-impl Written {
+impl WrittenRule {
     fn reject_keys_foreign_to(&self, mode: ModeName) -> Result<(), FileError> {
         use ModeName::{Dynamic, Partitioned, Scheduled, Shared, Sliced, Whole};
         let vendor_naming = or_default(&self.naming) == Naming::Vendor;
@@ -253,10 +253,10 @@ fn is_plain_path(path: &str) -> bool {
         && !path.contains(|c: char| c.is_whitespace() || c.is_control() || c == ':')
 }
 
-fn line<T>(key: &Key<T>) -> Option<u64> {
+fn line<T>(key: &RuleKey<T>) -> Option<u64> {
     key.as_ref().map(|it| it.line)
 }
 
-fn or_default<T: Clone + Default>(key: &Key<T>) -> T {
+fn or_default<T: Clone + Default>(key: &RuleKey<T>) -> T {
     key.as_ref().map(|it| it.value.clone()).unwrap_or_default()
 }
