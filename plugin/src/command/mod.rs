@@ -18,7 +18,7 @@ use crate::observe::discovery::probe;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Offer the node's devices to the kubelet
-    Serve(serve::ServeArgs),
+    Serve(serve::PluginArgs),
     /// List the devices, with mode, resource, policy and health
     Devices(devices::DevicesArgs),
     /// Print or write the CDI specs that we generate

@@ -22,7 +22,7 @@ use crate::serve::EndpointStates;
 use crate::serve::device_plugin::Directory;
 
 #[derive(Debug, clap::Args)]
-pub struct ServeArgs {
+pub struct PluginArgs {
     #[command(flatten)]
     node: NodeArgs,
 
@@ -62,7 +62,7 @@ pub struct ServeArgs {
     handover_wait: Option<humantime::Duration>,
 }
 
-pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
+pub(super) async fn run(args: PluginArgs) -> anyhow::Result<()> {
     let mut server = None;
     if args.node_name.is_some() || args.config_map.is_some() {
         let connected = client::connect().await;
@@ -88,7 +88,7 @@ pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
 }
 
 async fn serve(
-    args: ServeArgs,
+    args: PluginArgs,
     server: Option<ApiServer>,
     access: Option<NodeAccess>,
     lock: &mut Option<File>,

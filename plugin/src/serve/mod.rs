@@ -4,6 +4,7 @@ pub(crate) mod device_plugin;
 pub(crate) mod dra;
 mod endpoint_state;
 pub mod invariants;
+mod socket;
 pub(crate) mod volcano;
 
 pub(crate) use self::endpoint_state::{EndpointState, EndpointStates, MetricLabels};

@@ -53,6 +53,16 @@ fn await_usage(plugin: &Plugin, pointer: &str) -> Value {
 }
 
 #[test]
+fn the_node_and_its_pods_are_each_watched_once() {
+    let api = ApiServer::start();
+    let machine = installed("devices: [{mode: scheduled, scheduler: {slicing: hard}}]", "ascend");
+    let plugin = serve(&machine, &api, "ascend");
+    await_usage(&plugin, "/containers/0");
+    await_true("Volcano's heartbeat", || api.node().to_string().contains("node-vnpu-handshake"));
+    assert_eq!(api.open_watches(), 2);
+}
+
+#[test]
 fn each_vendor_gives_the_figures_that_its_library_has() {
     // The vendor, its library's flags, and then the container's MiB and utilisation.
     let cases = [

@@ -27,7 +27,7 @@ pub(super) struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
 
 /// The settings of all files together.
 #[derive(Debug, Default)]
-pub(super) struct Config {
+pub(super) struct ContainerdConfig {
     /// The main file, if there is one.
     pub(super) file: Option<&'static str>,
     /// The value of `enable_cdi`, and the file that sets it.
@@ -48,7 +48,7 @@ impl Version {
     }
 }
 
-impl Config {
+impl ContainerdConfig {
     /// Reads the main file and its imports. `runtime` is absent while the Node is unknown.
     pub(super) fn read(host: &Host, runtime: Option<&str>) -> Result<Self, String> {
         let mut config = Self::default();
@@ -66,7 +66,9 @@ impl Config {
             if !seen.insert(path.clone()) {
                 continue;
             }
-            let Some(file) = toml_file::read::<File>(host, &path).transpose()? else { continue };
+            let Some(file) = toml_file::read::<ContainerdFile>(host, &path).transpose()? else {
+                continue;
+            };
             // The pattern for `conf.d` is only in the default that containerd prints.
             for pattern in file.imports {
                 pending
@@ -119,7 +121,7 @@ impl Config {
 }
 
 #[derive(Deserialize)]
-struct File {
+struct ContainerdFile {
     #[serde(default)]
     imports: Vec<String>,
     #[serde(default)]

@@ -8,8 +8,8 @@ use shardgate_core::text::printable;
 use shardgate_core::vendor::Vendor;
 
 use super::Host;
-use super::cdi::{Specs, Survey};
-use super::containerd::{self, Version};
+use super::cdi::{SpecSurvey, Specs};
+use super::containerd::{ContainerdConfig, Version};
 use super::enforcers::Enforcers;
 use super::toolkit::{self, Toolkit};
 use crate::model::Platform;
@@ -57,7 +57,7 @@ impl HostFacts {
 
 pub(crate) struct HostReader {
     host: Host,
-    survey: Survey,
+    survey: SpecSurvey,
     slices_dir: String,
     limits_dir: PathBuf,
     enforcers: Enforcers,
@@ -69,7 +69,7 @@ impl HostReader {
             slices_dir: host.host_path(slices_dir),
             limits_dir: limits_dir(slices_dir),
             enforcers: Enforcers::default(),
-            survey: Survey::new(host.clone(), cdi_dir),
+            survey: SpecSurvey::new(host.clone(), cdi_dir),
             host,
         }
     }
@@ -81,7 +81,7 @@ impl HostReader {
     /// `runtime` is the Node's `containerRuntimeVersion`, where that is known.
     pub(crate) fn read(&mut self, runtime: Option<&str>, configs: &[&Config]) -> HostFacts {
         let host = &self.host;
-        let containerd = containerd::Config::read(host, runtime);
+        let containerd = ContainerdConfig::read(host, runtime);
         let unread = containerd.as_ref().err().cloned();
         let containerd = containerd.unwrap_or_default();
         let is_installed = |name: &&str| find_library(host, Vendor::Nvidia, name).is_some();
@@ -104,7 +104,7 @@ impl HostReader {
     }
 }
 
-fn own_specs_unread(survey: &Survey, config: &containerd::Config) -> Option<Problem> {
+fn own_specs_unread(survey: &SpecSurvey, config: &ContainerdConfig) -> Option<Problem> {
     let (directories, file) = config.cdi_spec_dirs.as_ref()?;
     if directories.iter().any(|directory| survey.is_our_directory(directory)) {
         return None;
@@ -116,7 +116,7 @@ fn own_specs_unread(survey: &Survey, config: &containerd::Config) -> Option<Prob
 }
 
 /// An unknown runtime counts as one with CDI, since every current one has it.
-fn cdi_off(runtime: Option<&str>, config: &containerd::Config) -> Option<String> {
+fn cdi_off(runtime: Option<&str>, config: &ContainerdConfig) -> Option<String> {
     let name = printable(runtime.unwrap_or_default());
     match (Version::of(&name), &config.enable_cdi) {
         (None, _) if name.starts_with("docker://") => Some(format!("{name} drops CDI requests")),

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use shardgate_core::node::NvidiaNames;
 use shardgate_core::problem::{Code, Problem};
 
-use super::{Host, containerd, toml_file};
+use super::containerd::ContainerdConfig;
+use super::{Host, toml_file};
 
 const PROGRAM: &str = "nvidia-container-runtime";
 const FILE: &str = "nvidia-container-runtime/config.toml";
@@ -47,7 +48,7 @@ impl RuntimeSyntax {
 }
 
 impl Toolkit {
-    pub(super) fn find(host: &Host, containerd: &containerd::Config) -> Self {
+    pub(super) fn find(host: &Host, containerd: &ContainerdConfig) -> Self {
         let program = containerd.nvidia_program();
         // The Operator's wrapper scripts point the runtime at a file beside them.
         let installs = match program.and_then(|path| Path::new(path).parent()?.to_str()) {
@@ -60,7 +61,7 @@ impl Toolkit {
         let unconfigured = || {
             let usual = PROGRAM_DIRS.map(|directory| format!("{directory}/{PROGRAM}"));
             let mut programs = program.map(str::to_owned).into_iter().chain(usual);
-            Some((Ok(File::default()), programs.find(|path| host.locate(path).is_file())?))
+            Some((Ok(ToolkitFile::default()), programs.find(|path| host.locate(path).is_file())?))
         };
         match configured.or_else(unconfigured) {
             None => Self::Absent,
@@ -74,7 +75,7 @@ impl Toolkit {
         }
     }
 
-    fn configured(file: &File, program: Option<&str>, source: &str) -> Self {
+    fn configured(file: &ToolkitFile, program: Option<&str>, source: &str) -> Self {
         // Programs such as `nvidia-container-runtime.cdi` override the file's mode.
         let forced = program.and_then(|path| Path::new(path).extension()?.to_str());
         let forced = forced.filter(|mode| ["cdi", "legacy"].contains(mode));
@@ -99,7 +100,7 @@ impl Toolkit {
     }
 }
 
-pub(super) fn no_handler(containerd: &containerd::Config) -> Problem {
+pub(super) fn no_handler(containerd: &ContainerdConfig) -> Problem {
     let file = containerd.file.unwrap_or_default();
     Problem::new(
         Code::InjectionUnavailable,
@@ -110,7 +111,7 @@ pub(super) fn no_handler(containerd: &containerd::Config) -> Problem {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct File {
+struct ToolkitFile {
     #[serde(rename = "accept-nvidia-visible-devices-envvar-when-unprivileged")]
     accepts_variable: Option<bool>,
     #[serde(rename = "accept-nvidia-visible-devices-as-volume-mounts")]

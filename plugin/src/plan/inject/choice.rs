@@ -5,7 +5,7 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use crate::model::Platform;
-use crate::observe::host::cdi::{Coverage, unusable_spec};
+use crate::observe::host::cdi::{SpecCoverage, unusable_spec};
 use crate::observe::host::{HostFacts, RuntimeSyntax, Toolkit};
 
 /// CUDA needs it, and it may appear late. A container that started without it never gets it.
@@ -16,7 +16,7 @@ pub(super) const UVM_NODE: &str = "/dev/nvidia-uvm";
 pub(super) struct VendorFacts {
     pub(super) vendor: Vendor,
     /// How well the vendor's own CDI spec covers the devices.
-    pub(super) vendor_spec: Coverage,
+    pub(super) vendor_spec: SpecCoverage,
     /// Whether we know the number of each device's node. An inventory may leave it out.
     pub(super) knows_nodes: bool,
     /// The setting `node.generateCdi`.
@@ -195,11 +195,11 @@ fn configured_cdi(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
 
 fn configured_opaque(subject: &VendorFacts) -> MethodChoice {
     match &subject.vendor_spec {
-        Coverage::Fresh(file) if subject.vendor.profile().needs_toolkit => MethodChoice::new(
+        SpecCoverage::Fresh(file) if subject.vendor.profile().needs_toolkit => MethodChoice::new(
             Method::Borrowed,
             format!("configured, with the nodes and mounts of {file}"),
         ),
-        Coverage::Stale(stale) if subject.vendor.profile().needs_toolkit => {
+        SpecCoverage::Stale(stale) if subject.vendor.profile().needs_toolkit => {
             without_stale(stale, subject.vendor, Method::Opaque)
         }
         _ => MethodChoice::new(Method::Opaque, "configured"),
@@ -216,24 +216,25 @@ enum SpecState {
 fn by_spec(host: &HostFacts, subject: &VendorFacts) -> SpecState {
     let can_derive =
         subject.vendor == Vendor::Nvidia && subject.may_write_specs && subject.knows_nodes;
-    let management = if can_derive { host.specs.management_coverage() } else { Coverage::Absent };
+    let management =
+        if can_derive { host.specs.management_coverage() } else { SpecCoverage::Absent };
     match (&subject.vendor_spec, &management) {
-        (Coverage::Fresh(file), _) => SpecState::Fresh(MethodChoice::new(
+        (SpecCoverage::Fresh(file), _) => SpecState::Fresh(MethodChoice::new(
             Method::VendorSpec,
             format!("{file} names the devices"),
         )),
-        (passed_over, Coverage::Fresh(file)) => {
+        (passed_over, SpecCoverage::Fresh(file)) => {
             let why = format!("our spec takes the driver's files from {file}");
             let choice = MethodChoice::new(Method::DerivedSpec, why);
             SpecState::Fresh(match passed_over {
-                Coverage::Stale(stale) => choice.warn(unusable_spec(stale, subject.vendor)),
+                SpecCoverage::Stale(stale) => choice.warn(unusable_spec(stale, subject.vendor)),
                 _ => choice,
             })
         }
-        (Coverage::Stale(stale), _) | (_, Coverage::Stale(stale)) => {
+        (SpecCoverage::Stale(stale), _) | (_, SpecCoverage::Stale(stale)) => {
             SpecState::Stale(stale.clone())
         }
-        (Coverage::Absent, Coverage::Absent) => SpecState::Absent,
+        (SpecCoverage::Absent, SpecCoverage::Absent) => SpecState::Absent,
     }
 }
 

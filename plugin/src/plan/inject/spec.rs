@@ -12,7 +12,9 @@ use shardgate_core::vendor::Vendor;
 
 use crate::model::{Device, DeviceFiles, Edits, Missing, Mount, Shard};
 use crate::observe::host::cdi::Specs;
-use crate::observe::host::cdi::format::{BindMount, ContainerEdits, DeviceNode, Document, Entry};
+use crate::observe::host::cdi::format::{
+    BindMount, ContainerEdits, DeviceNode, SpecDocument, SpecEntry,
+};
 
 /// The lowest version that allows `hostPath` and names like `0`. Every CDI runtime loads it.
 const VERSION: &str = "0.5.0";
@@ -27,7 +29,7 @@ pub(crate) struct OwnSpec {
     #[serde(skip)]
     file: String,
     #[serde(flatten)]
-    document: Document,
+    document: SpecDocument,
 }
 
 pub(crate) fn derived_name(name: &str) -> String {
@@ -75,10 +77,10 @@ impl OwnSpec {
     fn new(vendor: Vendor, all_files: &[(&Device, &DeviceFiles)]) -> Self {
         let mut common = Edits::default();
         let mut all = Edits::default();
-        let mut devices: Vec<Entry> = Vec::new();
+        let mut devices: Vec<SpecEntry> = Vec::new();
         let mut add = |name: String, edits: &Edits| {
             if is_device_name(&name) && devices.iter().all(|entry| entry.name != name) {
-                devices.push(Entry { name, container_edits: edits.into() });
+                devices.push(SpecEntry { name, container_edits: edits.into() });
             }
         };
         // The names that we give the kubelet come first, so that an index cannot take their place.
@@ -129,14 +131,17 @@ impl OwnSpec {
         Self::of(CLAIMS_FILE.into(), CLAIMS_KIND.into(), ContainerEdits::default(), listed(claims))
     }
 
-    fn of(file: String, kind: String, common: ContainerEdits, devices: Vec<Entry>) -> Self {
+    fn of(file: String, kind: String, common: ContainerEdits, devices: Vec<SpecEntry>) -> Self {
         let cdi_version = VERSION.to_owned();
-        Self { file, document: Document { cdi_version, kind, container_edits: common, devices } }
+        Self {
+            file,
+            document: SpecDocument { cdi_version, kind, container_edits: common, devices },
+        }
     }
 
     /// The qualified names of its devices.
     pub(crate) fn names(&self) -> BTreeSet<String> {
-        let Document { kind, devices, .. } = &self.document;
+        let SpecDocument { kind, devices, .. } = &self.document;
         devices.iter().map(|entry| format!("{kind}={}", entry.name)).collect()
     }
 
@@ -149,8 +154,8 @@ fn kind(vendor: Vendor) -> String {
     format!("shardgate.dev/{vendor}")
 }
 
-fn listed(devices: &BTreeMap<String, Edits>) -> Vec<Entry> {
-    let entry = |(name, edits): (&String, &Edits)| Entry {
+fn listed(devices: &BTreeMap<String, Edits>) -> Vec<SpecEntry> {
+    let entry = |(name, edits): (&String, &Edits)| SpecEntry {
         name: name.clone(),
         container_edits: edits.into(),
     };

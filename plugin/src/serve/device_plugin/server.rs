@@ -1,20 +1,19 @@
 //! A gRPC server on one socket, for as long as that socket exists.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use futures_util::StreamExt as _;
 use shardgate_proto::device_plugin_server::DevicePluginServer;
-use tokio::net::{UnixListener, UnixSocket};
+use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
 
 use super::directory::Identity;
 use super::service::PluginService;
+use crate::serve::socket;
 
 /// How long open calls get to finish. It delays the next registration, so it is short.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(50);
@@ -29,13 +28,9 @@ pub(super) struct PluginServer {
 impl PluginServer {
     pub(super) fn bind(path: &Path, service: &PluginService) -> io::Result<Self> {
         drop(fs::remove_file(path));
-        let socket = UnixSocket::new_stream()?;
-        socket.bind(path)?;
-        // Nobody can connect before `listen`, so the socket is never open to other users.
-        fs::set_permissions(path, Permissions::from_mode(0o600))?;
         let stop = service.stop.child_token();
         let service = PluginService { stop: stop.clone(), ..service.clone() };
-        let task = tokio::spawn(serve(socket.listen(64)?, service));
+        let task = tokio::spawn(serve(socket::listen(path)?, service));
         Ok(Self { path: path.to_owned(), identity: Identity::of(path), stop, task })
     }
 

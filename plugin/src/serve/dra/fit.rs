@@ -26,6 +26,16 @@ pub(super) fn allocated(
     results.into_iter().flatten().filter(|result| result.driver == DRIVER)
 }
 
+/// A refusal that only another allocation can get past.
+pub(super) fn lost(code: Code, cause: impl Into<String>) -> Problem {
+    Problem::new(code, cause, "create the pod again")
+}
+
+/// A refusal that passes by itself.
+pub(super) fn no_room(cause: impl Into<String>) -> Problem {
+    Problem::new(Code::NoRoom, cause, "wait")
+}
+
 /// The claim as it would be prepared beside `others`.
 pub(super) fn fit(
     claim: &ResourceClaim,
@@ -41,10 +51,9 @@ pub(super) fn fit(
         let named = devices.iter().find(|it| slice::name_of(&it.layout.device) == result.device);
         let Some((planned, capacity)) = named.zip(named.and_then(|it| it.offer.capacity())) else {
             let name = quoted(&result.device);
-            return Err(Problem::new(
+            return Err(lost(
                 Code::UnknownId,
                 format!("{name} is no longer a dynamic device of this node"),
-                "create the pod again",
             ));
         };
         let device = &planned.layout.device;
@@ -52,7 +61,7 @@ pub(super) fn fit(
     }
     parts.sort_by_key(|(device, _)| device.driver_index());
     let Some((first, _)) = parts.first() else {
-        return Err(invalid("the claim has no device of ours", "create the pod again"));
+        return Err(lost(Code::InvalidClaim, "the claim has no device of ours"));
     };
     if parts.iter().any(|(device, _)| device.vendor != first.vendor) {
         return Err(invalid("a claim may have devices of one vendor", "split it"));
@@ -91,13 +100,7 @@ fn part(
 ) -> Result<Part, Problem> {
     let key = device.key();
     let held: Option<Vec<&Quota>> = others.parts_of(&key).map(|it| it.quota.as_ref()).collect();
-    let full = || {
-        Problem::new(
-            Code::NoRoom,
-            format!("{device} is still held by pods that are ending"),
-            "wait",
-        )
-    };
+    let full = || no_room(format!("{device} is still held by pods that are ending"));
     let held = held.filter(|held| whole.is_some() || held.is_empty()).ok_or_else(full)?;
     let Some(whole) = whole else { return Ok(Part { device: key, quota: None }) };
 

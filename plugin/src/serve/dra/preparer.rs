@@ -9,7 +9,8 @@ use serde_json::Value;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::retry::LastError;
 
-use super::{fit, slice};
+use super::fit::{self, lost, no_room};
+use super::slice;
 use crate::apply::files::Writer;
 use crate::model::{Injected, PreparedClaim, PreparedClaims, ShardKind};
 use crate::observe::host::Enforcers;
@@ -105,11 +106,7 @@ impl Preparer {
         let uid = claim.metadata.uid.clone().unwrap_or_default();
         if !self.knows(&uid) {
             if self.is_recovering {
-                return Err(Problem::new(
-                    Code::NoRoom,
-                    "the plugin is still reading the node's other claims",
-                    "wait",
-                ));
+                return Err(no_room("the plugin is still reading the node's other claims"));
             }
             let claim = fit::fit(claim, &self.devices, &self.claims)?;
             self.check_health(&claim)?;
@@ -135,13 +132,7 @@ impl Preparer {
 
     /// Writes an admitted claim's files. Returns its devices' names, and its CDI names.
     pub(super) fn inject(&mut self, uid: &str) -> Result<(Vec<String>, Vec<String>), Problem> {
-        let gone = || {
-            Problem::new(
-                Code::InvalidClaim,
-                "the claim was released meanwhile",
-                "create the pod again",
-            )
-        };
+        let gone = || lost(Code::InvalidClaim, "the claim was released meanwhile");
         let injected = self.injection(self.claims.0.get(uid).ok_or_else(gone)?)?;
         let cdi_names = injected.cdi_devices.clone().into_iter().chain([spec::claim_name(uid)]);
         let claim = self.claims.0.get_mut(uid).ok_or_else(gone)?;
@@ -180,9 +171,7 @@ impl Preparer {
 
     fn device(&self, key: &str) -> Result<&PlannedDevice, Problem> {
         let found = self.devices.iter().find(|planned| planned.layout.device.key() == key);
-        found.map(|it| &**it).ok_or_else(|| {
-            Problem::new(Code::DeviceGone, format!("{key} is gone"), "create the pod again")
-        })
+        found.map(|it| &**it).ok_or_else(|| lost(Code::DeviceGone, format!("{key} is gone")))
     }
 
     fn check_health(&self, claim: &PreparedClaim) -> Result<(), Problem> {
@@ -204,13 +193,7 @@ impl Preparer {
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
-            let left = || {
-                Problem::new(
-                    Code::UnknownId,
-                    format!("{device} is no longer dynamic"),
-                    "create the pod again",
-                )
-            };
+            let left = || lost(Code::UnknownId, format!("{device} is no longer dynamic"));
             let capacity = planned.offer.capacity().ok_or_else(left)?;
             injection.merge(capacity.injection.as_ref().map_err(Problem::clone)?);
         }

@@ -1,11 +1,9 @@
 //! The driver's socket, on which the kubelet finds us and has claims prepared.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use futures_util::future::join_all;
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -19,16 +17,16 @@ use shardgate_proto::registration::registration_server::{Registration, Registrat
 use shardgate_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
 };
-use tokio::net::UnixSocket;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
 
+use super::fit::lost;
 use super::preparer::Preparer;
 use crate::observe::cluster::NodeAccess;
-use crate::serve::{EndpointState, EndpointStates};
+use crate::serve::{EndpointState, EndpointStates, socket};
 
 /// A force-deleted pod keeps its share for some seconds after the scheduler has given it away. The
 /// kubelet allows a call 45 s.
@@ -68,10 +66,7 @@ impl DraServer {
         }
         let instance = short_hash(&format!("{:?}", SystemTime::now()), 8);
         let path = directory.join(format!("{prefix}{instance}.sock"));
-        let socket = UnixSocket::new_stream()?;
-        socket.bind(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        let incoming = UnixListenerStream::new(socket.listen(64)?);
+        let incoming = UnixListenerStream::new(socket::listen(&path)?);
 
         let (sender, is_registered) = watch::channel(false);
         let stop = CancellationToken::new();
@@ -212,11 +207,7 @@ impl DraService {
             )
         })?;
         if claim.metadata.uid.as_ref() != Some(&wanted.uid) {
-            return Err(Problem::new(
-                Code::InvalidClaim,
-                "the claim has been replaced",
-                "create the pod again",
-            ));
+            return Err(lost(Code::InvalidClaim, "the claim has been replaced"));
         }
         Ok(claim)
     }

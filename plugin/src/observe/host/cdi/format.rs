@@ -5,18 +5,18 @@ use shardgate_core::yaml::or_default;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Document {
+pub(crate) struct SpecDocument {
     #[serde(default)]
     pub(crate) cdi_version: String,
     pub(crate) kind: String,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) container_edits: ContainerEdits,
-    pub(crate) devices: Vec<Entry>,
+    pub(crate) devices: Vec<SpecEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Entry {
+pub(crate) struct SpecEntry {
     pub(crate) name: String,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) container_edits: ContainerEdits,
@@ -32,7 +32,7 @@ pub(crate) struct ContainerEdits {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub(crate) mounts: Vec<BindMount>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
-    pub(crate) hooks: Vec<Hook>,
+    pub(crate) hooks: Vec<SpecHook>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -62,7 +62,7 @@ pub(crate) struct BindMount {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Hook {
+pub(crate) struct SpecHook {
     pub(crate) hook_name: String,
     pub(crate) path: String,
     #[serde(deserialize_with = "or_default")]

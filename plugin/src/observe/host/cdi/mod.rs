@@ -6,4 +6,4 @@ mod freshness;
 mod strict;
 mod survey;
 
-pub(crate) use self::survey::{Coverage, SpecFile, Specs, Survey, unusable_spec};
+pub(crate) use self::survey::{SpecCoverage, SpecFile, SpecSurvey, Specs, unusable_spec};

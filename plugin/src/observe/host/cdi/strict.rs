@@ -4,7 +4,7 @@ use shardgate_core::outline::Outline;
 use shardgate_core::text::{FileError, quoted};
 use shardgate_core::yaml;
 
-use super::format::Document;
+use super::format::SpecDocument;
 
 /// The versions whose keys we know. A later one may have more.
 const KNOWN_VERSIONS: [&str; 8] =
@@ -19,8 +19,8 @@ const OF_ITEMS: [(&str, &str); 3] = [
     ("mounts", "hostPath containerPath options type"),
 ];
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<Document>, FileError> {
-    let Some(document) = yaml::parse_foreign::<Document>(bytes)? else { return Ok(None) };
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<SpecDocument>, FileError> {
+    let Some(document) = yaml::parse_foreign::<SpecDocument>(bytes)? else { return Ok(None) };
     if document.cdi_version.is_empty() {
         return Err(FileError::at(0, "it has no `cdiVersion`"));
     }

@@ -12,7 +12,7 @@ use shardgate_core::text;
 use shardgate_core::vendor::Vendor;
 use shardgate_daemon::file::Reloading;
 
-use super::format::{ContainerEdits, DeviceNode, Document};
+use super::format::{ContainerEdits, DeviceNode, SpecDocument};
 use super::freshness::outdated;
 use super::strict;
 use crate::model::{Device, Edits};
@@ -41,7 +41,7 @@ pub(crate) struct SpecFile {
 #[derive(Clone, Debug)]
 pub(crate) struct Definition {
     file: String,
-    document: Arc<Document>,
+    document: Arc<SpecDocument>,
     position: usize,
     /// Why no container could start with it, with the file's name.
     stale: Option<String>,
@@ -49,7 +49,7 @@ pub(crate) struct Definition {
 
 /// Whether a spec can inject some devices.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Coverage {
+pub(crate) enum SpecCoverage {
     /// No spec names them all.
     Absent,
     /// The spec's file.
@@ -58,7 +58,7 @@ pub(crate) enum Coverage {
     Stale(String),
 }
 
-pub(crate) struct Survey {
+pub(crate) struct SpecSurvey {
     host: Host,
     /// Our own path of the directory to which we write specs.
     cdi_dir: PathBuf,
@@ -119,15 +119,15 @@ impl Specs {
     pub(crate) fn coverage<'a>(
         &self,
         parts: impl Iterator<Item = (&'a Device, Option<&'a str>)>,
-    ) -> Coverage {
+    ) -> SpecCoverage {
         let definitions: Option<Vec<_>> =
             parts.map(|(device, instance)| Some(self.entry_for(device, instance)?.1)).collect();
         let worst = definitions.into_iter().flatten().min_by_key(|it| it.stale.is_none());
-        worst.map_or(Coverage::Absent, Definition::coverage)
+        worst.map_or(SpecCoverage::Absent, Definition::coverage)
     }
 
-    pub(crate) fn management_coverage(&self) -> Coverage {
-        self.management().map_or(Coverage::Absent, Definition::coverage)
+    pub(crate) fn management_coverage(&self) -> SpecCoverage {
+        self.management().map_or(SpecCoverage::Absent, Definition::coverage)
     }
 
     /// The libraries and hooks of the management spec, if it is fresh.
@@ -162,8 +162,10 @@ impl Definition {
         &self.document.devices[self.position].container_edits
     }
 
-    fn coverage(&self) -> Coverage {
-        self.stale.clone().map_or_else(|| Coverage::Fresh(self.file.clone()), Coverage::Stale)
+    fn coverage(&self) -> SpecCoverage {
+        self.stale
+            .clone()
+            .map_or_else(|| SpecCoverage::Fresh(self.file.clone()), SpecCoverage::Stale)
     }
 
     /// A spec that was written before a device was lost or swapped has other devices' nodes.
@@ -178,7 +180,7 @@ impl Definition {
     }
 }
 
-impl Survey {
+impl SpecSurvey {
     pub(crate) fn new(host: Host, cdi_dir: PathBuf) -> Self {
         Self { host, cdi_dir, stamps: Vec::new(), found: Specs::default() }
     }
@@ -217,7 +219,8 @@ impl Survey {
             self.found = found;
             self.stamps = stamps;
         }
-        let (mut specs, mut by_file) = (self.found.clone(), BTreeMap::new());
+        let mut specs = self.found.clone();
+        let mut by_file = BTreeMap::new();
         for definition in specs.definitions.values_mut() {
             let Definition { file, document, .. } = &*definition;
             let common = by_file.entry(file.clone());
@@ -240,7 +243,8 @@ impl Survey {
                 None
             });
             let Some(document) = document else { continue };
-            let (file, document) = (self.host.host_path(path), Arc::new(document));
+            let file = self.host.host_path(path);
+            let document = Arc::new(document);
             for (position, entry) in document.devices.iter().enumerate() {
                 let definition = Definition {
                     file: file.clone(),
@@ -295,7 +299,7 @@ fn spec_files(directory: &Path) -> Vec<Stamp> {
 }
 
 /// The spec in a file, if it is about accelerators.
-fn read(path: &Path) -> anyhow::Result<Option<Document>> {
+fn read(path: &Path) -> anyhow::Result<Option<SpecDocument>> {
     let (_, document) = Reloading::open(path, strict::parse)?;
     Ok(document.filter(|it| it.kind == MANAGEMENT_KIND || Vendor::of_resource(&it.kind).is_some()))
 }
