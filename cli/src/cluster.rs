@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use shardgate_admission::cluster::SeenVendors;
 use shardgate_k8s::api::call;
 use shardgate_k8s::client;
 use shardgate_k8s::watch::Object;
-use shardgate_webhook::seen_vendors::{self, Seen};
 
 use crate::output::counter;
 
@@ -107,7 +108,8 @@ pub(crate) async fn get<K: Object>(api: Api<K>, name: &str) -> anyhow::Result<Op
 }
 
 /// The vendors that the webhook remembers. Few users may read them, so we go on without.
-pub(crate) async fn seen_vendors(client: &Client, namespace: &str) -> Seen {
-    let found = get(Api::namespaced(client.clone(), namespace), seen_vendors::CONFIG_MAP).await;
-    found.ok().flatten().map(Seen::of).unwrap_or_default()
+pub(crate) async fn seen_vendors(client: &Client, namespace: &str) -> SeenVendors {
+    let found =
+        get(Api::<ConfigMap>::namespaced(client.clone(), namespace), SeenVendors::CONFIG_MAP).await;
+    found.ok().flatten().map(SeenVendors::from).unwrap_or_default()
 }

@@ -16,4 +16,5 @@ pub mod shard;
 pub mod status;
 pub mod text;
 pub mod vendor;
+pub mod view;
 pub mod yaml;

@@ -17,6 +17,13 @@ pub const PREPARE_AGAIN: &str = "shardgate.dev/prepare-again";
 /// GPUStack's annotation, by which an author picks the devices of any vendor.
 pub const GPUSTACK_DEVICES: &str = "gpustack.ai/devices";
 
+/// An entry of [`CHANGES`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedChange {
+    pub path: String,
+    pub reason: String,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HeldDevice {

@@ -5,17 +5,18 @@
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
+use futures_util::FutureExt as _;
 use k8s_openapi::ByteString;
-use serde_json::Value;
+use serde_json::{Value, from_value, json};
+use shardgate_admission::cluster::Cluster;
 use shardgate_core::config::Config;
 use shardgate_core::resource::{self, Kind};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::{quantity, shard};
-use shardgate_k8s::watch::View;
 use shardgate_plugin::invariants::{self, Sample};
-use shardgate_webhook::cluster::{Class, Cluster, Nodes};
+use shardgate_webhook::{Phase, Reviewer};
 use tempfile::TempDir;
 
 const DEVICES: &[u8] = b"[{manufacturer: nvidia, index: 0, uuid: GPU-a, memory: 8192},
@@ -25,11 +26,11 @@ static ROOT: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 static CONFIG: LazyLock<Config> =
     LazyLock::new(|| Config::parse(include_bytes!("../seeds/config/everything")).unwrap());
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
-    let offered = ["nvidia.com/gpu.shared", "nvidia.com/gpu0", "nvidia.com/gpu1"].map(String::from);
-    Cluster {
-        runtime_classes: View::Known(Arc::new([("nvidia".into(), Class::default())].into())),
-        nodes: Nodes::new(Arc::new([("n".into(), offered.into())].into())),
-    }
+    let offered =
+        json!({"nvidia.com/gpu.shared": "9", "nvidia.com/gpu0": "9", "nvidia.com/gpu1": "9"});
+    let node = json!({"metadata": {"name": "n"}, "status": {"allocatable": offered}});
+    let class = json!({"metadata": {"name": "nvidia"}});
+    Cluster::of(vec![from_value(class).unwrap()], &[from_value(node).unwrap()])
 });
 
 /// Messages stay text, a patch applies, and a second pass has nothing to change.
@@ -101,7 +102,9 @@ pub fn vnpu(input: &[u8]) -> bool {
 }
 
 fn patch_for(config: &Config, body: &[u8]) -> Option<json_patch::Patch> {
-    let reply = shardgate_webhook::review::answer(config, &CLUSTER, body);
+    // Without an API server, a review waits for nothing.
+    let reply =
+        Reviewer::new(config, &CLUSTER).answer(Phase::Mutating, body).now_or_never().unwrap();
     let reply = reply.inspect_err(|cause| assert_text(cause)).ok()?;
     let mut response = serde_json::from_slice::<Value>(&reply.json).unwrap()["response"].take();
     let warnings = response["warnings"].as_array().into_iter().flatten();

@@ -1,12 +1,15 @@
 //! Finds out whether a cluster can serve claims with sizes, and reads tenants' claim templates.
 
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
 use k8s_openapi::api::resource::v1::{
     CapacityRequirements, DeviceClaim, DeviceRequest, ExactDeviceRequest, ResourceClaimSpec,
     ResourceClaimTemplate, ResourceClaimTemplateSpec,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt as _};
 use serde_json::Value;
 use shardgate_core::dra::capacity::MEMORY;
 use shardgate_core::dra::{CLAIM_PREFIX, DRIVER};
@@ -84,16 +87,17 @@ pub fn has_sizes(template: &ResourceClaimTemplate) -> bool {
     })
 }
 
-/// The `devices` that a ResourceClaimTemplate asks for, if it exists.
+/// The `devices` that these ResourceClaimTemplates ask for, by name, as far as they exist.
 ///
 /// They stay JSON, because k8s-openapi would drop a newer field that changes what a claim costs.
 pub async fn template_devices(
     client: &Client,
     namespace: &str,
-    name: &str,
-) -> Result<Option<Value>, ApiError> {
+    names: Vec<&str>,
+) -> Result<BTreeMap<String, Value>, ApiError> {
     let kind = ApiResource::erase::<ResourceClaimTemplate>(&());
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
-    let template = call(api.get_opt(name)).await?;
-    Ok(template.map(|template| template.data["spec"]["spec"]["devices"].clone()))
+    let calls = Vec::from_iter(names.into_iter().map(|name| call(api.get_opt(name))));
+    let found = try_join_all(calls).await?.into_iter().flatten();
+    Ok(found.map(|it| (it.name_any(), it.data["spec"]["spec"]["devices"].clone())).collect())
 }

@@ -11,6 +11,7 @@ use kube::core::Status;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt as _};
 use serde::de::DeserializeOwned;
+pub use shardgate_core::view::View;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -39,26 +40,6 @@ pub struct ApiServer {
     pub client: Client,
     /// The [`Mirror::refusal`] of each watch.
     refusals: watch::Sender<Vec<watch::Receiver<Option<String>>>>,
-}
-
-/// The watched objects of one kind, by name.
-#[derive(Clone, Debug, PartialEq)]
-pub enum View<T> {
-    /// No list has been answered yet.
-    Pending,
-    /// The API server refused the latest list.
-    Forbidden,
-    /// The objects as last seen. They are kept through an outage of the API server.
-    Known(Arc<BTreeMap<String, T>>),
-}
-
-impl<T> View<T> {
-    pub fn get(&self, name: &str) -> Option<&T> {
-        match self {
-            Self::Known(objects) => objects.get(name),
-            Self::Pending | Self::Forbidden => None,
-        }
-    }
 }
 
 impl ApiServer {

@@ -1,6 +1,7 @@
 //! Tests of the built binaries, from outside.
 #![allow(clippy::unwrap_used)]
 
+mod agreement;
 mod chart;
 mod cli;
 mod configuration;

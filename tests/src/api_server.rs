@@ -348,6 +348,10 @@ async fn answer(
             json!({"metadata": {"resourceVersion": history.len().to_string()}, "items": items})
         }
         ("GET", _, Some(_)) => shared.get(&selection)?,
+        ("POST", _, None) if parameter("dryRun") == "All" => body_as("application/json")?,
+        ("PATCH", None, Some(_)) if selection.plural == "deviceclasses" => {
+            shared.put(selection.plural, body_as("application/apply-patch+yaml")?)
+        }
         ("PATCH", _, Some(_)) => {
             shared.patch(&selection, &body_as("application/merge-patch+json")?)?
         }

@@ -25,7 +25,13 @@ devices:
 const NAMESPACES: [&str; 3] = ["default", "strict", "direct"];
 
 pub fn pods(count: usize) -> Vec<Value> {
-    let (strategy, mut runner) = (pod(), TestRunner::deterministic());
+    pods_with(count, &json!({}))
+}
+
+/// `more` has further fragments for `limits`, `container`, `annotations` and `spec`.
+pub fn pods_with(count: usize, more: &Value) -> Vec<Value> {
+    let strategy = pod(more);
+    let mut runner = TestRunner::deterministic();
     let named = |n| {
         let mut pod = strategy.new_tree(&mut runner).unwrap().current();
         pod["metadata"]["name"] = json!(format!("p{n}"));
@@ -35,15 +41,16 @@ pub fn pods(count: usize) -> Vec<Value> {
 }
 
 /// An object with up to `most` of these fragments merged into it.
-fn mix(fragments: Value, most: usize) -> impl Strategy<Value = Value> {
-    subsequence(fragments.as_array().unwrap().clone(), 0..=most).prop_map(|chosen| {
+fn mix(fragments: Value, more: &Value, most: usize) -> impl Strategy<Value = Value> + use<> {
+    let all = [&fragments, more].into_iter().filter_map(Value::as_array).flatten();
+    subsequence(Vec::from_iter(all.cloned()), 0..=most).prop_map(|chosen| {
         let mut all = json!({});
         chosen.iter().for_each(|fragment| json_patch::merge(&mut all, fragment));
         all
     })
 }
 
-fn container() -> impl Strategy<Value = Value> {
+fn container(more: &Value) -> impl Strategy<Value = Value> + use<> {
     let limits = json!([
         {"cpu": "1"}, {"nvidia.com/gpu": "1"}, {"nvidia.com/gpu": "0"}, {"nvidia.com/gpu.shared": "1"},
         {"nvidia.com/gpu0": "1", "nvidia.com/gpu1": "1"}, {"amd.com/gpu": "2"}, {"hygon.com/dcu": "500m"},
@@ -64,16 +71,18 @@ fn container() -> impl Strategy<Value = Value> {
         {"lifecycle": {"preStop": {"sleep": {"seconds": 20}}}},
         {"lifecycle": {"postStart": {"sleep": {"seconds": 25}}}},
     ]);
-    (mix(limits, 2), mix(fields, 2)).prop_map(|(limits, mut container)| {
-        container["image"] = json!("i");
-        if limits != json!({}) {
-            container["resources"] = json!({"limits": limits});
-        }
-        container
-    })
+    (mix(limits, &more["limits"], 2), mix(fields, &more["container"], 2)).prop_map(
+        |(limits, mut container)| {
+            container["image"] = json!("i");
+            if limits != json!({}) {
+                container["resources"]["limits"] = limits;
+            }
+            container
+        },
+    )
 }
 
-fn pod() -> impl Strategy<Value = Value> {
+fn pod(more: &Value) -> impl Strategy<Value = Value> + use<> {
     let annotations = json!([
         {"nvidia.com/devices": "0,1"}, {"amd.com/devices": "0"}, {"a/b~c": "kept"}, {"example.com/x": "kept"},
         {"device.gpustack.ai/accelerator.preferred-index": "1"}, {"shardgate.dev/grace-period-seconds": "7"},
@@ -83,10 +92,17 @@ fn pod() -> impl Strategy<Value = Value> {
         {"terminationGracePeriodSeconds": 0}, {"terminationGracePeriodSeconds": 600}, {"runtimeClassName": "amd"},
         {"nodeSelector": {"pool": "cpu"}}, {"nodeSelector": {"pool": "gpu"}}, {"nodeName": "node-1"},
     ]);
-    let containers =
-        (prop::collection::vec(container(), 1..3), prop::option::weighted(0.3, container()));
-    (select(&NAMESPACES[..]), mix(annotations, 1), mix(spec, 2), containers).prop_map(
-        |(namespace, annotations, mut spec, (mut containers, sidecar))| {
+    let containers = (
+        prop::collection::vec(container(more), 1..3),
+        prop::option::weighted(0.3, container(more)),
+    );
+    (
+        select(&NAMESPACES[..]),
+        mix(annotations, &more["annotations"], 1),
+        mix(spec, &more["spec"], 2),
+        containers,
+    )
+        .prop_map(|(namespace, annotations, mut spec, (mut containers, sidecar))| {
             containers
                 .iter_mut()
                 .enumerate()
@@ -107,6 +123,5 @@ fn pod() -> impl Strategy<Value = Value> {
                 metadata["annotations"] = annotations;
             }
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-        },
-    )
+        })
 }

@@ -3,15 +3,17 @@
 //! kube has one too, but it parses the whole object and writes the patch as a list of numbers.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use k8s_openapi::ByteString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use shardgate_admission::{BY_VALIDATION, Change, ChangeKind, Mutation, Refusal};
 use shardgate_core::keywords;
 use shardgate_core::text::{clipped, printable, quoted};
 
-use crate::admission::ChangeKind;
+use crate::review::Phase;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 pub(crate) const KIND: &str = "AdmissionReview";
@@ -19,14 +21,14 @@ pub(crate) const KIND: &str = "AdmissionReview";
 #[derive(Debug)]
 pub struct Reply {
     pub json: Vec<u8>,
-    pub outcome: Outcome,
+    pub(crate) outcome: ReviewOutcome,
     /// What its patch does.
-    pub changes: Vec<ChangeKind>,
+    pub(crate) changes: Vec<ChangeKind>,
 }
 
 keywords! {
     #[derive(Default)]
-    pub enum Outcome {
+    pub(crate) enum ReviewOutcome {
         #[default]
         Unchanged = "unchanged",
         Patched = "patched",
@@ -41,14 +43,14 @@ keywords! {
 pub(crate) struct Review<T> {
     api_version: String,
     kind: String,
-    request: Request<T>,
+    request: ReviewRequest<T>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Request<T> {
+pub(crate) struct ReviewRequest<T> {
     uid: String,
-    pub(crate) kind: Kind,
+    pub(crate) kind: GroupKind,
     pub(crate) operation: String,
     pub(crate) sub_resource: Option<String>,
     namespace: Option<String>,
@@ -58,7 +60,7 @@ pub(crate) struct Request<T> {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Kind {
+pub(crate) struct GroupKind {
     #[serde(default)]
     pub(crate) group: String,
     pub(crate) kind: String,
@@ -66,23 +68,23 @@ pub(crate) struct Kind {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Response {
-    pub(crate) uid: String,
-    pub(crate) allowed: bool,
+pub(crate) struct ReviewResponse {
+    uid: String,
+    allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) status: Option<Value>,
+    status: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) patch: Option<ByteString>,
+    patch: Option<ByteString>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) patch_type: Option<&'static str>,
+    patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) warnings: Vec<String>,
+    warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) audit_annotations: BTreeMap<&'static str, String>,
+    audit_annotations: BTreeMap<&'static str, String>,
     #[serde(skip)]
-    pub(crate) outcome: Outcome,
+    outcome: ReviewOutcome,
     #[serde(skip)]
-    pub(crate) changes: Vec<ChangeKind>,
+    changes: Vec<ChangeKind>,
 }
 
 #[derive(Serialize)]
@@ -90,7 +92,7 @@ pub(crate) struct Response {
 struct Envelope<'a> {
     api_version: &'static str,
     kind: &'static str,
-    response: &'a Response,
+    response: &'a ReviewResponse,
 }
 
 impl<T: DeserializeOwned> Review<T> {
@@ -101,48 +103,96 @@ impl<T: DeserializeOwned> Review<T> {
 }
 
 impl<T> Review<T> {
-    pub(crate) fn request(&self) -> &Request<T> {
-        &self.request
-    }
-
-    pub(crate) fn reply(
-        self,
-        decide: impl FnOnce(&Request<T>) -> Response,
-    ) -> Result<Reply, String> {
-        let Self { api_version, kind, request } = self;
-        if api_version != API_VERSION || kind != KIND {
-            let (api_version, kind) = (quoted(&api_version), quoted(&kind));
-            return Err(format!("send an {KIND} of {API_VERSION}, not a {kind} of {api_version}"));
+    pub(crate) fn request(&self) -> Result<&ReviewRequest<T>, String> {
+        if self.api_version != API_VERSION || self.kind != KIND {
+            let sent = format!("{} of {}", quoted(&self.kind), quoted(&self.api_version));
+            return Err(format!("send an {KIND} of {API_VERSION}, not a {sent}"));
         }
-        decide(&request).reply_to(request.uid)
+        Ok(&self.request)
     }
 }
 
-impl<T> Request<T> {
+impl<T> ReviewRequest<T> {
     pub(crate) fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or_default()
     }
+
+    pub(crate) fn reply(&self, response: ReviewResponse) -> Result<Reply, String> {
+        response.reply_to(&self.uid)
+    }
 }
 
-impl Response {
-    pub(crate) fn reply_to(mut self, uid: String) -> Result<Reply, String> {
-        self.uid = uid;
-        let envelope = Envelope { api_version: API_VERSION, kind: KIND, response: &self };
-        let json = serde_json::to_vec(&envelope).map_err(|error| error.to_string())?;
-        Ok(Reply { json, outcome: self.outcome, changes: self.changes })
-    }
-
+impl ReviewResponse {
     pub(crate) fn allowed() -> Self {
         Self { allowed: true, ..Self::default() }
     }
 
-    pub(crate) fn refusal(outcome: Outcome, code: &str, message: &str) -> Self {
+    pub(crate) fn warning(warnings: &[impl AsRef<str>]) -> Self {
+        let warnings = warnings.iter().map(|warning| format!("shardgate: {}", warning.as_ref()));
+        Self { warnings: warnings.collect(), ..Self::allowed() }
+    }
+
+    pub(crate) fn of_mutation(mutation: &Mutation) -> Self {
+        let Mutation { patch, changes, would_refuse, .. } = mutation;
+        let mut response = Self::warning(&mutation.warnings());
+        // A controller that creates a pod shows our warnings to nobody, so the audit log gets them too.
+        let audit = &mut response.audit_annotations;
+        if !response.warnings.is_empty() {
+            audit.insert("warnings", json!(response.warnings).to_string());
+        }
+        if !changes.is_empty() {
+            let key = if patch.is_empty() { "would-change" } else { "changes" };
+            audit
+                .insert(key, json!(Vec::from_iter(changes.iter().map(Change::listed))).to_string());
+        }
+        if let Some(denial) = would_refuse {
+            audit.insert("would-refuse", denial.to_string());
+            audit.insert("would-refuse-code", denial.code.to_string());
+        }
+        if !patch.is_empty() {
+            response.patch = Some(ByteString(patch.to_json()));
+            response.patch_type = Some("JSONPatch");
+            response.outcome = ReviewOutcome::Patched;
+            response.changes = changes.iter().map(|change| change.kind).collect();
+        }
+        response
+    }
+
+    /// Marks a refusal by validation, which shows `doctor` that its test pod missed the mutation.
+    pub(crate) fn in_phase(mut self, phase: Phase) -> Self {
+        if let (Phase::Validating, Some(status)) = (phase, &mut self.status) {
+            status["details"]["causes"][0]["field"] = BY_VALIDATION.into();
+        }
+        self
+    }
+
+    pub(crate) fn refusal(code: Refusal, message: impl Display) -> Self {
+        let is_invalid = code == Refusal::UnreadableReview;
         let status = json!({
-            "code": if outcome == Outcome::Invalid { 400 } else { 403 },
-            "message": message,
+            "code": if is_invalid { 400 } else { 403 },
+            "message": message.to_string(),
             "details": {"causes": [{"reason": code}]},
         });
-        let audit_annotations = [("refusal-code", code.to_owned())].into();
+        let outcome = if is_invalid { ReviewOutcome::Invalid } else { ReviewOutcome::Refused };
+        let audit_annotations = [("refusal-code", code.to_string())].into();
         Self { status: Some(status), audit_annotations, outcome, ..Self::default() }
     }
+
+    fn reply_to(mut self, uid: &str) -> Result<Reply, String> {
+        self.uid = uid.to_owned();
+        let envelope = Envelope { api_version: API_VERSION, kind: KIND, response: &self };
+        let json = serde_json::to_vec(&envelope).map_err(|error| error.to_string())?;
+        Ok(Reply { json, outcome: self.outcome, changes: self.changes })
+    }
+}
+
+/// Refuses a review that we would not take in whole, if `head` starts as the API server's do.
+///
+/// An HTTP error would fail open, so a tenant could pad a pod to get it past the guard.
+pub(crate) fn refuse_unread(head: &[u8], cause: &str) -> Option<Reply> {
+    const START: &str =
+        r#"{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{"uid":""#;
+    let uid = head.strip_prefix(START.as_bytes())?.split(|byte| *byte == b'"').next()?;
+    let refusal = ReviewResponse::refusal(Refusal::UnreadableReview, cause);
+    refusal.reply_to(str::from_utf8(uid).ok()?).ok()
 }

@@ -1,22 +1,16 @@
-//! The admission webhook.
-//!
-//! A review passes from `http` through [`review`] to [`mutation::mutate`], which makes every
-//! decision and does no I/O. Its steps build on `admission`, [`pod`] and [`cluster`].
+//! The admission webhook: an HTTPS server around `shardgate-admission`, and the controllers that
+//! keep what admission depends on.
 
-mod admission;
-mod claim_review;
-pub mod cluster;
+mod caches;
 mod config_review;
 mod controllers;
 mod envelope;
 mod http;
-mod limit_ranges;
 mod metrics;
-pub mod mutation;
-pub mod pod;
-pub mod review;
-pub mod seen_vendors;
+mod review;
 mod serve;
 mod state;
 
+pub use self::envelope::Reply;
+pub use self::review::{Phase, Reviewer};
 pub use self::serve::{ServeArgs, Webhook, runtime};

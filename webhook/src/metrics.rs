@@ -7,11 +7,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use shardgate_admission::ChangeKind;
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
 
-use crate::admission::ChangeKind;
-use crate::review::Outcome;
+use crate::envelope::ReviewOutcome;
 
 const BUCKETS: [f64; 10] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 5.0];
 
@@ -39,10 +39,10 @@ impl Metrics {
             metric(registry, "validations", "Final pods judged, by outcome");
         let mutations: Counters = metric(registry, "mutations", "Changes made to pods, by kind");
         // A series that starts at zero lets Prometheus's `rate` see the first event.
-        for outcome in Outcome::ALL {
+        for outcome in ReviewOutcome::ALL {
             reviews.get_or_create_owned(&[("outcome", outcome.as_str())]);
         }
-        for outcome in Outcome::ALL.iter().filter(|it| **it != Outcome::Patched) {
+        for outcome in ReviewOutcome::ALL.iter().filter(|it| **it != ReviewOutcome::Patched) {
             validations.get_or_create_owned(&[("outcome", outcome.as_str())]);
         }
         for kind in ChangeKind::ALL {
@@ -61,11 +61,11 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn count_validation(&self, outcome: Outcome) {
+    pub(crate) fn count_validation(&self, outcome: ReviewOutcome) {
         self.validations.get_or_create(&[("outcome", outcome.as_str())]).inc();
     }
 
-    pub(crate) fn count(&self, outcome: Outcome, changes: &[ChangeKind], took: Duration) {
+    pub(crate) fn count(&self, outcome: ReviewOutcome, changes: &[ChangeKind], took: Duration) {
         self.reviews.get_or_create(&[("outcome", outcome.as_str())]).inc();
         for kind in changes {
             self.mutations.get_or_create(&[("kind", kind.as_str())]).inc();

@@ -2,230 +2,285 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::ByteString;
 use serde::de::IgnoredAny;
+use shardgate_admission::cluster::Cluster;
+use shardgate_admission::pod::{ReviewedPod, check_size};
+use shardgate_admission::{
+    Context, Denial, Mutation, Refusal, Subject, WrittenTemplates, mutate, validate,
+    validate_update,
+};
 use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::text::clipped;
-use shardgate_k8s::watch::View;
+use shardgate_core::view::View;
 
-use crate::admission::{Change, Context, Mutation, UNREADABLE_REVIEW};
-use crate::cluster::{Cluster, Labels};
 use crate::controllers::notices::{Notice, Notices};
-use crate::envelope::{KIND, Request, Response, Review};
-pub use crate::envelope::{Outcome, Reply};
-use crate::mutation::validate::{self, Verdict};
-use crate::mutation::{Subject, is_accelerator_pod, mutate_in};
-use crate::pod::{Pod, check_size};
+use crate::controllers::templates::Templates;
+use crate::envelope::{KIND, Reply, Review, ReviewRequest, ReviewResponse};
 
-const UNKNOWN_NAMESPACE: &str = "unknown-namespace";
-/// The `field` of a refusal's cause, if it was the validating call that refused.
-pub const BY_VALIDATION: &str = "validation";
-
-/// Answers a mutating review, taking its namespace to have no labels.
-///
-/// Fails only if the body is not a review, since a reply needs its UID.
-pub fn answer(config: &Config, cluster: &Cluster, body: &[u8]) -> Result<Reply, String> {
-    Reviewer { config, cluster, namespaces: None, notices: None }.answer(Phase::Mutating, body)
-}
+pub(crate) type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Phase {
+pub enum Phase {
     Mutating,
     Validating,
 }
 
-pub(crate) struct Reviewer<'a> {
-    pub(crate) config: &'a Config,
-    pub(crate) cluster: &'a Cluster,
-    /// These two are absent without a cluster.
+pub struct Reviewer<'a> {
+    config: &'a Config,
+    cluster: &'a Cluster,
+    /// These three are absent without an API server.
     pub(crate) namespaces: Option<View<Labels>>,
     pub(crate) notices: Option<&'a Notices>,
+    pub(crate) templates: Option<&'a Templates>,
 }
 
 /// What a request does to a pod.
 #[derive(Clone, Copy, PartialEq)]
-enum Action {
+enum PodOperation {
     Create,
     AddEphemeralContainers,
     Update,
 }
 
-impl Reviewer<'_> {
-    pub(crate) fn answer(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
+/// The review of one pod that could be read.
+struct PodReview<'a> {
+    namespace: Namespace<'a>,
+    pod: &'a ReviewedPod,
+    subject: Subject<'a>,
+    /// Whether the pod is new, and will be stored if we admit it.
+    creates_pod: bool,
+}
+
+impl<'a> Reviewer<'a> {
+    pub fn new(config: &'a Config, cluster: &'a Cluster) -> Self {
+        Self { config, cluster, namespaces: None, notices: None, templates: None }
+    }
+
+    /// Fails only if the body is not a review, since a reply needs its UID.
+    pub async fn answer(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
         let body = str::from_utf8(body)
             .map_err(|_| format!("the body is not an {KIND}: it is not UTF-8"))?;
-        let cause = match check_size(body).and_then(|()| Review::<Pod>::parse(body)) {
+        let parsed = check_size(body).and_then(|()| Review::parse(body).map_err(not_a_pod));
+        let denial = match parsed {
             Ok(review) => {
-                return review.reply(|request| {
-                    self.decide(phase, request).unwrap_or_else(|it| self.unreadable(request, &it))
-                });
+                let request = review.request()?;
+                let response = self.decide(phase, request).await;
+                return request.reply(response.unwrap_or_else(|it| self.unreadable(request, &it)));
             }
-            Err(cause) => format!("the object is not a pod that we can read: {cause}"),
+            Err(denial) => denial,
         };
         // The envelope may still be readable, and its object may not be meant as a pod at all.
         let review = Review::<IgnoredAny>::parse(body);
         let review = review.map_err(|cause| format!("the body is not an {KIND}: {cause}"))?;
-        review.reply(|request| match action(phase, request) {
-            Some(_) => self.unreadable(request, &cause),
-            None => Response::allowed(),
+        let request = review.request()?;
+        request.reply(match operation(phase, request) {
+            Some(_) => self.unreadable(request, &denial),
+            None => ReviewResponse::allowed(),
         })
     }
 
-    fn namespace<'r, T>(&'r self, request: &'r Request<T>) -> Namespace<'r> {
+    /// Fails for a review that lacks its pod.
+    async fn decide(
+        &self,
+        phase: Phase,
+        request: &ReviewRequest<ReviewedPod>,
+    ) -> Result<ReviewResponse, Denial> {
+        let Some(operation) = operation(phase, request) else {
+            return Ok(ReviewResponse::allowed());
+        };
+        let pod = request.object.as_ref().ok_or_else(|| not_a_pod("the review has no `object`"))?;
+        let before = || {
+            request.old_object.as_ref().ok_or_else(|| not_a_pod("the review has no `oldObject`"))
+        };
+        let subject = match operation {
+            PodOperation::Create => Subject::NewPod,
+            _ => Subject::NewEphemeralContainers(before()?),
+        };
+        let namespace = self.namespace(request);
+        let creates_pod = operation == PodOperation::Create && request.dry_run != Some(true);
+        let review = PodReview { namespace, pod, subject, creates_pod };
+        let judged = if operation == PodOperation::Update { before()? } else { pod };
+        let Some(context) = Context::new(self.config, self.cluster, namespace, judged) else {
+            return Ok(ReviewResponse::allowed());
+        };
+        let outcome = if self.lacks_labels(namespace) && context.asks_for_devices() {
+            Err(Refusal::UnknownNamespace.with(
+                "the webhook does not know this namespace's labels, which pick its rules",
+                "try again, or ask an administrator to run `kubectl shardgate doctor`",
+            ))
+        } else if phase == Phase::Mutating {
+            self.mutate(&context, &review).await
+        } else if operation == PodOperation::Update {
+            validate_update(&context, pod).map(|warnings| ReviewResponse::warning(&warnings))
+        } else {
+            self.validate(&context, &review).await
+        };
+        Ok(outcome.unwrap_or_else(|denial| {
+            let namespace = clipped(namespace.name, 253);
+            let code = denial.code.as_str();
+            tracing::info!(namespace, pod = review.name(), code, reason = %denial, "refused");
+            ReviewResponse::refusal(denial.code, &denial).in_phase(phase)
+        }))
+    }
+
+    async fn mutate(
+        &self,
+        context: &Context<'_>,
+        review: &PodReview<'_>,
+    ) -> Result<ReviewResponse, Denial> {
+        let mutation = mutate(context, review.subject, &self.written_templates(review).await)?;
+        // A controller shows our warnings to nobody. Whoever adds an ephemeral container sees them.
+        if review.creates_pod
+            && let Some(notices) = self.notices
+            && let Some(controller) = review.pod.controller()
+            && !mutation.warnings().is_empty()
+        {
+            notices.send(Notice {
+                namespace: clipped(review.namespace.name, 63).into(),
+                controller: controller.clone(),
+                warnings: mutation.warnings().into_iter().map(str::to_owned).collect(),
+            });
+        }
+        review.log(&mutation);
+        Ok(ReviewResponse::of_mutation(&mutation))
+    }
+
+    /// Our templates are made only now, so that a pod which is refused leaves none behind.
+    async fn validate(
+        &self,
+        context: &Context<'_>,
+        review: &PodReview<'_>,
+    ) -> Result<ReviewResponse, Denial> {
+        let warnings = validate(context, review.subject)?;
+        if review.creates_pod
+            && let Some(templates) = self.templates
+        {
+            templates.provide(review.namespace.name, review.pod).await?;
+        }
+        Ok(ReviewResponse::warning(&warnings))
+    }
+
+    async fn written_templates(&self, review: &PodReview<'_>) -> WrittenTemplates {
+        let is_needed = matches!(review.subject, Subject::NewPod) && self.config.has_dynamic_rule();
+        let (Some(templates), true) = (self.templates, is_needed) else {
+            return WrittenTemplates::new();
+        };
+        let found = templates.written(review.namespace.name, review.pod).await;
+        // They may well be another driver's. If not, the chart's policy refuses their claims.
+        found.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot read a pod's ResourceClaimTemplates");
+            WrittenTemplates::new()
+        })
+    }
+
+    fn namespace<'r, T>(&'r self, request: &'r ReviewRequest<T>) -> Namespace<'r> {
         let name = request.namespace();
         Namespace { name, labels: self.namespaces.as_ref().and_then(|all| all.get(name)) }
     }
 
-    fn unreadable<T>(&self, request: &Request<T>, cause: &str) -> Response {
+    /// Whether a pod could slip past a stricter override, in a namespace that is so new that the
+    /// watch has not shown it.
+    fn lacks_labels(&self, namespace: Namespace<'_>) -> bool {
+        let admission = &self.config.admission;
+        self.namespaces.is_some()
+            && namespace.labels.is_none()
+            && admission.selects_by_label()
+            && admission.all_rules().any(|rules| rules.mode == AdmissionMode::Enforce)
+    }
+
+    fn unreadable<T>(&self, request: &ReviewRequest<T>, denial: &Denial) -> ReviewResponse {
         let namespace = self.namespace(request);
         let rules = self.config.admission.rules_in(namespace);
-        if rules.is_none_or(|it| it.mode == AdmissionMode::Audit) {
-            let warnings = vec![format!("shardgate: not checked: {cause}")];
-            return Response { warnings, ..Response::allowed() };
+        if rules.is_none_or(|rules| rules.mode == AdmissionMode::Audit) {
+            return ReviewResponse::warning(&[format!("not checked: {denial}")]);
         }
         // The cause may quote one of the pod's secrets, so it stays out of the log.
-        tracing::info!(
-            namespace = clipped(namespace.name, 253),
-            code = UNREADABLE_REVIEW,
-            "refused"
-        );
-        Response::refusal(Outcome::Invalid, UNREADABLE_REVIEW, cause)
+        let namespace = clipped(namespace.name, 253);
+        tracing::info!(namespace, code = denial.code.as_str(), "refused");
+        ReviewResponse::refusal(denial.code, denial)
+    }
+}
+
+impl PodReview<'_> {
+    fn name(&self) -> Option<&str> {
+        self.pod.name().map(|name| clipped(name, 253))
     }
 
-    fn decide(&self, phase: Phase, request: &Request<Pod>) -> Result<Response, String> {
-        let Some(action) = action(phase, request) else { return Ok(Response::allowed()) };
-        let before = || request.old_object.as_ref().ok_or("the review has no `oldObject`");
-        let subject = match action {
-            Action::Create => Subject::NewPod,
-            _ => Subject::NewEphemeralContainers(before()?),
-        };
-        let pod = request.object.as_ref().ok_or("the review has no `object`")?;
-        let (Self { config, cluster, .. }, namespace) = (self, self.namespace(request));
-        let verdict = match (phase, action) {
-            _ if self.lacks_labels(namespace, pod) => Verdict::Refuse {
-                code: UNKNOWN_NAMESPACE,
-                message:
-                    "the webhook does not know this namespace's labels, which pick its rules; \
-                          try again, or ask an administrator to run `kubectl shardgate doctor`"
-                        .into(),
-            },
-            (Phase::Mutating, _) => return self.mutate(request, pod, subject),
-            (_, Action::Update) => validate::update(config, cluster, namespace, (before()?, pod)),
-            _ => validate::new_pod_or_containers(config, cluster, namespace, pod, subject),
-        };
-        Ok(match verdict {
-            Verdict::Admit { warnings } => Response { warnings, ..Response::allowed() },
-            Verdict::Refuse { code, message } => refuse(namespace, pod, code, &message).at(phase),
-        })
-    }
-
-    /// Whether an accelerator pod could slip past a stricter override, in a namespace that is so
-    /// new that the watch has not shown it.
-    fn lacks_labels(&self, namespace: Namespace<'_>, pod: &Pod) -> bool {
-        let is_unknown = self.namespaces.is_some() && namespace.labels.is_none();
-        is_unknown
-            && self.config.admission.selects_by_label()
-            && self.config.admission.all_rules().any(|rules| rules.mode == AdmissionMode::Enforce)
-            && Context::new(self.config, self.cluster, namespace, pod)
-                .is_some_and(|it| is_accelerator_pod(&it))
-    }
-
-    fn mutate(
-        &self,
-        request: &Request<Pod>,
-        pod: &Pod,
-        subject: Subject<'_>,
-    ) -> Result<Response, String> {
-        let namespace = self.namespace(request);
-        let (outcome, code) = mutate_in(self.config, self.cluster, namespace, pod, subject);
-        let mutation = match outcome {
-            Ok(mutation) => mutation,
-            Err(denial) => return Ok(refuse(namespace, pod, denial.code(), &denial.to_string())),
-        };
-        // Whoever adds an ephemeral container sees the warnings themselves.
-        let is_unseen = matches!(subject, Subject::NewPod) && request.dry_run != Some(true);
-        if let Some((notices, controller)) = self.notices.zip(pod.controller())
-            && is_unseen
-            && !mutation.warnings.is_empty()
-        {
-            let (controller, warnings) = (controller.clone(), mutation.warnings.clone());
-            notices.send(Notice {
-                namespace: clipped(namespace.name, 63).into(),
-                controller,
-                warnings,
-            });
-        }
-        let (namespace, pod) =
-            (clipped(namespace.name, 253), pod.name().map(|it| clipped(it, 253)));
+    fn log(&self, mutation: &Mutation) {
+        let namespace = clipped(self.namespace.name, 253);
+        let pod = self.name();
         let paths = || Vec::from_iter(mutation.changes.iter().map(|it| it.path.as_str())).join(" ");
-        let refusal = mutation.would_refuse.as_deref();
+        let denial = mutation.would_refuse.as_ref();
         if !mutation.patch.is_empty() {
             tracing::debug!(namespace, pod, paths = %paths(), "patched");
-        } else if !mutation.changes.is_empty() || refusal.is_some() {
+        } else if !mutation.changes.is_empty() || denial.is_some() {
+            let code = denial.map(|denial| denial.code.as_str());
+            let refusal = denial.map(Denial::to_string);
             tracing::info!(namespace, pod, paths = %paths(), code, refusal, "audited");
         }
-        admission(mutation, code).map_err(|error| error.to_string())
     }
 }
 
-impl Response {
-    /// Marks a refusal by validation, which shows `doctor` that its test pod missed the mutation.
-    fn at(mut self, phase: Phase) -> Self {
-        if let (Phase::Validating, Some(status)) = (phase, &mut self.status) {
-            status["details"]["causes"][0]["field"] = BY_VALIDATION.into();
-        }
-        self
-    }
-}
-
-/// Refuses a review that we would not take in whole, if `head` starts as the API server's do.
-///
-/// An HTTP error would fail open, so a tenant could pad a pod to get it past the guard.
-pub(crate) fn refuse_unread(head: &[u8], cause: &str) -> Option<Reply> {
-    const START: &str =
-        r#"{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{"uid":""#;
-    let uid = head.strip_prefix(START.as_bytes())?.split(|byte| *byte == b'"').next()?;
-    let refusal = Response::refusal(Outcome::Invalid, UNREADABLE_REVIEW, cause);
-    refusal.reply_to(str::from_utf8(uid).ok()?.to_owned()).ok()
+fn not_a_pod(cause: impl AsRef<str>) -> Denial {
+    let cause = format!("the object is not a pod that we can read: {}", cause.as_ref());
+    Refusal::UnreadableReview.with(cause, "correct that field")
 }
 
 /// The fields that we set are immutable, so a patch to a plain update would fail it.
-fn action<T>(phase: Phase, request: &Request<T>) -> Option<Action> {
-    if (&*request.kind.group, &*request.kind.kind) != ("", "Pod") {
+fn operation<T>(phase: Phase, request: &ReviewRequest<T>) -> Option<PodOperation> {
+    if !request.kind.group.is_empty() || request.kind.kind != "Pod" {
         return None;
     }
     match (&*request.operation, request.sub_resource.as_deref().unwrap_or_default()) {
-        ("CREATE", "") => Some(Action::Create),
-        ("UPDATE", "ephemeralcontainers") => Some(Action::AddEphemeralContainers),
-        ("UPDATE", "") if phase == Phase::Validating => Some(Action::Update),
+        ("CREATE", "") => Some(PodOperation::Create),
+        ("UPDATE", "ephemeralcontainers") => Some(PodOperation::AddEphemeralContainers),
+        ("UPDATE", "") if phase == Phase::Validating => Some(PodOperation::Update),
         _ => None,
     }
 }
 
-fn refuse(namespace: Namespace<'_>, pod: &Pod, code: &str, reason: &str) -> Response {
-    let (namespace, pod) = (clipped(namespace.name, 253), pod.name().map(|it| clipped(it, 253)));
-    tracing::info!(namespace, pod, code, %reason, "refused");
-    Response::refusal(Outcome::Refused, code, reason)
-}
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt as _;
+    use serde_json::{Value, json};
 
-/// A controller that creates a pod shows our warnings to nobody, so the audit log gets them too.
-fn admission(mutation: Mutation, waived_code: Option<&str>) -> serde_json::Result<Response> {
-    let Mutation { patch, changes, warnings, would_refuse } = mutation;
-    let mut audit_annotations = BTreeMap::from_iter(would_refuse.map(|it| ("would-refuse", it)));
-    audit_annotations.extend(waived_code.map(|code| ("would-refuse-code", code.to_owned())));
-    if !changes.is_empty() {
-        let key = if patch.is_empty() { "would-change" } else { "changes" };
-        audit_annotations.insert(key, serde_json::to_string(&changes)?);
+    use super::*;
+
+    fn gpu_pod() -> Value {
+        let resources = json!({"limits": {"nvidia.com/gpu.shared": "1"}});
+        json!({"spec": {"containers": [{"securityContext": {"privileged": true}, "resources": resources}]}})
     }
-    if !warnings.is_empty() {
-        audit_annotations.insert("warnings", serde_json::to_string(&warnings)?);
+
+    fn respond(config: &str, pod: Value) -> Value {
+        let request =
+            json!({"uid": "u", "kind": {"kind": "Pod"}, "operation": "CREATE", "object": pod});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": KIND, "request": request});
+        let config = Config::parse(config.as_bytes()).unwrap();
+        let cluster = Cluster::of(Vec::new(), &[]);
+        let body = review.to_string();
+        let reply = Reviewer::new(&config, &cluster)
+            .answer(Phase::Mutating, body.as_bytes())
+            .now_or_never();
+        serde_json::from_slice::<Value>(&reply.unwrap().unwrap().json).unwrap()["response"].take()
     }
-    let mut response = Response { warnings, audit_annotations, ..Response::allowed() };
-    if !patch.is_empty() {
-        response.patch = Some(ByteString(patch.json().to_vec()));
-        response.patch_type = Some("JSONPatch");
-        response.outcome = Outcome::Patched;
-        response.changes = changes.iter().filter_map(Change::kind).collect();
+
+    #[test]
+    fn a_refusal_carries_its_code_to_the_client_and_the_audit_log() {
+        let cases =
+            [(gpu_pod(), 403, "privileged"), (json!({"spec": 3}), 400, "unreadable-review")];
+        for (pod, status, code) in cases {
+            let response = respond("admission: {privilege: {action: deny}}", pod);
+            assert_eq!(response["allowed"], false);
+            assert_eq!(response["status"]["code"], status);
+            assert_eq!(response["status"]["details"]["causes"][0]["reason"], code);
+            assert_eq!(response["auditAnnotations"], json!({"refusal-code": code}));
+        }
     }
-    Ok(response)
+
+    #[test]
+    fn audit_mode_reports_the_code_that_it_waives() {
+        let response = respond("admission: {mode: audit, privilege: {action: deny}}", gpu_pod());
+        assert_eq!(response["allowed"], true);
+        assert_eq!(response["auditAnnotations"]["would-refuse-code"], "privileged");
+    }
 }

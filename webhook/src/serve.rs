@@ -18,7 +18,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::Caches;
+use crate::caches::Caches;
 use crate::controllers::device_class::ClassController;
 use crate::controllers::notices::Notices;
 use crate::controllers::templates::Templates;
@@ -142,7 +142,7 @@ impl Webhook {
             notices: None,
             templates: None,
             registration: None,
-            caches: Caches::default(),
+            caches: None,
             config,
             shutdown: shutdown.clone(),
             certificate: certificate.serving,
@@ -192,15 +192,13 @@ fn join_cluster(
 
     // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
     let remembered = args.config_map.is_some().then(|| seen_vendors::follow(&server));
-    state.caches = Caches::follow(Some(&server), support, remembered.clone());
-    if let Some(nodes) = state.caches.nodes() {
-        controllers.spawn(
-            "the memory counter",
-            memory_counter::run(client.clone(), config.clone(), nodes.clone()),
-        );
-        if let Some(remembered) = remembered {
-            controllers.spawn("seen vendors", seen_vendors::run(client.clone(), remembered, nodes));
-        }
+    let caches = Caches::follow(&server, support, remembered.clone(), controllers);
+    let nodes = caches.nodes.clone();
+    state.caches = Some(caches);
+    let counting = memory_counter::run(client.clone(), config.clone(), nodes.clone());
+    controllers.spawn("the memory counter", counting);
+    if let Some(remembered) = remembered {
+        controllers.spawn("seen vendors", seen_vendors::run(client.clone(), remembered, nodes));
     }
     if let Some(name) = &args.config_map {
         let copying = last_good::keep_copy(server.clone(), name.clone(), config.clone());

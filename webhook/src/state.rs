@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use serde_json::json;
+use shardgate_admission::cluster::{Cluster, Nodes};
 use shardgate_certs::Serving;
 use shardgate_core::status;
+use shardgate_core::view::View;
 use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::Report;
-use shardgate_k8s::watch::{ApiServer, View};
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::claim_review::Claiming;
-use crate::cluster::Caches;
+use crate::caches::Caches;
 use crate::controllers::notices::Notices;
 use crate::controllers::templates::Templates;
+use crate::envelope::Reply;
 use crate::metrics::Metrics;
-use crate::review::{Phase, Reply, Reviewer};
+use crate::review::{Phase, Reviewer};
 
 pub(crate) struct ServerState {
     pub(crate) server: Option<ApiServer>,
@@ -25,7 +27,7 @@ pub(crate) struct ServerState {
     pub(crate) templates: Option<Arc<Templates>>,
     pub(crate) config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
-    pub(crate) caches: Caches,
+    pub(crate) caches: Option<Caches>,
     /// Our MutatingWebhookConfiguration. Absent without a cluster.
     pub(crate) registration: Option<watch::Receiver<View<()>>>,
     pub(crate) certificate: Arc<Serving>,
@@ -34,19 +36,18 @@ pub(crate) struct ServerState {
 
 impl ServerState {
     pub(crate) async fn review(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
-        let config = &self.config.borrow().config.clone();
-        let cluster = &mut self.caches.current();
-        let claiming = self.templates.as_ref().and_then(|it| Some((it, Claiming::of(body)?)));
-        if let Some((templates, claiming)) = claiming.as_ref().filter(|_| phase == Phase::Mutating)
-        {
-            claiming.inform(templates, config, cluster).await;
-        }
-        let (namespaces, notices) = (self.caches.namespaces(), self.notices.as_ref());
-        let reply = Reviewer { config, cluster, namespaces, notices }.answer(phase, body)?;
-        match claiming.filter(|_| phase == Phase::Validating) {
-            Some((templates, claiming)) => claiming.provide(templates, reply).await,
-            None => Ok(reply),
-        }
+        let config = self.config.borrow().config.clone();
+        let cluster = self.cluster();
+        let mut reviewer = Reviewer::new(&config, &cluster);
+        reviewer.namespaces = self.caches.as_ref().map(|it| it.namespaces.borrow().clone());
+        reviewer.notices = self.notices.as_ref();
+        reviewer.templates = self.templates.as_deref();
+        reviewer.answer(phase, body).await
+    }
+
+    fn cluster(&self) -> Cluster {
+        let unknown = || Cluster::new(View::Pending, Nodes::NoCluster);
+        self.caches.as_ref().map_or_else(unknown, Caches::current)
     }
 }
 
@@ -55,13 +56,13 @@ impl Report for ServerState {
         if self.shutdown.is_cancelled() {
             return Err("shutting down".to_owned());
         }
-        self.caches.ready()?;
+        self.caches.as_ref().map_or(Ok(()), Caches::ready)?;
         self.certificate.ready()
     }
 
     fn status(&self) -> serde_json::Value {
-        let cluster = self.caches.current();
-        let dra_error = cluster.nodes.summary().and_then(|nodes| nodes.dra_problem.clone());
+        let cluster = self.cluster();
+        let dra_error = cluster.dra_problem.map(|problem| problem.to_string());
         let classes: Option<Vec<String>> = match cluster.runtime_classes {
             View::Known(classes) => Some(classes.keys().cloned().collect()),
             View::Pending | View::Forbidden => None,

@@ -7,8 +7,8 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, ResourceExt as _};
 use serde_json::{Value, json};
+use shardgate_admission::BY_VALIDATION;
 use shardgate_core::config::{self, Config};
-use shardgate_webhook::review::BY_VALIDATION;
 
 use crate::cluster::all;
 use crate::install::covers;

@@ -6,13 +6,12 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde_json::json;
+use shardgate_admission::cluster::Cluster;
+use shardgate_admission::stored::{self, Lapses, Unguarded};
 use shardgate_core::config::Namespace;
 use shardgate_core::node::INJECTION;
 use shardgate_core::vendor::Vendor;
-use shardgate_webhook::cluster::Cluster;
-use shardgate_webhook::mutation::stored::{self, Lapses, Unguarded};
 
 use super::findings::{CLUSTER, Findings};
 use super::survey::{Survey, capacities};
@@ -68,8 +67,7 @@ pub(super) async fn find(
 ) -> anyhow::Result<Vec<(String, Lapses)>> {
     let with_devices = survey.nodes.iter().filter(|node| has_devices(node));
     let with_devices = BTreeSet::from_iter(with_devices.map(Node::name_any));
-    let nodes = survey.nodes.iter().filter_map(convert).collect();
-    let cluster = Cluster::of(Vec::new(), nodes);
+    let cluster = Cluster::of(Vec::new(), &survey.nodes);
     let mut found = Vec::new();
     let live = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
     let judge = |pod: Pod| {
@@ -78,7 +76,8 @@ pub(super) async fn find(
         if !is_covered(&name) || node.is_some_and(|node| !with_devices.contains(node)) {
             return;
         }
-        let Some(admitted) = convert(&pod) else { return };
+        // Admission has a type of its own for the few fields that it reads.
+        let Ok(admitted) = serde_json::from_value(json!(pod)) else { return };
         let namespace = Namespace { name: &name, labels: survey.namespaces.get(&name) };
         let lapses = stored::lapses(&survey.config, &cluster, namespace, admitted);
         if lapses != Lapses::default() {
@@ -92,9 +91,4 @@ pub(super) async fn find(
 fn has_devices(node: &Node) -> bool {
     node.annotations().contains_key(INJECTION)
         || capacities(node).keys().any(|name| Vendor::of_resource(name).is_some())
-}
-
-/// Admission has types of its own for the few fields that it reads.
-fn convert<T: DeserializeOwned>(object: &impl Serialize) -> Option<T> {
-    serde_json::from_value(serde_json::to_value(object).ok()?).ok()
 }

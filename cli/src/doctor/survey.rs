@@ -9,11 +9,11 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
+use shardgate_admission::stored::Lapses;
 use shardgate_core::config::{self, Config, Rules};
 use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
 use shardgate_k8s::dra::{self, Unsupported};
-use shardgate_webhook::mutation::stored::Lapses;
 
 use super::dry_run::{self, DryRun};
 use super::lapses;

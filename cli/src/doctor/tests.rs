@@ -257,7 +257,7 @@ fn names_the_pod_that_keeps_others_off_a_free_device() {
 
 #[test]
 fn names_each_quota_that_counts_nothing() {
-    let config = "admission: {rewrite: {amd.com/gpu: amd.com/gpu.shared}}
+    let config = "admission: {dialects: [hami], rewrite: {amd.com/gpu: amd.com/gpu.shared}}
 slices: {half: {memory: 50%}}
 devices: [{match: {vendor: nvidia}, mode: sliced, slices: [half]}]";
     for (key, remedy) in [

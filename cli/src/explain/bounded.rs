@@ -8,7 +8,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use shardgate_webhook::pod::MAX_VALUES;
+use shardgate_admission::pod::MAX_VALUES;
 
 /// The webhook counts fewer values than we do, since it leaves out the first of each object.
 const MAX_KEPT: usize = 3 * MAX_VALUES;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use json_patch::jsonptr::Token;
 use serde_json::Value;
-use shardgate_webhook::mutation::Change;
+use shardgate_admission::Change;
 
 use crate::output::{BAD, GOOD, PLAIN, Page};
 

@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::anyhow;
 use json_patch::jsonptr::Token;
 use serde_json::{Map, Value};
+use shardgate_admission::Denial;
+use shardgate_admission::pod::{ReviewedPod, check_containers, check_size};
 use shardgate_core::outline::Outline;
 use shardgate_core::text::{self, FileError};
 use shardgate_core::vendor::Vendor;
 use shardgate_core::yaml;
-use shardgate_webhook::mutation::{Denial, MAX_CONTAINERS};
-use shardgate_webhook::pod::{Pod, check_size};
 
 use super::bounded::Bounded;
 use super::place::Fault;
@@ -36,9 +36,9 @@ const WORKLOADS: [(&str, &str); 9] = [
 pub(super) struct Object {
     pub(super) value: Value,
     /// Each pod in the object, with the JSON Pointer to it.
-    pub(super) pods: Vec<(String, Pod)>,
+    pub(super) pods: Vec<(String, ReviewedPod)>,
     /// Why the webhook would not even read one of its pods.
-    pub(super) too_large: Option<String>,
+    pub(super) too_large: Option<Denial>,
 }
 
 impl Object {
@@ -179,13 +179,12 @@ fn walk(value: &Value, place: &mut String, visit: &mut impl FnMut(&Value, &str) 
 }
 
 /// Applies the webhook's limits before the pod is read into Kubernetes' types, which are large.
-fn check_limits(pod: &Value) -> Result<(), String> {
-    check_size(&pod.to_string())
-        .map_err(|cause| format!("the webhook cannot read the pod: {cause}"))?;
+fn check_limits(pod: &Value) -> Result<(), Denial> {
+    check_size(&pod.to_string())?;
     let lists = ["containers", "initContainers", "ephemeralContainers"];
     let containers: usize =
         lists.iter().filter_map(|it| pod["spec"][it].as_array()).map(Vec::len).sum();
-    if containers > MAX_CONTAINERS { Err(Denial::Crowded.to_string()) } else { Ok(()) }
+    check_containers(containers)
 }
 
 fn has_containers(value: &Value) -> bool {

@@ -11,11 +11,10 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shardgate_core::pod::{CHANGES, DEVICES, HeldDevice, SHORTAGE, WARNINGS};
+use shardgate_core::pod::{CHANGES, DEVICES, HeldDevice, ListedChange, SHORTAGE, WARNINGS};
 use shardgate_core::resource::{MEMORY_COUNTER, is_dns_subdomain};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
-use shardgate_webhook::mutation::Change;
 
 use super::diff::dotted;
 use crate::cluster::{ClusterTarget, get, list};
@@ -33,7 +32,7 @@ struct Report {
     cause: Option<String>,
     remedy: Option<String>,
     devices: Vec<HeldDevice>,
-    changes: Vec<Change>,
+    changes: Vec<ListedChange>,
     /// Those that are neither the cause nor the reason of a change.
     warnings: Vec<String>,
     /// The namespace's quotas on accelerators, if one may be the cause.
@@ -71,7 +70,7 @@ pub(super) async fn run(
 
 fn of_pod(pod: &Pod) -> Report {
     let (json, status) = (serde_json::json!(pod), pod.status.clone().unwrap_or_default());
-    let mut changes: Vec<Change> = annotation(pod, CHANGES);
+    let mut changes: Vec<ListedChange> = annotation(pod, CHANGES);
     changes.iter_mut().for_each(|change| change.path = dotted(&json, &change.path));
     let text = |key| pod.annotations().get(key).map_or("", String::as_str);
     let is_news =
@@ -206,7 +205,7 @@ impl Report {
             let part = memory_mib.map(|mib| format!("{mib} MiB of ")).unwrap_or_default();
             line(GOOD, label, &format!("{part}{device} ({model}, {uuid}) as {resource}"));
         }
-        for Change { path, reason } in &self.changes {
+        for ListedChange { path, reason } in &self.changes {
             line(PLAIN, "  changed  ", &format!("{path}: {reason}"));
         }
         self.warnings.iter().for_each(|warning| line(ODD, "  warning  ", warning));

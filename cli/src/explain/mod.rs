@@ -12,20 +12,16 @@ mod spelling;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use k8s_openapi::api::core::v1::PodSpec;
-use serde::Deserialize as _;
 use serde_json::{Value, json};
+use shardgate_admission::{Context, Denial, Mutation, Subject, mutate};
 use shardgate_core::config::AdmissionMode;
 use shardgate_core::vendor::Vendor;
-use shardgate_webhook::mutation::{Mutation, Subject, mutate_in};
-use shardgate_webhook::pod::Pod;
 
 use self::input::Object;
 use self::setting::Setting;
 use crate::cluster::ClusterTarget;
 use crate::exit::Exit;
 use crate::output::{self, BAD, BOLD, ODD, OutputFormat, PLAIN, Page};
-use crate::scheduling;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -53,15 +49,15 @@ pub(crate) struct Args {
 enum Verdict {
     /// The webhook never sees the object, for this reason.
     Unseen(String),
-    Refused(String),
+    Refused(Denial),
     /// It asks for a device at this path, where we cannot tell what pod will come of it.
     Unread(String),
     /// It is admitted, with one mutation for each of its pods.
     Admitted(Vec<Mutation>),
 }
 
-struct Case {
-    object: Object,
+struct Case<'a> {
+    object: &'a Object,
     verdict: Verdict,
     after: Value,
     /// The requests that stay with the device plugin, though their vendor has `dynamic` devices too.
@@ -80,9 +76,11 @@ pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Ex
         true => Setting::offline(args.config.as_deref(), target)?,
         false => Setting::of_cluster(args.config.as_deref(), target).await?,
     };
-    let cases = objects.into_iter().map(|object| judge(&setting, object));
-    let cases = cases.collect::<anyhow::Result<Vec<Case>>>()?;
-    let is_refused = |case: &Case| matches!(case.verdict, Verdict::Refused(_));
+    let mut cases = Vec::new();
+    for object in &objects {
+        cases.push(Case::new(&setting, object, judge(&setting, object, &objects).await?)?);
+    }
+    let is_refused = |case: &Case<'_>| matches!(case.verdict, Verdict::Refused(_));
     if args.output != OutputFormat::Text {
         cases.iter().for_each(print_remarks);
     }
@@ -94,49 +92,60 @@ pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Ex
         _ => json!({"apiVersion": "v1", "kind": "List", "items": admitted}),
     };
     args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
-    let is_read = |case: &Case| !matches!(case.verdict, Verdict::Unread(_));
+    let is_read = |case: &Case<'_>| !matches!(case.verdict, Verdict::Unread(_));
     anyhow::ensure!(cases.iter().all(is_read), "not every object could be explained");
     Ok(Exit::finding_if(cases.iter().any(is_refused)))
 }
 
-fn judge(setting: &Setting, object: Object) -> anyhow::Result<Case> {
-    let mut after = object.value.clone();
-    let namespace = object.namespace().unwrap_or(&setting.namespace);
-    let labelled = setting.with_labels(namespace);
-    let review = |(_, pod): &(String, Pod)| {
-        mutate_in(&setting.config, &setting.cluster, labelled, pod, Subject::NewPod).0
-    };
-    let rules = setting.config.admission.rules_in(labelled);
-    let is_audited = rules.is_some_and(|it| it.mode == AdmissionMode::Audit);
-    let verdict = match (setting.why_unseen(namespace), object.too_large.clone()) {
-        (Some(why), _) => Verdict::Unseen(why),
-        (_, Some(cause)) if is_audited => {
-            Verdict::Unseen(format!("audit mode only warns: {cause}"))
-        }
-        (_, Some(cause)) => Verdict::Refused(cause),
-        _ => match (object.pods.iter().map(review).collect(), object.unread_request()) {
-            (Err(denial), _) => Verdict::Refused(denial.to_string()),
-            (_, Some(place)) => Verdict::Unread(diff::dotted(&object.value, &place)),
-            _ if object.pods.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
-            (Ok(mutations), _) => Verdict::Admitted(mutations),
-        },
-    };
-    if let Verdict::Admitted(mutations) = &verdict {
-        for ((place, _), mutation) in object.pods.iter().zip(mutations) {
-            let pod = after.pointer_mut(place);
-            pod.map(|pod| mutation.patch.apply(pod)).transpose()?;
+async fn judge(setting: &Setting, object: &Object, input: &[Object]) -> anyhow::Result<Verdict> {
+    let name = object.namespace().unwrap_or(&setting.namespace);
+    if let Some(why) = setting.why_unseen(name) {
+        return Ok(Verdict::Unseen(why));
+    }
+    let namespace = setting.with_labels(name);
+    if let Some(denial) = &object.too_large {
+        let rules = setting.config.admission.rules_in(namespace);
+        return Ok(match rules.map(|rules| rules.mode) {
+            Some(AdmissionMode::Audit) => {
+                Verdict::Unseen(format!("audit mode only warns: {denial}"))
+            }
+            _ => Verdict::Refused(denial.clone()),
+        });
+    }
+    let mut mutations = Vec::new();
+    for (_, pod) in &object.pods {
+        let templates = setting.templates(name, pod, input).await?;
+        let context = Context::new(&setting.config, &setting.cluster, namespace, pod);
+        match context.map(|context| mutate(&context, Subject::NewPod, &templates)).transpose() {
+            Ok(mutation) => mutations.push(mutation.unwrap_or_default()),
+            Err(denial) => return Ok(Verdict::Refused(denial)),
         }
     }
-    let pods = object.pods.iter().filter_map(|(place, _)| after.pointer(&format!("{place}/spec")));
-    let specs = Vec::from_iter(pods.filter_map(|spec| PodSpec::deserialize(spec).ok()));
-    let has_dynamic =
-        |name: &&str| Vendor::of_resource(name).is_some_and(|it| setting.config.is_dynamic_for(it));
-    let asked = specs.iter().flat_map(scheduling::requests).filter(|(_, count)| *count > 0);
-    let undynamic = asked.map(|(name, _)| name).filter(has_dynamic).map(str::to_owned).collect();
-    Ok(Case { object, verdict, after, undynamic })
+    Ok(match object.unread_request() {
+        Some(place) => Verdict::Unread(diff::dotted(&object.value, &place)),
+        None if mutations.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
+        None => Verdict::Admitted(mutations),
+    })
 }
 
-fn describe(case: &Case, page: &mut Page) {
+impl<'a> Case<'a> {
+    fn new(setting: &Setting, object: &'a Object, verdict: Verdict) -> anyhow::Result<Self> {
+        let mut after = object.value.clone();
+        let mut undynamic = BTreeSet::new();
+        if let Verdict::Admitted(mutations) = &verdict {
+            for ((place, _), mutation) in object.pods.iter().zip(mutations) {
+                after.pointer_mut(place).map(|pod| mutation.patch.apply(pod)).transpose()?;
+                undynamic.extend(mutation.resources.iter().cloned());
+            }
+        }
+        undynamic.retain(|name| {
+            Vendor::of_resource(name).is_some_and(|vendor| setting.config.is_dynamic_for(vendor))
+        });
+        Ok(Self { object, verdict, after, undynamic })
+    }
+}
+
+fn describe(case: &Case<'_>, page: &mut Page) {
     let (style, words) = match &case.verdict {
         Verdict::Unread(place) => {
             return page.line([(BOLD, &*case.object.title()), (ODD, " "), (ODD, &unread(place))]);
@@ -152,9 +161,7 @@ fn describe(case: &Case, page: &mut Page) {
         if !mutation.patch.is_empty() {
             diff::describe(&case.object.value, &case.after, place, &mutation.changes, page);
         }
-        // A warning that only announces a change has been shown as its reason.
-        let is_shown = |warning: &str| mutation.changes.iter().any(|it| it.reason == warning);
-        for warning in warnings(mutation).filter(|it| !is_shown(it)) {
+        for warning in &mutation.remarks {
             page.line([(ODD, "  warning: "), (PLAIN, warning)]);
         }
     }
@@ -166,15 +173,16 @@ fn describe(case: &Case, page: &mut Page) {
 }
 
 /// JSON and YAML output has no place for refusals and warnings, so they go to standard error.
-fn print_remarks(Case { object, verdict, .. }: &Case) {
+fn print_remarks(Case { object, verdict, .. }: &Case<'_>) {
     let about = |text: &str| format!("{}: {text}", object.title());
     match verdict {
         Verdict::Unseen(_) => {}
         Verdict::Unread(place) => output::complain("warning", &about(&unread(place))),
-        Verdict::Refused(why) => output::complain("refused", &about(why)),
-        Verdict::Admitted(all) => {
-            all.iter().flat_map(warnings).for_each(|it| output::complain("warning", &about(it)))
-        }
+        Verdict::Refused(why) => output::complain("refused", &about(&why.to_string())),
+        Verdict::Admitted(all) => all
+            .iter()
+            .flat_map(Mutation::warnings)
+            .for_each(|it| output::complain("warning", &about(it))),
     }
 }
 
@@ -183,8 +191,4 @@ fn unread(place: &str) -> String {
         "cannot be explained: {place} is in no pod template, and only its controller knows what pod \
          it makes; create it, and run `explain pod/NAME`"
     )
-}
-
-fn warnings(mutation: &Mutation) -> impl Iterator<Item = &str> {
-    mutation.warnings.iter().map(|it| it.trim_start_matches("shardgate: "))
 }

@@ -7,22 +7,26 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::ResourceExt as _;
+use kube::{Client, ResourceExt as _};
+use shardgate_admission::WrittenTemplates;
+use shardgate_admission::cluster::{ClassConstraints, Cluster, LimitRanges, Nodes, SeenVendors};
+use shardgate_admission::pod::ReviewedPod;
 use shardgate_core::config::Config;
 use shardgate_daemon::config;
 use shardgate_k8s::dra::{self, Unsupported};
-use shardgate_k8s::watch::View;
-use shardgate_webhook::cluster::{Class, Cluster, Nodes};
-use shardgate_webhook::seen_vendors::Seen;
 
+use super::input::Object;
 use crate::cluster::{ClusterTarget, all, seen_vendors};
 use crate::install::{self, Install};
+use crate::output;
 
 pub(super) struct Setting {
     pub(super) config: Arc<Config>,
     pub(super) cluster: Cluster,
     /// The namespace for objects that do not name one.
     pub(super) namespace: String,
+    /// Absent with `--offline`.
+    client: Option<Client>,
     namespaces: Vec<Namespace>,
     reach: Reach,
 }
@@ -38,12 +42,10 @@ impl Setting {
     pub(super) fn offline(file: Option<&Path>, target: &ClusterTarget) -> anyhow::Result<Self> {
         let config = config::load(file)?.config;
         let names = config.admission.all_rules().flat_map(|rules| rules.runtime_class.names());
-        let classes = names.map(|name| (name.to_owned(), Class::default())).collect();
+        let classes = names.map(|name| (name.to_owned(), ClassConstraints::default())).collect();
         Ok(Self {
-            cluster: Cluster {
-                runtime_classes: View::Known(Arc::new(classes)),
-                nodes: Nodes::NoCluster,
-            },
+            client: None,
+            cluster: Cluster::new(classes, Nodes::NoCluster),
             config,
             namespace: target.namespace.clone().unwrap_or_else(|| "default".to_owned()),
             namespaces: Vec::new(),
@@ -60,7 +62,7 @@ impl Setting {
         let given = file.map(|_| config::load(file)).transpose()?;
         let read = async {
             let client = target.connect().await?;
-            let mut vendors = Seen::default();
+            let mut vendors = SeenVendors::default();
             let (config, reach) = match given {
                 Some(loaded) => (loaded.config, Reach::Assumed),
                 None => {
@@ -79,18 +81,59 @@ impl Setting {
             let namespaces = if needs_labels { all(&client).await? } else { Vec::new() };
             // Few users may list every LimitRange and few pods depend on one, so we go on without.
             let ranges = all(&client).await.unwrap_or_default();
-            let mut cluster = Cluster::of(all(&client).await?, all(&client).await?)
-                .with_limit_ranges(ranges)
-                .with_vendors(&vendors);
+            let mut cluster = Cluster {
+                limit_ranges: LimitRanges::of(ranges),
+                earlier_vendors: vendors,
+                ..Cluster::of(all(&client).await?, &all(&client).await?)
+            };
             let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
             if config.has_dynamic_rule() {
                 let problem = dra::probe(&client, namespace).await.err();
                 let problem = problem.filter(|it| !matches!(it, Unsupported::Unknown(_)));
-                cluster = cluster.with_dra_problem(problem.map(|it| it.to_string()));
+                cluster.dra_problem = problem.map(Into::into);
             }
-            anyhow::Ok(Self { config, cluster, namespace: namespace.to_owned(), namespaces, reach })
+            let namespace = namespace.to_owned();
+            anyhow::Ok(Self { config, cluster, namespace, client: Some(client), namespaces, reach })
         };
         read.await.context(ADVICE)
+    }
+
+    /// The hand-written templates that a pod names. One in the input counts as already applied.
+    pub(super) async fn templates(
+        &self,
+        namespace: &str,
+        pod: &ReviewedPod,
+        input: &[Object],
+    ) -> anyhow::Result<WrittenTemplates> {
+        let mut templates = WrittenTemplates::new();
+        if !self.config.has_dynamic_rule() {
+            return Ok(templates);
+        }
+        let mut names = pod.hand_written_templates();
+        names.retain(|name| {
+            let given = input.iter().find(|Object { value, .. }| {
+                value["kind"] == "ResourceClaimTemplate"
+                    && value["metadata"]["name"] == *name
+                    && value["metadata"]["namespace"].as_str().unwrap_or(&self.namespace)
+                        == namespace
+            });
+            let devices = given.map(|object| object.value["spec"]["spec"]["devices"].clone());
+            templates.extend(devices.map(|devices| (name.to_string(), devices)));
+            given.is_none()
+        });
+        match (&self.client, names.first()) {
+            (Some(client), _) => {
+                let found = dra::template_devices(client, namespace, names).await;
+                templates.extend(found.context("cannot read the pod's ResourceClaimTemplates")?);
+            }
+            (None, Some(name)) => {
+                let text =
+                    format!("the template {name} is taken to be another driver's; give it with -f");
+                output::complain("warning", &text);
+            }
+            (None, None) => {}
+        }
+        Ok(templates)
     }
 
     pub(super) fn with_labels<'a>(

@@ -4,9 +4,9 @@
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::Deserialize as _;
 use serde_json::Value;
+use shardgate_admission::pod::ReviewedPod;
 use shardgate_core::keyword;
 use shardgate_core::text::quoted;
-use shardgate_webhook::pod::Pod;
 
 use super::place::Fault;
 
@@ -18,7 +18,7 @@ const DECISIVE: &str = "add annotations capabilities claims containers env envFr
 
 /// Fails on a misspelt key that admission depends on. Other unknown keys may belong to a later
 /// Kubernetes, so they are only added to `unknown`.
-pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<Pod, Fault> {
+pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<ReviewedPod, Fault> {
     let mut ignored = Vec::new();
     let mut note = |path: serde_ignored::Path<'_>| ignored.push(path.to_string().replace(".?", ""));
     let checked = serde_ignored::Deserializer::new(value, &mut note);
@@ -42,7 +42,7 @@ pub(super) fn read(value: &Value, unknown: &mut Vec<Fault>) -> Result<Pod, Fault
         };
         return Err(Fault::new(cause).under(&pointer(path)));
     }
-    Pod::deserialize(value).map_err(|error| Fault::new(format!("this is no pod: {error}")))
+    ReviewedPod::deserialize(value).map_err(|error| Fault::new(format!("this is no pod: {error}")))
 }
 
 /// `spec.containers[0].env` becomes `/spec/containers/0/env`.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The kinds that are served: the API prefix, the plural, and whether objects have a namespace.
-const KINDS: [(&str, &str, bool); 8] = [
+const KINDS: [(&str, &str, bool); 10] = [
     ("/api/v1/", "configmaps", true),
     ("/api/v1/", "limitranges", true),
     ("/api/v1/", "namespaces", false),
@@ -19,6 +19,8 @@ const KINDS: [(&str, &str, bool); 8] = [
     ("/apis/admissionregistration.k8s.io/v1/", "mutatingwebhookconfigurations", false),
     ("/apis/events.k8s.io/v1/", "events", true),
     ("/apis/node.k8s.io/v1/", "runtimeclasses", false),
+    ("/apis/resource.k8s.io/v1/", "deviceclasses", false),
+    ("/apis/resource.k8s.io/v1/", "resourceclaimtemplates", true),
 ];
 
 /// A failed call. It is sent as a `Status` object.

@@ -13,6 +13,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource as _};
 use shardgate_core::dra::DRIVER;
 use shardgate_core::dra::attribute::PLACEHOLDER;
+use shardgate_core::problem::{Code, Problem};
 use shardgate_daemon::config::Loaded;
 use shardgate_k8s::api::{CALL_DEADLINE, call};
 use shardgate_k8s::dra::{self, Unsupported};
@@ -33,11 +34,11 @@ pub(crate) enum Support {
     /// No rule has `mode: dynamic`.
     Unneeded,
     Fine,
-    Lacking(String),
+    Lacking(Problem),
 }
 
 impl Support {
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<Problem> {
         if let Self::Lacking(problem) = self { Some(problem.clone()) } else { None }
     }
 }
@@ -73,7 +74,7 @@ impl ClassController {
         let outcome = self.provide(has_class).await;
         let new = match &outcome {
             Ok(support) => support.clone(),
-            Err(error) => Support::Lacking(format!("{error:#}")),
+            Err(error) => Support::Lacking(problem(error)),
         };
         // An outage of the API server says nothing of what it supports.
         let is_outage = matches!(&outcome, Err(error) if matches!(error.downcast_ref(), Some(Unsupported::Unknown(_))));
@@ -116,5 +117,12 @@ impl ClassController {
 
     fn classes(&self) -> Api<DeviceClass> {
         Api::all(self.server.client.clone())
+    }
+}
+
+fn problem(error: &anyhow::Error) -> Problem {
+    match error.downcast_ref::<Unsupported>() {
+        Some(unsupported) => unsupported.clone().into(),
+        None => Problem::new(Code::DraUnavailable, format!("{error:#}"), "check the chart's roles"),
     }
 }

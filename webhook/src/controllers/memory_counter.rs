@@ -7,14 +7,13 @@ use std::time::Duration;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
+use shardgate_admission::cluster::Nodes;
 use shardgate_core::resource::{MEMORY_COUNTER, MEMORY_COUNTER_CAPACITY};
 use shardgate_daemon::config::Loaded;
 use shardgate_k8s::api::call;
 use shardgate_k8s::objects::Node;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::watch;
-
-use crate::cluster::Nodes;
 
 /// The watch needs a moment to show a write.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -51,6 +50,6 @@ pub(crate) async fn run(
 
 fn without_counter(nodes: &Nodes) -> Vec<String> {
     let all = nodes.summary().into_iter().flat_map(|summary| summary.by_node.iter());
-    let lacking = all.filter(|(_, node)| !node.resources.iter().any(|it| it == MEMORY_COUNTER));
+    let lacking = all.filter(|(_, node)| !node.lists(MEMORY_COUNTER));
     lacking.map(|(name, _)| name.clone()).collect()
 }

@@ -12,7 +12,8 @@ use axum::routing::post;
 
 use super::intake::{self, Rejection};
 use crate::config_review;
-use crate::review::{Outcome, Phase, Reply, refuse_unread};
+use crate::envelope::{Reply, ReviewOutcome, refuse_unread};
+use crate::review::Phase;
 use crate::state::ServerState;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -32,14 +33,14 @@ async fn mutate(state: State<Arc<ServerState>>, request: Request) -> Response {
     let reply = answer(request, async |body| state.review(Phase::Mutating, body).await).await;
     match &reply {
         Ok(reply) => state.metrics.count(reply.outcome, &reply.changes, began.elapsed()),
-        Err(_) => state.metrics.count(Outcome::Invalid, &[], began.elapsed()),
+        Err(_) => state.metrics.count(ReviewOutcome::Invalid, &[], began.elapsed()),
     }
     respond(&state, reply)
 }
 
 async fn validate(state: State<Arc<ServerState>>, request: Request) -> Response {
     let reply = answer(request, async |body| state.review(Phase::Validating, body).await).await;
-    state.metrics.count_validation(reply.as_ref().map_or(Outcome::Invalid, |it| it.outcome));
+    state.metrics.count_validation(reply.as_ref().map_or(ReviewOutcome::Invalid, |it| it.outcome));
     respond(&state, reply)
 }
 

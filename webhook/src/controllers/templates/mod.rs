@@ -5,28 +5,30 @@
 
 mod sweep;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context as _, bail, ensure};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::resource::v1::{
     ResourceClaimSpec, ResourceClaimTemplate, ResourceClaimTemplateSpec,
 };
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, ResourceExt as _};
-use serde_json::{Value, json};
+use serde_json::json;
+use shardgate_admission::claim::{ANNOTATION, ClaimSpec};
+use shardgate_admission::pod::ReviewedPod;
+use shardgate_admission::{Denial, Refusal, WrittenTemplates};
 use shardgate_core::dra::{CLAIM_PREFIX, DRIVER};
-use shardgate_core::resource::is_dns_subdomain;
-use shardgate_k8s::api::call;
+use shardgate_core::problem::{Code, Problem};
+use shardgate_core::view::View;
+use shardgate_k8s::api::{ApiError, call};
 use shardgate_k8s::dra::{self, Unsupported};
-use shardgate_k8s::watch::{ApiServer, View};
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
 use super::device_class::Support;
-use crate::admission::claim::{ANNOTATION, Claim};
-use crate::pod::Pod;
 
 /// On our templates, and on the claims made from them. The chart's policy keeps tenants from using it.
 const LABEL: &str = "shardgate.dev/admitted";
@@ -34,8 +36,6 @@ const LABEL: &str = "shardgate.dev/admitted";
 const USED: &str = "shardgate.dev/used";
 /// A template that was used this recently is safe from the sweep, so a review need not renew it.
 const FRESH: Duration = Duration::from_secs(15);
-/// Bounds the calls that one pod can cause. Other templates go unread, and so cannot become claims.
-const MAX_WRITTEN: usize = 16;
 
 pub(crate) struct Templates {
     server: ApiServer,
@@ -61,32 +61,19 @@ impl Templates {
     pub(crate) async fn written(
         &self,
         namespace: &str,
-        pod: &Pod,
-    ) -> anyhow::Result<BTreeMap<String, Value>> {
-        let names = pod.templates().filter(|name| !name.starts_with(CLAIM_PREFIX));
-        // A name becomes a part of a URL, and the API server has not validated the pod yet.
-        let names = BTreeSet::from_iter(names.filter(|name| is_dns_subdomain(name)));
-        let read = |name| async move {
-            let devices = dra::template_devices(&self.server.client, namespace, name).await?;
-            anyhow::Ok(devices.map(|devices| (name.to_owned(), devices)))
-        };
-        let found = try_join_all(names.into_iter().take(MAX_WRITTEN).map(read)).await?;
-        Ok(found.into_iter().flatten().collect())
+        pod: &ReviewedPod,
+    ) -> Result<WrittenTemplates, ApiError> {
+        dra::template_devices(&self.server.client, namespace, pod.hand_written_templates()).await
     }
 
     /// Makes or renews the templates of ours that the pod names.
-    pub(crate) async fn provide(&self, namespace: &str, pod: &Pod) -> anyhow::Result<()> {
-        let named = BTreeSet::from_iter(pod.templates());
-        let described = Claim::described_by(pod.annotation(ANNOTATION));
-        let due = described.iter().filter(|(name, claim)| {
-            named.contains(name.as_str())
-                && !self.is_fresh(namespace, name, claim)
-                && claim.check().is_ok()
-        });
+    pub(crate) async fn provide(&self, namespace: &str, pod: &ReviewedPod) -> Result<(), Denial> {
+        let needed = ClaimSpec::needed(pod.annotation(ANNOTATION), pod.templates());
+        let due = needed.iter().filter(|(name, claim)| !self.is_fresh(namespace, name, claim));
         try_join_all(due.map(|(name, claim)| self.apply(namespace, name, claim))).await.map(drop)
     }
 
-    fn is_fresh(&self, namespace: &str, name: &str, claim: &Claim) -> bool {
+    fn is_fresh(&self, namespace: &str, name: &str, claim: &ClaimSpec) -> bool {
         let lease =
             self.ours.get().and_then(|view| view.borrow().get(&key(namespace, name))?.clone());
         lease.is_some_and(|lease| {
@@ -95,14 +82,17 @@ impl Templates {
     }
 
     /// A spec cannot change, so this also fails on a template that was planted under the name.
-    async fn apply(&self, namespace: &str, name: &str, claim: &Claim) -> anyhow::Result<()> {
+    async fn apply(&self, namespace: &str, name: &str, claim: &ClaimSpec) -> Result<(), Denial> {
         if let Some(problem) = self.support.borrow().problem() {
-            bail!(problem);
+            return Err(unavailable(problem));
         }
         let labels = BTreeMap::from([(LABEL.to_owned(), "true".to_owned())]);
         let spec = ResourceClaimTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels.clone()), ..ObjectMeta::default() }),
-            spec: ResourceClaimSpec { devices: serde_json::from_value(json!(claim))? },
+            spec: ResourceClaimSpec {
+                devices: serde_json::from_value(json!(claim))
+                    .map_err(|error| unwritten(name, error))?,
+            },
         };
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let metadata = ObjectMeta {
@@ -114,16 +104,27 @@ impl Templates {
         let api = self.api(namespace);
         let patch = Patch::Apply(ResourceClaimTemplate { metadata, spec });
         let stored = call(api.patch(name, &PatchParams::apply(DRIVER).force(), &patch)).await;
-        let stored =
-            stored.with_context(|| format!("cannot write the ResourceClaimTemplate {name}"))?;
+        let stored = stored.map_err(|error| unwritten(name, error))?;
         // The gate may have been turned off since it was last tested.
-        ensure!(dra::has_sizes(&stored) == claim.is_slice(), Unsupported::GateOff);
+        if dra::has_sizes(&stored) != claim.is_slice() {
+            return Err(unavailable(Unsupported::GateOff.into()));
+        }
         Ok(())
     }
 
     fn api(&self, namespace: &str) -> Api<ResourceClaimTemplate> {
         Api::namespaced(self.server.client.clone(), namespace)
     }
+}
+
+fn unavailable(Problem { cause, remedy, .. }: Problem) -> Denial {
+    Refusal::TemplateUnavailable.with(cause, remedy).context("the pod's claim cannot be made")
+}
+
+fn unwritten(name: &str, error: impl Display) -> Denial {
+    let cause = format!("cannot write the ResourceClaimTemplate {name}: {error}");
+    let remedy = "try again, or ask an administrator to run `kubectl shardgate doctor`";
+    unavailable(Problem::new(Code::DraUnavailable, cause, remedy))
 }
 
 fn key(namespace: &str, name: &str) -> String {

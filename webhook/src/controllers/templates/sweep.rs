@@ -1,26 +1,26 @@
 //! Keeps exactly those of our templates that a pod may need. A scheduled pod has its claims already.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt as _};
+use shardgate_admission::claim::{ANNOTATION, ClaimSpec};
+use shardgate_core::view::View;
 use shardgate_k8s::api::call;
 use shardgate_k8s::objects::Pod;
 use shardgate_k8s::retry::{Backoff, Next, keep};
-use shardgate_k8s::watch::View;
 
 use super::{Lease, Support, Templates, key, lease};
-use crate::admission::claim::{ANNOTATION, Claim};
 
 /// Longer than a template counts as fresh, together with the 30 s that an admission can take.
 const IDLE: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// The templates of ours that a pod names, by [`key`].
-type Needed = BTreeMap<String, Claim>;
+type Needed = BTreeMap<String, ClaimSpec>;
 
 impl Templates {
     pub(crate) async fn keep_swept(self: Arc<Self>) {
@@ -50,14 +50,14 @@ impl Templates {
     async fn sweep(
         &self,
         stored: &BTreeMap<String, Option<Lease>>,
-        needed: BTreeMap<&String, &Claim>,
+        needed: BTreeMap<&String, &ClaimSpec>,
     ) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         // Validation may have failed open, or someone may have deleted the template.
         for (key, claim) in &needed {
             if !stored.contains_key(*key) {
                 let (namespace, name) = key.split_once('/').unwrap_or_default();
-                outcome = outcome.and(self.apply(namespace, name, claim).await);
+                outcome = outcome.and(self.apply(namespace, name, claim).await.map_err(Into::into));
             }
         }
         for (key, lease) in stored {
@@ -86,9 +86,7 @@ impl Templates {
 fn needed_by(pod: Pod) -> Needed {
     let namespace = pod.namespace().unwrap_or_default();
     let claims = pod.spec.resource_claims.iter();
-    let named = BTreeSet::from_iter(claims.flat_map(|claim| &claim.resource_claim_template_name));
-    let described = Claim::described_by(pod.annotations().get(ANNOTATION).map(String::as_str));
-    let needed =
-        described.into_iter().filter(|(name, claim)| named.contains(name) && claim.check().is_ok());
-    needed.map(|(name, claim)| (key(&namespace, &name), claim)).collect()
+    let named = claims.filter_map(|claim| claim.resource_claim_template_name.as_deref());
+    let needed = ClaimSpec::needed(pod.annotations().get(ANNOTATION).map(String::as_str), named);
+    needed.into_iter().map(|(name, claim)| (key(&namespace, &name), claim)).collect()
 }

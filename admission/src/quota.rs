@@ -1,0 +1,74 @@
+//! Whether a ResourceQuota on a name counts anything. A quota sees the pod only after the webhook.
+
+use serde_json::{Value, json};
+use shardgate_core::config::{Config, Namespace};
+use shardgate_core::resource::{self, Kind, MEMORY_COUNTER};
+use shardgate_core::vendor::Vendor;
+
+use crate::claim::Pick;
+use crate::cluster::Cluster;
+use crate::context::Context;
+use crate::corrections::Remarks;
+use crate::mutation::WrittenTemplates;
+use crate::parse;
+use crate::request::{MIB, PERCENT};
+use crate::route::{self, Destination};
+
+/// What becomes of a request for a resource.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Kept,
+    /// It is kept, unless its pod picks devices.
+    ClaimIfPicked,
+    Renamed(String),
+    Claim,
+    Size,
+}
+
+/// Returns `None` if admission does not read this name in this namespace.
+pub fn fate(
+    config: &Config,
+    cluster: &Cluster,
+    namespace: Namespace<'_>,
+    name: &str,
+) -> Option<Fate> {
+    let container = json!({"resources": {"limits": smallest_request(name)}});
+    let pod = serde_json::from_value(json!({"spec": {"containers": [container]}})).ok()?;
+    let context = Context::new(config, cluster, namespace, &pod);
+    let context = context.filter(|context| context.reads(name) || name == MEMORY_COUNTER)?;
+    if let Some(served) = context.rules.rewrite.get(name) {
+        return Some(Fate::Renamed(served.clone()));
+    }
+    let Ok(mut parsed) = parse::pod(&context, &WrittenTemplates::new(), &mut Remarks::default())
+    else {
+        // It means nothing without a size or a profile, which then takes its place.
+        return Some(Fate::Size);
+    };
+    let Some(mut request) = parsed.containers.pop()?.requests.pop() else {
+        return Some(Fate::Kept);
+    };
+    // A request is refused here only if nothing but a claim could serve it.
+    let destination = |request: &_| route::destination(&context, request, false);
+    Some(match destination(&request).unwrap_or(Destination::Claim) {
+        Destination::Claim => Fate::Claim,
+        Destination::Size => Fate::Size,
+        Destination::Names => {
+            request.picks.push(Pick::chip(request.vendor, name, ""));
+            let is_claim = matches!(destination(&request), Ok(Destination::Claim));
+            if is_claim { Fate::ClaimIfPicked } else { Fate::Kept }
+        }
+    })
+}
+
+/// One of the resource, with the other names that it needs beside it.
+fn smallest_request(name: &str) -> Value {
+    let base = Vendor::of_resource(name).map_or(name, |vendor| vendor.profile().base);
+    let any_slice = format!("{base}.sliced");
+    match Kind::of(base, name) {
+        Some(Kind::Need(PERCENT)) => json!({name: 1, any_slice: 1}),
+        Some(Kind::Need(_) | Kind::AnySlice) => {
+            json!({name: 1, any_slice: 1, resource::sliced(base, MIB): 1})
+        }
+        _ => json!({name: 1}),
+    }
+}

@@ -1,0 +1,84 @@
+//! The targets that a pod has as it stands, with nothing routed.
+
+use shardgate_core::config::MemoryAmount;
+use shardgate_core::resource::{self, Kind};
+use shardgate_core::vendor::Vendor;
+
+use super::destination::serves_whole;
+use super::indexes::{self, SelectionMethod};
+use crate::context::Context;
+use crate::corrections::{Change, Remarks};
+use crate::denial::Denial;
+use crate::mutation::WrittenTemplates;
+use crate::parse::{self, change_of_resources};
+use crate::request::{Amounts, CORES, Demand, DeviceRequest, MIB, PERCENT, Resource};
+use crate::target::{Recipient, Target};
+
+pub(crate) struct Standing<'a> {
+    pub(crate) recipients: Vec<Recipient<'a>>,
+    /// The requests that no mutation leaves in a pod.
+    pub(crate) unrouted: Vec<Change>,
+}
+
+pub(crate) fn standing<'a>(context: &Context<'a>) -> Result<Standing<'a>, Denial> {
+    let pod = parse::pod(context, &WrittenTemplates::new(), &mut Remarks::default())?;
+    let mut standing = Standing { recipients: Vec::new(), unrouted: Vec::new() };
+    for parsed in pod.containers {
+        let container = parsed.container;
+        let mut all = Vec::new();
+        standing.unrouted.extend(parsed.translations);
+        for request in parsed.requests {
+            if !can_stand(context, &request) {
+                let reason = format!("served the request for {}", request.spelling());
+                standing.unrouted.push(change_of_resources(container, reason));
+                // Without that route, an annotation gets the container nothing.
+                if matches!(request.demand, Demand::Listed) {
+                    continue;
+                }
+            }
+            all.extend(targets(request));
+        }
+        all.extend(parsed.foreign.into_iter().map(Target::Resource));
+        standing.recipients.push(Recipient { container, targets: all });
+    }
+    Ok(standing)
+}
+
+/// The targets of a request that is served as it was read.
+pub(super) fn targets(request: DeviceRequest<'_>) -> Vec<Target<'_>> {
+    let DeviceRequest { vendor, demand, listed, .. } = request;
+    let base = vendor.profile().base;
+    let resources = match demand {
+        Demand::Claimed(claim) => return vec![Target::Claim(claim)],
+        Demand::Listed => return Vec::from_iter(listed.map(|it| Target::Variable(vendor, it))),
+        Demand::Named(resources) => resources,
+        Demand::Whole { count } => vec![Resource::new(vendor, base.to_owned(), Kind::Whole, count)],
+        Demand::Slice { count, amounts } => slice_by_names(vendor, count, amounts),
+    };
+    resources.into_iter().map(Target::Resource).collect()
+}
+
+fn can_stand(context: &Context<'_>, request: &DeviceRequest<'_>) -> bool {
+    let vendor = request.vendor;
+    match request.demand {
+        Demand::Named(_) | Demand::Claimed(_) => true,
+        Demand::Whole { .. } => !context.can_claim(vendor) || serves_whole(context, vendor),
+        // Amounts that only another plugin could serve are `Named`.
+        Demand::Slice { .. } => false,
+        Demand::Listed => indexes::method(context, vendor) == SelectionMethod::Variable,
+    }
+}
+
+/// Where no rule of ours slices, another plugin may serve these names.
+fn slice_by_names(vendor: Vendor, count: u64, amounts: Amounts) -> Vec<Resource<'static>> {
+    let base = vendor.profile().base;
+    let amount = |key, number: u32| {
+        Resource::new(vendor, resource::sliced(base, key), Kind::Need(key), number.into())
+    };
+    let memory = match amounts.memory {
+        MemoryAmount::Mib(mib) => amount(MIB, mib),
+        MemoryAmount::Part(hundredths) => amount(PERCENT, hundredths / 100),
+    };
+    let slices = Resource::new(vendor, format!("{base}.sliced"), Kind::AnySlice, count);
+    [slices, memory].into_iter().chain(amounts.cores.map(|cores| amount(CORES, cores))).collect()
+}
