@@ -1,6 +1,6 @@
 //! Tells a LimitRange's defaults from what the author wrote.
 
-use super::{ContainerRequests, Unread};
+use super::{ContainerRequests, SELECTED_CONTAINER, Unread};
 use crate::context::Context;
 use crate::pod::{PodContainer, ReviewedPod};
 
@@ -16,6 +16,10 @@ pub(super) fn drop_needless<'a>(
     unread: &mut Unread<'a>,
     parsed: &mut ContainerRequests<'a>,
 ) {
+    // An earlier pass has settled this container, and its names may be ours and not the author's.
+    if context.pod.annotation(SELECTED_CONTAINER) == Some(&parsed.container.name) {
+        return;
+    }
     let defaulted = defaulted(context.pod, parsed.container);
     let requested = unread.requested();
     let is_served_as = |from: &str, to| context.rules.rewrite.get(from).is_some_and(|it| it == to);
