@@ -31,14 +31,15 @@ pub struct Change {
 }
 
 keywords! {
+    /// In the order in which changes are listed.
     pub enum ChangeKind {
-        RuntimeClass = "runtime_class",
-        GracePeriod = "grace_period",
-        Scheduler = "scheduler",
-        Toleration = "toleration",
-        Privilege = "privilege",
         Resources = "resources",
         Claim = "claim",
+        Scheduler = "scheduler",
+        RuntimeClass = "runtime_class",
+        Toleration = "toleration",
+        Privilege = "privilege",
+        GracePeriod = "grace_period",
         Env = "env",
         Annotation = "annotation",
     }

@@ -82,7 +82,7 @@ fn explain(api: &ApiServer, pods: &[Value]) -> (BTreeMap<String, Value>, String)
 #[test]
 fn on_every_patch_warning_and_refusal_and_validation_accepts_what_mutation_wrote() {
     let api = cluster();
-    let webhook = Webhook::start(CONFIG, Some(&api), &["--log-level=warn"]);
+    let webhook = Webhook::start(CONFIG, Some(&api), &[]);
     await_true("readiness", || webhook.is_ready());
     let mut outcomes = BTreeMap::<&str, usize>::new();
     for batch in pods().chunks(200) {

@@ -76,11 +76,12 @@ fn says_what_is_wrong_with_a_request() {
         (
             with(
                 "\"1\"",
-                "\"9e999999999999\",\"amd.com/gpu\":\"-1e999\",\"amd.com/gpu.shared\":\"1e999\"",
+                "\"9e999999999999\",\"amd.com/gpu\":\"1e999\",\"amd.com/gpu.shared\":\"1e999\"",
             ),
             200,
             "JSONPatch",
         ),
+        (with("\"1\"", "\"-1e999\""), 200, "needs a whole number"),
         (with("\"1\"", &format!("\"{}\"", "9".repeat(1 << 20))), 200, "JSONPatch"),
         (
             with(".shared\":\"1\"", ".sliced\":1,\"nvidia.com/gpu.sliced.memory-mib\":\"9Ei\""),

@@ -1,16 +1,34 @@
 //! Refuses an edit that would leave Shardgate's own ConfigMap without a valid configuration.
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt as _;
+use serde::Deserialize;
 use shardgate_admission::Refusal;
 use shardgate_core::text::clipped;
 use shardgate_daemon::config::{Document, KEY};
 
 use crate::envelope::{Reply, Review, ReviewRequest, ReviewResponse};
 
+#[derive(Deserialize)]
+struct ReviewedConfigMap {
+    #[serde(default)]
+    metadata: ConfigMapMetadata,
+    data: Option<ConfigMapData>,
+}
+
+#[derive(Deserialize)]
+struct ConfigMapData {
+    #[serde(rename = "config.yaml")]
+    text: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigMapMetadata {
+    name: String,
+}
+
 /// Fails only if the body is not a review of a ConfigMap.
 pub(crate) fn answer(body: &[u8]) -> Result<Reply, String> {
-    let review = Review::<ConfigMap>::parse(&String::from_utf8_lossy(body));
+    let review = Review::<ReviewedConfigMap>::parse(&String::from_utf8_lossy(body));
     let review =
         review.map_err(|cause| format!("the body is no review of a ConfigMap: {cause}"))?;
     let request = review.request()?;
@@ -23,18 +41,19 @@ pub(crate) fn answer(body: &[u8]) -> Result<Reply, String> {
     })
 }
 
-fn check(request: &ReviewRequest<ConfigMap>) -> Result<(), String> {
+fn check(request: &ReviewRequest<ReviewedConfigMap>) -> Result<(), String> {
     let Some(new) = &request.object else { return Ok(()) };
     // A mistake that is already stored must not block an edit of labels or finalizers.
-    if request.old_object.as_ref().is_some_and(|old| text(old) == text(new)) {
+    if request.old_object.as_ref().is_some_and(|old| old.text() == new.text()) {
         return Ok(());
     }
-    let name = new.name_any();
-    let name = clipped(&name, 253);
-    let text = text(new).ok_or(format!("configmap/{name} needs the key {KEY} in its `data`"))?;
+    let name = clipped(&new.metadata.name, 253);
+    let text = new.text().ok_or(format!("configmap/{name} needs the key {KEY} in its `data`"))?;
     Document::of_config_map(name, text).parse().map(drop)
 }
 
-fn text(config_map: &ConfigMap) -> Option<&String> {
-    config_map.data.as_ref()?.get(KEY)
+impl ReviewedConfigMap {
+    fn text(&self) -> Option<&String> {
+        self.data.as_ref()?.text.as_ref()
+    }
 }

@@ -28,6 +28,7 @@ pub(crate) fn pod(
         advice::give(context, recipients, &mut corrections.remarks);
     }
     guards::pod(context, recipients, &mut corrections)?;
+    corrections.changes.sort_by_key(|change| change.kind);
 
     // Nearly every pod of the cluster gets the guard's variable, which needs no annotation.
     let changes = &corrections.changes;

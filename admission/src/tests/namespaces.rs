@@ -80,7 +80,7 @@ fn every_change_stands_in_the_annotation_with_its_reason() {
         Vec::from_iter(changes.iter().map(|change| change.path.replace("/spec/", ""))).join(" ")
     };
     let first = "containers/0/resources runtimeClassName tolerations \
-                 terminationGracePeriodSeconds containers/0/securityContext/privileged containers/0/env";
+                 containers/0/securityContext/privileged terminationGracePeriodSeconds containers/0/env";
     let mut pod = pod_in("other");
     pod["metadata"]["annotations"] = json!({CHANGES: "forged"});
     let mut pod = admit(CONFIG, pod).pod;
