@@ -15,7 +15,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   hard: {pods: 1M}
   scopeSelector:
@@ -29,7 +29,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -45,7 +45,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -54,7 +54,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -63,7 +63,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 data:
   config.yaml: |
     version: 1
@@ -76,7 +76,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 ---
 # The webhook lists here each vendor that a Node has ever shown, so that it guards pods while a pool has no node.
 apiVersion: v1
@@ -86,7 +86,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 ---
 # Bind a scraper to this role, with a ClusterRoleBinding, to let it read the status and the metrics that name pods.
 # The API server serves no such resource, so the role opens nothing else.
@@ -96,7 +96,7 @@ metadata:
   name: shardgate-ops-reader
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [shardgate.dev]
     resources: [ops]
@@ -109,7 +109,7 @@ metadata:
   name: shardgate-ops-reviewer
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -124,7 +124,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   # The plugin reads, taints, labels and annotates its own Node. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
@@ -154,7 +154,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -206,7 +206,7 @@ metadata:
   name: shardgate-ops-reviewer
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-ops-reviewer}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -218,7 +218,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -229,7 +229,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -242,7 +242,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -261,7 +261,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -276,7 +276,7 @@ metadata:
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -289,7 +289,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -311,7 +311,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-config}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -324,7 +324,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-scc}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -336,7 +336,7 @@ metadata:
   namespace: default
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
@@ -348,7 +348,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-webhook}
 subjects:
   - {kind: ServiceAccount, name: shardgate-webhook, namespace: "shardgate-system"}
@@ -360,7 +360,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   selector:
     app.kubernetes.io/name: shardgate
@@ -375,7 +375,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   selector:
     matchLabels:
@@ -412,7 +412,7 @@ spec:
         - operator: Exists
       containers:
         - name: plugin
-          image: "shardgate:0.2.0"
+          image: "shardgate:0.3.0-dev"
           imagePullPolicy: IfNotPresent
           command: [shardgate-plugin, serve]
           env:
@@ -471,7 +471,7 @@ metadata:
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   replicas: 2
   strategy:
@@ -514,7 +514,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: webhook
-          image: "shardgate:0.2.0"
+          image: "shardgate:0.3.0-dev"
           imagePullPolicy: IfNotPresent
           command: [shardgate-webhook, serve]
           args:
@@ -556,7 +556,7 @@ metadata:
   name: shardgate
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -585,7 +585,7 @@ metadata:
   name: shardgate
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -655,7 +655,7 @@ webhooks:
       # An upgrade stores the ConfigMap first, and it may have keys that this release does not know.
       - name: of-this-release
         expression: |-
-          object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.2.0') == '0.2.0'
+          object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.3.0-dev') == '0.3.0-dev'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -663,7 +663,7 @@ metadata:
   name: shardgate-claims
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -729,7 +729,7 @@ metadata:
   name: shardgate-templates
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -757,7 +757,7 @@ metadata:
   name: shardgate-plugin-pods
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -784,7 +784,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -826,7 +826,7 @@ metadata:
   name: shardgate-plugin-slices
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -849,7 +849,7 @@ metadata:
   name: shardgate-plugin-status
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -883,7 +883,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -916,7 +916,7 @@ metadata:
   name: shardgate-claims
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-claims
   validationActions: [Deny]
@@ -928,7 +928,7 @@ metadata:
   name: shardgate-templates
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-templates
   validationActions: [Deny]
@@ -940,7 +940,7 @@ metadata:
   name: shardgate-plugin-pods
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-plugin-pods
   validationActions: [Deny]
@@ -953,7 +953,7 @@ metadata:
   name: shardgate-plugin
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-plugin
   validationActions: [Deny]
@@ -965,7 +965,7 @@ metadata:
   name: shardgate-plugin-slices
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-plugin-slices
   validationActions: [Deny]
@@ -978,7 +978,7 @@ metadata:
   name: shardgate-plugin-status
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-plugin-status
   validationActions: [Deny]
@@ -990,7 +990,7 @@ metadata:
   name: shardgate-webhook
   labels:
     app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-webhook
   validationActions: [Deny]
