@@ -3,8 +3,8 @@
 //! The `reconciler` repeats one pass: `observe` the node, `plan` what to serve, `apply` and `serve`
 //! that plan, and `report` it. A call from the kubelet reads the latest plan and nothing else.
 //!
-//! A module may use only those that come after it in this order, which a test checks: `command`,
-//! `reconciler`, `report`, `serve`, `apply`, `plan`, `observe`, `store`, `model`.
+//! A module may use only those that come after it in this order: `command`, `reconciler`,
+//! `report`, `serve`, `apply`, `plan`, `observe`, `store`, `model`.
 
 mod apply;
 mod command;
