@@ -11,7 +11,7 @@ use kube::{Api, Client, Config};
 use shardgate_admission::cluster::SeenVendors;
 use shardgate_k8s::api::call;
 use shardgate_k8s::client;
-use shardgate_k8s::watch::Object;
+use shardgate_k8s::watch::ApiObject;
 
 use crate::output::counter;
 
@@ -41,7 +41,7 @@ impl ClusterTarget {
     }
 
     /// The objects of the namespace that `-n` names, or else of all.
-    pub(crate) fn scoped<K: Object<Scope = NamespaceResourceScope>>(
+    pub(crate) fn scoped<K: ApiObject<Scope = NamespaceResourceScope>>(
         &self,
         client: &Client,
     ) -> Api<K> {
@@ -73,14 +73,17 @@ impl ClusterTarget {
 }
 
 /// Lists in pages, so that each call on a large cluster is short.
-pub(crate) async fn list<K: Object>(api: Api<K>, selector: ListParams) -> anyhow::Result<Vec<K>> {
+pub(crate) async fn list<K: ApiObject>(
+    api: Api<K>,
+    selector: ListParams,
+) -> anyhow::Result<Vec<K>> {
     let mut all = Vec::new();
     for_each(api, selector, |object| all.push(object)).await?;
     Ok(all)
 }
 
 /// Works like [`list`], but holds only one page at a time.
-pub(crate) async fn for_each<K: Object>(
+pub(crate) async fn for_each<K: ApiObject>(
     api: Api<K>,
     selector: ListParams,
     mut visit: impl FnMut(K),
@@ -99,11 +102,11 @@ pub(crate) async fn for_each<K: Object>(
     }
 }
 
-pub(crate) async fn all<K: Object>(client: &Client) -> anyhow::Result<Vec<K>> {
+pub(crate) async fn all<K: ApiObject>(client: &Client) -> anyhow::Result<Vec<K>> {
     list(Api::all(client.clone()), ListParams::default()).await
 }
 
-pub(crate) async fn get<K: Object>(api: Api<K>, name: &str) -> anyhow::Result<Option<K>> {
+pub(crate) async fn get<K: ApiObject>(api: Api<K>, name: &str) -> anyhow::Result<Option<K>> {
     call(api.get_opt(name)).await.with_context(|| format!("cannot read {} {name}", K::kind(&())))
 }
 

@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleBinding};
 use kube::api::DeleteParams;
 use kube::{Api, ResourceExt as _};
 use shardgate_k8s::api::call;
-use shardgate_k8s::watch::Object;
+use shardgate_k8s::watch::ApiObject;
 
 use crate::cluster::{ClusterTarget, get};
 use crate::output;
@@ -43,7 +43,7 @@ fn is_from_kubectl(binding: &ClusterRoleBinding) -> bool {
     managers.any(|manager| manager.starts_with("kubectl"))
 }
 
-async fn delete<K: Object>(api: Api<K>, name: &str) -> anyhow::Result<()> {
+async fn delete<K: ApiObject>(api: Api<K>, name: &str) -> anyhow::Result<()> {
     match call(api.delete(name, &DeleteParams::background())).await {
         Err(error) if error.code() != Some(404) => {
             Err(error).with_context(|| format!("cannot delete {} {name}", K::kind(&())))

@@ -25,11 +25,11 @@ const LONGEST_PAUSE_IN_OUTAGE: Duration = Duration::from_secs(5);
 const STEADY: Duration = Duration::from_secs(2);
 
 /// The bounds that kube's `Api` needs to read a kind of object.
-pub trait Object:
+pub trait ApiObject:
     Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static
 {
 }
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Object
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> ApiObject
     for K
 {
 }
@@ -50,7 +50,7 @@ impl ApiServer {
     /// Follows the objects that `fields` selects, keeping only what `extract` takes from each.
     ///
     /// Receivers wake only when that part changes. The watch ends when the last one is dropped.
-    pub fn follow<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+    pub fn follow<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
         &self,
         api: Api<K>,
         fields: &str,
@@ -60,7 +60,7 @@ impl ApiServer {
     }
 
     /// Follows one object. RBAC that grants only this name is enough.
-    pub fn follow_named<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+    pub fn follow_named<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
         &self,
         api: Api<K>,
         name: &str,
@@ -70,7 +70,7 @@ impl ApiServer {
     }
 
     /// Stores the objects under `key`, since names repeat across namespaces.
-    pub fn follow_by<K: Object, T: Clone + PartialEq + Send + Sync + 'static>(
+    pub fn follow_by<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
         &self,
         api: Api<K>,
         fields: &str,
@@ -123,7 +123,7 @@ enum Progress {
     Watching,
 }
 
-impl<K: Object, T: Clone + PartialEq> Mirror<K, T> {
+impl<K: ApiObject, T: Clone + PartialEq> Mirror<K, T> {
     /// An error starts a new watcher. Only its list can show that an outage is over or that we
     /// have lost permission; a resumed watch of quiet objects would report neither.
     async fn run(&mut self, api: Api<K>, config: watcher::Config) {

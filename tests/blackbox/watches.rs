@@ -72,3 +72,18 @@ fn a_metric_shows_whether_the_webhook_is_registered() {
     api.delete(plural, "shardgate");
     await_true("0", || metric(&webhook).as_deref() == Some("0"));
 }
+
+#[test]
+fn limit_ranges_that_may_not_be_listed_do_not_count_as_none() {
+    let api = ApiServer::start();
+    api.forbid_kind("limitranges");
+    api.patch_node(json!({"status": {"allocatable": {"nvidia.com/gpu.shared": "9"}}}));
+    let config = "admission: {rewrite: {nvidia.com/gpu: nvidia.com/gpu.shared}}";
+    let webhook = Webhook::start(config, Some(&api), &[]);
+    await_true("readiness", || webhook.is_ready());
+    assert_eq!(refused(&webhook), ["cannot watch limitranges: forbidden"]);
+    let container = json!({"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}});
+    let review = shardgate_tests::review(&json!({"spec": {"containers": [container]}}));
+    let warnings = webhook.answer(&review)["warnings"].to_string();
+    assert_says(&warnings, &["not checked against LimitRanges"]);
+}

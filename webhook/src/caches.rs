@@ -76,11 +76,13 @@ impl Caches {
             ("Nodes", matches!(*self.nodes.borrow(), Nodes::Pending)),
             ("LimitRanges", is_pending(&self.limit_ranges)),
             ("Namespaces", is_pending(&self.namespaces)),
-            ("record of vendors", self.remembered.as_ref().is_some_and(is_pending)),
-            ("support of DRA", *self.support.borrow() == Support::Pending),
+            ("ConfigMap of vendors", self.remembered.as_ref().is_some_and(is_pending)),
         ];
         match awaited.iter().find(|(_, is_pending)| *is_pending) {
             Some((kind, _)) => Err(format!("the API server has not listed the {kind} yet")),
+            None if *self.support.borrow() == Support::Pending => {
+                Err("the cluster's support of DRA has not been tested yet".to_owned())
+            }
             None => Ok(()),
         }
     }

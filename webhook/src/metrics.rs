@@ -32,7 +32,8 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn new() -> Self {
         let mut root = Registry::with_prefix("shardgate_webhook");
-        let (registry, duration) = (&mut root, Histogram::new(BUCKETS));
+        let registry = &mut root;
+        let duration = Histogram::new(BUCKETS);
         registry.register("review_duration_seconds", "From request to reply", duration.clone());
         let reviews: Counters = metric(registry, "reviews", "Admission reviews, by outcome");
         let validations: Counters =

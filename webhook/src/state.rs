@@ -9,7 +9,7 @@ use shardgate_certs::Serving;
 use shardgate_core::status;
 use shardgate_core::view::View;
 use shardgate_daemon::config::Loaded;
-use shardgate_daemon::ops::Report;
+use shardgate_daemon::ops::OpsReport;
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -51,7 +51,7 @@ impl ServerState {
     }
 }
 
-impl Report for ServerState {
+impl OpsReport for ServerState {
     fn ready(&self) -> Result<(), String> {
         if self.shutdown.is_cancelled() {
             return Err("shutting down".to_owned());

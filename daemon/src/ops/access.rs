@@ -21,7 +21,7 @@ pub(super) const NEEDED: &str = "send the bearer token of a user that may get `o
     as a ClusterRoleBinding to shardgate-ops-reader allows, or use `kubectl port-forward`";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Refusal {
+pub(super) enum AccessError {
     #[error("the request has no token")]
     NoToken,
     #[error("the API server does not accept the token")]
@@ -46,11 +46,11 @@ impl Authorizer {
         self: Arc<Self>,
         peer: IpAddr,
         headers: &HeaderMap,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AccessError> {
         if is_localhost(peer) {
             return Ok(());
         }
-        let token = bearer_token(headers).ok_or(Refusal::NoToken)?;
+        let token = bearer_token(headers).ok_or(AccessError::NoToken)?;
         if let Some(verdict) = self.verdicts().answer_or_begin(peer, token, Instant::now()) {
             return verdict;
         }
@@ -59,11 +59,11 @@ impl Authorizer {
         let review = tokio::spawn(async move {
             let verdict = self.review(&token).await.unwrap_or_else(|error| {
                 tracing::warn!(%peer, error = format!("{error:#}"), "cannot check a token");
-                Err(Refusal::Unchecked)
+                Err(AccessError::Unchecked)
             });
             self.verdicts().finish(peer, &token, verdict, Instant::now())
         });
-        review.await.unwrap_or(Err(Refusal::Unchecked))
+        review.await.unwrap_or(Err(AccessError::Unchecked))
     }
 
     fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
@@ -71,19 +71,19 @@ impl Authorizer {
     }
 
     /// The outer error means that the API server gave no verdict.
-    async fn review(&self, token: &str) -> anyhow::Result<Result<(), Refusal>> {
+    async fn review(&self, token: &str) -> anyhow::Result<Result<(), AccessError>> {
         let client = self.client.get_or_try_init(client::connect).await?;
         let Some(user) = authenticate(client, token).await? else {
-            return Ok(Err(Refusal::BadToken));
+            return Ok(Err(AccessError::BadToken));
         };
         if is_authorised(client, &user).await? {
             return Ok(Ok(()));
         }
-        Ok(Err(Refusal::Forbidden(user.username.unwrap_or_default())))
+        Ok(Err(AccessError::Forbidden(user.username.unwrap_or_default())))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for AccessError {
     fn into_response(self) -> Response {
         let code = match self {
             Self::NoToken | Self::BadToken => StatusCode::UNAUTHORIZED,

@@ -23,7 +23,7 @@ use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use self::access::{Authorizer, NEEDED, Refusal};
+use self::access::{AccessError, Authorizer, NEEDED};
 use crate::connections::Connections;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -31,7 +31,7 @@ const MAX_CONNECTIONS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The readiness, status and metrics that a server exposes on this port.
-pub trait Report: Send + Sync + 'static {
+pub trait OpsReport: Send + Sync + 'static {
     /// The error says what the server is waiting for. Anyone can read it, so it names no pod.
     fn ready(&self) -> Result<(), String>;
     fn status(&self) -> serde_json::Value;
@@ -44,7 +44,7 @@ pub trait Report: Send + Sync + 'static {
 }
 
 /// Binds `addr`, and serves in the background until the process ends.
-pub fn spawn(addr: SocketAddr, report: Arc<dyn Report>) -> anyhow::Result<()> {
+pub fn spawn(addr: SocketAddr, report: Arc<dyn OpsReport>) -> anyhow::Result<()> {
     let listener = Connections::bind(addr, MAX_CONNECTIONS, REQUEST_TIMEOUT)
         .with_context(|| format!("cannot listen on {addr}; choose another --ops-listen"))?;
     tracing::info!(addr = %listener.local_addr()?, "serving probes, metrics and status");
@@ -80,7 +80,7 @@ pub fn metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, 
 
 #[derive(Clone)]
 struct OpsRequest {
-    report: Arc<dyn Report>,
+    report: Arc<dyn OpsReport>,
     authorizer: Arc<Authorizer>,
     peer: IpAddr,
 }
@@ -95,7 +95,7 @@ async fn ready(State(request): State<OpsRequest>) -> (StatusCode, String) {
 async fn status(
     State(OpsRequest { report, authorizer, peer }): State<OpsRequest>,
     headers: HeaderMap,
-) -> Result<Json<serde_json::Value>, Refusal> {
+) -> Result<Json<serde_json::Value>, AccessError> {
     authorizer.check(peer, &headers).await?;
     Ok(Json(report.status()))
 }
@@ -114,7 +114,7 @@ async fn metrics(
     }
 }
 
-fn encode_metrics(report: &dyn Report, may_see_pods: bool) -> Result<String, fmt::Error> {
+fn encode_metrics(report: &dyn OpsReport, may_see_pods: bool) -> Result<String, fmt::Error> {
     let open = report.metrics();
     let mut text = String::new();
     if let Some(of_pods) = report.pod_metrics() {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::access::Refusal;
+use super::access::AccessError;
 
 /// How long a revoked permission can keep working. The kubelet allows the same.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5 * 60);
@@ -34,7 +34,7 @@ struct Authorised {
 struct Attempt {
     began: Instant,
     token: String,
-    refusal: Refusal,
+    refusal: AccessError,
 }
 
 impl Verdicts {
@@ -44,7 +44,7 @@ impl Verdicts {
         peer: IpAddr,
         token: &str,
         now: Instant,
-    ) -> Option<Result<(), Refusal>> {
+    ) -> Option<Result<(), AccessError>> {
         self.authorised.retain(|_, known| now < known.confirmed + OUTAGE_LIMIT);
         self.attempts.retain(|_, attempt| now < attempt.began + ATTEMPT_WINDOW);
         if let Some(known) = self.authorised.get_mut(token) {
@@ -56,11 +56,11 @@ impl Verdicts {
         }
         match self.attempts.get(&peer) {
             Some(attempt) if attempt.token == token => Some(Err(attempt.refusal.clone())),
-            Some(_) => Some(Err(Refusal::TooMany)),
-            None if self.attempts.len() >= MAX_ATTEMPTS => Some(Err(Refusal::TooMany)),
+            Some(_) => Some(Err(AccessError::TooMany)),
+            None if self.attempts.len() >= MAX_ATTEMPTS => Some(Err(AccessError::TooMany)),
             None => {
                 let attempt =
-                    Attempt { began: now, token: token.to_owned(), refusal: Refusal::TooMany };
+                    Attempt { began: now, token: token.to_owned(), refusal: AccessError::TooMany };
                 self.attempts.insert(peer, attempt);
                 None
             }
@@ -72,15 +72,15 @@ impl Verdicts {
         &mut self,
         peer: IpAddr,
         token: &str,
-        verdict: Result<(), Refusal>,
+        verdict: Result<(), AccessError>,
         now: Instant,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AccessError> {
         let Err(refusal) = verdict else {
             self.attempts.retain(|_, attempt| attempt.token != token);
             self.authorise(token, now);
             return Ok(());
         };
-        if refusal == Refusal::Unchecked && self.authorised.contains_key(token) {
+        if refusal == AccessError::Unchecked && self.authorised.contains_key(token) {
             return Ok(());
         }
         self.authorised.remove(token);
@@ -123,8 +123,8 @@ mod tests {
             &mut self,
             host: u8,
             token: &str,
-            verdict: Result<(), Refusal>,
-        ) -> Result<(), Refusal> {
+            verdict: Result<(), AccessError>,
+        ) -> Result<(), AccessError> {
             let peer = IpAddr::from([10, 0, 0, host]);
             self.now += Duration::from_millis(1);
             self.verdicts.answer_or_begin(peer, token, self.now).unwrap_or_else(|| {
@@ -140,11 +140,11 @@ mod tests {
         port.ask(0, "scraper", Ok(())).unwrap();
         port.now += REVIEW_INTERVAL;
         for number in 0..1000 {
-            port.ask(number as u8, &number.to_string(), Err(Refusal::BadToken)).unwrap_err();
+            port.ask(number as u8, &number.to_string(), Err(AccessError::BadToken)).unwrap_err();
         }
         assert_eq!(port.reviews, 1 + MAX_ATTEMPTS);
         assert_eq!(port.ask(0, "scraper", Ok(())), Ok(()));
-        assert_eq!(port.ask(255, "new", Ok(())), Err(Refusal::TooMany));
+        assert_eq!(port.ask(255, "new", Ok(())), Err(AccessError::TooMany));
         port.now += ATTEMPT_WINDOW;
         assert_eq!(port.ask(255, "new", Ok(())), Ok(()));
     }
@@ -157,11 +157,14 @@ mod tests {
         }
         port.now += REVIEW_INTERVAL;
         for _ in 0..2 {
-            assert_eq!(port.ask(0, "revoked", Err(Refusal::BadToken)), Err(Refusal::BadToken));
-            assert_eq!(port.ask(1, "kept", Err(Refusal::Unchecked)), Ok(()));
+            assert_eq!(
+                port.ask(0, "revoked", Err(AccessError::BadToken)),
+                Err(AccessError::BadToken)
+            );
+            assert_eq!(port.ask(1, "kept", Err(AccessError::Unchecked)), Ok(()));
         }
         port.now += OUTAGE_LIMIT;
-        assert_eq!(port.ask(1, "kept", Err(Refusal::Unchecked)), Err(Refusal::Unchecked));
+        assert_eq!(port.ask(1, "kept", Err(AccessError::Unchecked)), Err(AccessError::Unchecked));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use shardgate_core::problem::Problem;
 use shardgate_core::status;
-use shardgate_daemon::ops::Report;
+use shardgate_daemon::ops::OpsReport;
 use tokio::sync::watch;
 
 use super::metrics::PluginMetrics;
@@ -62,7 +62,7 @@ impl SharedStatus {
     }
 }
 
-impl Report for SharedStatus {
+impl OpsReport for SharedStatus {
     fn ready(&self) -> Result<(), String> {
         self.standby.load().as_deref().cloned().unwrap_or_else(|| self.serving())
     }

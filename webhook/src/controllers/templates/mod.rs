@@ -139,3 +139,47 @@ fn lease(template: ResourceClaimTemplate) -> Option<Lease> {
     let used = humantime::parse_rfc3339(template.annotations().get(USED)?).ok()?;
     Some(Lease { used, has_sizes: dra::has_sizes(&template), version: template.resource_version() })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use axum::http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    /// Writes the template of a slice. Returns the outcome, and how many calls that took.
+    async fn write(support: Support, keeps_sizes: bool) -> (Result<(), Denial>, usize) {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        let echo = move |request: Request<Body>| {
+            counter.fetch_add(1, Relaxed);
+            async move {
+                let sent = request.into_body().collect_bytes().await.unwrap();
+                let mut stored = String::from_utf8(sent.to_vec()).unwrap();
+                if !keeps_sizes {
+                    stored = stored.replace("capacity", "dropped");
+                }
+                Response::builder().body(Body::from(stored.into_bytes()))
+            }
+        };
+        let server = ApiServer::new(kube::Client::new(tower::service_fn(echo), "default"));
+        let templates = Templates::new(server, watch::channel(support).1);
+        let slice = json!({"deviceClassName": DRIVER, "capacity": {"requests": {"memory": "1Mi"}}});
+        let claim = json!({"requests": [{"name": "device-0", "exactly": slice}]});
+        let outcome =
+            templates.apply("team", "name", &serde_json::from_value(claim).unwrap()).await;
+        (outcome, calls.load(Relaxed))
+    }
+
+    #[tokio::test]
+    async fn a_template_takes_one_call_and_must_keep_its_sizes() {
+        assert_eq!(write(Support::Fine, true).await, (Ok(()), 1));
+        let refusal = Err(unavailable(Unsupported::GateOff.into()));
+        assert_eq!(write(Support::Fine, false).await, (refusal.clone(), 1));
+        assert_eq!(write(Support::Lacking(Unsupported::GateOff.into()), true).await, (refusal, 0));
+    }
+}
