@@ -55,6 +55,8 @@ async fn relay(upgrade: OnUpgrade, port: u16, target: u16) -> Result<(), Error> 
     }
     let Ok(mut pod) = TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await else {
         client.send(message(1, b"error forwarding port: connection refused")).await?;
+        // Closing with the request unread would reset the connection, and lose the error.
+        client.next().await;
         return client.close(None).await;
     };
     let mut buffer = vec![0; 32 << 10];
