@@ -55,6 +55,7 @@ fn await_usage(plugin: &Plugin, pointer: &str) -> Value {
 #[test]
 fn the_node_and_its_pods_are_each_watched_once() {
     let api = ApiServer::start();
+    api.patch_node(json!({}));
     let machine = installed("devices: [{mode: scheduled, scheduler: {slicing: hard}}]", "ascend");
     let plugin = serve(&machine, &api, "ascend");
     await_usage(&plugin, "/containers/0");
