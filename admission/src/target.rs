@@ -45,6 +45,16 @@ impl Target<'_> {
 }
 
 impl<'a> Recipient<'a> {
+    /// The first target decides the RuntimeClass, so the order must not depend on the spelling.
+    pub(crate) fn new(container: PodContainer<'a>, mut targets: Vec<Target<'a>>) -> Self {
+        targets.sort_by_cached_key(|target| match target {
+            Target::Resource(resource) => (0, resource.name.clone()),
+            Target::Variable(vendor, _) => (1, vendor.to_string()),
+            Target::Claim(claim) => (2, claim.vendor.to_string()),
+        });
+        Self { container, targets }
+    }
+
     pub(crate) fn resources(&self) -> impl Iterator<Item = &Resource<'a>> {
         self.targets.iter().filter_map(|target| match target {
             Target::Resource(resource) => Some(resource),

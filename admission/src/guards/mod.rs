@@ -45,7 +45,7 @@ pub(crate) fn ephemeral_containers(
     let old = BTreeSet::from_iter(before.ephemeral_containers().map(|it| &it.spec.name));
     let mut corrections = Corrections::default();
     for new in context.pod.ephemeral_containers().filter(|it| !old.contains(&it.name)) {
-        let recipient = Recipient { container: new, targets: Vec::new() };
+        let recipient = Recipient::new(new, Vec::new());
         container(context, &coverage, &recipient, &mut corrections)?;
     }
     Ok(corrections)

@@ -64,7 +64,7 @@ pub(crate) fn pod<'a>(
             targets.extend(routed.map_err(|flaw| flaw.of_container(&container.name))?);
         }
         targets.extend(foreign.into_iter().map(Target::Resource));
-        recipients.push(Recipient { container, targets });
+        recipients.push(Recipient::new(container, targets));
         origins.push(origin);
     }
     let claims = router.claims.all;

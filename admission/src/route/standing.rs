@@ -39,7 +39,7 @@ pub(crate) fn standing<'a>(context: &Context<'a>) -> Result<Standing<'a>, Denial
             all.extend(targets(request));
         }
         all.extend(parsed.foreign.into_iter().map(Target::Resource));
-        standing.recipients.push(Recipient { container, targets: all });
+        standing.recipients.push(Recipient::new(container, all));
     }
     Ok(standing)
 }
