@@ -17,7 +17,7 @@ use crate::corrections::{Change, Corrections};
 use crate::offered::OfferedShards;
 use crate::parse::change_of_resources;
 use crate::pod::{PodContainer, at_once};
-use crate::request::{CORES, MIB, PERCENT, Resource};
+use crate::request::{CORES_PERCENT, MEMORY_MIB, MEMORY_PERCENT, Resource};
 use crate::target::{Recipient, Target};
 
 /// How many devices `all` stands for, if no node has told us.
@@ -135,8 +135,8 @@ fn estimate(
         }
         Some(Kind::AnySlice) => {
             let need = |key| stated(&resource::sliced(vendor.profile().base, key));
-            let part = need(PERCENT).map_or(1.0, |percent| percent / 100.0);
-            need(MIB).unwrap_or(device * part).max(of_cores(need(CORES)))
+            let part = need(MEMORY_PERCENT).map_or(1.0, |percent| percent / 100.0);
+            need(MEMORY_MIB).unwrap_or(device * part).max(of_cores(need(CORES_PERCENT)))
         }
         Some(Kind::Size(name)) => {
             let size = OfferedShards::of(context, vendor).and_then(|offered| offered.size(name));

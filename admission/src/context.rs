@@ -24,6 +24,8 @@ pub struct Context<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) pod: &'a ReviewedPod,
     pub(crate) host_volumes: HostVolumes<'a>,
+    /// Whether the pod exists already, so that the scheduler may have set its `nodeName`.
+    pub(crate) is_stored: bool,
 }
 
 impl<'a> Context<'a> {
@@ -40,7 +42,15 @@ impl<'a> Context<'a> {
         }
         let rules = config.admission.rules_in(namespace)?;
         let host_volumes = pod.host_volumes();
-        Some(Self { config, rules, cluster, namespace: namespace.name, pod, host_volumes })
+        Some(Self {
+            config,
+            rules,
+            cluster,
+            namespace: namespace.name,
+            pod,
+            host_volumes,
+            is_stored: false,
+        })
     }
 
     pub fn is_audited(&self) -> bool {
@@ -153,10 +163,16 @@ impl<'a> Context<'a> {
         sets.cloned().reduce(|all, more| &all | &more)
     }
 
+    /// The node that the pod's author has named.
+    pub(crate) fn named_node(&self) -> Option<&'a str> {
+        let name = self.pod.spec.node_name.as_deref()?;
+        (!self.is_stored && !name.is_empty()).then_some(name)
+    }
+
     /// Whether a request for this resource will get a device. A pod that names its node skips the
     /// scheduler, and if that node lacks the resource, the kubelet ignores the request.
     pub(crate) fn is_served(&self, resource: &Resource<'_>) -> bool {
-        match (&self.pod.spec.node_name, self.nodes()) {
+        match (self.named_node(), self.nodes()) {
             (Some(node), Some(nodes)) => {
                 nodes.by_node.get(node).is_some_and(|it| it.lists(&resource.name))
             }

@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::corrections::Remarks;
 use crate::mutation::WrittenTemplates;
 use crate::parse;
-use crate::request::{MIB, PERCENT};
+use crate::request::{MEMORY_MIB, MEMORY_PERCENT, Resource};
 use crate::route::{self, Destination};
 
 /// What becomes of a request for a resource.
@@ -36,16 +36,14 @@ pub fn fate(
     let pod = serde_json::from_value(json!({"spec": {"containers": [container]}})).ok()?;
     let context = Context::new(config, cluster, namespace, &pod);
     let context = context.filter(|context| context.reads(name) || name == MEMORY_COUNTER)?;
-    if let Some(served) = context.rules.rewrite.get(name) {
-        return Some(Fate::Renamed(served.clone()));
-    }
     let Ok(mut parsed) = parse::pod(&context, &WrittenTemplates::new(), &mut Remarks::default())
     else {
         // It means nothing without a size or a profile, which then takes its place.
         return Some(Fate::Size);
     };
-    let Some(mut request) = parsed.containers.pop()?.requests.pop() else {
-        return Some(Fate::Kept);
+    let mut container = parsed.containers.pop()?;
+    let Some(mut request) = container.requests.pop() else {
+        return Some(among(name, &container.foreign));
     };
     // A request is refused here only if nothing but a claim could serve it.
     let destination = |request: &_| route::destination(&context, request, false);
@@ -55,9 +53,22 @@ pub fn fate(
         Destination::Names => {
             request.picks.push(Pick::chip(request.vendor, name, ""));
             let is_claim = matches!(destination(&request), Ok(Destination::Claim));
-            if is_claim { Fate::ClaimIfPicked } else { Fate::Kept }
+            match among(name, &request.demand.into_resources(request.vendor)) {
+                Fate::Kept if is_claim => Fate::ClaimIfPicked,
+                fate => fate,
+            }
         }
     })
+}
+
+/// The fate of a name whose request ends up as these resources, of which an amount comes last.
+fn among(name: &str, resources: &[Resource<'_>]) -> Fate {
+    match resources.last() {
+        Some(other) if resources.iter().all(|it| it.name != name) => {
+            Fate::Renamed(other.name.clone())
+        }
+        _ => Fate::Kept,
+    }
 }
 
 /// One of the resource, with the other names that it needs beside it.
@@ -65,9 +76,9 @@ fn smallest_request(name: &str) -> Value {
     let base = Vendor::of_resource(name).map_or(name, |vendor| vendor.profile().base);
     let any_slice = format!("{base}.sliced");
     match Kind::of(base, name) {
-        Some(Kind::Need(PERCENT)) => json!({name: 1, any_slice: 1}),
+        Some(Kind::Need(MEMORY_PERCENT)) => json!({name: 1, any_slice: 1}),
         Some(Kind::Need(_) | Kind::AnySlice) => {
-            json!({name: 1, any_slice: 1, resource::sliced(base, MIB): 1})
+            json!({name: 1, any_slice: 1, resource::sliced(base, MEMORY_MIB): 1})
         }
         _ => json!({name: 1}),
     }

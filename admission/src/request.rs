@@ -6,16 +6,16 @@ use std::mem::discriminant;
 use std::rc::Rc;
 
 use shardgate_core::config::MemoryAmount;
-use shardgate_core::resource::{Kind, VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
+use shardgate_core::resource::{self, Kind, VNPU_CORES, VNPU_MEMORY, VNPU_NUMBER};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
 use crate::claim::{HeldClaim, Pick};
 
 /// The last parts of the names that state amounts beside `<base>.sliced`.
-pub(crate) const PERCENT: &str = "memory-percentage";
-pub(crate) const MIB: &str = "memory-mib";
-pub(crate) const CORES: &str = "cores-percentage";
+pub(crate) const MEMORY_PERCENT: &str = "memory-percentage";
+pub(crate) const MEMORY_MIB: &str = "memory-mib";
+pub(crate) const CORES_PERCENT: &str = "cores-percentage";
 
 /// Names and amounts as they stand in the pod.
 pub(crate) type AsWritten<'a> = BTreeMap<&'a str, u64>;
@@ -84,7 +84,29 @@ impl<'a> DeviceRequest<'a> {
     }
 }
 
-impl Demand<'_> {
+impl<'a> Demand<'a> {
+    /// Our names for it. Where no rule of ours slices, another plugin may serve those of a slice.
+    pub(crate) fn into_resources(self, vendor: Vendor) -> Vec<Resource<'a>> {
+        let base = vendor.profile().base;
+        let amount = |key, number: u32| {
+            Resource::new(vendor, resource::sliced(base, key), Kind::Need(key), number.into())
+        };
+        match self {
+            Self::Named(resources) => resources,
+            Self::Whole { count } => vec![Resource::new(vendor, base.into(), Kind::Whole, count)],
+            Self::Slice { count, amounts } => {
+                let slices = Resource::new(vendor, format!("{base}.sliced"), Kind::AnySlice, count);
+                let memory = match amounts.memory {
+                    MemoryAmount::Mib(mib) => amount(MEMORY_MIB, mib),
+                    MemoryAmount::Part(hundredths) => amount(MEMORY_PERCENT, hundredths / 100),
+                };
+                let cores = amounts.cores.map(|cores| amount(CORES_PERCENT, cores));
+                [slices, memory].into_iter().chain(cores).collect()
+            }
+            Self::Claimed(_) | Self::Listed => Vec::new(),
+        }
+    }
+
     /// How many devices it asks for and how much of each, unless it leaves that to a name.
     pub(crate) fn size(&self) -> Option<(u64, Amounts)> {
         match *self {

@@ -31,17 +31,19 @@ pub fn lapses(
     config: &Config,
     cluster: &Cluster,
     namespace: Namespace<'_>,
-    mut pod: ReviewedPod,
+    pod: &ReviewedPod,
 ) -> Lapses {
-    // The scheduler has set this since, and admission would take it for the author's.
-    pod.spec.node_name = None;
-    let context = Context::new(config, cluster, namespace, &pod);
+    let context = Context::new(config, cluster, namespace, pod);
     let Some(context) = context.filter(|context| !context.is_audited()) else {
         return Lapses::default();
     };
-    // Its requests may be of a form that the configuration has ruled out since.
-    let Ok(standing) = route::standing(&context) else { return Lapses::default() };
-    let recipients = &standing.recipients;
+    let context = Context { is_stored: true, ..context };
+    let recipients = &match route::standing(&context) {
+        Ok(standing) => standing.recipients,
+        // Its requests are of a form that the configuration has ruled out since.
+        Err(_) if context.asks_for_devices() => return Lapses::default(),
+        Err(_) => pod.containers().map(|it| Recipient::new(it, Vec::new())).collect(),
+    };
     let has_charge = pod.containers().any(|it| it.amounts().contains_key(MEMORY_COUNTER));
     let costs = charge::of_each(&context, recipients).iter().any(|mib| *mib > 0);
     Lapses { guard: unguarded(&context, recipients), is_uncharged: costs && !has_charge }

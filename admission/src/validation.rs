@@ -1,7 +1,7 @@
 //! The validating call, which judges the pod that is about to be stored, whoever changed it last.
 //!
 //! It may run on another replica than the mutation did, with another view of the nodes. So it does
-//! not route again, and takes any target and any higher charge that the pod has.
+//! not route again. It takes any target that the cluster can serve, and any higher charge.
 
 use shardgate_core::pod::CHANGES;
 use shardgate_core::text::quoted;

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt as _;
 use shardgate_core::dra::CLAIM_PREFIX;
 use shardgate_core::pod::SHORTAGE;
+use shardgate_core::problem::Problem;
 use shardgate_core::quantity;
 
 /// How much a pod needs of each resource.
@@ -46,23 +47,23 @@ pub(crate) fn has_our_claims(pod: &Pod) -> bool {
     claims.flat_map(|it| &it.resource_claim_template_name).any(|it| it.starts_with(CLAIM_PREFIX))
 }
 
-/// Returns a cause and a remedy if the scheduler found no room for the pod's claims.
-pub(crate) fn why_claims_wait(pod: &Pod) -> Option<(String, String)> {
+/// Says why, if the scheduler found no room for the pod's claims.
+pub(crate) fn why_claims_wait(pod: &Pod) -> Option<Problem<()>> {
     if !has_our_claims(pod) || !message(pod)?.contains("cannot allocate all claims") {
         return None;
     }
     Some(shortage(pod).unwrap_or_else(|| {
         let cause = "its claim goes only to dynamic devices, and none that it may use has that much \
                      free; the scheduler preempts no pod for a claim";
-        (cause.to_owned(), "wait for other pods to end, or ask for less".to_owned())
+        Problem::new((), cause, "wait for other pods to end, or ask for less")
     }))
 }
 
-/// Returns a cause and a remedy if no node could have taken the pod when it was created.
-pub(crate) fn shortage(pod: &Pod) -> Option<(String, String)> {
+/// Says why, if no node could have taken the pod when it was created.
+pub(crate) fn shortage(pod: &Pod) -> Option<Problem<()>> {
     let shortage = pod.annotations().get(SHORTAGE)?;
     let remedy = "create it again with a request that fits, or ask an administrator";
-    Some((format!("when it was created, {shortage}"), remedy.to_owned()))
+    Some(Problem::new((), format!("when it was created, {shortage}"), remedy))
 }
 
 /// How many nodes the scheduler's message says have too little of a resource.

@@ -8,6 +8,7 @@ use hyper::Request;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::{ClientConnection, StreamOwned};
 use serde_json::{Value, json};
+use shardgate_core::vendor::Vendor;
 use shardgate_tests::{Webhook, await_true, get, review};
 
 use crate::assert_says;
@@ -260,6 +261,19 @@ fn time_and_memory_grow_no_faster_than_the_pod() {
         println!("{namespace}: {small:?}, and at ten times the size {large:?}");
         assert!(large.0 < small.0 * 25 && large.1 < (small.1 + 1024) * 15);
     }
+}
+
+#[test]
+fn long_picks_are_not_copied_for_each_request() {
+    let webhook = Webhook::start("", None, &[]);
+    let limits = Value::from_iter(Vendor::ALL.iter().map(|vendor| (vendor.profile().base, 1)));
+    let containers = vec![json!({"resources": {"limits": limits}}); 500];
+    let long = "a".repeat(10_000);
+    let annotations = json!({"shardgate.dev/models": long, "shardgate.dev/uuids": long});
+    webhook.admit(
+        &json!({"metadata": {"annotations": annotations}, "spec": {"containers": containers}}),
+    );
+    assert!(webhook.process.usage().peak_kib < 70 << 10, "{:?}", webhook.process.usage());
 }
 
 #[test]

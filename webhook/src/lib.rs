@@ -3,6 +3,7 @@
 
 mod caches;
 mod config_review;
+mod connection;
 mod controllers;
 mod envelope;
 mod http;

@@ -11,10 +11,9 @@ use shardgate_admission::{
 };
 use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::text::clipped;
-use shardgate_core::view::View;
 
-use crate::controllers::notices::{Notice, Notices};
-use crate::controllers::templates::Templates;
+use crate::connection::ClusterConnection;
+use crate::controllers::notices::Notice;
 use crate::envelope::{KIND, Reply, Review, ReviewRequest, ReviewResponse};
 
 pub(crate) type Labels = BTreeMap<String, String>;
@@ -26,12 +25,9 @@ pub enum Phase {
 }
 
 pub struct Reviewer<'a> {
-    config: &'a Config,
-    cluster: &'a Cluster,
-    /// These three are absent without an API server.
-    pub(crate) namespaces: Option<View<Labels>>,
-    pub(crate) notices: Option<&'a Notices>,
-    pub(crate) templates: Option<&'a Templates>,
+    pub(crate) config: &'a Config,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) connection: Option<&'a ClusterConnection>,
 }
 
 /// What a request does to a pod.
@@ -52,8 +48,9 @@ struct PodReview<'a> {
 }
 
 impl<'a> Reviewer<'a> {
+    /// For a webhook without an API server.
     pub fn new(config: &'a Config, cluster: &'a Cluster) -> Self {
-        Self { config, cluster, namespaces: None, notices: None, templates: None }
+        Self { config, cluster, connection: None }
     }
 
     /// Fails only if the body is not a review, since a reply needs its UID.
@@ -96,7 +93,8 @@ impl<'a> Reviewer<'a> {
             PodOperation::Create => Subject::NewPod,
             _ => Subject::NewEphemeralContainers(before()?),
         };
-        let namespace = self.namespace(request);
+        let labels = self.labels_of(request.namespace());
+        let namespace = Namespace { name: request.namespace(), labels: labels.as_ref() };
         let creates_pod = operation == PodOperation::Create && request.dry_run != Some(true);
         let review = PodReview { namespace, pod, subject, creates_pod };
         let judged = if operation == PodOperation::Update { before()? } else { pod };
@@ -131,11 +129,11 @@ impl<'a> Reviewer<'a> {
         let mutation = mutate(context, review.subject, &self.written_templates(review).await)?;
         // A controller shows our warnings to nobody. Whoever adds an ephemeral container sees them.
         if review.creates_pod
-            && let Some(notices) = self.notices
+            && let Some(connection) = self.connection
             && let Some(controller) = review.pod.controller()
             && !mutation.warnings().is_empty()
         {
-            notices.send(Notice {
+            connection.notices.send(Notice {
                 namespace: clipped(review.namespace.name, 63).into(),
                 controller: controller.clone(),
                 warnings: mutation.warnings().into_iter().map(str::to_owned).collect(),
@@ -153,19 +151,21 @@ impl<'a> Reviewer<'a> {
     ) -> Result<ReviewResponse, Denial> {
         let warnings = validate(context, review.subject)?;
         if review.creates_pod
-            && let Some(templates) = self.templates
+            && let Some(connection) = self.connection
         {
-            templates.provide(review.namespace.name, review.pod).await?;
+            connection.templates.provide(review.namespace.name, review.pod).await?;
         }
         Ok(ReviewResponse::warning(&warnings))
     }
 
     async fn written_templates(&self, review: &PodReview<'_>) -> WrittenTemplates {
         let is_needed = matches!(review.subject, Subject::NewPod) && self.config.has_dynamic_rule();
-        let (Some(templates), true) = (self.templates, is_needed) else {
-            return WrittenTemplates::new();
+        let found = match self.connection {
+            Some(connection) if is_needed => {
+                connection.templates.written(review.namespace.name, review.pod).await
+            }
+            _ => Ok(WrittenTemplates::new()),
         };
-        let found = templates.written(review.namespace.name, review.pod).await;
         // They may well be another driver's. If not, the chart's policy refuses their claims.
         found.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot read a pod's ResourceClaimTemplates");
@@ -173,23 +173,23 @@ impl<'a> Reviewer<'a> {
         })
     }
 
-    fn namespace<'r, T>(&'r self, request: &'r ReviewRequest<T>) -> Namespace<'r> {
-        let name = request.namespace();
-        Namespace { name, labels: self.namespaces.as_ref().and_then(|all| all.get(name)) }
+    fn labels_of(&self, namespace: &str) -> Option<Labels> {
+        self.connection?.caches.namespaces.borrow().get(namespace).cloned()
     }
 
     /// Whether a pod could slip past a stricter override, in a namespace that is so new that the
     /// watch has not shown it.
     fn lacks_labels(&self, namespace: Namespace<'_>) -> bool {
         let admission = &self.config.admission;
-        self.namespaces.is_some()
+        self.connection.is_some()
             && namespace.labels.is_none()
             && admission.selects_by_label()
             && admission.all_rules().any(|rules| rules.mode == AdmissionMode::Enforce)
     }
 
     fn unreadable<T>(&self, request: &ReviewRequest<T>, denial: &Denial) -> ReviewResponse {
-        let namespace = self.namespace(request);
+        let labels = self.labels_of(request.namespace());
+        let namespace = Namespace { name: request.namespace(), labels: labels.as_ref() };
         let rules = self.config.admission.rules_in(namespace);
         if rules.is_none_or(|rules| rules.mode == AdmissionMode::Audit) {
             return ReviewResponse::warning(&[format!("not checked: {denial}")]);

@@ -8,21 +8,15 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::Router;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use kube::Api;
 use shardgate_certs::{Certificate, Lifetimes, Names};
 use shardgate_daemon::{config, ops, process};
 use shardgate_k8s::client;
 use shardgate_k8s::watch::ApiServer;
 use tokio::runtime::{self, Runtime};
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::caches::Caches;
-use crate::controllers::device_class::ClassController;
-use crate::controllers::notices::Notices;
-use crate::controllers::templates::Templates;
-use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
+use crate::connection::ClusterConnection;
+use crate::controllers::Controllers;
 use crate::http::{self, HttpsServer};
 use crate::metrics::Metrics;
 use crate::state::ServerState;
@@ -137,21 +131,23 @@ impl Webhook {
             certificate.serving.clone().tls_config()?,
             args.idle_timeout,
         )?;
-        let mut state = ServerState {
-            server: None,
-            notices: None,
-            templates: None,
-            registration: None,
-            caches: None,
+        let connection = server.map(|server| {
+            let owner = args.tls.webhook_configuration;
+            ClusterConnection::start(
+                server,
+                &config,
+                args.config_map.as_ref(),
+                owner,
+                &mut controllers,
+            )
+        });
+        let state = Arc::new(ServerState {
+            connection,
             config,
             shutdown: shutdown.clone(),
             certificate: certificate.serving,
             metrics: Metrics::new(),
-        };
-        if let Some(server) = server {
-            join_cluster(server, &args, &mut state, &mut controllers);
-        }
-        let state = Arc::new(state);
+        });
         ops::spawn(args.ops_listen, state.clone())?;
         let shutdown_delay = args.shutdown_delay.into();
         Ok(Self { routes: http::routes(state), https, controllers, shutdown, shutdown_delay })
@@ -164,49 +160,6 @@ impl Webhook {
             failure = self.controllers.failure() => Err(failure),
         }
     }
-}
-
-/// Starts the watches and controllers, and gives the reviews their results.
-fn join_cluster(
-    server: ApiServer,
-    args: &ServeArgs,
-    state: &mut ServerState,
-    controllers: &mut Controllers,
-) {
-    let client = &server.client;
-    let config = &state.config;
-    let owner = args.tls.webhook_configuration.clone();
-    let registrations = Api::<MutatingWebhookConfiguration>::all(client.clone());
-    state.registration = Some(server.follow_named(registrations, &owner, drop));
-
-    let (sender, support) = watch::channel(Default::default());
-    let class =
-        ClassController { server: server.clone(), config: config.clone(), owner, support: sender };
-    controllers.spawn("the DeviceClass", class.run());
-    let templates = Arc::new(Templates::new(server.clone(), support.clone()));
-    controllers.spawn("claim templates", templates.clone().keep_swept());
-    state.templates = Some(templates);
-    let (notices, recording) = Notices::new(client.clone());
-    controllers.spawn("warnings", recording);
-    state.notices = Some(notices);
-
-    // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
-    let remembered = args.config_map.is_some().then(|| seen_vendors::follow(&server));
-    let caches = Caches::follow(&server, support, remembered.clone(), controllers);
-    let nodes = caches.nodes.clone();
-    state.caches = Some(caches);
-    let counting = memory_counter::run(client.clone(), config.clone(), nodes.clone());
-    controllers.spawn("the memory counter", counting);
-    if let Some(remembered) = remembered {
-        controllers.spawn("seen vendors", seen_vendors::run(client.clone(), remembered, nodes));
-    }
-    if let Some(name) = &args.config_map {
-        let copying = last_good::keep_copy(server.clone(), name.clone(), config.clone());
-        controllers.spawn("the last good configuration", copying);
-        let reporting = last_good::report_rejections(client.clone(), name.clone(), config.clone());
-        controllers.spawn("rejected edits", reporting);
-    }
-    state.server = Some(server);
 }
 
 impl TlsArgs {

@@ -10,26 +10,18 @@ use shardgate_core::status;
 use shardgate_core::view::View;
 use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::OpsReport;
-use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::caches::Caches;
-use crate::controllers::notices::Notices;
-use crate::controllers::templates::Templates;
+use crate::connection::ClusterConnection;
 use crate::envelope::Reply;
 use crate::metrics::Metrics;
 use crate::review::{Phase, Reviewer};
 
 pub(crate) struct ServerState {
-    pub(crate) server: Option<ApiServer>,
-    pub(crate) notices: Option<Notices>,
-    pub(crate) templates: Option<Arc<Templates>>,
+    pub(crate) connection: Option<ClusterConnection>,
     pub(crate) config: watch::Receiver<Loaded>,
     pub(crate) shutdown: CancellationToken,
-    pub(crate) caches: Option<Caches>,
-    /// Our MutatingWebhookConfiguration. Absent without a cluster.
-    pub(crate) registration: Option<watch::Receiver<View<()>>>,
     pub(crate) certificate: Arc<Serving>,
     pub(crate) metrics: Metrics,
 }
@@ -38,16 +30,13 @@ impl ServerState {
     pub(crate) async fn review(&self, phase: Phase, body: &[u8]) -> Result<Reply, String> {
         let config = self.config.borrow().config.clone();
         let cluster = self.cluster();
-        let mut reviewer = Reviewer::new(&config, &cluster);
-        reviewer.namespaces = self.caches.as_ref().map(|it| it.namespaces.borrow().clone());
-        reviewer.notices = self.notices.as_ref();
-        reviewer.templates = self.templates.as_deref();
-        reviewer.answer(phase, body).await
+        let connection = self.connection.as_ref();
+        Reviewer { config: &config, cluster: &cluster, connection }.answer(phase, body).await
     }
 
     fn cluster(&self) -> Cluster {
         let unknown = || Cluster::new(View::Pending, Nodes::NoCluster);
-        self.caches.as_ref().map_or_else(unknown, Caches::current)
+        self.connection.as_ref().map_or_else(unknown, |it| it.caches.current())
     }
 }
 
@@ -56,7 +45,7 @@ impl OpsReport for ServerState {
         if self.shutdown.is_cancelled() {
             return Err("shutting down".to_owned());
         }
-        self.caches.as_ref().map_or(Ok(()), Caches::ready)?;
+        self.connection.as_ref().map_or(Ok(()), |it| it.caches.ready())?;
         self.certificate.ready()
     }
 
@@ -74,7 +63,11 @@ impl OpsReport for ServerState {
             config_error: self.config.borrow().rejected.clone(),
             runtime_classes: classes,
             certificate_expires: expires.to_string(),
-            refused_watches: self.server.iter().flat_map(ApiServer::refused_watches).collect(),
+            refused_watches: self
+                .connection
+                .iter()
+                .flat_map(|it| it.server.refused_watches())
+                .collect(),
             dra_error
         })
     }
@@ -85,7 +78,9 @@ impl OpsReport for ServerState {
         expiry.set(self.certificate.expires().unix_timestamp());
         config.refresh(loaded.rejected.is_none(), loaded.reloads);
         registered.clear();
-        if let Some(View::Known(found)) = self.registration.as_ref().map(|it| it.borrow().clone()) {
+        if let Some(connection) = &self.connection
+            && let View::Known(found) = &*connection.registration.borrow()
+        {
             registered.get_or_create(&[]).set(found.len() as i64);
         }
         registry

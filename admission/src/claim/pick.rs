@@ -3,6 +3,7 @@
 //! An author's text reaches CEL only as a JSON string, whose escapes CEL shares.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use serde_json::json;
 use shardgate_core::dra::attribute::{INDEX, MODEL, UUID};
@@ -18,13 +19,14 @@ use crate::pod::ReviewedPod;
 const MAX_EXPRESSION_BYTES: usize = 10 << 10;
 const MAX_ENTRIES: usize = 100;
 
+/// Every request of a pod has its picks, so a clone shares the text.
 #[derive(Clone, Debug)]
 pub(crate) struct Pick {
     /// Absent if it applies to every vendor.
     vendor: Option<Vendor>,
     /// What the author wrote to get it, such as an annotation's key.
-    pub(crate) source: String,
-    pub(crate) selector: DeviceSelector,
+    pub(crate) source: Rc<str>,
+    pub(crate) selector: Rc<DeviceSelector>,
 }
 
 /// An annotation that lists the devices to use, or else to avoid.
@@ -104,7 +106,11 @@ impl Pick {
     }
 
     fn new(vendor: Option<Vendor>, source: &str, expression: String) -> Self {
-        Self { vendor, source: source.to_owned(), selector: DeviceSelector::Cel { expression } }
+        Self {
+            vendor,
+            source: source.into(),
+            selector: Rc::new(DeviceSelector::Cel { expression }),
+        }
     }
 }
 

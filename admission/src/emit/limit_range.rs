@@ -9,22 +9,15 @@ use crate::cluster::ResourceBound;
 use crate::context::Context;
 use crate::corrections::Remarks;
 use crate::denial::Flaw;
-use crate::parse::defaulted;
-use crate::pod::{PodContainer, ReviewedPod, at_once};
+use crate::pod::{ReviewedPod, at_once};
 
-/// Checks a request that leaves the pod against the bounds of its name, and returns whether that
-/// name must stay with an amount of 0. Otherwise the LimitRanger would add its default again, or
-/// find it missing.
-pub(super) fn keeps_name(
+/// Checks a request that leaves the pod against the bounds of its name, and returns whether it has any.
+pub(super) fn check_removal(
     context: &Context<'_>,
-    container: PodContainer<'_>,
     name: &str,
     count: u64,
     remarks: &mut Remarks,
 ) -> Result<bool, Flaw> {
-    if count == 0 {
-        return Ok(false);
-    }
     let mut is_bounded = false;
     let bounds = context.cluster.limit_ranges.in_namespace(context.namespace);
     if bounds.is_none() {
@@ -36,7 +29,7 @@ pub(super) fn keeps_name(
         check(bound, context.pod, count).map_err(|flaw| flaw.after(&breaks))?;
         is_bounded = true;
     }
-    Ok(is_bounded || defaulted(context.pod, container).contains(&name))
+    Ok(is_bounded)
 }
 
 fn check(bound: &ResourceBound, pod: &ReviewedPod, of_container: u64) -> Result<(), Flaw> {

@@ -11,6 +11,7 @@ use crate::claim::ClaimOrigin;
 use crate::context::Context;
 use crate::corrections::{Corrections, Patch};
 use crate::denial::Denial;
+use crate::parse::defaulted;
 use crate::pod::{PodContainer, ReviewedPod};
 use crate::route::RoutedPod;
 
@@ -35,13 +36,18 @@ pub(super) fn write(
         let container = recipient.container;
         let mut edits = ResourceEdits::default();
         let wanted = BTreeMap::from_iter(recipient.resources().map(|it| (&*it.name, it.count)));
+        let defaulted = defaulted(context.pod, container);
         for (&name, &count) in &origin.as_written {
             if wanted.contains_key(name) {
                 continue;
             }
-            let keeps_zero =
-                limit_range::keeps_name(context, container, name, count, &mut corrections.remarks);
-            if keeps_zero.map_err(|flaw| flaw.of_container(&container.name))? {
+            let is_bounded =
+                limit_range::check_removal(context, name, count, &mut corrections.remarks)
+                    .map_err(|flaw| flaw.of_container(&container.name))?;
+            // A 0 keeps the LimitRanger from adding its default again, or finding the name missing.
+            // It also shows a second pass that a name with a default came of a `rewrite`.
+            let served = context.rules.rewrite.get(name).map_or(name, String::as_str);
+            if is_bounded || defaulted.contains(&name) || defaulted.contains(&served) {
                 edits.set.insert(name, "0".to_owned());
             } else {
                 edits.removed.push(name);

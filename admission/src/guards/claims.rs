@@ -10,12 +10,11 @@ use crate::pod::PodContainer;
 use crate::target::Recipient;
 
 pub(super) fn check(context: &Context<'_>, recipients: &[Recipient<'_>]) -> Result<(), Denial> {
-    let names_node = context.pod.spec.node_name.as_ref().is_some_and(|name| !name.is_empty());
     let mut users = BTreeMap::<&str, Vec<PodContainer<'_>>>::new();
     for recipient in recipients {
         let container = recipient.container;
         for claim in recipient.claims() {
-            if names_node {
+            if context.named_node().is_some() {
                 let cause = "gets its devices by a claim, which only the scheduler fills";
                 let remedy = "replace `nodeName` with a `nodeSelector` on kubernetes.io/hostname";
                 return Err(Flaw::new(cause, remedy).of_container(&container.name));

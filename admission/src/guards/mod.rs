@@ -66,6 +66,11 @@ fn container(
     };
     let access = coverage.of_container(context, recipient);
     mounts::check(context, recipient.container, &access)?;
-    let lists = device_lists::of(context, recipient, is_privileged, &mut corrections.remarks)?;
+    let lists = match device_lists::of(context, recipient, is_privileged, &mut corrections.remarks)
+    {
+        // Such a pod gets too few devices, and never too many.
+        Err(_) if context.is_stored => Vec::new(),
+        lists => lists?,
+    };
     variables::guard(context, recipient, &access, lists, corrections)
 }

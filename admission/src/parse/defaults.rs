@@ -34,7 +34,10 @@ pub(super) fn drop_needless<'a>(
                 is_served_as(name, default) || vendor.is_some() && counted_vendor(name) == vendor;
             is_served_as(default, name) || is_rival && !defaulted.contains(&name)
         });
-        if is_replaced {
+        // An earlier pass may have renamed the author's request to this name.
+        let is_rewritten =
+            unread.counts().any(|(name, count)| count == 0 && is_served_as(name, default));
+        if is_replaced && !is_rewritten {
             unread.take(default);
             let why = "since another request stands for it";
             parsed.translated(format!("dropped the default for {default}, {why}"));

@@ -59,7 +59,7 @@ pub(super) fn read<'a>(
     }
     for names in BTreeSet::from_iter(unread.requested().into_iter().filter_map(HamiNames::with)) {
         let is_read = match names.amounts().find(|name| unread.asks_for(name)) {
-            Some(_) if is_on(context) => read_amounts(&names, unread, parsed).map(|()| true)?,
+            Some(_) if is_on(context) => read_amounts(&names, unread, parsed)?,
             None if is_on(context) => read_count(context, &names, unread, parsed)?,
             Some(amount) => {
                 remarks.warn(format!(
@@ -140,16 +140,17 @@ fn is_on(context: &Context<'_>) -> bool {
     context.config.admission.speaks(Dialect::Hami) && !context.is_for_hami_scheduler()
 }
 
+/// Returns whether the names ask for any device.
 fn read_amounts<'a>(
     names: &HamiNames,
     unread: &mut Unread<'a>,
     parsed: &mut ContainerRequests<'a>,
-) -> Result<(), Flaw> {
+) -> Result<bool, Flaw> {
     // Charts set the count to 0 to turn their GPU off, and leave the amounts.
     if unread.count_of(&names.count) == Some(0) {
         names.amounts().for_each(|name| _ = unread.take(name));
         parsed.translated("dropped HAMi's amounts for 0 devices");
-        return Ok(());
+        return Ok(false);
     }
     let mut as_written = AsWritten::new();
     // To HAMi, 0 means that the amount is not given.
@@ -174,7 +175,8 @@ fn read_amounts<'a>(
         parsed.translated("read HAMi's names as a slice");
         Demand::Slice { count, amounts: Amounts { memory, cores } }
     };
-    parsed.add(DeviceRequest::new(names.vendor, demand, as_written))
+    parsed.add(DeviceRequest::new(names.vendor, demand, as_written))?;
+    Ok(true)
 }
 
 /// A count alone means whatever the vendor's plain name means in this namespace. Returns whether
@@ -207,10 +209,14 @@ fn note_unsupported(
     remarks: &mut Remarks,
 ) {
     let name = quoted(&parsed.container.name);
-    if unread.take(PRIORITY).is_some() {
-        let reason =
-            format!("removed {PRIORITY} from container {name}: only HAMi's monitor acts on it");
-        parsed.translations.push(change_of_resources(parsed.container, reason).overruling());
+    let why = "only HAMi's monitor acts on it";
+    match unread.take(PRIORITY).map(|priority| priority.count) {
+        None => {}
+        Some(0) => remarks.warn(format!("{PRIORITY} of container {name} is ignored: {why}")),
+        Some(_) => {
+            let reason = format!("removed {PRIORITY} from container {name}: {why}");
+            parsed.translations.push(change_of_resources(parsed.container, reason).overruling());
+        }
     }
     for (vendor, count, _) in UNSLICED.iter().filter(|(_, count, _)| unread.asks_for(count)) {
         let base = vendor.profile().base;

@@ -16,7 +16,7 @@ use crate::request::{AsWritten, Demand, DeviceRequest, ListedDevices};
 /// We record the container that we chose, because a later webhook may put another one first.
 pub(crate) const SELECTED_CONTAINER: &str = "shardgate.dev/selected-container";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-const MAX_DEVICES: usize = 256;
+const MAX_INDEXES: usize = 256;
 
 pub(crate) fn lists_devices(pod: &ReviewedPod) -> bool {
     keys().any(|(key, _)| pod.annotation(key).is_some())
@@ -44,7 +44,7 @@ pub(super) fn parse(annotation: &'static str, value: &str) -> Result<ListedDevic
         return Ok(ListedDevices { annotation, indexes: None });
     }
     match value.split(',').map(|index| index.trim().parse()).collect::<Result<BTreeSet<_>, _>>() {
-        Ok(indexes) if indexes.len() <= MAX_DEVICES => {
+        Ok(indexes) if indexes.len() <= MAX_INDEXES => {
             Ok(ListedDevices { annotation, indexes: Some(indexes) })
         }
         _ => {

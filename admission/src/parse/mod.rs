@@ -42,7 +42,8 @@ pub(crate) struct ContainerRequests<'a> {
     pub(crate) requests: Vec<DeviceRequest<'a>>,
     /// The names of other plugins, which need no route.
     pub(crate) foreign: Vec<Resource<'a>>,
-    /// The names that were read. Each leaves the pod, unless a target has it again.
+    /// Each of these leaves the pod, unless a target has it again. An amount of 0 always stays,
+    /// because a LimitRange could fill in its default.
     pub(crate) as_written: AsWritten<'a>,
     /// Why they were not taken at their word.
     pub(crate) translations: Vec<Change>,
@@ -80,15 +81,13 @@ fn read_container<'a>(
         container,
         requests: Vec::new(),
         foreign: Vec::new(),
-        as_written: unread.counts().collect(),
+        as_written: unread.counts().filter(|(_, count)| *count > 0).collect(),
         translations: Vec::new(),
     };
     defaults::drop_needless(context, &mut unread, &mut parsed);
     rewrite::apply(context, &mut unread, &mut parsed);
     let chips = hami::read(context, &mut unread, &mut parsed, remarks)?;
     native::read(context, &mut unread, &mut parsed)?;
-    // Only amounts of 0 are left, and they stay as they are.
-    parsed.as_written.retain(|name, _| unread.count_of(name).is_none());
     for request in &mut parsed.requests {
         request.picks = Pick::for_vendor(picks.iter().chain(&chips), request.vendor);
     }

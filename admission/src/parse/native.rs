@@ -9,7 +9,9 @@ use super::{ContainerRequests, Unread};
 use crate::context::Context;
 use crate::denial::Flaw;
 use crate::offered::OfferedShards;
-use crate::request::{Amounts, AsWritten, CORES, Demand, DeviceRequest, MIB, PERCENT, Resource};
+use crate::request::{
+    Amounts, AsWritten, CORES_PERCENT, Demand, DeviceRequest, MEMORY_MIB, MEMORY_PERCENT, Resource,
+};
 
 pub(super) fn read<'a>(
     context: &Context<'a>,
@@ -75,9 +77,9 @@ fn read_vendor<'a>(
 
 fn read_amounts<'a>(base: &str, unread: &Unread<'a>) -> Result<Demand<'a>, Flaw> {
     let stated = |key| unread.get(&resource::sliced(base, key));
-    let cores = stated(CORES).map(|cores| cores.percent()).transpose()?;
+    let cores = stated(CORES_PERCENT).map(|cores| cores.percent()).transpose()?;
     let count = unread.count_of(&format!("{base}.sliced")).unwrap_or(0);
-    let memory = match (stated(PERCENT), stated(MIB)) {
+    let memory = match (stated(MEMORY_PERCENT), stated(MEMORY_MIB)) {
         (Some(percent), None) if count > 0 => percent.part_of_memory()?,
         (None, Some(mib)) if count > 0 => mib.memory(1)?,
         _ => return Err(no_size(base)),
@@ -86,16 +88,16 @@ fn read_amounts<'a>(base: &str, unread: &Unread<'a>) -> Result<Demand<'a>, Flaw>
 }
 
 fn no_size(base: &str) -> Flaw {
-    let amounts = format!("either .sliced.{PERCENT} or .sliced.{MIB}");
+    let amounts = format!("either .sliced.{MEMORY_PERCENT} or .sliced.{MEMORY_MIB}");
     Flaw::new("must name a size or its amounts", format!("give {base}.sliced: 1 and {amounts}"))
 }
 
 /// A container may use one mode of a vendor's devices, and only one slice or partition.
 fn check_combination(base: &str, resources: &[Resource<'_>]) -> Result<(), Flaw> {
     let kinds = || resources.iter().filter_map(|resource| resource.kind);
-    let modes = BTreeSet::from_iter(kinds().map(|kind| kind.mode().to_string()));
+    let modes = BTreeSet::from_iter(kinds().map(Kind::mode));
     if modes.len() > 1 {
-        let modes = Vec::from_iter(modes).join(" and ");
+        let modes = Vec::from_iter(modes.iter().map(|mode| mode.as_str())).join(" and ");
         return Err(Flaw::new(format!("mixes {modes} devices of one vendor"), "keep one kind"));
     }
     let specific = resources.iter().filter(|resource| resource.is_specific()).count();

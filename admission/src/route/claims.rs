@@ -88,7 +88,7 @@ impl ClaimRequest {
             ));
         }
         let vendor = request.vendor;
-        let picks = request.picks.iter().map(|pick| pick.selector.clone());
+        let picks = request.picks.iter().map(|pick| DeviceSelector::clone(&pick.selector));
         let selectors = [DeviceSelector::vendor(vendor)].into_iter().chain(picks).collect();
         Ok(Self { vendor, count: count as usize, amounts, selectors })
     }

@@ -1,9 +1,5 @@
 //! The targets that a pod has as it stands, with nothing routed.
 
-use shardgate_core::config::MemoryAmount;
-use shardgate_core::resource::{self, Kind};
-use shardgate_core::vendor::Vendor;
-
 use super::destination::serves_whole;
 use super::indexes::{self, SelectionMethod};
 use crate::context::Context;
@@ -11,7 +7,7 @@ use crate::corrections::{Change, Remarks};
 use crate::denial::Denial;
 use crate::mutation::WrittenTemplates;
 use crate::parse::{self, change_of_resources};
-use crate::request::{Amounts, CORES, Demand, DeviceRequest, MIB, PERCENT, Resource};
+use crate::request::{Demand, DeviceRequest};
 use crate::target::{Recipient, Target};
 
 pub(crate) struct Standing<'a> {
@@ -47,15 +43,11 @@ pub(crate) fn standing<'a>(context: &Context<'a>) -> Result<Standing<'a>, Denial
 /// The targets of a request that is served as it was read.
 pub(super) fn targets(request: DeviceRequest<'_>) -> Vec<Target<'_>> {
     let DeviceRequest { vendor, demand, listed, .. } = request;
-    let base = vendor.profile().base;
-    let resources = match demand {
-        Demand::Claimed(claim) => return vec![Target::Claim(claim)],
-        Demand::Listed => return Vec::from_iter(listed.map(|it| Target::Variable(vendor, it))),
-        Demand::Named(resources) => resources,
-        Demand::Whole { count } => vec![Resource::new(vendor, base.to_owned(), Kind::Whole, count)],
-        Demand::Slice { count, amounts } => slice_by_names(vendor, count, amounts),
-    };
-    resources.into_iter().map(Target::Resource).collect()
+    match demand {
+        Demand::Claimed(claim) => vec![Target::Claim(claim)],
+        Demand::Listed => Vec::from_iter(listed.map(|listed| Target::Variable(vendor, listed))),
+        _ => demand.into_resources(vendor).into_iter().map(Target::Resource).collect(),
+    }
 }
 
 fn can_stand(context: &Context<'_>, request: &DeviceRequest<'_>) -> bool {
@@ -67,18 +59,4 @@ fn can_stand(context: &Context<'_>, request: &DeviceRequest<'_>) -> bool {
         Demand::Slice { .. } => false,
         Demand::Listed => indexes::method(context, vendor) == SelectionMethod::Variable,
     }
-}
-
-/// Where no rule of ours slices, another plugin may serve these names.
-fn slice_by_names(vendor: Vendor, count: u64, amounts: Amounts) -> Vec<Resource<'static>> {
-    let base = vendor.profile().base;
-    let amount = |key, number: u32| {
-        Resource::new(vendor, resource::sliced(base, key), Kind::Need(key), number.into())
-    };
-    let memory = match amounts.memory {
-        MemoryAmount::Mib(mib) => amount(MIB, mib),
-        MemoryAmount::Part(hundredths) => amount(PERCENT, hundredths / 100),
-    };
-    let slices = Resource::new(vendor, format!("{base}.sliced"), Kind::AnySlice, count);
-    [slices, memory].into_iter().chain(amounts.cores.map(|cores| amount(CORES, cores))).collect()
 }

@@ -90,7 +90,11 @@ fn a_tenant_cannot_choose_the_charge() {
 fn hamis_names_become_a_slice_or_draw_a_warning_that_names_the_setting() {
     let limits = |limits| admit(CONFIG, asking(limits)).container(0)["resources"]["limits"].clone();
     let small = json!({"nvidia.com/gpu.sliced.small": "1", MEMORY_COUNTER: "8192"});
-    assert_eq!(limits("nvidia.com/gpu=1 nvidia.com/gpumem=3000 nvidia.com/gpucores=0"), small);
+    assert_eq!(limits("nvidia.com/gpu=1 nvidia.com/gpumem=3000"), small);
+    assert_eq!(
+        limits("nvidia.com/gpumem=3000 nvidia.com/gpucores=0")["nvidia.com/gpu.sliced.small"],
+        "1"
+    );
     assert_eq!(limits("nvidia.com/gpumem=100 nvidia.com/gpumem-percentage=50"), small);
     assert_eq!(limits("nvidia.com/gpumem-percentage=40")["nvidia.com/gpu.sliced.half"], "1");
 

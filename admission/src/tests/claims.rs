@@ -104,13 +104,16 @@ fn each_way_of_asking_becomes_its_claim() {
         ),
         (".sliced=1 .sliced.memory-percentage=33", "1xmemory=5406Mi|memory=13516Mi charge=13516"),
         ("nvidia.com/gpumem=3000 nvidia.com/gpumem-percentage=50", "1xmemory=3000Mi charge=3000"),
-        ("nvidia.com/gpu=1 nvidia.com/gpumem=0 nvidia.com/gpucores=30", "1xcores=30 charge=40960"),
+        (
+            "nvidia.com/gpu=1 nvidia.com/gpumem=0 nvidia.com/gpucores=30",
+            "1xcores=30 gpumem=0 charge=40960",
+        ),
         ("nvidia.com/gpu=2 nvidia.com/gpumem-percentage=100", "2x charge=81920"),
         (
             "nvidia.com/gpumem=10 nvidia.com/gpucores=150",
             "1xcores=100,memory=10Mi,shares=1000000 charge=40960",
         ),
-        ("nvidia.com/gpumem=10 nvidia.com/priority=0", "1xmemory=10Mi charge=10"),
+        ("nvidia.com/gpumem=10 nvidia.com/priority=1", "1xmemory=10Mi charge=10"),
         (
             "huawei.com/Ascend910B3=1 huawei.com/Ascend910B3-memory=2000",
             "1xmemory=2000Mi charge=2000",

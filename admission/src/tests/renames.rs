@@ -105,3 +105,25 @@ fn a_minimum_that_a_dropped_default_would_break_is_explained() {
     let pod = with_default("nvidia.com/gpu=1 .shared=1", "nvidia.com/gpu");
     assert!(admit_in(&cluster, "", pod).unwrap_err().contains("has a minimum"));
 }
+
+#[test]
+fn a_default_that_a_rewrite_asks_for_again_outlasts_a_second_pass() {
+    let config = format!("{REWRITE}\ndevices: [{{allocation: cdi}}]");
+    let pod = with_default("nvidia.com/gpu=1 nvidia.com/gpu0=1 .shared=1", "nvidia.com/gpu.shared");
+    assert_eq!(
+        admit(&config, pod).container(0)["resources"]["limits"]["nvidia.com/gpu.shared"],
+        "1"
+    );
+}
+
+#[test]
+fn a_name_that_a_limit_range_keeps_at_zero_is_not_removed_again() {
+    let cluster =
+        with_range("default", json!({"type": "Container", "max": {"nvidia.com/priority": "1"}}));
+    let admitted =
+        admit_in(&cluster, "admission: {dialects: [hami]}", asking("nvidia.com/priority=1"));
+    assert_eq!(
+        admitted.unwrap().container(0)["resources"]["limits"],
+        json!({"nvidia.com/priority": "0"})
+    );
+}

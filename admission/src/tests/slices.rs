@@ -91,7 +91,7 @@ fn refuses_with_what_is_on_offer() {
         (".sliced.unused=1", "no rule offers"),
         (".partitioned=1", "names no profile"),
         (".sliced.half=1 .shared=1", "mixes shared and sliced"),
-        ("nvidia.com/gpu=1 .shared=1", "mixes shared and whole"),
+        ("nvidia.com/gpu=1 .shared=1", "mixes whole and shared"),
     ];
     for (asked, problem) in cases {
         let message = refusal(CONFIG, asking(asked));

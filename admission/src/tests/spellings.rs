@@ -81,6 +81,8 @@ fn only_hamis_own_scheduler_keeps_a_request_from_becoming_a_claim() {
 #[test]
 fn a_quota_is_judged_by_the_route_of_its_name() {
     let offering = node(&["nvidia.com/gpu"], &["nvidia"], &[16384]);
+    let whole = hami_with("", "whole");
+    let volcano = hami_with("volcano.sh/vgpu-memory: nvidia.com/gpumem", "dynamic");
     let cases = [
         (DYNAMIC, &usual(), "nvidia.com/gpu", Some(Fate::Claim)),
         (DYNAMIC, &usual(), "nvidia.com/gpucores", Some(Fate::Claim)),
@@ -90,9 +92,20 @@ fn a_quota_is_judged_by_the_route_of_its_name() {
         (MIXED, &offering, "nvidia.com/gpu", Some(Fate::ClaimIfPicked)),
         (MIXED, &listing(Vec::new()), "nvidia.com/gpu.sliced.cores-percentage", Some(Fate::Size)),
         (REPLICAS, &offering, "nvidia.com/gpu", Some(Fate::Kept)),
+        (&whole, &offering, "huawei.com/Ascend910B3", Some(Fate::Renamed("huawei.com/npu".into()))),
+        (&volcano, &usual(), "volcano.sh/vgpu-memory", Some(Fate::Claim)),
     ];
     for (config, cluster, name, fate) in cases {
         let config = Config::parse(config.as_bytes()).unwrap();
         assert_eq!(quota::fate(&config, cluster, Namespace::named("a"), name), fate, "{name}");
     }
+}
+
+#[test]
+fn a_chip_that_is_turned_off_picks_nothing() {
+    let off = "huawei.com/Ascend310P=0 huawei.com/Ascend310P-memory=9";
+    let pod = asking(&format!("{off} huawei.com/Ascend910B3=1 huawei.com/Ascend910B3-memory=9"));
+    let stored = admit_in(&usual(), DYNAMIC, pod).unwrap().pod;
+    let claims = stored["metadata"]["annotations"]["shardgate.dev/claims"].to_string();
+    assert!(claims.contains("910b3") && !claims.contains("310p"), "{claims}");
 }

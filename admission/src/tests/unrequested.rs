@@ -129,7 +129,7 @@ fn a_stored_pod_shows_what_admission_has_missed() {
     let judge = |config: &str, mut pod: Value| {
         pod["spec"]["nodeName"] = json!("n0");
         let config = Config::parse(config.as_bytes()).unwrap();
-        lapses(&config, &cluster, Namespace::named("a"), serde_json::from_value(pod).unwrap())
+        lapses(&config, &cluster, Namespace::named("a"), &serde_json::from_value(pod).unwrap())
     };
     let admitted = |config, pod| admit_in(&cluster, config, pod).unwrap().pod;
     let greedy = plain(json!({"containers": [asking_for_all("main")]}));
@@ -138,6 +138,11 @@ fn a_stored_pod_shows_what_admission_has_missed() {
     assert_eq!(judge("", asking("cpu=1")).guard, Some(Unguarded::Passive));
     assert_eq!(judge("", greedy.clone()).guard, Some(Unguarded::Reaching));
     assert_eq!(judge("", classed).guard, Some(Unguarded::Reaching));
+    let mut unreadable = greedy.clone();
+    unreadable["metadata"] = json!({"annotations": {"shardgate.dev/models": "a,".repeat(101)}});
+    assert_eq!(judge("", unreadable).guard, Some(Unguarded::Reaching));
+    let two = asking("nvidia.com/mig-1g.10gb=1 nvidia.com/mig-2g.20gb=1");
+    assert_eq!(judge("", admitted("devices: [{allocation: cdi}]", two)), Lapses::default());
     let mut importing = admitted("", asking("huawei.com/npu=1"));
     importing["spec"]["containers"][0]["envFrom"] = json!([{}]);
     assert_eq!(judge("", importing).guard, Some(Unguarded::Reaching), "it would now be refused");

@@ -28,8 +28,8 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     }
     for pod in survey.unscheduled.iter().filter(|pod| scheduling::has_our_claims(pod)) {
         let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-        if let Some((cause, remedy)) = scheduling::why_claims_wait(pod) {
-            findings.problem(&name, &cause, &remedy);
+        if let Some(problem) = scheduling::why_claims_wait(pod) {
+            findings.report(Severity::Problem, &name, problem);
         }
     }
     findings.otherwise_ok("the cluster keeps the sizes of claims");

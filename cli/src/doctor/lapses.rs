@@ -79,7 +79,7 @@ pub(super) async fn find(
         // Admission has a type of its own for the few fields that it reads.
         let Ok(admitted) = serde_json::from_value(json!(pod)) else { return };
         let namespace = Namespace { name: &name, labels: survey.namespaces.get(&name) };
-        let lapses = stored::lapses(&survey.config, &cluster, namespace, admitted);
+        let lapses = stored::lapses(&survey.config, &cluster, namespace, &admitted);
         if lapses != Lapses::default() {
             found.push((format!("{name}/{}", pod.name_any()), lapses));
         }

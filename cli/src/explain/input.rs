@@ -55,13 +55,10 @@ impl Object {
         }
         let mut found = None;
         walk(&self.value["spec"], &mut "/spec".to_owned(), &mut |value, place| {
-            let is_amounts = place.ends_with("/limits") || place.ends_with("/requests");
-            let mut names =
-                value.as_object().filter(|_| is_amounts).into_iter().flat_map(Map::keys);
-            if let Some(name) =
-                names.find(|name| found.is_none() && Vendor::of_resource(name).is_some())
-            {
-                found = Some(format!("{place}/{}", Token::new(name).encoded()));
+            if found.is_none() && (place.ends_with("/limits") || place.ends_with("/requests")) {
+                let mut names = value.as_object().into_iter().flat_map(Map::keys);
+                let name = names.find(|name| Vendor::of_resource(name).is_some());
+                found = name.map(|name| format!("{place}/{}", Token::new(name).encoded()));
             }
             !pods.contains(place)
         });
@@ -88,7 +85,8 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
 fn parse(bytes: &[u8]) -> Result<(Vec<Object>, Vec<FileError>), FileError> {
     let text = text::decode(bytes)?;
     let outline = LazyCell::new(|| yaml::manifests::<Outline>(&text).unwrap_or_default());
-    let (mut objects, mut warnings) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut warnings = Vec::new();
     for (index, document) in yaml::manifests::<Bounded>(&text)?.into_iter().enumerate() {
         let locate = |fault: Fault| fault.locate(&outline, index);
         let mut unknown = Vec::new();
@@ -113,16 +111,20 @@ fn collect(
     {
         for (index, mut item) in items.into_iter().enumerate() {
             // The API server's own lists leave the kind of their items out.
-            if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+            if let Some(fields) = item.as_object_mut()
+                && !item_kind.is_empty()
+            {
                 fields.entry("kind").or_insert(item_kind.into());
             }
-            let (place, mut warnings) = (format!("/items/{index}"), Vec::new());
+            let place = format!("/items/{index}");
+            let mut warnings = Vec::new();
             collect(item, objects, &mut warnings).map_err(|it| it.under(&place))?;
             unknown.extend(warnings.into_iter().map(|it| it.under(&place)));
         }
         return Ok(());
     }
-    let (mut pods, mut too_large) = (Vec::new(), None);
+    let mut pods = Vec::new();
+    let mut too_large = None;
     for place in places(&kind, &value)? {
         let Some(pod) = value.pointer(&place) else {
             return Err(Fault::new(format!("this {kind} has no `template`; add it")));

@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt as _};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shardgate_core::pod::{CHANGES, DEVICES, HeldDevice, ListedChange, SHORTAGE, WARNINGS};
+use shardgate_core::problem::Problem;
 use shardgate_core::resource::{MEMORY_COUNTER, is_dns_subdomain};
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
@@ -21,6 +22,8 @@ use crate::cluster::{ClusterTarget, get, list};
 use crate::exit::Exit;
 use crate::output::{BAD, BOLD, GOOD, ODD, OutputFormat, PLAIN, Page};
 use crate::scheduling::{self, requests};
+
+const NOT_CREATED: &str = "NotCreated";
 
 #[derive(Debug, Default, Serialize)]
 struct Report {
@@ -69,7 +72,8 @@ pub(super) async fn run(
 }
 
 fn of_pod(pod: &Pod) -> Report {
-    let (json, status) = (serde_json::json!(pod), pod.status.clone().unwrap_or_default());
+    let json = serde_json::json!(pod);
+    let status = pod.status.clone().unwrap_or_default();
     let mut changes: Vec<ListedChange> = annotation(pod, CHANGES);
     changes.iter_mut().for_each(|change| change.path = dotted(&json, &change.path));
     let text = |key| pod.annotations().get(key).map_or("", String::as_str);
@@ -79,58 +83,53 @@ fn of_pod(pod: &Pod) -> Report {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
     let problem = match (&node, status.reason.as_deref()) {
         (None, _) => Some(why_unscheduled(pod)),
-        (_, Some("UnexpectedAdmissionError")) => Some((
+        (_, Some("UnexpectedAdmissionError")) => Some(Problem::new(
+            (),
             format!("its node could not give it a device: {}", status.message.unwrap_or_default()),
-            "create the pod again".to_owned(),
+            "create the pod again",
         )),
         _ => None,
     };
-    let (cause, remedy) = problem.unzip();
-    let (state, devices) = (status.phase.unwrap_or_default(), annotation(pod, DEVICES));
     Report {
         pod: pod.name_any(),
-        state,
+        state: status.phase.unwrap_or_default(),
         node,
-        cause,
-        remedy,
-        devices,
+        cause: problem.as_ref().map(|problem| problem.cause.clone()),
+        remedy: problem.map(|problem| problem.remedy),
+        devices: annotation(pod, DEVICES),
         changes,
         warnings,
         quotas: Vec::new(),
     }
 }
 
-/// Returns a cause and a remedy.
-fn why_unscheduled(pod: &Pod) -> (String, String) {
+fn why_unscheduled(pod: &Pod) -> Problem<()> {
     let spec = pod.spec.clone().unwrap_or_default();
     if let Some(gate) = spec.scheduling_gates.iter().flatten().next() {
         let cause =
             format!("the scheduling gate {} holds it, as a queue does for its quota", gate.name);
-        return (cause, "wait, or end other pods of the same queue".to_owned());
+        return Problem::new((), cause, "wait, or end other pods of the same queue");
     }
     let Some(message) = scheduling::message(pod) else {
         let scheduler = spec.scheduler_name.as_deref().unwrap_or("the scheduler");
-        return (format!("{scheduler} has not seen it yet"), "wait a moment".to_owned());
+        return Problem::new((), format!("{scheduler} has not seen it yet"), "wait a moment");
     };
     if let Some(problem) = scheduling::why_claims_wait(pod) {
         return problem;
     }
     let mut asked = requests(&spec).into_iter().filter(|it| Vendor::of_resource(it.0).is_some());
     let short = asked.find(|(name, _)| scheduling::insufficient(message, name).is_some());
-    let (cause, remedy) = match (short, scheduling::shortage(pod)) {
-        (Some(_), Some(problem)) => return problem,
-        (Some((name, count)), None) => (
-            format!(
-                "it needs {count} of {name}, and no node that it may use has that many free. The scheduler says: {message}"
-            ),
-            "wait for other pods to end, or ask for less",
-        ),
-        (None, _) => (
-            format!("the scheduler says: {message}"),
-            "change its tolerations, selectors or other requests",
-        ),
+    let Some((name, count)) = short else {
+        let remedy = "change its tolerations, selectors or other requests";
+        return Problem::new((), format!("the scheduler says: {message}"), remedy);
     };
-    (cause, remedy.to_owned())
+    scheduling::shortage(pod).unwrap_or_else(|| {
+        let cause = format!(
+            "it needs {count} of {name}, and no node that it may use has that many free. The \
+             scheduler says: {message}"
+        );
+        Problem::new((), cause, "wait for other pods to end, or ask for less")
+    })
 }
 
 /// A pod that is over quota is never stored. Only a controller's Event can tell of the attempt.
@@ -156,10 +155,9 @@ fn of_missing(name: &str, refusals: &[Event], quotas: &[ResourceQuota]) -> Optio
             "check the name; if you created it yourself, one of these quotas may have refused it",
         ),
     };
-    let (pod, state) = (name.to_owned(), "NotCreated".to_owned());
     Some(Report {
-        pod,
-        state,
+        pod: name.to_owned(),
+        state: NOT_CREATED.to_owned(),
         cause: Some(cause),
         remedy: Some(remedy.into()),
         quotas,
@@ -172,8 +170,8 @@ fn accelerator_limits(quota: &ResourceQuota) -> Vec<String> {
     let used: BTreeMap<_, _> = status.used.unwrap_or_default();
     let describe = |(key, hard): (String, _)| {
         let name = key.strip_prefix("requests.")?;
-        let (used, hard) =
-            (used.get(&key).map_or(0, scheduling::amount), scheduling::amount(&hard));
+        let used = used.get(&key).map_or(0, scheduling::amount);
+        let hard = scheduling::amount(&hard);
         (name == MEMORY_COUNTER || Vendor::of_resource(name).is_some())
             .then(|| format!("{}: {used} of {hard} {name} are in use", quota.name_any()))
     };
@@ -187,7 +185,7 @@ fn annotation<T: DeserializeOwned + Default>(pod: &Pod, key: &str) -> T {
 impl Report {
     fn describe(&self, page: &mut Page) {
         let state = match (&*self.state, &self.node) {
-            ("NotCreated", _) => " was not created".to_owned(),
+            (NOT_CREATED, _) => " was not created".to_owned(),
             (state, Some(node)) => format!(" is {state} on {node}"),
             (state, None) => format!(" is {state}"),
         };

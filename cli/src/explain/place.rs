@@ -22,7 +22,8 @@ impl Fault {
 
     pub(super) fn locate(self, documents: &[Spanned<Outline>], index: usize) -> FileError {
         let Some(document) = documents.get(index) else { return FileError::at(0, self.cause) };
-        let (mut line, mut outline) = (document.referenced.line(), &document.value);
+        let mut line = document.referenced.line();
+        let mut outline = &document.value;
         for token in Pointer::parse(&self.pointer).into_iter().flat_map(Pointer::tokens) {
             let Some(inner) = outline.get(&token.decoded()) else { break };
             (line, outline) = inner;

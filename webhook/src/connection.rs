@@ -1,0 +1,71 @@
+//! All that the webhook has only if there is an API server.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::Api;
+use shardgate_core::view::View;
+use shardgate_daemon::config::Loaded;
+use shardgate_k8s::watch::ApiServer;
+use tokio::sync::watch;
+
+use crate::caches::Caches;
+use crate::controllers::device_class::ClassController;
+use crate::controllers::notices::Notices;
+use crate::controllers::templates::Templates;
+use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
+
+pub(crate) struct ClusterConnection {
+    pub(crate) server: ApiServer,
+    pub(crate) caches: Caches,
+    pub(crate) notices: Notices,
+    pub(crate) templates: Arc<Templates>,
+    /// Our MutatingWebhookConfiguration.
+    pub(crate) registration: watch::Receiver<View<()>>,
+}
+
+impl ClusterConnection {
+    /// Starts the watches and controllers. `owner` names our MutatingWebhookConfiguration.
+    pub(crate) fn start(
+        server: ApiServer,
+        config: &watch::Receiver<Loaded>,
+        config_map: Option<&String>,
+        owner: String,
+        controllers: &mut Controllers,
+    ) -> Self {
+        let client = &server.client;
+        let registrations = Api::<MutatingWebhookConfiguration>::all(client.clone());
+        let registration = server.follow_named(registrations, &owner, drop);
+
+        let (sender, support) = watch::channel(Default::default());
+        let class = ClassController {
+            server: server.clone(),
+            config: config.clone(),
+            owner,
+            support: sender,
+        };
+        controllers.spawn("the DeviceClass", class.run());
+        let templates = Arc::new(Templates::new(server.clone(), support.clone()));
+        controllers.spawn("claim templates", templates.clone().keep_swept());
+        let (notices, recording) = Notices::new(client.clone());
+        controllers.spawn("warnings", recording);
+
+        // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
+        let remembered = config_map.is_some().then(|| seen_vendors::follow(&server));
+        let caches = Caches::follow(&server, support, remembered.clone(), controllers);
+        let nodes = caches.nodes.clone();
+        let counting = memory_counter::run(client.clone(), config.clone(), nodes.clone());
+        controllers.spawn("the memory counter", counting);
+        if let Some(remembered) = remembered {
+            controllers.spawn("seen vendors", seen_vendors::run(client.clone(), remembered, nodes));
+        }
+        if let Some(name) = config_map {
+            let copying = last_good::keep_copy(server.clone(), name.clone(), config.clone());
+            controllers.spawn("the last good configuration", copying);
+            let reporting =
+                last_good::report_rejections(client.clone(), name.clone(), config.clone());
+            controllers.spawn("rejected edits", reporting);
+        }
+        Self { server, caches, notices, templates, registration }
+    }
+}
