@@ -93,15 +93,13 @@ fn on_every_patch_warning_and_refusal_and_validation_accepts_what_mutation_wrote
             let said = remarks.lines().filter_map(|line| Some(line.split_once(&about_it)?.1));
             let said = Vec::from_iter(said);
 
-            let response = webhook.answer(&review(pod));
-            if response["allowed"] == false {
-                assert_eq!(said, [&response["status"]["message"]], "{pod}");
-                assert_eq!(explained.get(name), None);
+            let Some(explained) = explained.get(name) else {
+                assert_eq!(said, [&webhook.answer(&review(pod))["status"]["message"]], "{pod}");
                 *outcomes.entry("refused").or_default() += 1;
                 continue;
-            }
+            };
             let (stored, warnings) = webhook.admit(pod);
-            assert_eq!(explained.get(name), Some(&stored), "{pod}");
+            assert_eq!(*explained, stored, "{pod}");
             assert_eq!(said, Vec::from_iter(warnings.replace("shardgate: ", "").lines()), "{pod}");
             assert_eq!(webhook.admit(&stored).0, stored, "a second pass over {pod}");
             let mut dry_run = review(&stored);
@@ -115,5 +113,6 @@ fn on_every_patch_warning_and_refusal_and_validation_accepts_what_mutation_wrote
         }
     }
     println!("{outcomes:?}");
+    // Every route must be common, or the agreement would show little.
     assert!(outcomes.values().all(|count| (10..PODS / 2).contains(count)), "{outcomes:?}");
 }
