@@ -6,7 +6,7 @@ use shardgate_core::status::Holder;
 use shardgate_k8s::watch::View;
 
 use crate::model::Device;
-use crate::observe::cluster::{LivePod, NodeAccess};
+use crate::observe::cluster::{LivePod, NodeAccess, find_pod};
 use crate::plan::Holding;
 
 /// By the key of the device, like a [`Holding`].
@@ -26,7 +26,8 @@ impl Holders {
         let unknown = (!matches!(pods, View::Known(_))).then(LivePod::default);
         let mut holders = Self::default();
         for ((device, uid, resource), ids) in ids_by_holder {
-            let Some(pod) = pods.get(uid).or(unknown.as_ref()) else { continue };
+            let live = find_pod(&pods, uid).map(|(_, pod)| pod);
+            let Some(pod) = live.or(unknown.as_ref()) else { continue };
             holders.0.entry(device.clone()).or_default().push(Holder {
                 uid: uid.clone(),
                 namespace: pod.namespace.clone(),

@@ -67,10 +67,11 @@ impl PodWriter {
         self.written.retain(|uid, _| wanted.contains_key(uid));
         let mut outcome = Ok(());
         for (uid, value) in wanted {
+            // A static pod is not found by its UID, and its mirror needs no annotation.
             let Some(pod) = self.access.pods.borrow().get(&uid).cloned() else { continue };
             let is_done =
                 pod.devices.as_ref() == Some(&value) || self.written.get(&uid) == Some(&value);
-            if is_done || pod.is_mirror {
+            if is_done {
                 continue;
             }
             // The UID makes the patch fail on a later pod of the same name.

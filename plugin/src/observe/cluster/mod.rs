@@ -5,4 +5,4 @@ mod pod_cache;
 pub(crate) mod pods;
 
 pub(crate) use self::node::NodeAccess;
-pub(crate) use self::pod_cache::{LiveContainer, LivePod};
+pub(crate) use self::pod_cache::{LiveContainer, LivePod, find_pod};

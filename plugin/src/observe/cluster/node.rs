@@ -22,7 +22,7 @@ pub(crate) struct NodeAccess {
     pub(crate) server: ApiServer,
     /// Our Node's name.
     pub(crate) node: String,
-    /// By the UID that the kubelet knows.
+    /// By UID.
     pub(crate) pods: watch::Receiver<View<LivePod>>,
     facts: watch::Receiver<View<NodeFacts>>,
 }
@@ -57,7 +57,7 @@ impl NodeAccess {
 
     /// A watch can lag, so `false` does not prove that the pod is gone. Only a list can.
     pub(crate) fn is_seen_live(&self, uid: &str) -> bool {
-        self.pods.borrow().get(uid).is_some()
+        pod_cache::find_pod(&self.pods.borrow(), uid).is_some()
     }
 
     /// Waits for the API server's first answer about the Node, but no longer than `limit`.

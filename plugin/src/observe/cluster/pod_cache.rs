@@ -8,14 +8,14 @@ use shardgate_k8s::objects::{Container, Pod};
 use shardgate_k8s::watch::{ApiServer, View};
 use tokio::sync::watch;
 
-use super::pods::{annotation, containers, uids};
+use super::pods::{MIRROR, annotation, containers};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LivePod {
     pub(crate) namespace: String,
     pub(crate) name: String,
-    /// A mirror pod stands for a static one, which the kubelet knows by another UID.
-    pub(crate) is_mirror: bool,
+    /// A mirror pod stands for a static one, which the kubelet knows by this UID.
+    pub(crate) static_uid: Option<String>,
     /// The annotation [`DEVICES`].
     pub(crate) devices: Option<String>,
     /// The names of its ResourceClaims.
@@ -37,14 +37,28 @@ pub(crate) struct LiveContainer {
 
 pub(super) fn follow(server: &ApiServer, node: &str) -> watch::Receiver<View<LivePod>> {
     let fields = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-    let uid = |pod: &Pod| uids(&pod.metadata).last().cloned().unwrap_or_default();
-    server.follow_by(Api::all(server.client.clone()), &fields, uid, live_pod)
+    server.follow_by(Api::all(server.client.clone()), &fields, key, live_pod)
+}
+
+/// The pod that the kubelet knows by `uid`, with its own UID. Anyone can annotate their pod as a
+/// mirror, so that never hides a pod which really has the UID.
+pub(crate) fn find_pod<'a>(
+    pods: &'a View<LivePod>,
+    uid: &str,
+) -> Option<(&'a String, &'a LivePod)> {
+    let View::Known(pods) = pods else { return None };
+    let mirror = || pods.iter().find(|(_, pod)| pod.static_uid.as_deref() == Some(uid));
+    pods.get_key_value(uid).or_else(mirror)
+}
+
+fn key(pod: &Pod) -> String {
+    pod.metadata.uid.clone().unwrap_or_default()
 }
 
 fn live_pod(pod: Pod) -> LivePod {
     let mut conditions = pod.status.conditions.iter();
     LivePod {
-        is_mirror: uids(&pod.metadata).count() > 1,
+        static_uid: annotation(&pod, MIRROR).map(str::to_owned),
         devices: annotation(&pod, DEVICES).map(str::to_owned),
         claims: claim_names(&pod, |_| true),
         has_sandbox: conditions
@@ -72,4 +86,30 @@ fn claim_names(pod: &Pod, is_chosen: impl Fn(&str) -> bool) -> BTreeSet<String> 
     let entries = pod.spec.resource_claims.iter().chain(&pod.status.resource_claim_statuses);
     let chosen = entries.filter(|entry| is_chosen(&entry.name));
     chosen.filter_map(|entry| entry.resource_claim_name.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_mirror_annotation_never_hides_another_pod() {
+        let entry = |name: &str, mirrors: Option<&str>| {
+            let annotations = mirrors.map(|uid| json!({"kubernetes.io/config.mirror": uid}));
+            let metadata = json!({"name": name, "uid": name, "annotations": annotations});
+            let pod: Pod = from_value(json!({"metadata": metadata})).unwrap();
+            (key(&pod), live_pod(pod))
+        };
+        let pods = View::from_iter([
+            entry("holder", None),
+            entry("forger", Some("holder")),
+            entry("mirror", Some("static")),
+        ]);
+        assert_eq!(pods.get("holder").unwrap().name, "holder");
+        for (uid, name) in [("holder", "holder"), ("forger", "forger"), ("static", "mirror")] {
+            assert_eq!(find_pod(&pods, uid).unwrap().1.name, name);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use shardgate_k8s::objects::{Container, Pod};
 
 use super::node::NodeAccess;
 
-const MIRROR: &str = "kubernetes.io/config.mirror";
+pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// The pods that have not ended.
 pub(crate) async fn live(NodeAccess { server, node, .. }: &NodeAccess) -> anyhow::Result<Vec<Pod>> {

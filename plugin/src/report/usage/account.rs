@@ -6,7 +6,7 @@ use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
 use shardgate_k8s::watch::View;
 
 use crate::model::{Device, DriverLimit, Process, UsageSample};
-use crate::observe::cluster::{LiveContainer, LivePod};
+use crate::observe::cluster::{LiveContainer, LivePod, find_pod};
 use crate::plan::{Entitlement, Holding, User};
 
 /// By the pod's UID and the container's name.
@@ -27,7 +27,7 @@ pub(super) fn holders<'a>(
     }
     let mut holders = ContainerRows::new();
     for ((uid, id), holdings) in by_pod_and_id {
-        let Some(pod) = pods.get(uid) else { continue };
+        let Some((uid, pod)) = find_pod(pods, uid) else { continue };
         let is_user = |container: &&LiveContainer| {
             holdings.iter().any(|holding| match &holding.user {
                 User::Container(name) => container.name == *name,
