@@ -36,10 +36,11 @@ pub async fn keep<F: Future<Output = anyhow::Result<Next>>>(
     let mut last_error = LastError::default();
     loop {
         let outcome = attempt().await;
+        let has_recovered = last_error.current().is_some() && outcome.is_ok();
         if let Some(error) = last_error.news(&outcome) {
             tracing::warn!(%error, "{failure}; trying again");
         }
-        if matches!(outcome, Ok(Next::OnChange | Next::Within(_))) {
+        if has_recovered || matches!(outcome, Ok(Next::OnChange | Next::Within(_))) {
             backoff.reset();
         }
         match outcome {
@@ -145,5 +146,19 @@ mod tests {
             assert_eq!(attempts.get(), expected);
             input.send_replace(());
         }
+    }
+
+    #[tokio::test]
+    async fn the_first_write_after_an_outage_has_the_shortest_pause() {
+        let (input, receiver) = watch::channel(());
+        let outage = (0..20).map(|_| Err(anyhow::anyhow!("no")));
+        let mut outcomes = outage.chain([Ok(Next::AfterPause)]);
+        let attempt = || {
+            input.send_replace(());
+            ready(outcomes.next().unwrap_or(Ok(Next::Never)))
+        };
+        let backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(60));
+        let kept = keep("", backoff, vec![changes(&receiver)], attempt);
+        timeout(Duration::from_secs(10), kept).await.unwrap();
     }
 }
