@@ -106,7 +106,7 @@ impl VolcanoDecision<'_> {
         let most_cores = limit(self.container, VNPU_CORES).unwrap_or(100.0);
         let most_mib = limit(self.container, VNPU_MEMORY).map_or(f64::MAX, |gib| gib * 1024.0);
         let most_percent = most_cores.min(100.0 * most_mib / total as f64);
-        let is_full = chip.is_taken_whole_by(memory_mib, cores);
+        let is_full = memory_mib == total && cores == 100;
         let kind = match terms.slicing {
             Slicing::Hard => ShardKind::Template(entry.template(chip, is_full, most_percent)?),
             Slicing::Soft => {
@@ -187,4 +187,30 @@ impl<'a> AssignedChip<'a> {
 fn limit(container: &Container, resource: &str) -> Option<f64> {
     let quantity = container.resources.limits.as_ref()?.get(resource)?;
     quantity::parse(&quantity.0).filter(|amount| *amount > 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+    use shardgate_core::vendor::Vendor;
+
+    use super::*;
+
+    #[test]
+    fn all_of_the_memory_is_the_whole_chip_only_with_all_of_the_cores() {
+        let chip = Device { memory_mib: Some(1024), ..Device::new(Vendor::Ascend, 4, "D4".into()) };
+        let terms = Vnpu { slicing: Slicing::Soft, library: Some("/libvruntime.so".into()) };
+        for (cores, is_whole) in [(0, false), (100, true)] {
+            let assignment = format!("4,D4,NPU,1024,{cores},0,:");
+            let pod = from_value(json!({
+                "metadata": {"annotations": {TO_ALLOCATE: assignment, POLICY: "best-effort"}},
+                "spec": {"containers": [{"name": "c", "resources": {"limits": {VNPU_NUMBER: "1"}}}]},
+            }))
+            .unwrap();
+            let decision = next(&pod).unwrap();
+            let kind = decision.shard_kind(&decision.entries[0], &chip, &terms).unwrap();
+            let ShardKind::Slice(quota) = kind else { panic!("{kind:?}") };
+            assert_eq!(quota.enforcement == Enforcement::WholeNpu, is_whole, "{cores}");
+        }
+    }
 }
