@@ -51,7 +51,6 @@ impl OpsReport for ServerState {
 
     fn status(&self) -> serde_json::Value {
         let cluster = self.cluster();
-        let dra_error = cluster.dra_problem.map(|problem| problem.to_string());
         let classes: Option<Vec<String>> = match cluster.runtime_classes {
             View::Known(classes) => Some(classes.keys().cloned().collect()),
             View::Pending | View::Forbidden => None,
@@ -68,7 +67,8 @@ impl OpsReport for ServerState {
                 .iter()
                 .flat_map(|it| it.server.refused_watches())
                 .collect(),
-            dra_error
+            dra_error: cluster.dra_problem.as_ref().map(|problem| problem.cause.clone()),
+            dra_remedy: cluster.dra_problem.map(|problem| problem.remedy),
         })
     }
 

@@ -16,10 +16,8 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     let own = survey.dra.as_ref().filter(|it| !matches!(it, Unsupported::Unknown(_)));
     if let Some(unsupported) = own {
         findings.report(Severity::Problem, CLUSTER, unsupported.clone().into());
-    } else if let Some(error) = survey.webhooks().find_map(|(_, status)| status.dra_error.as_ref())
-    {
-        // The webhook's text has the remedy in it.
-        findings.add(Severity::Problem, CLUSTER, error, None);
+    } else if let Some(problem) = survey.webhooks().find_map(|(_, status)| status.dra_problem()) {
+        findings.report(Severity::Problem, CLUSTER, problem);
     }
     if survey.config.admission.all_rules().any(|rules| rules.mode == AdmissionMode::Audit) {
         let message =

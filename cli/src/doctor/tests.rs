@@ -277,6 +277,20 @@ devices: [{match: {vendor: nvidia}, mode: sliced, slices: [half]}]";
 }
 
 #[test]
+fn the_webhooks_dra_error_has_a_remedy() {
+    check("no DRA -> turn it on", |survey| {
+        survey.config =
+            shardgate_core::config::Config::parse(b"devices: [{mode: dynamic}]").unwrap();
+        survey.webhook = pods(json!({
+            "certificateExpires": "1970-03-01T00:00:00Z",
+            "runtimeClasses": [],
+            "draError": "no DRA",
+            "draRemedy": "turn it on",
+        }));
+    });
+}
+
+#[test]
 fn eviction_without_usage_is_a_problem() {
     check("does nothing -> set the chart's `plugin.usage", |survey| {
         survey.config = shardgate_core::config::Config::parse(b"node: {overrun: evict}").unwrap();

@@ -28,6 +28,7 @@ pub struct WebhookStatus {
     pub refused_watches: Vec<String>,
     /// Why requests cannot become claims, though a rule has `mode: dynamic`.
     pub dra_error: Option<String>,
+    pub dra_remedy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +77,7 @@ pub struct DeviceStatus {
     pub resources: BTreeMap<String, usize>,
     /// How many IDs of an earlier layout it still lists.
     pub retiring: usize,
-    /// Whether the kubelet can still give out some of those.
+    /// Whether new pods can still get some of those.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
     pub cordoned: bool,
@@ -146,6 +147,13 @@ pub struct Holder {
     pub pod: String,
     pub resource: String,
     pub ids: Vec<String>,
+}
+
+impl WebhookStatus {
+    pub fn dra_problem(&self) -> Option<Problem> {
+        let remedy = self.dra_remedy.as_deref().unwrap_or("read the webhook's log");
+        Some(Problem::new(Code::DraUnavailable, self.dra_error.as_ref()?, remedy))
+    }
 }
 
 impl PluginStatus {
