@@ -169,6 +169,14 @@ impl<'a> Context<'a> {
         (!self.is_stored && !name.is_empty()).then_some(name)
     }
 
+    /// The same for the devices that the scheduler can have now. Their health changes, so this
+    /// only chooses between a claim and another mode, and never shapes a claim.
+    pub(crate) fn published_sizes(&self, vendor: Vendor) -> Option<BTreeSet<u64>> {
+        let published =
+            self.reports().map(|it| it.published_mib.as_ref().unwrap_or(&it.dynamic_mib));
+        published.filter_map(|sizes| sizes.get(&vendor)).cloned().reduce(|all, more| &all | &more)
+    }
+
     /// Whether a request for this resource will get a device. A pod that names its node skips the
     /// scheduler, and if that node lacks the resource, the kubelet ignores the request.
     pub(crate) fn is_served(&self, resource: &Resource<'_>) -> bool {

@@ -186,6 +186,9 @@ impl ClaimRequest {
             return Some(format!("no node has a dynamic {vendor} device, {outcome}"));
         };
         match (sizes.last(), self.amounts.memory) {
+            _ if context.published_sizes(vendor).is_none() => {
+                Some(format!("no dynamic {vendor} device is healthy, {outcome}"))
+            }
             _ if self.amounts == Amounts::WHOLE => None,
             (None, _) => Some(format!(
                 "no {vendor} device can be sliced, {outcome}; ask for {}, or ask an administrator \

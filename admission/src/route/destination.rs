@@ -4,7 +4,7 @@
 //!
 //! | Request | Becomes a claim | Otherwise |
 //! |---|---|---|
-//! | An amount | If a dynamic device is large enough, or no rule cuts slices | The smallest pre-cut size |
+//! | An amount | If a published device is large enough, or no rule cuts slices | The smallest pre-cut size |
 //! | Whole devices | If the pod picks devices or has another claim, or nothing else serves the name | The plain name |
 //! | Any other name | Never | That name |
 
@@ -64,7 +64,7 @@ fn of_whole(
 ) -> Result<Destination, Flaw> {
     let base = vendor.profile().base;
     if context.can_claim(vendor) {
-        let has_devices = context.dynamic_sizes(vendor).is_some();
+        let has_devices = context.published_sizes(vendor).is_some();
         let prefers_claim =
             has_claim || has_devices && (has_picks || !context.is_allocatable(base));
         let otherwise = serves_whole(context, vendor).then_some(Destination::Names);
@@ -84,7 +84,7 @@ fn of_slice(context: &Context<'_>, vendor: Vendor, amounts: Amounts) -> Result<D
     if !context.can_claim(vendor) {
         return Ok(if offered.is_some() { Destination::Size } else { Destination::Names });
     }
-    let mut sizes = context.dynamic_sizes(vendor).into_iter().flatten();
+    let mut sizes = context.published_sizes(vendor).into_iter().flatten();
     let fits = sizes.any(|mib| amounts.memory.mib_of(mib) <= mib);
     let is_cut = offered.is_some_and(|offered| !offered.sizes.is_empty());
     claim_or(context, fits, is_cut.then_some(Destination::Size))

@@ -94,6 +94,19 @@ fn no_claim_asks_for_what_the_driver_reserves() {
 }
 
 #[test]
+fn an_unhealthy_device_shapes_a_claim_but_attracts_none() {
+    let report = json!({"dynamicMib": {"nvidia": [16384, 40960]}, "publishedMib": {}});
+    let metadata = json!({"name": "n", "annotations": {INJECTION: report.to_string()}});
+    let cluster = listing(vec![serde_json::from_value(json!({"metadata": metadata})).unwrap()]);
+    let half = asking(".sliced=1 .sliced.memory-percentage=50");
+    let admitted = admit_in(&cluster, "devices: [{mode: dynamic}]", half).unwrap();
+    admitted.warns(&["no dynamic nvidia device is healthy"]);
+    assert_eq!(outcome(Ok(admitted)), "1xmemory=8192Mi|memory=20480Mi");
+    let small = asking(".sliced=1 .sliced.memory-mib=3000");
+    assert_eq!(outcome(admit_in(&cluster, MIXED, small)), "gpu.sliced.big=1");
+}
+
+#[test]
 fn each_way_of_asking_becomes_its_claim() {
     let cases = [
         ("nvidia.com/gpu=2", "2x charge=81920"),

@@ -5,6 +5,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use shardgate_core::node;
 use shardgate_core::problem::Problem;
+use shardgate_core::text::short_hash;
 use shardgate_core::vendor::{DeviceKey, Number, Vendor};
 
 /// It is stored in the state directory, so a new field needs a default.
@@ -105,6 +106,11 @@ impl Device {
             fault: None,
             fault_id: None,
         }
+    }
+
+    /// Its name in a ResourceSlice. That outlasts a change of index, since claims keep it.
+    pub(crate) fn published_name(&self) -> String {
+        format!("{}-{}", self.vendor, short_hash(&self.name(), 10))
     }
 
     /// The `<device>` of its shard IDs.

@@ -44,6 +44,8 @@ pub(crate) struct DraFacts {
     pub(crate) claims: PreparedClaims,
     /// The keys of the devices that a claim has, or that the scheduler could still give to one.
     pub(crate) devices_in_use: BTreeSet<String>,
+    /// The names of the devices in the stored ResourceSlices. Absent until those have been read.
+    pub(crate) published: Option<BTreeSet<String>>,
     /// Why the scheduler cannot learn of any capacity.
     pub(crate) problem: Option<Problem>,
 }

@@ -24,6 +24,8 @@ pub(crate) struct PlannedDevice {
 pub(crate) struct PlannedCapacity {
     pub(crate) terms: CapacityTerms,
     pub(crate) is_retired: bool,
+    /// Whether it is retired, and the scheduler may still see it.
+    pub(crate) is_leaving: bool,
     /// The error says why it cannot be injected at present.
     pub(crate) injection: Result<Injection, Problem>,
     /// Why the scheduler cannot learn of it.
@@ -72,6 +74,14 @@ impl PlannedDevice {
             .shards()
             .iter()
             .any(|listed| listed.stage == Stage::Leaving || self.is_spared(listed))
+    }
+
+    /// Whether new pods could still get some of an earlier layout.
+    pub(crate) fn is_leaving(&self) -> bool {
+        match &self.offer {
+            Offer::Shards(shards) => shards.iter().any(|listed| listed.stage == Stage::Leaving),
+            Offer::Capacity(capacity) => capacity.is_leaving,
+        }
     }
 
     /// A fault that may spare the device's other shards.

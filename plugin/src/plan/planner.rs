@@ -65,9 +65,12 @@ impl<'a> Planner<'a> {
         let offer = match listing {
             Offer::Shards(listed) => Offer::Shards(self.shards(&layout, listed)),
             Offer::Capacity(ListedCapacity { terms, is_retired, .. }) => {
+                let published = self.observed.dra.published.as_ref();
+                let name = layout.device.published_name();
                 Offer::Capacity(PlannedCapacity {
                     terms: terms.clone(),
                     is_retired: *is_retired,
+                    is_leaving: *is_retired && published.is_none_or(|names| names.contains(&name)),
                     injection: self.inject_capacity(&layout, terms),
                     unpublished: self.observed.dra.problem.clone(),
                 })
@@ -106,7 +109,10 @@ impl<'a> Planner<'a> {
             files.specs.extend(slices.map(|(vendor, edits)| OwnSpec::of_slices(*vendor, edits)));
             files.specs.extend(derived);
         }
-        (files, self.report)
+        let mut report = self.report;
+        let published = report.published_mib.take().unwrap_or_default();
+        report.published_mib = (published != report.dynamic_mib).then_some(published);
+        (files, report)
     }
 
     fn shards(&mut self, layout: &Layout, listed: &[ListedShard]) -> Vec<PlannedShard> {

@@ -10,12 +10,16 @@ use crate::model::{ShardKind, Terms};
 pub(super) fn report_sizes(report: &mut InjectionReport, planned: &PlannedDevice, replicas: u64) {
     let device = &planned.layout.device;
     let raise = |most: &mut u64, mib: u64| *most = mib.max(*most);
-    // A claim for capacity that is not published would wait, though other modes may have room.
-    if let Some(capacity) = planned.open_capacity()
-        && capacity.unpublished.is_none()
+    // A claim keeps the sizes that it was written for, so a passing fault must not hide one.
+    if let Some(capacity) = planned.offer.capacity()
+        && !capacity.is_retired
     {
         let whole_mib = capacity.terms.whole.as_ref().map(|quota| quota.memory_mib);
         report.dynamic_mib.entry(device.vendor).or_default().extend(whole_mib);
+        if planned.fault().is_none() {
+            let published = report.published_mib.get_or_insert_default();
+            published.entry(device.vendor).or_default().extend(whole_mib);
+        }
         if let Some((whole_mib, reserved_mib)) = whole_mib.zip(device.reserved_mib) {
             let by_size = report.reserved_mib.entry(device.vendor).or_default();
             raise(by_size.entry(whole_mib).or_default(), reserved_mib);

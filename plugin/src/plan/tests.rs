@@ -13,6 +13,7 @@ use crate::model::{Assignment, DeviceFiles, DeviceWithFiles, Stage, WriteFailure
 use crate::observe::Observed;
 use crate::observe::assignments::Checkpoint;
 use crate::observe::discovery::inventory;
+use crate::report::describe;
 
 const ONE_GPU: &str = "[{manufacturer: nvidia, index: 0, uuid: a, memory: 1000}]";
 const DYNAMIC: &str = "mode: dynamic, shards: 2, enforcer: {required: false}";
@@ -173,15 +174,14 @@ fn the_capacity_that_a_release_stored_as_shards_is_read() {
 }
 
 #[test]
-fn capacity_that_is_not_published_is_not_reported() {
+fn capacity_keeps_its_size_while_it_is_not_published() {
     fn problem(code: Code) -> Problem {
         Problem::usual(code, "it is broken")
     }
-    let damages: [fn(&mut Observed); 5] = [
+    let damages: [fn(&mut Observed); 4] = [
         |it| it.devices[0].0.fault = Some(problem(Code::Xid)),
         |it| it.host.cdi_off = Some("containerd has CDI off".into()),
         |it| it.dra.problem = Some(problem(Code::DraUnavailable)),
-        |it| it.node.cordon.push("0".into()),
         |it| {
             let cdi_devices = Some(["shardgate.dev/amd=a".to_owned()].into());
             it.unwritten.push(WriteFailure { cdi_devices, problem: problem(Code::FileUnwritable) });
@@ -191,10 +191,30 @@ fn capacity_that_is_not_published_is_not_reported() {
     let inventory = ONE_GPU.replace("nvidia", "amd");
     let healthy = plan_once(&config, &inventory);
     assert_eq!(json!(healthy.injection.dynamic_mib), json!({"amd": [1000]}));
+    assert_eq!(json!(healthy.injection).get("publishedMib"), None);
     for (row, damage) in damages.iter().enumerate() {
         let mut observed = idle(&config, &inventory);
         damage(&mut observed);
-        assert!(plan(&observed, &healthy.history).injection.dynamic_mib.is_empty(), "{row}");
+        let report = json!(plan(&observed, &healthy.history).injection);
+        assert_eq!(report["dynamicMib"], json!({"amd": [1000]}), "{row}");
+        assert_eq!(report["publishedMib"], json!({}), "{row}");
+    }
+}
+
+#[test]
+fn cordoned_capacity_is_leaving_until_it_is_withdrawn() {
+    let config = format!("devices: [{{{DYNAMIC}}}]");
+    let history = plan_once(&config, ONE_GPU).history;
+    let mut observed = idle(&config, ONE_GPU);
+    observed.node.cordon.push("0".into());
+    let name = observed.devices[0].0.published_name();
+    for (published, expected) in
+        [(None, true), (Some([name].into()), true), (Some([].into()), false)]
+    {
+        observed.dra.published = published;
+        let proposal = plan(&observed, &history);
+        assert_eq!(describe(&proposal.plan.devices[0]).leaving, expected);
+        assert!(proposal.injection.dynamic_mib.is_empty());
     }
 }
 

@@ -10,7 +10,7 @@ use shardgate_core::vendor::InjectionMethod;
 use shardgate_daemon::config::Reloads;
 
 use super::holders::Holders;
-use crate::model::{Device, Layout, Stage};
+use crate::model::{Device, Layout};
 use crate::plan::{Holding, Plan, PlannedDevice, User};
 
 #[derive(Debug, Default, PartialEq)]
@@ -45,7 +45,7 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         mode: status::ReportedMode::Known(rule.mode.name()),
         resources: planned.resources(),
         retiring: planned.retiring(),
-        leaving: planned.offer.shards().iter().any(|listed| listed.stage == Stage::Leaving),
+        leaving: planned.is_leaving(),
         cordoned: *cordoned,
         withheld: withheld.as_ref().map(Problem::text),
         withheld_code: withheld.as_ref().map(|it| it.code.to_string()),

@@ -37,8 +37,8 @@ pub(crate) struct DraDriver {
 struct Publication {
     /// Why the scheduler cannot have the devices.
     problem: Option<Problem>,
-    /// The devices in the stored slices.
-    published: BTreeSet<String>,
+    /// The devices in the stored slices. Absent until the driver's first step.
+    published: Option<BTreeSet<String>>,
 }
 
 impl DraDriver {
@@ -70,7 +70,7 @@ impl DraDriver {
             tasks.spawn(task.run(contents, report));
         } else {
             let problem = Some(unavailable("DRA needs API access", "see --node-name"));
-            report.send_replace(Publication { problem, ..Publication::default() });
+            report.send_replace(Publication { problem, published: Some(BTreeSet::new()) });
         }
         Self { preparer, content, publication }
     }
@@ -80,7 +80,8 @@ impl DraDriver {
         let publication = self.publication.borrow();
         DraFacts {
             claims: preparer.claims().clone(),
-            devices_in_use: preparer.devices_in_use(&publication.published),
+            devices_in_use: preparer.devices_in_use(publication.published.as_ref()),
+            published: publication.published.clone(),
             problem: publication.problem.clone(),
         }
     }
@@ -131,7 +132,7 @@ impl DriverTask {
             }
             report.send_replace(Publication {
                 problem: outcome.err(),
-                published: self.seen().values().flat_map(|slice| slice.devices.clone()).collect(),
+                published: Some(self.seen().values().flat_map(|it| it.devices.clone()).collect()),
             });
             let stored_changes = async {
                 match &mut self.stored {

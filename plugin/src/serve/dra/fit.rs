@@ -12,7 +12,6 @@ use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_k8s::dra::Unsupported;
 
-use super::slice;
 use crate::model::{Device, Enforcement, Part, PreparedClaim, PreparedClaims, Quota};
 use crate::plan::PlannedDevice;
 use crate::plan::offer::compute_units;
@@ -48,7 +47,7 @@ pub(super) fn fit(
         if result.admin_access == Some(true) {
             return Err(invalid("`adminAccess` is not supported", "remove it"));
         }
-        let named = devices.iter().find(|it| slice::name_of(&it.layout.device) == result.device);
+        let named = devices.iter().find(|it| it.layout.device.published_name() == result.device);
         let Some((planned, capacity)) = named.zip(named.and_then(|it| it.offer.capacity())) else {
             let name = quoted(&result.device);
             return Err(lost(

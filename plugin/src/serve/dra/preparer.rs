@@ -10,7 +10,6 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::retry::LastError;
 
 use super::fit::{self, lost, no_room};
-use super::slice;
 use crate::apply::files::Writer;
 use crate::model::{Injected, PreparedClaim, PreparedClaims, ShardKind};
 use crate::observe::host::Enforcers;
@@ -73,7 +72,7 @@ impl Preparer {
         enforcers: &Enforcers,
         in_use: &BTreeSet<String>,
     ) -> bool {
-        if !self.devices_in_use(&BTreeSet::new()).is_subset(in_use) {
+        if !self.devices_in_use(None).is_subset(in_use) {
             return false;
         }
         self.devices = devices.to_vec();
@@ -91,11 +90,11 @@ impl Preparer {
         self.claims.0.contains_key(uid)
     }
 
-    pub(super) fn devices_in_use(&self, published: &BTreeSet<String>) -> BTreeSet<String> {
+    pub(super) fn devices_in_use(&self, published: Option<&BTreeSet<String>>) -> BTreeSet<String> {
         let devices = self.devices.iter().map(|planned| &planned.layout.device);
         let promised = devices.filter(|device| {
-            let name = slice::name_of(device);
-            published.contains(&name) || self.awaited.contains(&name)
+            let name = device.published_name();
+            published.is_some_and(|names| names.contains(&name)) || self.awaited.contains(&name)
         });
         let held = self.claims.0.values().flat_map(|claim| &claim.parts);
         held.map(|part| part.device.clone()).chain(promised.map(|it| it.key())).collect()
@@ -141,7 +140,7 @@ impl Preparer {
         self.write()?;
         let claim = &self.claims.0[uid];
         let devices = claim.parts.iter().flat_map(|part| self.device(&part.device));
-        let names = devices.map(|planned| slice::name_of(&planned.layout.device)).collect();
+        let names = devices.map(|planned| planned.layout.device.published_name()).collect();
         self.answered.insert(uid.to_owned());
         Ok((names, cdi_names.collect()))
     }

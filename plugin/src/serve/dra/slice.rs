@@ -9,17 +9,10 @@ use k8s_openapi::api::resource::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use shardgate_core::dra::attribute;
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
-use shardgate_core::text::short_hash;
 
-use crate::model::Device;
 use crate::plan::PlannedDevice;
 
 const MAX_ATTRIBUTE_BYTES: usize = 64;
-
-/// A device's name in the slice. It outlasts a change of index, since claims keep it.
-pub(super) fn name_of(device: &Device) -> String {
-    format!("{}-{}", device.vendor, short_hash(&device.name(), 10))
-}
 
 /// The devices that new pods may have. The scheduler takes the first that fits, so the small ones
 /// come first and the large ones stay free for longer.
@@ -45,7 +38,7 @@ fn entry(planned: &PlannedDevice) -> Option<api::Device> {
         (attribute::INDEX, number(device.index.into())),
         (attribute::MEMORY_MIB, number(device.memory_mib.unwrap_or(0))),
     ]);
-    let entry = api::Device { name: name_of(device), attributes, ..api::Device::default() };
+    let entry = api::Device { name: device.published_name(), attributes, ..api::Device::default() };
     Some(match &terms.whole {
         Some(whole) => sliceable(entry, device.usable_mib().unwrap_or(whole.memory_mib), share),
         // With a capacity, a claim for 10 MiB would match it, and take all of it.

@@ -58,7 +58,7 @@ impl DynamicNode {
 
     fn restart(&mut self) {
         self.preparer = preparer(&self.directory);
-        let in_use = self.preparer.devices_in_use(&[].into());
+        let in_use = self.preparer.devices_in_use(None);
         assert!(self.preparer.update(&self.devices, &self.host.enforcers, &in_use));
     }
 
@@ -68,7 +68,7 @@ impl DynamicNode {
             let consumed = json!({"memory": memory, "cores": cores.to_string()});
             json!({
                 "driver": "gpu.shardgate.dev",
-                "device": self.devices.get(*index).map_or("gone".into(), |it| slice::name_of(&it.layout.device)),
+                "device": self.devices.get(*index).map_or("gone".into(), |it| it.layout.device.published_name()),
                 "consumedCapacity": if memory.is_empty() { json!({}) } else { consumed },
             })
         };
@@ -118,7 +118,7 @@ fn a_device_is_never_over_committed_across_a_reboot() {
     // A claim gets all of its devices or none.
     assert_eq!(node.prepare("b", &[(1, "8000Mi", 0), (0, "8000Mi", 0)]), Err(Code::NoRoom));
     assert_has(node.prepare("b", &[(0, "3000Mi", 40)]), &["LIMIT=3000m"]);
-    assert_eq!(node.preparer.devices_in_use(&[].into()), ["nvidia/GPU-0".to_owned()].into());
+    assert_eq!(node.preparer.devices_in_use(None), ["nvidia/GPU-0".to_owned()].into());
 
     node.preparer.release(|uid, _| uid == "a");
     assert_eq!(node.entry("a"), Value::Null);
@@ -130,7 +130,7 @@ fn a_plan_that_a_claim_has_overtaken_is_refused() {
     let mut node = DynamicNode::new(Vendor::Amd, &[]);
     let mut moved = node.devices.clone();
     Arc::make_mut(&mut moved[0]).offer = Offer::NOTHING;
-    let planned_for = node.preparer.devices_in_use(&[].into());
+    let planned_for = node.preparer.devices_in_use(None);
     let first = node.prepare("a", &[(0, "1Mi", 0)]);
     assert!(!node.preparer.update(&moved, &node.host.enforcers, &planned_for));
     assert_eq!(Ok(node.entry("a").to_string()), first);
