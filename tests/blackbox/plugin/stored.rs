@@ -1,5 +1,6 @@
 //! The configuration and state that earlier releases wrote, in `tests/stored`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -39,28 +40,28 @@ fn served(machine: &Machine) -> Value {
     json!({"ids": ids, "faulty": Value::from_iter(faults.map(|it| it["device"].clone()))})
 }
 
-/// Drops what an answer has gained since it was recorded, so that the rest must be the same.
-/// NVIDIA's have gained its nodes beside the variable, and the variable and the quota beside CDI
-/// names. Its slices and AMD's have gained our library. `injection.rs` and `slices.rs` pin those.
-fn as_recorded(mut served: Value, recorded: &Value) -> Value {
-    let entries = served["ids"].as_array_mut().unwrap().iter_mut();
-    for (now, then) in entries.zip(recorded["ids"].as_array().unwrap()) {
-        let resource = now[0].as_str().unwrap();
-        if resource.starts_with("nvidia.com/") || resource.starts_with("amd.com/gpu.sliced") {
-            let old = Vec::from_iter(then[2].as_str().unwrap().split(' '));
-            // HAMi-core's accounting file and the preload file have moved.
-            let as_then = |word| {
-                let moved = ["CUDA_DEVICE_MEMORY_SHARED_CACHE=", "ro:/etc/ld.so.preload<-"];
-                let start = moved.into_iter().find(|start| str::starts_with(word, start));
-                let then = start.and_then(|start| old.iter().find(|old| old.starts_with(start)));
-                then.copied().unwrap_or(word)
-            };
-            let words = now[2].as_str().unwrap().split(' ').map(as_then);
-            let kept = words.filter(|word| old.contains(word) || word.starts_with("cdi:"));
-            now[2] = json!(Vec::from_iter(kept).join(" "));
-        }
+/// The IDs and faults must be as recorded. Returns each word that an answer has gained or lost.
+fn changes(served: &Value, recorded: &Value) -> String {
+    assert_eq!(served["faulty"], recorded["faulty"]);
+    let [today, then] = [served, recorded].map(|it| it["ids"].as_array().unwrap());
+    let id = |entry: &Value| json!([entry[0], entry[1]]);
+    assert_eq!(Value::from_iter(today.iter().map(id)), Value::from_iter(then.iter().map(id)));
+    let mut changes = String::new();
+    for (today, then) in today.iter().zip(then) {
+        let resource = today[0].as_str().unwrap();
+        let [new, old] = [today, then]
+            .map(|entry| BTreeSet::from_iter(entry[2].as_str().unwrap_or("refused").split(' ')));
+        changes.extend(old.difference(&new).map(|word| format!("{resource} - {word}\n")));
+        let gained = new.difference(&old).map(|word| without_hash(word));
+        changes.extend(gained.map(|word| format!("{resource} + {word}\n")));
     }
-    served
+    changes
+}
+
+/// A new file's name may end in a hash that differs with each build or run.
+fn without_hash(word: &str) -> &str {
+    let stem = word.trim_end_matches(".so").trim_end_matches(|it: char| it.is_ascii_hexdigit());
+    if stem.ends_with('-') && word.contains('/') && !word.starts_with("cdi:") { stem } else { word }
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -86,13 +87,20 @@ fn what_a_release_stored_means_the_same_today() {
         );
         assert!(Webhook::start(&config, None, &[]).is_ready());
         let fresh = machine(&config, "sick");
-        assert_eq!(as_recorded(served(&fresh), &expected), expected, "by the configuration alone");
+        let changed = changes(&served(&fresh), &expected);
+        let name = release.file_name().unwrap().display();
+        let listing = repository(&format!("tests/blackbox/plugin/answers-since-{name}.txt"));
+        if std::env::var_os("UPDATE_ANSWERS").is_some() {
+            fs::write(&listing, &changed).unwrap();
+        }
+        let intended = fs::read_to_string(listing).unwrap_or_default();
+        assert_eq!(changed, intended, "by the configuration alone; UPDATE_ANSWERS=1 accepts this");
 
         // Now only the state knows of the fault, and of what the held IDs stand for.
         let machine = machine("{node: {quietPeriod: 1h}, devices: [{mode: hidden}]}", "ok");
         copy(&release.join("state"), &machine.path("/state"));
         machine.set_claims(&claims);
-        assert_eq!(as_recorded(served(&machine), &expected), expected, "by the state alone");
+        assert_eq!(changes(&served(&machine), &expected), intended, "by the state alone");
         assert_eq!(machine.json("/state/format.json")["version"], 1);
         assert_says(machine.json("/state/config.json")["text"].as_str().unwrap(), &["hidden"]);
     }
