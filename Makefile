@@ -41,7 +41,7 @@ bench: tools
 # Long rounds of upgrades on a busy node, then pod churn under random faults. SEED picks another order of those.
 soak: tools
 	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(STORIES) --nocapture busy::
-	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture soak::
+	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture churn::
 	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
 
 # Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.

@@ -33,8 +33,6 @@ run_unit() {
   [[ -z ${SHARDGATE_CLOUD_ADMISSION:-} ]] ||
     admission+=(--enable-admission-plugins=ExtendedResourceToleration --admission-control-config-file="$here/cloud-admission.yaml")
   [[ -z ${SHARDGATE_CAPACITY_GATE:-} ]] || flags=(--feature-gates=DRAConsumableCapacity=true)
-  # By default, a node counts as lost after 50 s.
-  [[ -z ${SHARDGATE_SHORT_NODE_GRACE:-} || $1 != controllers ]] || flags+=(--node-monitor-{grace-period=15s,period=1s})
   # A test can write further flags there, one to a line, and then restart the unit.
   [[ ! -e /run/$1.flags ]] || mapfile -t -O "${#flags[@]}" flags <"/run/$1.flags"
   # Whatever proxy the caller uses cannot be reached from here.
@@ -53,7 +51,9 @@ run_unit() {
         --service-account-key-file="$state/sa.key" --service-account-signing-key-file="$state/sa.key"
       ;;
     controllers)
+      # By default, a silent node counts as lost after 50 s.
       exec kube-controller-manager "$admin" "${flags[@]}" --leader-elect=false --secure-port=0 \
+        --node-monitor-grace-period=30s --node-monitor-period=2s \
         --root-ca-file="$state/ca.crt" --service-account-private-key-file="$state/sa.key"
       ;;
     scheduler) exec kube-scheduler "$admin" "${flags[@]}" --leader-elect=false --secure-port=0 ;;

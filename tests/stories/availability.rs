@@ -58,7 +58,7 @@ fn creates_survive_a_rolling_update_and_both_rotations() {
 #[test]
 #[ignore = "needs a cluster"]
 fn the_manifests_settle_and_the_pod_is_restricted() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster.run("kubectl apply -f manifests/shardgate.yaml");
     cluster.await_shardgate();

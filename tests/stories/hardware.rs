@@ -12,7 +12,7 @@ const TEST_PODS: &str = "kubectl get pods -l shardgate.dev/smoke-test -o name";
 #[test]
 #[ignore = "needs a cluster"]
 fn a_node_is_proven_and_its_faults_are_judged() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     machine.install("nvidia", "", CARDS);
     machine.install("amd", "", "c0 c1 4 1024 ok");

@@ -28,7 +28,7 @@ fn spec() -> String {
 #[test]
 #[ignore = "needs a cluster"]
 fn pods_keep_starting_with_one_gpu_as_the_host_changes() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     machine.install("nvidia", "", &CARDS.replace("24576 ok", "24576 mig"));
     machine.write(LIBRARY, "");

@@ -67,7 +67,7 @@ fn a_pod_outlives_a_failed_upgrade_a_rollback_and_an_uninstall_which_leaves_noth
 #[test]
 #[ignore = "needs a cluster"]
 fn each_half_works_alone_and_amd_needs_no_privilege() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     machine.install("amd", "", CARDS);
     cluster.simulate_cards();

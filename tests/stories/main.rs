@@ -8,6 +8,7 @@ mod admission;
 mod availability;
 mod busy;
 mod cases;
+mod churn;
 mod demo;
 mod dynamic;
 mod guards;
@@ -26,7 +27,6 @@ mod rivals;
 mod scheduled;
 mod sharing;
 mod slices;
-mod soak;
 mod tenants;
 mod upgrade;
 mod usage;
@@ -51,7 +51,7 @@ fn simulated() -> Value {
 }
 
 fn installed(values: &Value) -> Cluster {
-    installed_on(Setup::PLAIN, values)
+    installed_on(Setup::DEFAULT, values)
 }
 
 fn installed_on(setup: Setup, values: &Value) -> Cluster {

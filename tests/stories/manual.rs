@@ -21,7 +21,7 @@ const FIRST_STEPS: &str = "docs/first-steps.md";
 
 /// A node as its owner has it before Shardgate: a driver, two cards and a RuntimeClass.
 fn bare_node() -> Cluster {
-    let cluster = Cluster::for_story(Setup::DYNAMIC);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     machine.install("nvidia", "", CARDS);
     cluster.simulate_cards();

@@ -79,7 +79,7 @@ fn check(cluster: &Cluster, injection: &[&str], mut pod: Value, gpus: usize) {
 #[ignore = "needs a cluster, and NVIDIA's toolkit in SHARDGATE_NVIDIA_TOOLKIT"]
 fn a_plain_pod_gets_one_gpu_and_the_libraries() {
     let programs = std::env::var("SHARDGATE_NVIDIA_TOOLKIT").expect("the toolkit's directory");
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let plain = || greedy_pod("p", json!({"nvidia.com/gpu": 1}));
     let importer = || {
         let mut pod = plain();

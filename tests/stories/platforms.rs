@@ -24,7 +24,8 @@ fn install_as_dependency(cluster: &Cluster, values: &Value) {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_cloud_admits_the_chart_and_renamed_pods_run_as_they_would_have() {
-    let cluster = Cluster::for_story(Setup { cloud_admission: true, ..Setup::PLAIN });
+    let cluster =
+        Cluster::for_story(Setup { cloud_admission: true, capacity_gate: false, ..Setup::DEFAULT });
     cluster.simulate_cards();
     cluster.run(&format!("kubectl taint node node-1 {GPU}=present:NoSchedule"));
     let mut critical = pod("critical", json!({}));

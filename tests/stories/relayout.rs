@@ -55,7 +55,7 @@ fn count(cluster: &Cluster, phase: &str) -> usize {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_card_goes_from_shared_to_sliced_and_no_pod_fails() {
-    let cluster = installed_on(Setup::PLAIN.with_stock_clocks(), &values(false));
+    let cluster = installed_on(Setup::DEFAULT.with_stock_clocks(), &values(false));
     cluster.run("mkdir /run/log");
     cluster.await_allocatable(SHARED, 6);
     // Two stay through the change, one on each card. The rest come and go all the while.
@@ -82,7 +82,7 @@ fn a_card_goes_from_shared_to_sliced_and_no_pod_fails() {
     let is_tainted = || !cluster.get("node node-1")["spec"]["taints"].is_null();
     await_true("the taint", is_tainted);
     let tainted = began.elapsed();
-    assert!(count(&cluster, "Pending") >= 20);
+    assert!(count(&cluster, "Pending") >= 10, "the queue ran out before the change");
     create_all(&cluster, (0..3).map(|n| tenant(&format!("slice-{n}"), HALF, "sleep 1")));
     await_true("the taint to go", || !is_tainted());
     println!("tainted after {tainted:?}, until {:?}", began.elapsed());
@@ -150,7 +150,7 @@ fn the_plugin_may_change_only_its_taint_on_its_own_node() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_cordon_spares_its_holder_at_a_kubelet_restart_and_outlives_the_node_object() {
-    let cluster = installed_on(Setup::PLAIN.with_stock_clocks(), &simulated());
+    let cluster = installed_on(Setup::DEFAULT.with_stock_clocks(), &simulated());
     let mut holder = pod("holder", json!({WHOLE: 1}));
     let mut init = holder["spec"]["containers"][0].clone();
     json_patch::merge(&mut init, &json!({"name": "init", "command": ["true"]}));

@@ -7,7 +7,7 @@ use super::OURS;
 
 /// Starts a cluster, and installs the chart there without a release.
 pub(super) fn apply_with_kubectl(values: &Value) -> Cluster {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster.run("kubectl create namespace shardgate-system");
     apply(&cluster, values, "");

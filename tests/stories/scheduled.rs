@@ -11,7 +11,7 @@ const NUMBER: &str = "huawei.com/vnpu-number";
 fn cluster(slicing: &str) -> Cluster {
     let chip = |id: u32| json!({"manufacturer": "ascend", "index": id, "uuid": format!("D{id}"), "name": "310P3", "memory": 24576, "appendix": {"physical_id": id}});
     let rule = json!({"mode": "scheduled", "shards": 20, "scheduler": {"slicing": slicing}});
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster.run("mkdir -p /opt/xpu/lib; echo enforcer >/opt/xpu/lib/libvruntime.so");
     cluster.install(

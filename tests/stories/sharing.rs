@@ -10,7 +10,7 @@ use super::{SHARED, installed, pod, simulated};
 #[test]
 #[ignore = "needs a cluster"]
 fn the_plain_manifests_run_a_privileged_pod_on_its_own_card() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster.run("kubectl apply -f manifests/shardgate.yaml");
     cluster.await_shardgate();

@@ -36,7 +36,7 @@ fn cluster() -> Cluster {
     let chip = json!({"manufacturer": "ascend", "index": 0, "uuid": "A 1", "memory": 65536, "appendix": {"physical_id": 7}});
     let inventory = Value::from_iter((0..7).map(card).chain([chip]));
 
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster
         .node(1)

@@ -26,7 +26,7 @@ const HOLDINGS: [(&str, &str); 5] = [
 #[test]
 #[ignore = "needs a cluster"]
 fn pods_of_0_2_0_run_on_through_an_upgrade_that_reuses_its_values() {
-    let cluster = Cluster::for_story(Setup::DYNAMIC);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let node = cluster.node(1);
     cluster.simulate_cards();
     node.add_device_nodes("/dev/nvidia3");

@@ -19,7 +19,7 @@ const FILES: [&str; 3] = ["alerts.yaml", "rules.yaml", "aliases.yaml"];
 #[test]
 #[ignore = "needs a cluster"]
 fn usage_is_shown_for_each_pod_and_limits_hold() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     machine.install("nvidia", "", CARDS);
     cluster.simulate_cards();

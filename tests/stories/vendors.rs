@@ -27,7 +27,7 @@ fn expected_nodes(hardware: &Hardware, position: usize) -> Vec<String> {
 #[test]
 #[ignore = "needs a cluster"]
 fn containerd_puts_each_vendors_nodes_into_a_container() {
-    let cluster = Cluster::for_story(Setup::PLAIN);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     let machine = Machine::new("");
     let vendors = || VENDORS.iter().enumerate().filter(|(_, it)| it.vendor != "mthreads");
     for (position, hardware) in vendors() {

@@ -44,7 +44,7 @@ enum Stage {
 }
 
 pub(crate) fn measure() {
-    let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
+    let cluster = Cluster::start(Setup::DEFAULT.with_stock_clocks());
     cluster.simulate_cards();
     let models = [("whole", PODS), ("shared", DEVICES), ("sliced", DEVICES), ("dynamic", DEVICES)];
     let models = models.into_iter().flat_map(|(model, count)| vec![model; count]);

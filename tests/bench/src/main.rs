@@ -118,8 +118,11 @@ fn runtime() -> Runtime {
 }
 
 fn cluster() {
-    let cluster =
-        Cluster::start(Setup { mutating_policies: true, ..Setup::PLAIN.with_stock_clocks() });
+    let cluster = Cluster::start(Setup {
+        mutating_policies: true,
+        capacity_gate: false,
+        ..Setup::DEFAULT.with_stock_clocks()
+    });
     cluster.simulate_cards();
     println!("\n{}", on_node(&cluster, "admission", ""));
     footprint::as_installed(&cluster);

@@ -18,7 +18,7 @@ const AUDIT_LOG: &str = "/run/audit.log";
 const PLUGIN_GET: &str = "kubectl -n shardgate-system exec -q daemonset/shardgate-plugin -- wget -qO- http://127.0.0.1:8081";
 
 pub(crate) fn measure() {
-    let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
+    let cluster = Cluster::start(Setup::DEFAULT.with_stock_clocks());
     let machine = Machine::new("");
     install_cards(&machine);
     cluster.simulate_cards();

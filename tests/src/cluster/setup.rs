@@ -15,16 +15,14 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// One node, with Kubernetes' default features and short clocks.
-    pub const PLAIN: Self = Self {
+    /// One node, with short clocks. The gate is on, so that nearly all stories can share control planes.
+    pub const DEFAULT: Self = Self {
         nodes: 1,
-        capacity_gate: false,
+        capacity_gate: true,
         stock_clocks: false,
         cloud_admission: false,
         mutating_policies: false,
     };
-
-    pub const DYNAMIC: Self = Self { capacity_gate: true, ..Self::PLAIN };
 
     pub const fn with_stock_clocks(self) -> Self {
         Self { stock_clocks: true, ..self }
@@ -36,7 +34,6 @@ impl Setup {
             ("SHARDGATE_CAPACITY_GATE", self.capacity_gate),
             ("SHARDGATE_CLOUD_ADMISSION", self.cloud_admission),
             ("SHARDGATE_MUTATING_POLICIES", self.mutating_policies),
-            ("SHARDGATE_SHORT_NODE_GRACE", self.nodes > 1 && !self.stock_clocks),
         ];
         Vec::from_iter(switches.map(|(name, is_on)| (name, if is_on { "true" } else { "" })))
     }

@@ -20,7 +20,7 @@ const NONE: BTreeMap<String, String> = BTreeMap::new();
 #[test]
 #[ignore = "needs a cluster"]
 fn upgrades_faults_and_typos_spare_the_queue() {
-    let cluster = Cluster::for_story(Setup::PLAIN.with_stock_clocks());
+    let cluster = Cluster::for_story(Setup::DEFAULT.with_stock_clocks());
     let machine = Machine::new("");
     machine.install("nvidia", "", CARDS.lines().next().unwrap());
     cluster.simulate_cards();

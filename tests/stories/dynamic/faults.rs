@@ -40,9 +40,15 @@ impl Fault {
 #[ignore = "needs a cluster"]
 fn eighty_pods_get_their_sizes() {
     let cluster = &cluster();
-    let (pods, fullest) = round(cluster, 80, &Fault::new("none", |_| {}));
+    cluster.run("mkdir /var/lib/kubelet/tenants; touch /var/lib/kubelet/tenants/stay");
+    let fill = |cluster: &Cluster| {
+        await_true("a device to be 90% full", || {
+            judge(&witness::log(cluster)).is_ok_and(|(_, fullest)| fullest >= 90)
+        });
+        cluster.run("rm /var/lib/kubelet/tenants/stay");
+    };
+    let (pods, _) = round(cluster, 80, &Fault::new("none", fill));
     assert_eq!(pods, 80);
-    assert!(fullest >= 90, "no device was more than {fullest}% full");
 }
 
 /// `make soak` has 80 pods in each round.

@@ -21,7 +21,7 @@ const DEVICES: [(&str, u64); 4] =
 
 /// One node with five dynamic devices.
 fn cluster() -> Cluster {
-    let cluster = Cluster::for_story(Setup::DYNAMIC);
+    let cluster = Cluster::for_story(Setup::DEFAULT);
     cluster.simulate_cards();
     cluster.node(1).add_device_nodes("/dev/nvidia3");
     cluster.install(&values(json!({"mode": "dynamic", "shards": 20})).to_string());

@@ -9,12 +9,13 @@ use shardgate_tests::Cluster;
 use super::{DEVICES, slice};
 
 /// It logs its size and device every 0.2 s, and ignores SIGTERM as a busy program would.
+/// It does not end while the node has the file `/var/lib/kubelet/tenants/stay`.
 pub(super) fn tenant(mib: u64, ticks: u32) -> Value {
     let mut pod = slice("", mib);
     let script = format!(
-        "trap : TERM; for i in $(seq {ticks}); do
-           echo $HOSTNAME {mib}m $CUDA_DEVICE_MEMORY_LIMIT /dev/nvidia? >>/t/dynamic; sleep 0.2
-         done"
+        "trap : TERM; say() {{ echo $HOSTNAME {mib}m $CUDA_DEVICE_MEMORY_LIMIT /dev/nvidia? >>/t/dynamic; }}
+         while [ -e /t/stay ]; do say; sleep 1; done
+         for i in $(seq {ticks}); do say; sleep 0.2; done"
     );
     let container = json!({"command": ["sh", "-c", script], "volumeMounts": [{"name": "log", "mountPath": "/t"}]});
     json_patch::merge(&mut pod["spec"]["containers"][0], &container);

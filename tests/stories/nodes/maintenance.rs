@@ -32,7 +32,7 @@ fn a_cordon_and_a_drain_touch_one_device_of_one_node() {
     }
     serviced.await_allocatable(WHOLE, 0);
     await_true("the slices of two nodes", || {
-        let path = "{.items[*].spec.devices[*].name}";
+        let path = "{.items[*].spec.devices[*].attributes.uuid.string}";
         cluster.run(&format!("kubectl get resourceslices -o jsonpath='{path}' | wc -w")) == "2"
     });
     assert_eq!(cluster.get("pod waits")["status"]["phase"], "Pending");

@@ -17,7 +17,13 @@ const WHOLE: &str = "nvidia.com/gpu";
 const AMD: &str = "amd.com/gpu.shared";
 
 const VALUES: &str = "
-webhook: {replicas: 3}
+webhook:
+  replicas: 3
+  topologySpreadConstraints:
+    - maxSkew: 1
+      topologyKey: kubernetes.io/hostname
+      whenUnsatisfiable: DoNotSchedule
+      labelSelector: {matchLabels: {app.kubernetes.io/component: webhook}}
 config:
   node: {quietPeriod: 1s, settlePeriod: 1s}
   devices:
@@ -93,7 +99,7 @@ impl Holder {
 
 /// Three nodes that offer all their devices.
 fn cluster() -> Cluster {
-    let cluster = Cluster::for_story(Setup { nodes: 3, ..Setup::DYNAMIC });
+    let cluster = Cluster::for_story(Setup { nodes: 3, ..Setup::DEFAULT });
     for node in cluster.nodes() {
         let number = u32::from(node.number);
         let card = |index| format!("{number}{index} a{index} {number}{index} {number}0000 ok\n");

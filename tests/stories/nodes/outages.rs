@@ -64,13 +64,17 @@ fn the_others_serve_without_node_3(cluster: &Cluster) {
         Holder::running(cluster, name, kind.card_on(&serving));
     }
     let status = cluster.try_run("kubectl shardgate status", "").unwrap_err();
-    println!("{status}");
-    assert_says(&status, &["default/whole-1", "default/whole-2", "node-3"]);
+    assert_says(
+        &status,
+        &["default/whole-1", "default/whole-2", "node-3: the plugin cannot be asked"],
+    );
     assert!(!status.contains("default/whole-3"), "{status}");
-    let report = cluster.try_run("kubectl shardgate doctor", "").unwrap_err();
-    println!("{report}");
-    assert_says(&report, &["FAIL  plugin (node-3)"]);
-    assert!(!report.contains("FAIL  plugin (node-2)"), "{report}");
+    let findings = [
+        "note  plugin (node-3): the node is not ready",
+        "ok    plugin: registered on 2 nodes",
+        "ok    devices: 6 healthy and offered",
+    ];
+    assert_says(&cluster.run("kubectl shardgate doctor"), &findings);
 }
 
 fn await_all_well(cluster: &Cluster) {

@@ -77,7 +77,7 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
     Cluster::possible().map_err(anyhow::Error::msg)?;
     for mode in Mode::value_variants().iter().filter(|it| args.mode.is_none_or(|only| only == **it))
     {
-        let cluster = Cluster::start(Setup::DYNAMIC.with_stock_clocks());
+        let cluster = Cluster::start(Setup::DEFAULT.with_stock_clocks());
         cluster.simulate_cards();
         await_true("the real node to take pods", || {
             cluster.get("node node-1")["spec"]["taints"].is_null()

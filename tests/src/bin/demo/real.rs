@@ -7,7 +7,7 @@ use crate::{EXAMPLES, example, report};
 
 pub(crate) fn run(values: &str) {
     println!("Starting a throwaway cluster, with simulated NVIDIA and AMD cards.");
-    let cluster = Cluster::start(Setup::DYNAMIC);
+    let cluster = Cluster::start(Setup::DEFAULT);
     cluster.simulate_cards();
     println!("Installing manifests/chart with manifests/examples/simulated.yaml.");
     cluster.install(values);

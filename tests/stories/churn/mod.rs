@@ -1,9 +1,9 @@
 //! Pods come and go while things break. `make test` brings each fault about once, and `make soak`
 //! goes on for `SOAK_MINUTES`.
 
-mod churn;
 mod faults;
 mod modes;
+mod tenants;
 mod volcano;
 mod witness;
 
@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use shardgate_tests::{Setup, Usage};
 
-use self::churn::Churn;
 use self::faults::{DEADLY, GENTLE, Node};
 use self::modes::Mode;
+use self::tenants::Churn;
 use super::setting;
 
 const SERVERS: [&str; 2] = ["shardgate-plugin serve", "shardgate-webhook serve"];
@@ -25,7 +25,7 @@ const SERVERS: [&str; 2] = ["shardgate-plugin serve", "shardgate-webhook serve"]
 fn capacity_returns_and_pods_survive_whatever_breaks() {
     let length = Duration::from_secs(60 * setting("SOAK_MINUTES", 0));
     let mut random = fastrand::Rng::with_seed(setting("SOAK_SEED", 1));
-    let cluster = faults::cluster(Setup { stock_clocks: !length.is_zero(), ..Setup::DYNAMIC });
+    let cluster = faults::cluster(Setup { stock_clocks: !length.is_zero(), ..Setup::DEFAULT });
     let churn = Churn::default();
     thread::scope(|scope| {
         let workers = [scope.spawn(|| churn.feed(&cluster)), scope.spawn(|| churn.audit(&cluster))];

@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use shardgate_tests::{CARDS, Cluster, Hardware, Machine, Setup, await_some, await_true};
 
-use super::churn::Churn;
 use super::modes::Mode;
+use super::tenants::Churn;
 use crate::{OURS, pod};
 
 const STAYING: &str = "nvidia.com/gpu0";
