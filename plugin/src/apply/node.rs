@@ -1,5 +1,7 @@
 //! Keeps our labels and annotations on the Node.
 
+use std::time::Duration;
+
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::node::{CORDON, INJECTION};
@@ -8,11 +10,15 @@ use shardgate_k8s::api::call;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::labels::{self, Edit};
 use crate::observe::Observed;
 use crate::observe::cluster::NodeAccess;
 use crate::plan::Proposal;
+
+/// Several passes of the reconciler.
+const SEEN_WITHIN: Duration = Duration::from_secs(5);
 
 /// Labels and annotations are patched apart, so that a policy that refuses one does not hold up
 /// the other.
@@ -79,8 +85,11 @@ async fn patch(access: NodeAccess, field: &str, edits: watch::Receiver<Edit>) {
         }
         let patch = Patch::Merge(json!({"metadata": {field: edit}}));
         call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await?;
-        // The edit stands until the watch on the Node has caught up.
-        Ok(Next::AfterPause)
+        // The edit stands until a pass has seen its effect. Sending it again before that could undo
+        // what someone has done since, such as an uncordon.
+        let mut later = edits.clone();
+        let is_seen = timeout(SEEN_WITHIN, later.wait_for(|it| *it != edit)).await.is_ok();
+        Ok(if is_seen { Next::OnChange } else { Next::AfterPause })
     })
     .await;
 }

@@ -1,6 +1,5 @@
 //! Kills at moments that a real cluster would take hours to hit.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -45,7 +44,9 @@ fn no_kill_frees_a_held_id_or_leaves_litter() {
             .unwrap()
             .map(|it| it.unwrap().file_name().into_string().unwrap())
     };
-    let litter = names("/state").chain(names("/run/cdi")).filter(|it| it.starts_with('.'));
-    assert_eq!(BTreeSet::from_iter(litter), BTreeSet::new());
+    // The running plugin has a draft of its own for a moment whenever it writes.
+    await_true("no litter", || {
+        !names("/state").chain(names("/run/cdi")).any(|it| it.starts_with('.'))
+    });
     assert_eq!(names("/plugins").filter(|it| it.starts_with("shardgate")).count(), 1);
 }
