@@ -29,6 +29,8 @@ use crate::pinned::{self, Pinned};
 
 /// This bounds a watch's connection. A call reaches its own, shorter deadline first.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
+/// kube reads this one well enough: it has no newline, and the kubelet renews it long before it expires.
+const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// Returns a client for the cluster that `KUBECONFIG` names or that we run in. Sends no request.
 pub async fn connect() -> anyhow::Result<Client> {
@@ -54,7 +56,7 @@ pub fn is_in_pod() -> bool {
 /// Returns a client for `config`. Sends no request.
 pub fn new(mut config: Config) -> anyhow::Result<Client> {
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    if let Some(path) = config.auth_info.token_file.take() {
+    if let Some(path) = config.auth_info.token_file.take_if(|path| path != SERVICE_ACCOUNT_TOKEN) {
         config.auth_info.token = None;
         return Ok(with_token_file(new(config)?, path));
     }
