@@ -9,6 +9,9 @@ pub const BY_VALIDATION: &str = "validation";
 
 pub type Denial = Problem<Refusal>;
 
+/// Starts each of our warnings, since the API server does not say which webhook sent one.
+pub const WARNING_PREFIX: &str = "shardgate: ";
+
 keywords! {
     /// A name for programs to match on. Unlike the message, it never changes between releases.
     pub enum Refusal {

@@ -33,6 +33,6 @@ mod validation;
 
 pub use self::context::Context;
 pub use self::corrections::{Change, ChangeKind, Patch};
-pub use self::denial::{BY_VALIDATION, Denial, Refusal};
+pub use self::denial::{BY_VALIDATION, Denial, Refusal, WARNING_PREFIX};
 pub use self::mutation::{Mutation, Subject, WrittenTemplates, mutate};
 pub use self::validation::{validate, validate_update};

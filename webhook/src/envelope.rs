@@ -9,7 +9,7 @@ use k8s_openapi::ByteString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shardgate_admission::{BY_VALIDATION, Change, ChangeKind, Mutation, Refusal};
+use shardgate_admission::{BY_VALIDATION, Change, ChangeKind, Mutation, Refusal, WARNING_PREFIX};
 use shardgate_core::keywords;
 use shardgate_core::text::{clipped, printable, quoted};
 
@@ -128,7 +128,8 @@ impl ReviewResponse {
     }
 
     pub(crate) fn warning(warnings: &[impl AsRef<str>]) -> Self {
-        let warnings = warnings.iter().map(|warning| format!("shardgate: {}", warning.as_ref()));
+        let warnings =
+            warnings.iter().map(|warning| format!("{WARNING_PREFIX}{}", warning.as_ref()));
         Self { warnings: warnings.collect(), ..Self::allowed() }
     }
 

@@ -1,13 +1,13 @@
 //! Tests whether the API server reaches and trusts the webhook, by sending a request through it.
 //!
-//! The request is a dry run of a pod with a mistake that only our webhook would mention.
+//! The request is a dry run of a pod with a mistake that our webhook refuses.
 
 use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, ResourceExt as _};
 use serde_json::{Value, json};
-use shardgate_admission::BY_VALIDATION;
+use shardgate_admission::{BY_VALIDATION, WARNING_PREFIX};
 use shardgate_core::config::{self, Config};
 
 use crate::cluster::all;
@@ -71,13 +71,12 @@ fn pod() -> Value {
     })
 }
 
-/// Under `mode: audit` the webhook answers with a warning instead of a refusal.
+/// Under `mode: audit` the webhook answers with a warning instead of a refusal. The API server names
+/// the webhook that refused or failed only in its message.
 fn interpret(refusal: Option<&str>, warnings: &str) -> DryRun {
-    let ours = |text: &str| text.contains(MISTAKE) || text.contains("shardgate.dev\" denied");
     match refusal {
-        _ if ours(refusal.unwrap_or_default()) || warnings.contains("shardgate: ") => {
-            DryRun::Answered
-        }
+        _ if warnings.contains(WARNING_PREFIX) => DryRun::Answered,
+        Some(refusal) if refusal.contains("shardgate.dev\" denied") => DryRun::Answered,
         Some(refusal) => match refusal.split_once(".shardgate.dev\": ") {
             Some((_, call)) => {
                 DryRun::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned())
