@@ -177,19 +177,16 @@ fn name(Holder { uid, namespace, pod, resource, ids }: &Holder, device: &DeviceS
 
 fn health(device: &DeviceStatus) -> HealthCell {
     let health = |style, word, reason| HealthCell { style, word, reason };
-    match device {
-        DeviceStatus { fault: Some(fault), fault_id: Some(_), .. } => {
-            let reason = format!("{fault}; it needs a reboot, or a reset and `clear-fault`");
-            health(BAD, "unhealthy", Some(reason))
-        }
-        DeviceStatus { fault: Some(fault), .. } => health(BAD, "unhealthy", Some(fault.clone())),
-        DeviceStatus { cordoned: true, .. } => health(ODD, "cordoned", None),
-        DeviceStatus { withheld: Some(why), .. } => health(ODD, "withheld", Some(why.clone())),
-        DeviceStatus { retiring: retiring @ 1.., .. } => {
-            let reason = format!("{retiring} shards of an earlier layout wait for their pods");
-            health(ODD, "changing", Some(reason))
-        }
-        DeviceStatus { .. } => health(GOOD, "healthy", None),
+    if let Some(fault) = device.fault() {
+        health(BAD, "unhealthy", Some(fault.to_string()))
+    } else if device.cordoned {
+        health(ODD, "cordoned", None)
+    } else if let Some(why) = device.withheld() {
+        health(ODD, "withheld", Some(why.to_string()))
+    } else if device.retiring > 0 {
+        health(ODD, "changing", Some("it waits for the pods of its earlier layout".to_owned()))
+    } else {
+        health(GOOD, "healthy", None)
     }
 }
 

@@ -73,15 +73,14 @@ impl Problem {
         Self::new(code, cause, code.usual_remedy())
     }
 
-    /// The text in the status and in Events. It has the remedy only if the code does not imply it.
-    pub fn text(&self) -> String {
-        if self.remedy == self.code.usual_remedy() { self.cause.clone() } else { self.to_string() }
+    /// Something to know or put right, which keeps no pod from running.
+    pub fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(Code::Advice, cause, remedy)
     }
 
-    /// Undoes [`text`](Self::text). An earlier release gives no `remedy`, so its text stays whole.
-    pub fn from_text(code: Code, text: &str, remedy: Option<&str>) -> Self {
-        let remedy = remedy.unwrap_or(code.usual_remedy());
-        Self::new(code, text.strip_suffix(&format!("; {remedy}")).unwrap_or(text), remedy)
+    /// A problem that was stored or sent. An earlier release gives no `remedy`.
+    pub fn received(code: Code, cause: &str, remedy: Option<&str>) -> Self {
+        Self::new(code, cause, remedy.unwrap_or(code.usual_remedy()))
     }
 }
 
@@ -124,18 +123,3 @@ impl<C> fmt::Display for Problem<C> {
 }
 
 impl<C: fmt::Debug> std::error::Error for Problem<C> {}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cause_and_remedy_come_back_from_the_text_whatever_they_contain() {
-        for problem in
-            [Problem::new(Code::SpecUnusable, "a; b", "c; d"), Problem::usual(Code::Xid, "a; b")]
-        {
-            let read = Problem::from_text(problem.code, &problem.text(), Some(&problem.remedy));
-            assert_eq!(read, problem);
-        }
-    }
-}

@@ -74,6 +74,18 @@ pub fn shutdown_token() -> anyhow::Result<CancellationToken> {
     Ok(token)
 }
 
+/// Returns a token that is cancelled by a panic in any task, which tokio would otherwise outlive.
+pub fn panic_token() -> CancellationToken {
+    let token = CancellationToken::new();
+    let cancel = token.clone();
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        cancel.cancel();
+    }));
+    token
+}
+
 /// Prints an error with its causes on one line, and never a backtrace.
 pub fn exit(result: anyhow::Result<()>) -> ExitCode {
     match result {
@@ -82,5 +94,15 @@ pub fn exit(result: anyhow::Result<()>) -> ExitCode {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_panic_in_a_detached_task_is_noticed() {
+        let panicked = super::panic_token();
+        assert!(tokio::spawn(async { panic!("out of bounds") }).await.is_err());
+        assert!(panicked.is_cancelled());
     }
 }

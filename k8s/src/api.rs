@@ -3,8 +3,13 @@
 use std::error::Error;
 use std::time::Duration;
 
+use kube::Api;
+use kube::api::{Patch, PatchParams};
 use kube::core::Status;
+use serde_json::Value;
 use tokio::time::timeout;
+
+use crate::watch::ApiObject;
 
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -37,6 +42,15 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
         Ok(Err(error)) => Err(ApiError::Transport(error.into())),
         Err(_) => Err(ApiError::Timeout),
     }
+}
+
+/// Applies a JSON merge patch to one object.
+pub async fn merge_patch<K: ApiObject>(
+    api: &Api<K>,
+    name: &str,
+    patch: Value,
+) -> Result<(), ApiError> {
+    call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
 }
 
 /// Returns the innermost error, because the outer ones say little more than "client error".

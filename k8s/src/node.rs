@@ -2,12 +2,11 @@
 
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::Taint;
-use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use shardgate_core::node::TAINT;
 
-use crate::api::call;
+use crate::api::{call, merge_patch};
 use crate::objects::Node;
 
 const ATTEMPTS: usize = 5;
@@ -29,8 +28,8 @@ pub async fn edit(
         let version = json!(node.metadata.resource_version);
         let Some(mut patch) = decide(node)? else { return Ok(false) };
         patch["metadata"]["resourceVersion"] = version;
-        match call(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await {
-            Ok(_) => return Ok(true),
+        match merge_patch(&nodes, name, patch).await {
+            Ok(()) => return Ok(true),
             Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
             Err(error) => return Err(error).context("cannot edit the Node"),
         }

@@ -8,6 +8,7 @@ use futures_util::StreamExt as _;
 use futures_util::stream::{self, BoxStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_stream::wrappers::WatchStream;
 
 /// When [`keep`] makes its next attempt, after one that succeeded.
 pub enum Next {
@@ -54,14 +55,10 @@ pub async fn keep<F: Future<Output = anyhow::Result<Next>>>(
 }
 
 /// The changes of `value` from now on.
-pub fn changes<T: Send + Sync + 'static>(value: &watch::Receiver<T>) -> Changes {
+pub fn changes<T: Clone + Send + Sync + 'static>(value: &watch::Receiver<T>) -> Changes {
     let mut value = value.clone();
     value.mark_unchanged();
-    let next = |mut value: watch::Receiver<T>| async move {
-        value.changed().await.ok()?;
-        Some(((), value))
-    };
-    stream::unfold(value, next).boxed()
+    WatchStream::from_changes(value).map(drop).boxed()
 }
 
 /// Each pause is twice the one before, up to a limit.

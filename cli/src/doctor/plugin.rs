@@ -180,8 +180,8 @@ fn check_device(
             }
             _ => {
                 if device.fault_id.is_some() {
-                    fault.remedy += &format!(
-                        "; after a reset, run `kubectl shardgate clear-fault {node} {vendor}/{index}`"
+                    fault.remedy = format!(
+                        "reboot the node or, after a reset, run `kubectl shardgate clear-fault {node} {vendor}/{index}`"
                     );
                 }
                 let fault = fault.context(format!("{vendor} {index} is unhealthy"));

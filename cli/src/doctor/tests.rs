@@ -117,7 +117,7 @@ fn held_by_other_plugin_is_a_note_in_any_words() {
 fn a_withheld_device_has_the_plugins_remedy_in_any_words() {
     assert_eq!(
         report(
-            json!({"withheld": "new words; do this", "withheldCode": "enforcer-missing", "withheldRemedy": "do this"}),
+            json!({"withheld": "new words", "withheldCode": "enforcer-missing", "withheldRemedy": "do this"}),
             None
         ),
         ["Problem devices: nvidia 0 is not offered: new words -> do this"]
@@ -126,7 +126,7 @@ fn a_withheld_device_has_the_plugins_remedy_in_any_words() {
 
 #[test]
 fn a_sound_device_with_an_unusable_spec_needs_no_repair() {
-    let text = "CDI is off; so it is; turn it on";
+    let text = "CDI is off; so it is";
     assert_eq!(
         report(
             json!({"fault": text, "faultCode": "spec-unusable", "faultRemedy": "turn it on"}),
@@ -157,7 +157,7 @@ fn not_offered_is_reported_once_in_any_words() {
 
 #[test]
 fn injection_unavailable_is_reported_once_in_any_words() {
-    let device = json!({"fault": "other words", "faultCode": "injection-unavailable", "allocationReason": "new words; do this", "allocationRemedy": "do this"});
+    let device = json!({"fault": "other words", "faultCode": "injection-unavailable", "allocationReason": "new words", "allocationRemedy": "do this"});
     assert_eq!(
         report(device, None),
         ["Problem injection: nvidia cannot be injected: new words -> do this"]

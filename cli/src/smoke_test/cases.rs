@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn only_a_resource_with_room_gets_a_pod() {
         let held = |resource| json!({"holders": [{"resource": resource, "ids": ["1", "2"]}]});
-        let sick = json!({"healthy": false, "fault": "no toolkit; install it", "faultRemedy": "install it"});
+        let sick = json!({"healthy": false, "fault": "no toolkit", "faultRemedy": "install it"});
         let cases = [
             (vec![json!({})], "pod"),
             (vec![held("other")], "pod"),

@@ -5,7 +5,7 @@ use serde::Serialize;
 use shardgate_core::config::{ClassChoice, Rules};
 use shardgate_core::keywords;
 use shardgate_core::status::{ContainerFiles, DeviceStatus};
-use shardgate_core::vendor::Vendor;
+use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::pod::{CONTAINER, Sight};
 
@@ -127,11 +127,7 @@ pub(super) fn of_sight(
         nodes.difference(&seen.nodes).chain(mounts.difference(&seen.mounts)).map(String::as_str);
     let missing = list(files.chain(profile.container_libraries.iter().filter(lacks).copied()));
     if !missing.is_empty() {
-        let (cause, remedy) = why_missing(device, class);
-        return TrialVerdict::failed(
-            &format!("holds {name}, but lacks {missing}: {cause}"),
-            &remedy,
-        );
+        return of_missing(device, class, &format!("holds {name}, but lacks {missing}"));
     }
     let closed = list(nodes.difference(&seen.opened));
     if !closed.is_empty() {
@@ -148,10 +144,11 @@ pub(super) fn of_sight(
     TrialVerdict { result: Grade::Passed, detail: format!("{name}: {found}"), remedy: None }
 }
 
-fn why_missing(device: &DeviceStatus, class: &ClassState) -> (String, String) {
-    let method = device.allocation.as_deref().unwrap_or_default();
+fn of_missing(device: &DeviceStatus, class: &ClassState, lack: &str) -> TrialVerdict {
+    let method = device.allocation.clone().unwrap_or_default();
+    let is_by_runtime = matches!(method.clone().try_into(), Ok(InjectionMethod::Env));
     let (cause, remedy) = match class {
-        _ if method != "env" => (format!("injection by {method} did not add that"), RUN_CHECK),
+        _ if !is_by_runtime => (format!("injection by {method} did not add that"), RUN_CHECK),
         ClassState::Missing(name) => (
             format!("the RuntimeClass {name} does not exist"),
             "create it, as the vendor's toolkit does",
@@ -168,7 +165,7 @@ fn why_missing(device: &DeviceStatus, class: &ClassState) -> (String, String) {
             "name the vendor's RuntimeClass in admission.runtimeClass.map",
         ),
     };
-    (cause, remedy.to_owned())
+    TrialVerdict::failed(&format!("{lack}: {cause}"), remedy)
 }
 
 fn list(names: impl Iterator<Item = impl AsRef<str>>) -> String {

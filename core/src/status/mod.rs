@@ -162,7 +162,7 @@ impl PluginStatus {
         self.warnings.iter().enumerate().map(|(position, text)| {
             let code = Code::known(self.warning_codes.get(position).map(String::as_str));
             let remedy = self.warning_remedies.get(position).map(String::as_str);
-            Problem::from_text(code.unwrap_or(Code::Advice), text, remedy)
+            Problem::received(code.unwrap_or(Code::Advice), text, remedy)
         })
     }
 }
@@ -171,23 +171,19 @@ impl DeviceStatus {
     /// Why it is unhealthy.
     pub fn fault(&self) -> Option<Problem> {
         let code = Code::known(self.fault_code.as_deref()).unwrap_or(Code::DeviceFault);
-        Some(Problem::from_text(code, self.fault.as_ref()?, self.fault_remedy.as_deref()))
+        Some(Problem::received(code, self.fault.as_ref()?, self.fault_remedy.as_deref()))
     }
 
     /// Why it does not offer what its rule says.
     pub fn withheld(&self) -> Option<Problem> {
         let code = Code::known(self.withheld_code.as_deref()).unwrap_or(Code::NotOffered);
-        Some(Problem::from_text(code, self.withheld.as_ref()?, self.withheld_remedy.as_deref()))
+        Some(Problem::received(code, self.withheld.as_ref()?, self.withheld_remedy.as_deref()))
     }
 
     /// Why no method of injection works for its vendor's devices.
     pub fn injection_problem(&self) -> Option<Problem> {
         let (None, Some(text)) = (&self.allocation, &self.allocation_reason) else { return None };
-        Some(Problem::from_text(
-            Code::InjectionUnavailable,
-            text,
-            self.allocation_remedy.as_deref(),
-        ))
+        Some(Problem::received(Code::InjectionUnavailable, text, self.allocation_remedy.as_deref()))
     }
 
     pub fn known_vendor(&self) -> Option<Vendor> {

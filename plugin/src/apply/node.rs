@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::node::{CORDON, INJECTION};
 use shardgate_core::problem::Code;
-use shardgate_k8s::api::call;
+use shardgate_k8s::api::merge_patch;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -83,8 +82,7 @@ async fn patch(access: NodeAccess, field: &str, edits: watch::Receiver<Edit>) {
         if edit.is_empty() {
             return Ok(Next::OnChange);
         }
-        let patch = Patch::Merge(json!({"metadata": {field: edit}}));
-        call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await?;
+        merge_patch(&access.nodes(), &access.node, json!({"metadata": {field: edit}})).await?;
         // The edit stands until a pass has seen its effect. Sending it again before that could undo
         // what someone has done since, such as an uncordon.
         let mut later = edits.clone();

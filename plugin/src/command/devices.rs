@@ -78,8 +78,8 @@ pub(super) fn table(planned: &[Arc<PlannedDevice>]) -> String {
             offer(entry),
             if rule.mode == Mode::Hidden { String::new() } else { policy },
             match (entry.fault(), entry.layout.withheld()) {
-                (Some(fault), _) => format!("unhealthy: {}", fault.text()),
-                (None, Some(why)) => format!("not offered: {}", why.text()),
+                (Some(fault), _) => format!("unhealthy: {fault}"),
+                (None, Some(why)) => format!("not offered: {why}"),
                 (None, None) => "healthy".to_owned(),
             },
         ];

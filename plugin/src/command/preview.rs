@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use shardgate_core::config::Config;
-use shardgate_core::problem::{Code, Problem};
+use shardgate_core::problem::Problem;
 
 use super::args::NodeArgs;
 use crate::model::{NodeFacts, Obstacle};
@@ -50,16 +50,13 @@ impl Preview {
             Err(Obstacle::Mistake(problem)) => Some((planned.layout.rule.line, problem.clone())),
             _ => None,
         });
-        let devices = plan(&observed, &History::default()).plan.devices.clone();
-        let mut warnings = BTreeSet::from_iter(devices.iter().flat_map(|it| it.warnings()));
+        let fresh = plan(&observed, &History::default()).plan;
+        let devices = fresh.devices.clone();
+        let mut warnings = fresh.warnings(&observed.node);
         for (device, _) in &observed.devices {
             if serving.ledger.listing(device).is_draining() {
                 let cause = format!("{device} still drains an earlier layout");
-                warnings.insert(Problem::new(
-                    Code::Advice,
-                    cause,
-                    "wait until its pods have ended",
-                ));
+                warnings.insert(Problem::advice(cause, "wait until its pods have ended"));
             }
         }
         Ok(Self { source, node: observed.node, host: observed.host, devices, mistake, warnings })

@@ -10,6 +10,7 @@ use futures_util::FutureExt as _;
 use shardgate_daemon::{config, file, ops, process};
 use shardgate_k8s::client;
 use shardgate_k8s::watch::ApiServer;
+use tokio_util::sync::CancellationToken;
 
 use super::args::NodeArgs;
 use super::handover;
@@ -63,6 +64,7 @@ pub struct PluginArgs {
 }
 
 pub(super) async fn run(args: PluginArgs) -> anyhow::Result<()> {
+    let panicked = process::panic_token();
     let mut server = None;
     if args.node_name.is_some() || args.config_map.is_some() {
         let connected = client::connect().await;
@@ -77,7 +79,7 @@ pub(super) async fn run(args: PluginArgs) -> anyhow::Result<()> {
     let mut lock = None;
     // A handover sets the taint at every exit, so it tries for as long as the grace period allows.
     let hands_over = args.handover_wait.is_some();
-    let outcome = serve(args, server, access.clone(), &mut lock).await;
+    let outcome = serve(args, server, access.clone(), panicked, &mut lock).await;
     // If another instance holds the lock, it owns the taint, so we leave the taint alone.
     if let Some(access) = access
         && let Some(_lock) = lock.or_else(|| state.lock().now_or_never()?.ok())
@@ -91,6 +93,7 @@ async fn serve(
     args: PluginArgs,
     server: Option<ApiServer>,
     access: Option<NodeAccess>,
+    panicked: CancellationToken,
     lock: &mut Option<File>,
 ) -> anyhow::Result<()> {
     let host = args.node.host.host()?;
@@ -121,6 +124,7 @@ async fn serve(
         cdi_dir: args.node.cdi_dir.clone(),
         registry_dir: args.registry_dir,
         gfd_labels: args.gfd_labels,
+        panicked,
     };
 
     let turn = handover::await_turn(&mut setup, args.handover_wait.is_some());

@@ -87,12 +87,10 @@ impl DeviceFiles {
         let mut advice = Vec::new();
         for pattern in &self.unmatched {
             let cause = format!("nothing on the host matches {pattern}");
-            advice.push(Problem::new(Code::Advice, cause, "install it, if containers need it"));
+            advice.push(Problem::advice(cause, "install it, if containers need it"));
         }
         if vendor.profile().needs_toolkit && self.common.mounts.is_empty() {
-            advice.push(Problem::new(
-                Code::Advice,
-                "containers get device nodes only, so their image must bring the driver's libraries",
+            advice.push(Problem::advice("containers get device nodes only, so their image must bring the driver's libraries",
                 "`nvidia-ctk cdi generate` writes a spec that has them",
             ));
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Scheduling;
-use shardgate_core::problem::{Code, Problem};
+use shardgate_core::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,13 +48,11 @@ impl Quota {
     /// A warning about the part of this quota that nothing enforces.
     pub(crate) fn caveat(&self) -> Option<Problem> {
         match self.enforcement {
-            Enforcement::None | Enforcement::Hami { library: None } => Some(Problem::new(
-                Code::Advice,
+            Enforcement::None | Enforcement::Hami { library: None } => Some(Problem::advice(
                 "slices are accounting only, since nothing enforces them",
                 "install an enforcer, or give them only to pods that keep to their limits",
             )),
-            Enforcement::CuMask { .. } => Some(Problem::new(
-                Code::Advice,
+            Enforcement::CuMask { .. } => Some(Problem::advice(
                 "a slice's compute is enforced, and its memory is not",
                 "give slices only to pods that keep to their memory",
             )),

@@ -1,4 +1,4 @@
-//! Stores a fault as its text under `fault`, with its code and remedy beside it.
+//! Stores a fault as its cause under `fault`, with its code and remedy beside it.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use shardgate_core::problem::{Code, Problem};
@@ -14,11 +14,10 @@ struct StoredFault {
 
 pub(crate) fn serialize<S: Serializer>(fault: &Option<Problem>, to: S) -> Result<S::Ok, S::Error> {
     let fault = fault.as_ref();
-    let unusual = fault.filter(|fault| fault.remedy != fault.code.usual_remedy());
     let stored = StoredFault {
-        fault: fault.map(Problem::text),
+        fault: fault.map(|fault| fault.cause.clone()),
         code: fault.map(|fault| fault.code.to_string()),
-        remedy: unusual.map(|fault| fault.remedy.clone()),
+        remedy: fault.map(|fault| fault.remedy.clone()),
     };
     stored.serialize(to)
 }
@@ -26,5 +25,5 @@ pub(crate) fn serialize<S: Serializer>(fault: &Option<Problem>, to: S) -> Result
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Problem>, D::Error> {
     let StoredFault { fault, code, remedy } = StoredFault::deserialize(from)?;
     let code = Code::known(code.as_deref()).unwrap_or(Code::DeviceFault);
-    Ok(fault.map(|text| Problem::from_text(code, &text, remedy.as_deref())))
+    Ok(fault.map(|cause| Problem::received(code, &cause, remedy.as_deref())))
 }

@@ -1,11 +1,10 @@
 //! Takes one look at the node for each pass of the reconciler.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use shardgate_core::config::Config;
-use shardgate_core::problem::{Code, Problem};
+use shardgate_core::problem::Problem;
 
 use super::assignments::Assignments;
 use super::cluster::NodeAccess;
@@ -18,12 +17,12 @@ use crate::store::{StateDir, StoredNode};
 pub(crate) struct Observer {
     host: Host,
     host_reader: HostReader,
-    source: Source,
+    pub(crate) source: Source,
     health: Health,
-    assignments: Assignments,
+    pub(crate) assignments: Assignments,
     access: Option<NodeAccess>,
     /// The Node as it was last seen, perhaps by an earlier run.
-    last_node: Option<NodeFacts>,
+    pub(crate) last_node: Option<NodeFacts>,
     started: Instant,
 }
 
@@ -45,11 +44,6 @@ impl Observer {
             last_node: store.load::<StoredNode>().node,
             started: Instant::now(),
         }
-    }
-
-    /// Resolves after a second, or as soon as a device changes.
-    pub(crate) async fn tick(&mut self) {
-        self.source.tick().await;
     }
 
     /// What only the plugin's own tasks know is left at its default.
@@ -82,32 +76,15 @@ impl Observer {
         }
     }
 
-    /// Finds out, for a later pass, which of these pods are dead.
-    pub(crate) fn check_pods(&mut self, uids: BTreeSet<String>) {
-        self.assignments.check_pods(uids, self.access.as_ref());
-    }
-
     /// What it cannot see.
     pub(crate) fn warnings(&self, config: &Config) -> Vec<Problem> {
         let mut warnings = self.source.problems();
         warnings.extend(self.assignments.warnings());
         if self.last_node.is_none() && config.matches_node_labels() {
             let cause = "the node's labels are unknown, so no `nodeLabels` match";
-            warnings.push(Problem::new(Code::Advice, cause, "see --node-name"));
+            warnings.push(Problem::advice(cause, "see --node-name"));
         }
         warnings
-    }
-
-    pub(crate) fn inventory_error(&self) -> Option<String> {
-        self.source.rejected()
-    }
-
-    pub(crate) fn last_node(&self) -> Option<NodeFacts> {
-        self.last_node.clone()
-    }
-
-    pub(crate) fn dead_pods(&self) -> BTreeSet<String> {
-        self.assignments.dead.clone()
     }
 
     /// Stores the devices and their health.

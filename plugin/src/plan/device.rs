@@ -209,8 +209,7 @@ impl PlannedDevice {
                 (Method::OwnSpec | Method::Opaque, Ok(files)) => {
                     of_vendor.extend(files.advice(vendor))
                 }
-                (Method::Borrowed, _) => of_vendor.push(Problem::new(
-                    Code::Advice,
+                (Method::Borrowed, _) => of_vendor.push(Problem::advice(
                     "`opaque` cannot run the spec's hooks, so images must search the host's \
                      library directory or run ldconfig",
                     "`allocation: cdi` needs neither",
@@ -236,7 +235,7 @@ impl PlannedDevice {
                  unknown"
             );
             let remedy = "install the enforcer, or set `enforcer: {required: false}`";
-            advice.insert(Problem::new(Code::Advice, cause, remedy));
+            advice.insert(Problem::advice(cause, remedy));
         }
         if let Some(command) = &device.share_command
             && sharers > 1
@@ -246,11 +245,11 @@ impl PlannedDevice {
                 "run `{command}` and answer Y, then `npu-smi set -t device-share-cfg-recover -d 1` \
                  to keep that over a reboot"
             );
-            advice.insert(Problem::new(Code::Advice, cause, remedy));
+            advice.insert(Problem::advice(cause, remedy));
         }
         if let Some(index) = device.driver_index {
             let cause = format!("{device} keeps its index, though its driver now calls it {index}");
-            advice.insert(Problem::new(Code::Advice, cause, "name it by its UUID"));
+            advice.insert(Problem::advice(cause, "name it by its UUID"));
         }
         advice
     }

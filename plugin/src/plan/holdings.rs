@@ -1,12 +1,12 @@
 //! Who holds what of each device, whether the kubelet assigned it or a claim did.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use shardgate_core::dra::DRIVER;
 use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::status::{Claimed, EnforcedBy};
 
-use super::ledger::{ForeignHolds, Ledger};
+use super::ledger::{ForeignHolds, Ledger, ListedShard};
 use crate::model::{Assignment, Device, Enforcement, Part, PreparedClaim, Quota, ShardKind};
 use crate::observe::Observed;
 
@@ -45,75 +45,50 @@ pub(crate) struct Entitlement {
     pub(crate) enforcer: Option<EnforcedBy>,
 }
 
-/// The ledger's shards, by their resources and IDs.
-pub(super) struct ShardIndex<'a>(HashMap<(&'a str, &'a str), IndexedShard<'a>>);
-
-struct IndexedShard<'a> {
-    device: &'a Device,
-    kind: &'a ShardKind,
-    replicas: u64,
-}
-
-impl<'a> ShardIndex<'a> {
-    pub(super) fn new(ledger: &'a Ledger) -> Self {
-        let mut index = HashMap::new();
-        for device in ledger.devices() {
-            let listing = ledger.listing(device);
-            let replicas = listing.replicas();
-            for shard in listing.shards().iter().map(|listed| &listed.shard) {
-                index.insert(
-                    shard.key(),
-                    IndexedShard { device, kind: &shard.terms.kind, replicas },
-                );
-            }
+/// The resources under which the kubelet has another plugin's IDs. One ID of ours is enough,
+/// because the kubelet may not have written our latest list yet.
+pub(super) fn contested(observed: &Observed, ledger: &Ledger) -> BTreeSet<String> {
+    let ours: HashSet<_> = ledger.shards().map(|listed| listed.shard.key()).collect();
+    let mut contested = BTreeSet::new();
+    for (resource, ids) in observed.checkpoint.iter().flat_map(|it| &it.registered) {
+        if !ids.is_empty() && !ids.iter().any(|id| ours.contains(&(resource, id))) {
+            contested.insert(resource.clone());
         }
-        Self(index)
     }
-
-    /// The resources under which the kubelet has another plugin's IDs. One ID of ours is enough,
-    /// because the kubelet may not have written our latest list yet.
-    pub(super) fn contested(&self, observed: &Observed) -> BTreeSet<String> {
-        let mut contested = BTreeSet::new();
-        for (resource, ids) in observed.checkpoint.iter().flat_map(|it| &it.registered) {
-            if !ids.is_empty() && !ids.iter().any(|id| self.0.contains_key(&(resource, id))) {
-                contested.insert(resource.clone());
-            }
-        }
-        contested
-    }
-
-    /// Absent if the ID is of none of our devices.
-    fn holding(&self, assignment: &Assignment, foreign: &ForeignHolds) -> Option<Holding> {
-        let Assignment { pod, container, resource, id } = assignment;
-        let mut holding = Holding {
-            device: None,
-            resource: resource.clone(),
-            id: id.clone(),
-            pods: [pod.clone()].into(),
-            user: User::Container(container.clone()),
-            entitlement: Entitlement::default(),
-        };
-        let listed = self.0.get(&(resource, id));
-        let device =
-            listed.map(|it| it.device.key()).or_else(|| foreign.device_of(resource, id))?;
-        if resource != VNPU_NUMBER {
-            holding.device = Some(device);
-            if let Some(IndexedShard { device, kind, replicas }) = listed {
-                holding.entitlement = entitlement(device, kind, *replicas);
-            }
-        }
-        Some(holding)
-    }
+    contested
 }
 
 pub(super) fn holdings(
     observed: &Observed,
-    shards: &ShardIndex<'_>,
     ledger: &Ledger,
     foreign: &ForeignHolds,
 ) -> Vec<Holding> {
-    let assignments = observed.assignments().iter();
-    let mut holdings = Vec::from_iter(assignments.filter_map(|it| shards.holding(it, foreign)));
+    let mut listed = HashMap::new();
+    for device in ledger.devices() {
+        let listing = ledger.listing(device);
+        let replicas = listing.replicas();
+        for ListedShard { shard, .. } in listing.shards() {
+            listed.insert(shard.key(), (device, entitlement(device, &shard.terms.kind, replicas)));
+        }
+    }
+    let mut holdings = Vec::new();
+    for Assignment { pod, container, resource, id } in observed.assignments() {
+        let ours = listed.get(&(resource, id));
+        let device = ours.map(|(device, _)| device.key());
+        let Some(device) = device.or_else(|| foreign.device_of(resource, id)) else { continue };
+        let is_placed = resource != VNPU_NUMBER;
+        holdings.push(Holding {
+            device: is_placed.then_some(device),
+            resource: resource.clone(),
+            id: id.clone(),
+            pods: [pod.clone()].into(),
+            user: User::Container(container.clone()),
+            entitlement: match ours {
+                Some((_, entitlement)) if is_placed => *entitlement,
+                _ => Entitlement::default(),
+            },
+        });
+    }
     let devices: HashMap<_, _> = ledger.devices().map(|device| (device.key(), device)).collect();
     for (uid, claim) in &observed.dra.claims.0 {
         for part in &claim.parts {

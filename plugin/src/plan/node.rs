@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use shardgate_core::config::{Config, OverrunPolicy};
 use shardgate_core::node::{CORDON, InjectionReport};
-use shardgate_core::problem::{Code, Problem};
+use shardgate_core::problem::Problem;
 use shardgate_core::text::{FileError, quoted};
 
 use super::device::PlannedDevice;
-use super::holdings::{Holding, ShardIndex, holdings};
+use super::holdings::{Holding, contested, holdings};
 use super::inject::{Injector, RequiredFiles};
 use super::ledger::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
 use super::mistakes::mark_mistakes;
@@ -55,18 +55,11 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
     let mut history = earlier.clone();
     let History { ledger, foreign, specs } = &mut history;
     let Chosen { config, mut layouts, rejected_edit } = choose_config(observed, ledger);
-    let conditions = Conditions {
-        is_complete: observed.is_complete,
-        is_tainted: observed.is_tainted,
-        assignments: observed.checkpoint.as_ref().map(|it| &it.assignments[..]),
-        claimed: &observed.dra.devices_in_use,
-        settle_period: config.node.settle_period.0,
-        now: observed.now,
-    };
+    let conditions = Conditions { observed, settle_period: config.node.settle_period.0 };
     if let Some(checkpoint) = &observed.checkpoint {
         adopt_held_ids(ledger, &layouts, &checkpoint.assignments, &checkpoint.registered);
     }
-    adopt_claimed_devices(ledger, &layouts, conditions.claimed);
+    adopt_claimed_devices(ledger, &layouts, &observed.dra.devices_in_use);
     let awaited_pods = foreign.update(ledger, &layouts, &conditions);
     ledger.advance(&layouts, &conditions);
     if observed.is_complete {
@@ -83,11 +76,10 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
         devices.push(Arc::new(planner.device(layout, listing, hold)));
     }
     let (files, injection) = planner.finish(&devices);
-    let shards = ShardIndex::new(ledger);
     let plan = Arc::new(Plan {
         devices,
-        holdings: holdings(observed, &shards, ledger, foreign),
-        contested: shards.contested(observed),
+        holdings: holdings(observed, ledger, foreign),
+        contested: contested(observed, ledger),
         is_complete: observed.is_complete,
         overrun: config.node.overrun,
     });
@@ -111,7 +103,7 @@ impl Plan {
         for name in &node.cordon {
             if self.is_complete && !self.devices.iter().any(|it| it.layout.device.is_called(name)) {
                 let cause = format!("{CORDON} names {}, which is no device here", quoted(name));
-                warnings.insert(Problem::new(Code::Advice, cause, "remove it from the annotation"));
+                warnings.insert(Problem::advice(cause, "remove it from the annotation"));
             }
         }
         warnings

@@ -9,7 +9,7 @@ use shardgate_core::problem::{Code, Problem};
 use shardgate_core::vendor::{InjectionMethod, Vendor};
 
 use super::device::{PlannedCapacity, PlannedDevice, PlannedShard};
-use super::inject::enforcer::{self, Portion, Provision, Site};
+use super::inject::enforcer::{self, Provision, Site};
 use super::inject::spec::{self, OwnSpec};
 use super::inject::{Injection, Injector, Method, MethodChoice, RequiredFiles};
 use super::ledger::{ListedCapacity, ListedShard, Listing};
@@ -179,7 +179,7 @@ impl<'a> Planner<'a> {
             method: choice.method,
         };
         let Provision { edits, files, limits, accounting } =
-            enforcer::provision(&[Portion { device, kind: shard.terms.kind.clone() }], site);
+            enforcer::provision_shard(device, &shard.terms.kind, site);
         self.files.of_slices.extend(files);
         self.files.limits.extend(limits);
         let mut injection = Injection::from(edits);

@@ -13,7 +13,8 @@ use shardgate_daemon::config::Loaded;
 use shardgate_k8s::retry::LastError;
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::start::Setup;
 use crate::apply::files::Writer;
@@ -58,6 +59,8 @@ pub(crate) struct Reconciler {
     standing_warnings: BTreeSet<Problem>,
     /// All that writes to the cluster between passes.
     tasks: JoinSet<()>,
+    /// Cancelled once any task has panicked, so that the plugin exits and is restarted.
+    panicked: CancellationToken,
 }
 
 impl Reconciler {
@@ -72,8 +75,8 @@ impl Reconciler {
             self.pass().await?;
             tokio::select! {
                 () = &mut stop => break,
-                panic = next_panic(&mut self.tasks) => bail!("{panic}; please report this bug"),
-                () = self.observer.tick() => {}
+                () = self.panicked.cancelled() => bail!("a task panicked; please report this bug"),
+                () = self.observer.source.tick() => {}
                 () = self.taint.changed() => {}
                 () = self.endpoint_states.changed() => {}
                 Ok(()) = self.edits.changed() => {}
@@ -132,12 +135,12 @@ impl Reconciler {
 
         let unsuitable = proposal.rejected_edit.map(|mistake| edit.locate(&mistake));
         self.history = proposal.history;
-        self.observer.check_pods(proposal.awaited_pods);
+        self.observer.assignments.check_pods(proposal.awaited_pods, self.access.as_ref());
         self.status.publish(PassStatus {
             warnings: self.warnings(&observed, &proposal.plan),
             config_error: edit.rejected.or(unsuitable).or(mistake),
             reloads: edit.reloads,
-            inventory_error: self.observer.inventory_error(),
+            inventory_error: self.observer.source.rejected(),
             holders: Holders::new(&proposal.plan.holdings, self.access.as_ref()),
             plan: proposal.plan,
         });
@@ -161,11 +164,11 @@ impl Reconciler {
         let is_due = proposal.plan.devices != self.plans.borrow().devices
             || self.store_error.current().is_some()
             || !store.has::<Ledger>();
+        let dead = self.observer.assignments.dead.clone();
         let outcomes = [
             if is_due { store.save(ledger) } else { Ok(()) },
-            store.save(&StoredNode { node: self.observer.last_node(), specs: specs.clone() }),
-            store
-                .save(&StoredHolders { dead: self.observer.dead_pods(), foreign: foreign.clone() }),
+            store.save(&StoredNode { node: self.observer.last_node.clone(), specs: specs.clone() }),
+            store.save(&StoredHolders { dead, foreign: foreign.clone() }),
             self.observer.save(store),
             if is_config_good { store.save(&Some(self.config.document.clone())) } else { Ok(()) },
             store.save(&StateFormat::CURRENT),
@@ -203,30 +206,5 @@ impl Reconciler {
         let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
         warnings.extend(refusals.map(|text| Problem::usual(Code::WatchRefused, text)));
         warnings
-    }
-}
-
-/// A task may end once its work is done. If one panics, the plugin must exit and be restarted.
-async fn next_panic(tasks: &mut JoinSet<()>) -> JoinError {
-    loop {
-        match tasks.join_next().await {
-            Some(Ok(())) => {}
-            Some(Err(panic)) => return panic,
-            None => std::future::pending().await,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_panic_is_noticed_after_other_tasks_have_ended() {
-        let mut tasks = JoinSet::new();
-        tasks.spawn(async {});
-        tasks.spawn(std::future::pending());
-        tasks.spawn(async { panic!("out of bounds") });
-        assert!(next_panic(&mut tasks).await.to_string().contains("out of bounds"));
     }
 }

@@ -11,6 +11,7 @@ use shardgate_k8s::retry::LastError;
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::Reconciler;
 use crate::apply::files::Writer;
@@ -49,6 +50,7 @@ pub(crate) struct Setup {
     pub(crate) cdi_dir: PathBuf,
     pub(crate) registry_dir: PathBuf,
     pub(crate) gfd_labels: bool,
+    pub(crate) panicked: CancellationToken,
 }
 
 impl Reconciler {
@@ -109,6 +111,7 @@ impl Reconciler {
             access,
             standing_warnings,
             tasks,
+            panicked: setup.panicked,
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) async fn record(access: NodeAccess, mut statuses: watch::Receiver<Arc
         let status = statuses.borrow_and_update().clone();
         for planned in &status.plan.devices {
             let device = &planned.layout.device;
-            let fault = planned.fault().map(|fault| fault.text());
+            let fault = planned.fault();
             if faults.insert(device.key(), fault.clone()).flatten() == fault {
                 continue;
             }

@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::pod::{DEVICES, HeldDevice};
 use shardgate_core::status::Holder;
-use shardgate_k8s::api::{ApiError, call};
-use shardgate_k8s::objects::Pod;
+use shardgate_k8s::api::ApiError;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
@@ -74,12 +72,9 @@ impl PodWriter {
             if is_done {
                 continue;
             }
-            // The UID makes the patch fail on a later pod of the same name.
-            let patch =
-                Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {DEVICES: value}}}));
-            let pods = self.access.api::<Pod>(&pod.namespace);
-            match call(pods.patch(&pod.name, &PatchParams::default(), &patch)).await {
-                Ok(_) => drop(self.written.insert(uid, value)),
+            let annotations = json!({DEVICES: value});
+            match self.access.annotate_pod(&pod.namespace, &pod.name, &uid, annotations).await {
+                Ok(()) => drop(self.written.insert(uid, value)),
                 Err(error) => outcome = Err(error),
             }
             self.next_write = (self.next_write + PACE).max(Instant::now() - MAX_CREDIT);

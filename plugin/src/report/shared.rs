@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
-use shardgate_core::problem::Problem;
 use shardgate_core::status;
 use shardgate_daemon::ops::OpsReport;
 use tokio::sync::watch;
@@ -82,7 +81,7 @@ impl OpsReport for SharedStatus {
             waiting_for: self.ready().and_then(|()| self.serving()).err(),
             config_error: node.config_error.clone(),
             inventory_error: node.inventory_error.clone(),
-            warnings: node.warnings.iter().map(Problem::text).collect(),
+            warnings: node.warnings.iter().map(|it| it.cause.clone()).collect(),
             warning_codes: node.warnings.iter().map(|it| it.code.to_string()).collect(),
             warning_remedies: node.warnings.iter().map(|it| it.remedy.clone()).collect(),
             devices: devices.collect(),

@@ -47,15 +47,15 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         retiring: planned.retiring(),
         leaving: planned.is_leaving(),
         cordoned: *cordoned,
-        withheld: withheld.as_ref().map(Problem::text),
+        withheld: withheld.as_ref().map(|it| it.cause.clone()),
         withheld_code: withheld.as_ref().map(|it| it.code.to_string()),
         withheld_remedy: withheld.map(|it| it.remedy),
         allocation: choice.allocation().and_then(|it| if_offered(it.as_str())),
-        allocation_reason: if_offered(&choice.reason()),
+        allocation_reason: if_offered(&choice.why),
         allocation_remedy: choice.problem().and_then(|it| if_offered(&it.remedy)),
         placement: planned.layout.placement().map(|it| it.to_string()),
         healthy: fault.is_none(),
-        fault: fault.as_ref().map(Problem::text),
+        fault: fault.as_ref().map(|it| it.cause.clone()),
         fault_code: fault.as_ref().map(|it| it.code.to_string()),
         fault_remedy: fault.map(|it| it.remedy),
         fault_id: device.fault_id.clone(),
@@ -138,7 +138,7 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
         .is_none_or(|before| before.resources() != resources || before.choice != planned.choice)
     {
         let mode = planned.layout.rule.mode.name();
-        let why = planned.choice.reason();
+        let why = &planned.choice.why;
         let allocation = planned.choice.allocation().map_or("none", InjectionMethod::as_str);
         if resources.is_empty() {
             tracing::info!(%device, %mode, "not offering a device");
@@ -155,7 +155,7 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
     }
     match (before.and_then(PlannedDevice::fault), planned.fault()) {
         (was, Some(fault)) if was.as_ref() != Some(&fault) => {
-            tracing::warn!(%device, reason = fault.text(), code = %fault.code, "a device is unhealthy");
+            tracing::warn!(%device, reason = %fault, code = %fault.code, "a device is unhealthy");
         }
         (Some(_), None) => tracing::info!(%device, "a device is healthy again"),
         _ => {}

@@ -80,7 +80,7 @@ fn the_table_says_what_is_offered() {
     machine.install("amd", "", &CARDS.replacen("ok", "sick", 1));
     let expected = "\
 DEVICE   ID                     MODEL      MEMORY      MODE     RESOURCE                 POLICY           HEALTH
-amd 0    GPU-a1b2c3d4e5f60718   Stand-in   81920 MiB   shared   amd.com/gpu.shared x10   opaque, spread   unhealthy: uncorrectable memory errors
+amd 0    GPU-a1b2c3d4e5f60718   Stand-in   81920 MiB   shared   amd.com/gpu.shared x10   opaque, spread   unhealthy: uncorrectable memory errors; repair the device or its driver; it is offered again after node.quietPeriod
 amd 1    GPU-1122334455667788   Stand-in   24576 MiB   whole    amd.com/gpu x1           opaque, pack     healthy
 
 amd is injected by opaque: no CDI spec of kind amd.com/gpu names the devices, and its nodes are known

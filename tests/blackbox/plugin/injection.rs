@@ -64,11 +64,13 @@ fn host(config: &str, files: &[File]) -> Machine {
     machine
 }
 
-/// The first device's allocation and reason, as `devices` gives them.
+/// The first device's allocation, reason and any remedy, as `devices` gives them.
 fn choice(machine: &Machine) -> String {
     let device = machine.devices().swap_remove(0)["shardgate"].take();
     let text = |key: &str| device[key].as_str().unwrap_or("none");
-    format!("{}: {}", text("allocation"), text("allocationReason"))
+    let remedy =
+        device["allocationRemedy"].as_str().map(|it| format!("; {it}")).unwrap_or_default();
+    format!("{}: {}{remedy}", text("allocation"), text("allocationReason"))
 }
 
 #[test]

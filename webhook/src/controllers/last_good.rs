@@ -3,11 +3,10 @@
 //! A server that starts while the first ConfigMap is invalid reads that copy, on whichever node.
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
-use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use shardgate_daemon::config::{KEY, Loaded, last_good_name, text_of};
-use shardgate_k8s::api::call;
+use shardgate_k8s::api::merge_patch;
 use shardgate_k8s::events::{CONFIG_REJECTED, Events};
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use shardgate_k8s::watch::ApiServer;
@@ -30,8 +29,7 @@ pub(crate) async fn keep_copy(server: ApiServer, name: String, config: watch::Re
         if !is_due {
             return Ok(Next::OnChange);
         }
-        let patch = Patch::Merge(json!({"data": {KEY: document.text}}));
-        call(api.patch(&name, &PatchParams::default(), &patch)).await?;
+        merge_patch(&api, &name, json!({"data": {KEY: document.text}})).await?;
         // A replica that has yet to see an edit writes the earlier text back.
         Ok(Next::AfterPause)
     };

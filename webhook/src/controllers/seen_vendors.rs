@@ -3,12 +3,11 @@
 //! Replicas only add to the record, so they never undo each other's work.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use shardgate_admission::cluster::{Nodes, SeenVendors};
 use shardgate_core::view::View;
-use shardgate_k8s::api::call;
+use shardgate_k8s::api::merge_patch;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
@@ -28,8 +27,7 @@ pub(crate) async fn run(client: Client, remembered: Remembered, nodes: watch::Re
     let write = || async {
         let new = unrecorded(&nodes.borrow(), &remembered.borrow());
         let Some(new) = new else { return Ok(Next::OnChange) };
-        let patch = Patch::Merge(json!({"data": new}));
-        call(api.patch(CONFIG_MAP, &PatchParams::default(), &patch)).await?;
+        merge_patch(&api, CONFIG_MAP, json!({"data": new})).await?;
         Ok(Next::AfterPause)
     };
     keep(&format!("cannot write configmap/{CONFIG_MAP}"), Backoff::default(), inputs, write).await;

@@ -40,15 +40,10 @@ pub(super) fn find(preview: &Preview, config_error: Option<Problem>) -> BTreeSet
 
 fn of_device(planned: &PlannedDevice) -> impl Iterator<Item = Problem> {
     let device = &planned.layout.device;
-    let fault = planned.fault().map(|mut fault| {
+    let fault = planned.fault().map(|fault| {
         // This is the same for all of a vendor's devices.
         if fault.code == Code::InjectionUnavailable {
             return fault.context(format!("{} cannot be injected", device.vendor));
-        }
-        if device.fault_id.is_some() {
-            let remedy =
-                "reboot the node, or reset the device and run `kubectl shardgate clear-fault`";
-            fault.remedy = remedy.to_owned();
         }
         fault.context(format!("{device} is unhealthy"))
     });

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::Context as _;
 use futures_util::FutureExt as _;
-use shardgate_core::problem::{Code, Problem};
+use shardgate_core::problem::Problem;
 use shardgate_k8s::retry::{Backoff, LastError};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +19,7 @@ use super::cluster::{NodeAccess, pods};
 pub(crate) struct Assignments {
     plugin_dir: PathBuf,
     /// The UIDs of dead pods that the checkpoint still has.
-    pub(super) dead: BTreeSet<String>,
+    pub(crate) dead: BTreeSet<String>,
     /// A list of pods that is under way. It gives the pods that turned out to be dead.
     listing: Option<AbortOnDropHandle<anyhow::Result<BTreeSet<String>>>>,
     next_list: Option<Instant>,
@@ -57,8 +57,7 @@ impl Assignments {
         let causes =
             [&self.read_error, &self.list_error].into_iter().filter_map(LastError::current);
         causes.map(|cause| {
-            Problem::new(
-                Code::Advice,
+            Problem::advice(
                 format!("IDs count as held while their pods are unknown: {cause}"),
                 "check the plugin's access to the kubelet and the API server",
             )
@@ -68,7 +67,7 @@ impl Assignments {
     /// Asks in the background whether these pods still exist, unless the watch shows them all.
     /// They were in the checkpoint before the list is made, so one that the list lacks is dead,
     /// and not merely new.
-    pub(super) fn check_pods(&mut self, mut pods: BTreeSet<String>, access: Option<&NodeAccess>) {
+    pub(crate) fn check_pods(&mut self, mut pods: BTreeSet<String>, access: Option<&NodeAccess>) {
         pods.retain(|uid| !access.is_some_and(|access| access.is_seen_live(uid)));
         if pods.is_empty() {
             self.list_error = LastError::default();

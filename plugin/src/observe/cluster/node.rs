@@ -6,10 +6,12 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::Reporter;
 use kube::{Api, Resource};
+use serde_json::{Value, json};
 use shardgate_core::node::{CLEARED_FAULTS, CORDON, entries};
+use shardgate_k8s::api::{ApiError, merge_patch};
 use shardgate_k8s::events::Events;
 use shardgate_k8s::node::has_taint;
-use shardgate_k8s::objects::Node;
+use shardgate_k8s::objects::{Node, Pod};
 use shardgate_k8s::watch::{ApiServer, View, await_answer};
 use tokio::sync::watch;
 
@@ -42,6 +44,18 @@ impl NodeAccess {
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
         Api::namespaced(self.server.client.clone(), namespace)
+    }
+
+    /// The UID makes the patch fail on a later pod of the same name.
+    pub(crate) async fn annotate_pod(
+        &self,
+        namespace: &str,
+        name: &str,
+        uid: &str,
+        annotations: Value,
+    ) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+        merge_patch(&self.api::<Pod>(namespace), name, patch).await
     }
 
     /// Records Events on `object`.

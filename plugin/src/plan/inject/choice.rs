@@ -72,7 +72,7 @@ pub(super) fn choose(
         let cause = format!(
             "containerd's defaults are assumed, since its configuration is broken ({error})"
         );
-        choice.warnings.push(Problem::new(Code::Advice, cause, "correct that file"));
+        choice.warnings.push(Problem::advice(cause, "correct that file"));
     }
     if subject.vendor == Vendor::Nvidia {
         choice.warnings.extend(nvidia_warnings(host, subject, choice.method));
@@ -84,11 +84,7 @@ fn nvidia_warnings(host: &HostFacts, subject: &VendorFacts, method: Method) -> V
     let mut warnings = Vec::new();
     if host.platform == Platform::Wsl {
         let cause = "on WSL2 each container sees every GPU of the node";
-        warnings.push(Problem::new(
-            Code::Advice,
-            cause,
-            "run only pods there that trust each other",
-        ));
+        warnings.push(Problem::advice(cause, "run only pods there that trust each other"));
     }
     match method {
         Method::Runtime(_) => {
@@ -153,8 +149,7 @@ fn by_toolkit(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
         }
         Toolkit::Absent => {
             MethodChoice::new(Method::Runtime(RuntimeSyntax::PLAIN), "NVIDIA's runtime is assumed")
-                .warn(Problem::new(
-                    Code::Advice,
+                .warn(Problem::advice(
                     "neither driver nor toolkit was found, so containers may get no libraries",
                     "install them, or set --driver-root",
                 ))
@@ -188,7 +183,7 @@ fn configured_cdi(host: &HostFacts, subject: &VendorFacts) -> MethodChoice {
     };
     if let Some(off) = &host.cdi_off {
         let cause = format!("`allocation: cdi` is configured, but {off}");
-        choice.warnings.push(Problem::new(Code::Advice, cause, "turn CDI on, or use `auto`"));
+        choice.warnings.push(Problem::advice(cause, "turn CDI on, or use `auto`"));
     }
     choice
 }
@@ -287,11 +282,6 @@ impl MethodChoice {
 
     pub(super) fn refusal(&self) -> Problem {
         Problem::new(Code::InjectionUnavailable, &self.why, &self.remedy)
-    }
-
-    /// Why this is the method; or, if none can work, the cause and the remedy.
-    pub(crate) fn reason(&self) -> String {
-        self.problem().map_or_else(|| self.why.clone(), |problem| problem.to_string())
     }
 
     /// The `allocation` in use; absent if none can work.

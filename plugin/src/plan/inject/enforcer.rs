@@ -52,32 +52,35 @@ pub(crate) struct Site<'a> {
 }
 
 /// What one container has of one device.
-pub(crate) struct Portion<'a> {
+pub(crate) struct DeviceQuota<'a> {
     pub(crate) device: &'a Device,
-    pub(crate) kind: ShardKind,
+    pub(crate) quota: &'a Quota,
 }
 
-/// What a container's portions add to their devices' edits. They come in its order of devices.
-pub(crate) fn provision(portions: &[Portion<'_>], site: Site<'_>) -> Provision {
-    let mut provisioner = Provisioner { site, provision: Provision::default() };
-    let mut slices = Vec::new();
-    for Portion { device, kind } in portions {
-        match kind {
-            ShardKind::Slice(quota) => {
-                provisioner.slice(quota, device);
-                slices.push(DeviceQuota { quota, device });
-            }
-            ShardKind::Template(name) if name != templates::FULL => {
-                provisioner.set("ASCEND_VNPU_SPECS", name);
-            }
-            _ => {}
+/// What a shard adds to its device's edits.
+pub(crate) fn provision_shard(device: &Device, kind: &ShardKind, site: Site<'_>) -> Provision {
+    let mut provision = Provision::default();
+    match kind {
+        ShardKind::Slice(quota) => return provision_slices(&[DeviceQuota { device, quota }], site),
+        ShardKind::Template(name) if name != templates::FULL => {
+            provision.edits.env.insert("ASCEND_VNPU_SPECS".to_owned(), name.clone());
         }
+        _ => {}
+    }
+    provision
+}
+
+/// What a container's slices add to their devices' edits. They come in its order of devices.
+pub(crate) fn provision_slices(slices: &[DeviceQuota<'_>], site: Site<'_>) -> Provision {
+    let mut provisioner = Provisioner { site, provision: Provision::default() };
+    for DeviceQuota { device, quota } in slices {
+        provisioner.slice(quota, device);
     }
     if slices.len() > 1 {
-        provisioner.number_devices(&slices);
+        provisioner.number_devices(slices);
     }
-    provisioner.fix_variables(&slices);
-    provisioner.driver_limit(&slices);
+    provisioner.fix_variables(slices);
+    provisioner.driver_limit(slices);
     provisioner.provision
 }
 
@@ -102,11 +105,6 @@ fn vcann_file(quota: &Quota, device: &Device, virtual_id: u16, policy: Schedulin
         "physical-npu-id={physical_id}\nvirtual-npu-id={virtual_id}\naicore-quota={cores}\n\
              memory-quota={memory_mib}\nshm-id={die}\nscheduling-policy={policy}\n"
     )
-}
-
-struct DeviceQuota<'a> {
-    quota: &'a Quota,
-    device: &'a Device,
 }
 
 struct Provisioner<'a> {

@@ -53,8 +53,8 @@ impl ForeignHolds {
         conditions: &Conditions<'_>,
     ) -> BTreeSet<String> {
         let mut awaited = BTreeSet::new();
-        let now = conditions.now;
-        let Some(assignments) = conditions.assignments else { return awaited };
+        let now = conditions.observed.now;
+        let Some(checkpoint) = &conditions.observed.checkpoint else { return awaited };
         self.0
             .retain(|_, hold| now - *hold.last_seen.get_or_insert(now) < conditions.settle_period);
 
@@ -64,7 +64,7 @@ impl ForeignHolds {
             wanted.chain(ledger.shards().map(|it| (it.shard.key(), it.stage))).collect();
         let mut retired = ledger.shards().filter(|it| it.stage == Stage::Retired);
         let vnpus_retire = retired.any(|it| it.shard.terms.resource == VNPU_NUMBER);
-        for assignment @ Assignment { pod, resource, id, .. } in assignments {
+        for assignment @ Assignment { pod, resource, id, .. } in &checkpoint.assignments {
             let is_awaited = match ours.get(&(resource, id)) {
                 Some(stage) => *stage == Stage::Retired || vnpus_retire && resource == VNPU_NUMBER,
                 None => {

@@ -10,7 +10,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::foreign::{ForeignHolds, StoredHolders};
 pub(super) use self::recovery::{adopt_claimed_devices, adopt_held_ids};
 use self::stored::StoredEntry;
-use crate::model::{Assignment, CapacityTerms, Device, Layout, Offer, Shard, ShardKind, Stage};
+use crate::model::{CapacityTerms, Device, Layout, Offer, Shard, ShardKind, Stage};
+use crate::observe::Observed;
 use crate::store::Stored;
 
 /// By [`Device::key`]. It is stored, because pods keep their shards while the plugin restarts.
@@ -56,22 +57,16 @@ pub(crate) struct ListedCapacity {
 
 /// What decides whether a shard may leave or join now.
 pub(crate) struct Conditions<'a> {
-    /// Whether discovery has finished, so that a device without a layout is gone.
-    pub(crate) is_complete: bool,
-    /// Whether the taint has taken effect, so that no pod is on its way to this node.
-    pub(crate) is_tainted: bool,
-    /// While they are unknown, every shard counts as held.
-    pub(crate) assignments: Option<&'a [Assignment]>,
-    /// The keys of the devices that claims have, or may be about to get.
-    pub(crate) claimed: &'a BTreeSet<String>,
+    pub(crate) observed: &'a Observed,
+    /// That of the configuration which this plan uses.
     pub(crate) settle_period: Duration,
-    /// The time since the plugin started.
-    pub(crate) now: Duration,
 }
 
 impl Conditions<'_> {
+    /// While the checkpoint cannot be read, every shard counts as held.
     fn is_held(&self, shard: &Shard) -> bool {
-        self.assignments.is_none_or(|all| all.iter().any(|it| it.holds(shard)))
+        self.observed.checkpoint.is_none()
+            || self.observed.assignments().iter().any(|it| it.holds(shard))
     }
 
     /// Whether something that is retired has been free for the settle period.
@@ -80,7 +75,8 @@ impl Conditions<'_> {
             *free_since = None;
             return false;
         }
-        self.now - *free_since.get_or_insert(self.now) >= self.settle_period
+        let now = self.observed.now;
+        now - *free_since.get_or_insert(now) >= self.settle_period
     }
 }
 
@@ -102,7 +98,7 @@ impl Ledger {
             self.0.insert(key.clone(), LedgerEntry { device, listing });
         }
         for (key, entry) in &mut self.0 {
-            if conditions.is_complete && !present.contains_key(key) {
+            if conditions.observed.is_complete && !present.contains_key(key) {
                 entry.listing.abandon(key, conditions);
             }
         }
@@ -145,17 +141,17 @@ impl Listing {
 
     /// Moves what is not wanted one step on its way out. Without `wanted`, what is active stays.
     fn drain(&mut self, device: &str, wanted: Option<&Offer>, conditions: &Conditions<'_>) {
+        let is_claimed = conditions.observed.dra.devices_in_use.contains(device);
         match self {
             Self::Shards(shards) => drain_shards(shards, wanted.map(Offer::shards), conditions),
             Self::Capacity(listed) => {
                 // No claim has a particular share, so the number of holders can change at once.
                 let terms = wanted.and_then(Offer::capacity);
-                let is_held = conditions.claimed.contains(device);
                 if terms.is_some_and(|terms| terms.whole == listed.terms.whole) {
                     listed.is_retired = false;
                 } else if !listed.is_retired {
                     listed.is_retired = wanted.is_some();
-                } else if conditions.has_settled(is_held, &mut listed.free_since) {
+                } else if conditions.has_settled(is_claimed, &mut listed.free_since) {
                     *self = Self::NOTHING;
                 }
             }
@@ -182,14 +178,13 @@ impl Listing {
 
     /// No pod can start on a device that is gone, so it needs neither the taint nor time to settle.
     fn abandon(&mut self, device: &str, conditions: &Conditions<'_>) {
+        let is_claimed = conditions.observed.dra.devices_in_use.contains(device);
         match self {
             Self::Shards(shards) => {
                 shards.retain(|it| it.stage != Stage::Retired || conditions.is_held(&it.shard));
                 shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
             }
-            Self::Capacity(listed) if listed.is_retired && !conditions.claimed.contains(device) => {
-                *self = Self::NOTHING;
-            }
+            Self::Capacity(listed) if listed.is_retired && !is_claimed => *self = Self::NOTHING,
             Self::Capacity(listed) => listed.is_retired = true,
         }
     }
@@ -212,7 +207,7 @@ fn drain_shards(
                 let is_held = conditions.is_held(&entry.shard);
                 return !conditions.has_settled(is_held, &mut entry.free_since);
             }
-            (None, _) if conditions.is_tainted => entry.stage = Stage::Retired,
+            (None, _) if conditions.observed.is_tainted => entry.stage = Stage::Retired,
             (None, _) => entry.stage = Stage::Leaving,
         }
         true

@@ -11,6 +11,8 @@ use super::{Conditions, Ledger};
 use crate::model::{
     Assignment, Device, DeviceFiles, Enforcement, Layout, NodeFacts, Quota, Shard, ShardKind, Stage,
 };
+use crate::observe::Observed;
+use crate::observe::assignments::Checkpoint;
 use crate::plan::offer::lay_out;
 
 const DEVICE_MIB: u64 = 65_000;
@@ -111,14 +113,14 @@ impl SimulatedNode {
                     id: shard.id.clone(),
                 };
                 let assignments = Vec::from_iter(self.held.iter().map(assign));
-                let conditions = Conditions {
+                let observed = Observed {
                     is_complete: true,
                     is_tainted,
-                    assignments: Some(&assignments),
-                    claimed: &Default::default(),
-                    settle_period: SETTLE,
+                    checkpoint: Some(Checkpoint { assignments, ..Checkpoint::default() }),
                     now: self.now,
+                    ..Observed::default()
                 };
+                let conditions = Conditions { observed: &observed, settle_period: SETTLE };
                 self.ledger.advance(&[self.layout()], &conditions);
                 self.check();
                 self.now += Duration::from_secs(1);

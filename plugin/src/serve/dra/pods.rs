@@ -10,11 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::pod::PREPARE_AGAIN;
 use shardgate_k8s::api::call;
-use shardgate_k8s::objects::Pod;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use shardgate_k8s::watch::View;
 use tokio::sync::{Mutex, Notify};
@@ -176,9 +174,9 @@ impl Unsettled {
         self.awaited = awaited;
         if !self.awaited.is_empty() {
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-            let patch = json!({"metadata": {"uid": uid, "annotations": {PREPARE_AGAIN: now}}});
-            let pods = access.api::<Pod>(&pod.namespace);
-            call(pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+            access
+                .annotate_pod(&pod.namespace, &pod.name, uid, json!({PREPARE_AGAIN: now}))
+                .await?;
         }
         Ok(())
     }

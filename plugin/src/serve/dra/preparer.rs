@@ -11,10 +11,10 @@ use shardgate_k8s::retry::LastError;
 
 use super::fit::{self, lost, no_room};
 use crate::apply::files::Writer;
-use crate::model::{Injected, PreparedClaim, PreparedClaims, ShardKind};
+use crate::model::{Injected, PreparedClaim, PreparedClaims};
 use crate::observe::host::Enforcers;
 use crate::plan::PlannedDevice;
-use crate::plan::inject::enforcer::{self, Portion, Provision, Site};
+use crate::plan::inject::enforcer::{self, DeviceQuota, Provision, Site};
 use crate::plan::inject::spec::{self, OwnSpec};
 use crate::plan::inject::{Injection, Method, RequiredFiles};
 use crate::store::StateDir;
@@ -209,17 +209,17 @@ impl Preparer {
         // After a change of method, the kubelet still replays the names of the earlier one.
         let earlier = claim.injected.clone().filter(|it| it.cdi_devices != now.cdi_devices);
         let mut edits = earlier.unwrap_or(now).edits;
-        let mut portions = Vec::new();
+        let mut slices = Vec::new();
         let mut method = Method::Opaque;
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
-            let kind = part.quota.clone().map_or(ShardKind::Whole, ShardKind::Slice);
-            portions.push(Portion { device: &planned.layout.device, kind });
+            let device = &planned.layout.device;
+            slices.extend(part.quota.as_ref().map(|quota| DeviceQuota { device, quota }));
             method = planned.choice.method;
         }
         let directory = self.writer.host.host_path(&self.writer.slices_dir);
         let site = Site { name: uid, directory: &directory, enforcers: &self.enforcers, method };
-        let provision = enforcer::provision(&portions, site);
+        let provision = enforcer::provision_slices(&slices, site);
         edits.merge(&provision.edits);
         edits.env.insert(CLAIM_VARIABLE.to_owned(), claim.name.clone());
         Ok(Provision { edits, ..provision })

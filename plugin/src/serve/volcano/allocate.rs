@@ -21,7 +21,7 @@ use crate::observe::cluster::pods::{self, annotation};
 use crate::observe::host::Enforcers;
 use crate::plan::ServedResource;
 use crate::plan::inject::Injection;
-use crate::plan::inject::enforcer::{self, Files, Portion, Site};
+use crate::plan::inject::enforcer::{self, Files, Site};
 
 /// The limit for all API calls of one Allocate. The kubelet admits no other pod meanwhile.
 const DEADLINE: Duration = Duration::from_secs(9);
@@ -115,7 +115,7 @@ impl Volcano {
             let kind = decision.shard_kind(entry, chip, terms)?;
             let site =
                 Site { name: &chip.key(), directory, enforcers, method: planned.choice.method };
-            let provision = enforcer::provision(&[Portion { device: chip, kind }], site);
+            let provision = enforcer::provision_shard(chip, &kind, site);
             served.injection.iter().for_each(|device| injection.merge(device));
             injection.edits.merge(&provision.edits);
             files.extend(provision.files);

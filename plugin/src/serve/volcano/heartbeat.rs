@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::ResourceExt as _;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use shardgate_core::vendor::templates;
-use shardgate_k8s::api::call;
+use shardgate_k8s::api::merge_patch;
 use shardgate_k8s::retry::{Backoff, Next, keep};
 use tokio::sync::{Mutex, watch};
 
@@ -71,13 +70,12 @@ fn entry(planned: &PlannedDevice) -> Option<String> {
 async fn announce(access: &NodeAccess, register: &str) -> anyhow::Result<()> {
     let handshake = jiff::Zoned::now().strftime("Reported_%Y.%m.%d %H:%M:%S").to_string();
     let value = |text: &str| (!register.is_empty()).then(|| text.to_owned());
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {
+    let patch = json!({"metadata": {"annotations": {
         "huawei.com/node-vnpu-register": value(register),
         "huawei.com/node-vnpu-handshake": value(&handshake),
         "huawei.com/node-npu-topology": value(""),
-    }}}));
-    call(access.nodes().patch(&access.node, &PatchParams::default(), &patch)).await?;
-    Ok(())
+    }}});
+    Ok(merge_patch(&access.nodes(), &access.node, patch).await?)
 }
 
 /// Allocate leaves the lock behind if it is killed, or never called because the kubelet

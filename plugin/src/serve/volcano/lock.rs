@@ -2,8 +2,7 @@
 //! bind phase.
 
 use anyhow::{Context as _, bail};
-use kube::Api;
-use kube::api::{Patch, PatchParams};
+use kube::ResourceExt as _;
 use serde_json::{Value, json};
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::quoted;
@@ -20,7 +19,7 @@ pub(super) struct Lock<'a> {
     access: &'a NodeAccess,
     /// The annotation's whole value, including its time.
     text: String,
-    pods: Api<Pod>,
+    namespace: String,
     name: String,
 }
 
@@ -42,11 +41,11 @@ impl<'a> Lock<'a> {
             }
             _ => bail!("{LOCK} is {}, and not time,namespace,pod", quoted(&text)),
         };
-        Ok(Some(Self { access, pods: access.api(namespace), name: name.to_owned(), text }))
+        Ok(Some(Self { access, namespace: namespace.to_owned(), name: name.to_owned(), text }))
     }
 
     pub(super) async fn pod(&self) -> anyhow::Result<Option<Pod>> {
-        Ok(call(self.pods.get_opt(&self.name)).await?)
+        Ok(call(self.access.api(&self.namespace).get_opt(&self.name)).await?)
     }
 
     /// Returns `None` while the pod is not bound to any node.
@@ -54,12 +53,9 @@ impl<'a> Lock<'a> {
         Some(*pod.spec.node_name.as_ref()? == self.access.node)
     }
 
-    /// The patch names the UID, so it cannot apply to a later pod of the same name.
     pub(super) async fn annotate(&self, pod: &Pod, annotations: Value) -> anyhow::Result<()> {
-        let metadata = json!({"uid": pod.metadata.uid, "annotations": annotations});
-        let patch = Patch::Merge(json!({"metadata": metadata}));
-        call(self.pods.patch(&self.name, &PatchParams::default(), &patch)).await?;
-        Ok(())
+        let uid = pod.uid().unwrap_or_default();
+        Ok(self.access.annotate_pod(&self.namespace, &self.name, &uid, annotations).await?)
     }
 
     /// Leaves the lock alone if it has been taken again since.

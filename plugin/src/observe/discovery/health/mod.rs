@@ -124,7 +124,9 @@ impl Health {
         device.fault = record.advance(device.fault.take().or(vanished), evidence);
         if let Some(ResetFault { xids, id, .. }) = &record.needs_reset {
             let xids = Vec::from_iter(xids.iter().map(|xid| format!("Xid {xid}")));
-            device.fault = Some(Problem::usual(Code::ResetNeeded, xids.join(", ")));
+            let remedy =
+                "reboot the node, or reset the device and run `kubectl shardgate clear-fault`";
+            device.fault = Some(Problem::new(Code::ResetNeeded, xids.join(", "), remedy));
             device.fault_id = Some(id.clone());
         }
     }

@@ -239,7 +239,7 @@ impl SpecSurvey {
         for (path, ..) in directory {
             let document = read(path).unwrap_or_else(|error| {
                 let cause = format!("ignoring a broken CDI spec ({error:#})");
-                specs.ignored.push(Problem::new(Code::Advice, cause, "write it anew"));
+                specs.ignored.push(Problem::advice(cause, "write it anew"));
                 None
             });
             let Some(document) = document else { continue };
@@ -265,11 +265,7 @@ impl SpecSurvey {
                     let files = Vec::from_iter(all.iter().map(|it| it.file.as_str())).join(", ");
                     let cause =
                         format!("runtimes ignore a CDI device defined twice: {name}, in {files}");
-                    specs.ignored.push(Problem::new(
-                        Code::Advice,
-                        text::printable(&cause),
-                        "keep one",
-                    ));
+                    specs.ignored.push(Problem::advice(text::printable(&cause), "keep one"));
                 }
             }
         }
