@@ -102,9 +102,14 @@ fn start_the_stored_pods(cluster: &Cluster) {
     cluster.run(
         "kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration shardgate",
     );
-    for mut object in ["ResourceClaimTemplate", "Pod"].into_iter().flat_map(stored) {
-        json_patch::merge(&mut object, &json!({"spec": {"nodeName": null}}));
-        cluster.create(&as_new(object)).unwrap();
+    let as_webhook = "kubectl --as system:serviceaccount:shardgate-system:shardgate-webhook";
+    for template in stored("ResourceClaimTemplate") {
+        let create = format!("{as_webhook} create -f -");
+        cluster.try_run(&create, &as_new(template).to_string()).unwrap();
+    }
+    for mut pod in stored("Pod") {
+        pod["spec"]["nodeName"].take();
+        cluster.create(&as_new(pod)).unwrap();
     }
     cluster.run(&install);
 }
