@@ -142,6 +142,11 @@ fn force_deletion(cluster: &Cluster) {
     create("holder");
     await_true("the holder", || witness::log(cluster).contains("holder"));
     create("successor");
+    // Once a minute, the kubelet unprepares the claims of deleted pods even if their containers still run.
+    await_true("a time between the kubelet's sweeps", || {
+        let age: u32 = cluster.run("ps -o etimes= -p $(cat /run/kubelet.unit)").parse().unwrap();
+        (10..45).contains(&(age % 60))
+    });
     cluster.run("kubectl delete pod holder --force");
     await_true("the successor", || witness::log(cluster).contains("successor"));
 }
