@@ -58,7 +58,7 @@ isolate_node() {
   if is_cgroup_v2; then mount_cgroup_v2; else mount_cgroup_v1; fi
   isolate_files "$disk"
   isolate_devices "$disk/dev"
-  hide_accelerators
+  hide_accelerators "$disk"
   isolate_kernel_settings
   mount --make-rshared /
   hostname "$1"
@@ -121,11 +121,17 @@ hide_accelerators() {
   local path
   for path in /proc/driver /sys/bus/pci/devices /sys/class/kfd /sys/module/amdgpu \
     /opt/{dtk,hyhal,maca,mxdriver} /usr/local/{Ascend,corex,dcmi,neuware}; do
-    [[ ! -d $path ]] || mount -t tmpfs hidden "$path"
+    [[ ! -d $path ]] || has_written "$1" "$path" || mount -t tmpfs hidden "$path"
   done
   for path in /usr/lib{,64,/*-linux-gnu}/lib{nvidia-ml,hgml,mtml}.so*; do
-    [[ ! -f $path ]] || mount --bind /dev/null "$path"
+    [[ ! -f $path ]] || has_written "$1" "$path" || mount --bind /dev/null "$path"
   done
+}
+
+# Whether the node with this disk wrote a path before its last boot.
+has_written() {
+  local relative=${2#/}
+  [[ -e $1/layers/${relative%%/*}/upper/${relative#*/} ]]
 }
 
 # The kubelet changes these for the whole machine, so it gets copies.
