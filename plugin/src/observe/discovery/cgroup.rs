@@ -1,11 +1,14 @@
 //! From a process to its container, and from a container to its cgroup.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::observe::host::Host;
 
 const ROOT: &str = "/sys/fs/cgroup";
+const PIDS_V1: &str = "/sys/fs/cgroup/pids";
+/// A cgroup above a container has one of these in its name.
+const PARENTS: [&str; 4] = ["kube", "pod", "burstable", "besteffort"];
 /// Enough for a container under a kubelet's own `cgroupRoot`.
 const MAX_DEPTH: usize = 6;
 
@@ -22,25 +25,38 @@ pub(super) fn container_of(host: &Host, pid: u32) -> Option<String> {
 
 /// The directory of each container in the cgroup v2 tree, by its ID.
 pub(super) fn directories(host: &Host) -> BTreeMap<String, PathBuf> {
-    let mut found = BTreeMap::new();
-    let mut level = vec![ROOT.to_owned()];
+    let entry = |path: &String| {
+        // The host's mount is read-only to us, but a privileged container has its own.
+        let own = Some(PathBuf::from(path)).filter(|own| own.is_dir());
+        Some((container_in(path)?.to_owned(), own.unwrap_or_else(|| host.locate(path))))
+    };
+    containers(host, ROOT).iter().filter_map(entry).collect()
+}
+
+/// Whether a container of the pod with this UID is seen to have a process.
+pub(crate) fn is_pod_running(host: &Host, uid: &str) -> bool {
+    let spellings = [format!("pod{uid}"), format!("pod{}", uid.replace('-', "_"))];
+    let all = [ROOT, PIDS_V1].into_iter().flat_map(|root| containers(host, root));
+    all.filter(|path| spellings.iter().any(|pod| path.contains(pod)))
+        .filter_map(|path| host.read(&format!("{path}/pids.current")))
+        .any(|count| count.trim() != "0")
+}
+
+/// The host's path of each container's cgroup in one tree.
+fn containers(host: &Host, root: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut level = vec![root.to_owned()];
     for _ in 0..MAX_DEPTH {
-        let below = |parent: &String| {
-            Vec::from_iter(host.list(parent).iter().map(|it| format!("{parent}/{it}")))
-        };
-        level = level.iter().flat_map(below).collect();
-        level.retain(|path| match container_in(path) {
-            Some(id) => {
-                // The host's mount is read-only to us, but a privileged container has its own.
-                let own = Some(PathBuf::from(path)).filter(|own| own.is_dir());
-                found.insert(id.to_owned(), own.unwrap_or_else(|| host.locate(path)));
-                false
+        for parent in std::mem::take(&mut level) {
+            for name in host.list(&parent) {
+                let path = format!("{parent}/{name}");
+                if container_in(&path).is_some() {
+                    found.push(path);
+                } else if PARENTS.iter().any(|word| name.contains(word)) {
+                    level.push(path);
+                }
             }
-            None => {
-                let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
-                ["kube", "pod", "burstable", "besteffort"].iter().any(|word| name.contains(word))
-            }
-        });
+        }
     }
     found
 }

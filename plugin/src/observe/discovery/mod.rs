@@ -15,7 +15,7 @@ mod source;
 mod supervisor;
 pub(crate) mod sysfs;
 
-pub(crate) use self::cgroup::sees_host_processes;
+pub(crate) use self::cgroup::{is_pod_running, sees_host_processes};
 pub(crate) use self::driver::find_library;
 pub(crate) use self::health::Health;
 pub(crate) use self::sampler::Sampling;

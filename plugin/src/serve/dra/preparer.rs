@@ -12,6 +12,7 @@ use shardgate_k8s::retry::LastError;
 use super::fit::{self, lost, no_room};
 use crate::apply::files::Writer;
 use crate::model::{Injected, PreparedClaim, PreparedClaims};
+use crate::observe::discovery::is_pod_running;
 use crate::observe::host::Enforcers;
 use crate::plan::PlannedDevice;
 use crate::plan::inject::enforcer::{self, DeviceQuota, Provision, Site};
@@ -161,8 +162,14 @@ impl Preparer {
         }
     }
 
+    /// A claim stays while its containers run. The kubelet's sweep unprepares a force-deleted pod's
+    /// claims without waiting for them.
     pub(super) fn release(&mut self, is_over: impl Fn(&str, &PreparedClaim) -> bool) {
-        if self.claims.0.extract_if(.., |uid, claim| is_over(uid, claim)).count() > 0 {
+        let is_free = |uid: &String, claim: &mut PreparedClaim| {
+            is_over(uid, claim)
+                && !claim.pods.iter().any(|pod| is_pod_running(&self.writer.host, pod))
+        };
+        if self.claims.0.extract_if(.., is_free).count() > 0 {
             self.answered.retain(|uid| self.claims.0.contains_key(uid));
             drop(self.write());
         }

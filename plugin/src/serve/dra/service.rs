@@ -32,6 +32,7 @@ use crate::serve::{EndpointState, EndpointStates, socket};
 /// kubelet allows a call 45 s.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(35);
 const ROOM_POLL: Duration = Duration::from_millis(200);
+const STILL_RUNNING: &str = "shardgate: a container of the claim's pod still runs";
 
 /// Dropping it removes the socket, which deregisters the driver.
 pub(super) struct DraServer {
@@ -154,7 +155,11 @@ impl DraPlugin for DraService {
         let claims = &request.get_ref().claims;
         let mut preparer = self.while_serving(self.preparer.lock()).await?;
         preparer.release(|uid, _| claims.iter().any(|claim| claim.uid == uid));
-        let answers = claims.iter().map(|it| (it.uid.clone(), proto::UnpreparedClaim::default()));
+        // After an error the kubelet asks again, once it has stopped the containers.
+        let answers = claims.iter().map(|claim| {
+            let error = if preparer.knows(&claim.uid) { STILL_RUNNING } else { "" };
+            (claim.uid.clone(), proto::UnpreparedClaim { error: error.to_owned() })
+        });
         Ok(Response::new(proto::Unprepared { claims: answers.collect() }))
     }
 }

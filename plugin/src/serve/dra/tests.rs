@@ -126,6 +126,28 @@ fn a_device_is_never_over_committed_across_a_reboot() {
 }
 
 #[test]
+fn a_claim_keeps_its_room_while_a_container_of_its_pod_runs() {
+    let pod = "5c88f1e2-0000-4000-8000-00000000cafe";
+    let id = "c0".repeat(32);
+    let cgroups = [
+        format!("pids/kubepods/besteffort/pod{pod}/{id}"),
+        format!("kubepods.slice/kubepods-pod{}.slice/crio-{id}.scope", pod.replace('-', "_")),
+    ];
+    for cgroup in cgroups {
+        let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+        node.prepare("a", &[(0, "8000Mi", 0)]).unwrap();
+        node.preparer.set_pods(&[("a".to_owned(), [pod.to_owned()].into())].into());
+        let cgroup = node.directory.path().join("sys/fs/cgroup").join(cgroup);
+        std::fs::create_dir_all(&cgroup).unwrap();
+        for (processes, stays) in [("2\n", true), ("0\n", false)] {
+            std::fs::write(cgroup.join("pids.current"), processes).unwrap();
+            node.preparer.release(|_, _| true);
+            assert_eq!(node.preparer.knows("a"), stays, "{cgroup:?}");
+        }
+    }
+}
+
+#[test]
 fn a_plan_that_a_claim_has_overtaken_is_refused() {
     let mut node = DynamicNode::new(Vendor::Amd, &[]);
     let mut moved = node.devices.clone();
