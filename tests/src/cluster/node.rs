@@ -89,6 +89,12 @@ impl Node<'_> {
         self.run(&format!("pkill -KILL --pidfile /run/{unit}.unit"));
     }
 
+    /// All that `kubelet` or `containerd` has logged.
+    pub fn log(&self, unit: &str) -> String {
+        let state = &self.cluster.control_plane().state;
+        fs::read_to_string(state.join(format!("log/{}.{unit}.log", self.name))).unwrap()
+    }
+
     /// Applies a `sed` script to containerd's configuration, and waits until it is in force.
     pub fn edit_containerd(&self, script: &str) {
         self.try_run("sed -i -f - /etc/containerd/config.toml", script).unwrap();

@@ -133,21 +133,22 @@ fn spoil_device(cluster: &Cluster) {
 /// The scheduler gives the holder's share away at once, while its container runs on for seconds.
 fn force_deletion(cluster: &Cluster) {
     let create = |name: &str| {
-        let mut pod = tenant(40000, if name == "holder" { 500 } else { 10 });
+        let mut pod = tenant(40000, if name == "holder" { 1000 } else { 10 });
         (pod["metadata"]["name"], pod["metadata"]["annotations"]) =
             (json!(name), json!({"nvidia.com/devices": "3"}));
-        pod["spec"]["terminationGracePeriodSeconds"] = json!(4);
+        pod["spec"]["terminationGracePeriodSeconds"] = json!(25);
         cluster.create(&pod).unwrap();
     };
     create("holder");
     await_true("the holder", || witness::log(cluster).contains("holder"));
     create("successor");
-    // Once a minute, the kubelet unprepares the claims of deleted pods even if their containers still run.
-    await_true("a time between the kubelet's sweeps", || {
-        let age: u32 = cluster.run("ps -o etimes= -p $(cat /run/kubelet.unit)").parse().unwrap();
-        (10..45).contains(&(age % 60))
-    });
-    cluster.run("kubectl delete pod holder --force");
+    // Once a minute, the kubelet unprepares the claims of deleted pods even if their containers
+    // still run. The holder's grace period must span that moment.
+    cluster.run(
+        "age=$(ps -o etimes= -p $(cat /run/kubelet.unit)); sleep $(((110 - age % 60) % 60))
+         kubectl delete pod holder --force",
+    );
+    await_true("the kubelet's sweep", || cluster.node(1).log("kubelet").contains("still runs"));
     await_true("the successor", || witness::log(cluster).contains("successor"));
 }
 
