@@ -11,7 +11,7 @@ use kube::core::Status;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt as _};
 use serde::de::DeserializeOwned;
-pub use shardgate_core::view::View;
+use shardgate_core::view::View;
 use tokio::sync::watch;
 use tokio::time::timeout;
 

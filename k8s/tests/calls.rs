@@ -10,9 +10,10 @@ use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::client::Body;
 use kube::{Api, Client};
 use serde_json::{Value, json};
+use shardgate_core::view::View;
 use shardgate_k8s::events::Events;
 use shardgate_k8s::node;
-use shardgate_k8s::watch::{ApiServer, View};
+use shardgate_k8s::watch::ApiServer;
 use tokio::time::sleep;
 
 /// The bodies of the requests that had one.

@@ -9,8 +9,9 @@ use kube::Api;
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Config;
 use shardgate_core::text;
+use shardgate_core::view::View;
 use shardgate_k8s::api::call;
-use shardgate_k8s::watch::{ApiServer, View, await_answer};
+use shardgate_k8s::watch::{ApiServer, await_answer};
 use tokio::sync::watch;
 
 use super::Loaded;

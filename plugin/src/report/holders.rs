@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shardgate_core::status::Holder;
-use shardgate_k8s::watch::View;
+use shardgate_core::view::View;
 
 use crate::model::Device;
 use crate::observe::cluster::{LivePod, NodeAccess, find_pod};

@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use shardgate_k8s::watch::{ApiServer, View};
+use shardgate_core::view::View;
+use shardgate_k8s::watch::ApiServer;
 use shardgate_tests::{Cluster, RUNTIME, Setup, Usage, await_true};
 use tokio::time::timeout;
 

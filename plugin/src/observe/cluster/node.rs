@@ -8,11 +8,12 @@ use kube::runtime::events::Reporter;
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 use shardgate_core::node::{CLEARED_FAULTS, CORDON, entries};
+use shardgate_core::view::View;
 use shardgate_k8s::api::{ApiError, merge_patch};
 use shardgate_k8s::events::Events;
 use shardgate_k8s::node::has_taint;
 use shardgate_k8s::objects::{Node, Pod};
-use shardgate_k8s::watch::{ApiServer, View, await_answer};
+use shardgate_k8s::watch::{ApiServer, await_answer};
 use tokio::sync::watch;
 
 use super::pod_cache::{self, LivePod};

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use kube::Api;
 use shardgate_core::pod::DEVICES;
+use shardgate_core::view::View;
 use shardgate_k8s::objects::{Container, Pod};
-use shardgate_k8s::watch::{ApiServer, View};
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
 use super::pods::{MIRROR, annotation, containers};

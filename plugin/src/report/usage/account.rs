@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use shardgate_core::status::{ContainerUsage, DeviceUsage, EnforcedBy};
-use shardgate_k8s::watch::View;
+use shardgate_core::view::View;
 
 use crate::model::{Device, DriverLimit, Process, UsageSample};
 use crate::observe::cluster::{LiveContainer, LivePod, find_pod};

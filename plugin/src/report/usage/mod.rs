@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardgate_core::status::DeviceUsage;
-use shardgate_k8s::watch::View;
+use shardgate_core::view::View;
 use tokio::sync::watch;
 
 use self::history::UsageHistory;

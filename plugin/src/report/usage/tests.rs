@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use shardgate_core::status::{DeviceUsage, EnforcedBy};
 use shardgate_core::vendor::Vendor;
-use shardgate_k8s::watch::View;
+use shardgate_core::view::View;
 
 use super::account;
 use super::history::UsageHistory;

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardgate_core::problem::{Code, Problem};
+use shardgate_core::view::View;
 use shardgate_k8s::api::CALL_DEADLINE;
 use shardgate_k8s::dra::Unsupported;
 use shardgate_k8s::retry::Backoff;
-use shardgate_k8s::watch::{View, await_answer};
+use shardgate_k8s::watch::await_answer;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::json;
 use shardgate_core::pod::PREPARE_AGAIN;
+use shardgate_core::view::View;
 use shardgate_k8s::api::call;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
-use shardgate_k8s::watch::View;
 use tokio::sync::{Mutex, Notify};
 
 use super::fit::allocated;

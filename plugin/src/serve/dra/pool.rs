@@ -12,9 +12,9 @@ use kube::{Api, ResourceExt as _};
 use serde_json::json;
 use shardgate_core::dra::DRIVER;
 use shardgate_core::text::short_hash;
+use shardgate_core::view::View;
 use shardgate_k8s::api::call;
 use shardgate_k8s::dra::Unsupported;
-use shardgate_k8s::watch::View;
 use tokio::sync::watch;
 
 use super::slice::placeholder;
