@@ -221,7 +221,7 @@ impl Drop for Cluster {
             let seconds = began.elapsed().as_secs();
             let note = if started_control_plane { ", with a new control plane" } else { "" };
             // The test harness would swallow `eprintln!`.
-            writeln!(std::io::stderr(), "time {name}: {seconds} s{note}").unwrap();
+            drop(writeln!(std::io::stderr(), "time {name}: {seconds} s{note}"));
         }
     }
 }
