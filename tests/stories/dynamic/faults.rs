@@ -78,6 +78,30 @@ fn no_fault_fails_a_pod_or_over_commits() {
     nothing_is_left_behind(cluster);
 }
 
+/// Once a minute, the kubelet unprepares the claims of deleted pods even if their containers still run.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_force_deleted_holder_keeps_its_room_through_the_kubelets_sweep() {
+    let cluster = &cluster();
+    cluster.run("mkdir /var/lib/kubelet/tenants; touch /var/lib/kubelet/tenants/stay");
+    queue_behind_a_holder(cluster, 10);
+    // A forced deletion does not shorten a grace period that has begun.
+    cluster.run("kubectl delete pod holder --grace-period=300 --wait=false");
+    await_true("the grace period", || {
+        cluster.run("kubectl events --for pod/holder").contains("Killing")
+    });
+    cluster.run("kubectl delete pod holder --force");
+
+    let has_followed = || witness::log(cluster).contains("successor");
+    await_true("the sweep", || {
+        has_followed() || cluster.node(1).log("kubelet").contains("still runs")
+    });
+    assert!(!has_followed(), "the successor runs beside the holder");
+    cluster.run("rm /var/lib/kubelet/tenants/stay");
+    await_true("the successor", has_followed);
+    assert_eq!(judge(&witness::log(cluster)), Ok((2, 97)));
+}
+
 /// Creates the pods, breaks something once some run, and waits for all of them to end.
 fn round(cluster: &Cluster, pods: usize, fault: &Fault) -> (usize, u64) {
     cluster.run("rm -f /var/lib/kubelet/tenants/dynamic /run/rebooted; touch /run/rebooted");
@@ -132,24 +156,22 @@ fn spoil_device(cluster: &Cluster) {
 
 /// The scheduler gives the holder's share away at once, while its container runs on for seconds.
 fn force_deletion(cluster: &Cluster) {
-    let create = |name: &str| {
-        let mut pod = tenant(40000, if name == "holder" { 1000 } else { 10 });
-        (pod["metadata"]["name"], pod["metadata"]["annotations"]) =
-            (json!(name), json!({"nvidia.com/devices": "3"}));
-        pod["spec"]["terminationGracePeriodSeconds"] = json!(25);
+    queue_behind_a_holder(cluster, 500);
+    cluster.run("kubectl delete pod holder --force");
+    await_true("the successor", || witness::log(cluster).contains("successor"));
+}
+
+/// The holder runs for `ticks`, on a device that has no room for the successor too.
+fn queue_behind_a_holder(cluster: &Cluster, ticks: u32) {
+    let create = |name: &str, ticks| {
+        let mut pod = tenant(40000, ticks);
+        pod["metadata"]["name"] = json!(name);
+        pod["metadata"]["annotations"] = json!({"nvidia.com/devices": "3"});
         cluster.create(&pod).unwrap();
     };
-    create("holder");
+    create("holder", ticks);
     await_true("the holder", || witness::log(cluster).contains("holder"));
-    create("successor");
-    // Once a minute, the kubelet unprepares the claims of deleted pods even if their containers
-    // still run. The holder's grace period must span that moment.
-    cluster.run(
-        "age=$(ps -o etimes= -p $(cat /run/kubelet.unit)); sleep $(((110 - age % 60) % 60))
-         kubectl delete pod holder --force",
-    );
-    await_true("the kubelet's sweep", || cluster.node(1).log("kubelet").contains("still runs"));
-    await_true("the successor", || witness::log(cluster).contains("successor"));
+    create("successor", 10);
 }
 
 fn lose_record(cluster: &Cluster) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use shardgate_core::vendor::{DeviceAccess, Vendor};
-use shardgate_tests::{Cluster, assert_says, await_some, await_true, yaml};
+use shardgate_tests::{Cluster, assert_says, await_true, yaml};
 
 use crate::guards::in_namespace;
 use crate::operator::await_words;
@@ -12,9 +12,8 @@ use crate::{OURS, SHARED, dry_run, pod};
 
 /// Registers the stand-in injector twice: under a name that sorts before ours, and one after.
 fn register_injectors(cluster: &Cluster) {
-    cluster.run("injector >/run/injector.json 2>/dev/null &");
-    let read = || cluster.try_run("grep caBundle /run/injector.json", "").ok();
-    let client = yaml(&await_some("the injector", read));
+    // It listens on loopback, so it must run beside the API server.
+    let client = yaml(&cluster.run_on_control_plane("head -n 1 <(injector 2>/dev/null)"));
     for name in ["before", "then"] {
         let mut client = client.clone();
         client["url"] = json!(format!("{}/{name}", client["url"].as_str().unwrap()));
