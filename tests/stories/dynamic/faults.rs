@@ -196,6 +196,20 @@ fn reboot(cluster: &Cluster) {
     cluster.node(1).restart("kubelet");
     await_true("the CDI spec", || cluster.try_run("ls /run/cdi/*claims.json", "").is_ok());
     cluster.await_shardgate();
+    delete_pods_that_never_started(cluster);
+}
+
+/// If the reboot came between the creation of a container and its start, the kubelet leaves the pod Pending.
+fn delete_pods_that_never_started(cluster: &Cluster) {
+    let rebooted = cluster.run("cat /run/rebooted");
+    for pod in cluster.get("pods -l tenant")["items"].as_array().unwrap() {
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let state = &pod["status"]["containerStatuses"][0]["state"];
+        if rebooted.contains(name) && *state == json!({"waiting": {}}) {
+            cluster.run(&format!("kubectl delete pod {name} --wait=false"));
+            println!("{name} never started, as on any node");
+        }
+    }
 }
 
 fn nothing_is_left_behind(cluster: &Cluster) {
