@@ -62,6 +62,8 @@ pub(crate) fn measure() {
     let rule = |mode: &str| json!({"match": {"model": mode}, "mode": mode, "allocation": "cdi"});
     let mut rules = ["sliced", "whole", "shared", "dynamic"].map(rule).to_vec();
     rules[0]["slices"] = json!(vec!["tenth"; 10]);
+    // A burst that takes every place can leave its last claim unscheduled for minutes.
+    rules[3]["shards"] = json!(PODS / DEVICES + 2);
     rules.push(json!({"match": {"vendor": "ascend"}, "mode": "partitioned", "partitions": vec!["vir02"; 10]}));
     let values = json!({
         "plugin": {"inventory": inventory, "hamiCore": {"enabled": true}},
