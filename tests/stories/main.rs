@@ -35,7 +35,7 @@ mod vendors;
 use std::fs;
 
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, Setup, repository, yaml};
+use shardgate_tests::{CARDS, Cluster, Setup, repository, yaml};
 
 const SHARED: &str = "nvidia.com/gpu.shared";
 
@@ -89,4 +89,12 @@ fn as_plugin(cluster: &Cluster) -> impl Fn(&str) -> Result<String, String> {
         "{ours} create token shardgate-plugin --bound-object-kind=Pod --bound-object-name={pod}"
     ));
     move |command| cluster.try_run(&format!("kubectl --token={token} {command}"), "")
+}
+
+/// One node with NVIDIA's stand-in driver and two cards, and without Shardgate.
+fn with_driver() -> Cluster {
+    let cluster = Cluster::for_story(Setup::DEFAULT);
+    cluster.simulate_cards();
+    cluster.node(1).install_cards("nvidia", CARDS);
+    cluster
 }

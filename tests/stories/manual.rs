@@ -2,13 +2,11 @@
 
 use std::process::Command;
 
-use shardgate_tests::{
-    CARDS, Cluster, Example, Hardware, Machine, Setup, assert_says, await_true, piped, repository,
-};
+use shardgate_tests::{Cluster, Example, Hardware, assert_says, await_true, piped, repository};
 use wildmatch::WildMatch;
 
-use super::OURS;
 use super::operator::await_words;
+use super::{OURS, with_driver};
 
 /// `library/` is where an image without a registry is. The only node must keep its webhook.
 const PRELUDE: &str = r#"cd /run/user; NODE=node-1 REGISTRY=library
@@ -21,12 +19,7 @@ const FIRST_STEPS: &str = "docs/first-steps.md";
 
 /// A node as its owner has it before Shardgate: a driver, two cards and a RuntimeClass.
 fn bare_node() -> Cluster {
-    let cluster = Cluster::for_story(Setup::DEFAULT);
-    let machine = Machine::new("");
-    machine.install("nvidia", "", CARDS);
-    cluster.simulate_cards();
-    cluster.node(1).add_device_nodes("/dev/nvidia{4,5}");
-    cluster.node(1).fit(&machine);
+    let cluster = with_driver();
     cluster.run("mkdir /run/user; ln -s $PWD/manifests /run/user");
     cluster
 }

@@ -5,13 +5,11 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use shardgate_tests::{
-    CARDS, Cluster, Hardware, Machine, Setup, assert_says, await_true, repository, yaml,
-};
+use shardgate_tests::{Cluster, Hardware, assert_says, await_true, repository, yaml};
 
 use super::operator::{await_words, metrics};
 use super::ops_ports::monitors_token;
-use super::{OURS, SHARED, pod};
+use super::{OURS, SHARED, pod, with_driver};
 
 const SLICE: &str = "nvidia.com/gpu.sliced.small";
 const FILES: [&str; 3] = ["alerts.yaml", "rules.yaml", "aliases.yaml"];
@@ -19,12 +17,7 @@ const FILES: [&str; 3] = ["alerts.yaml", "rules.yaml", "aliases.yaml"];
 #[test]
 #[ignore = "needs a cluster"]
 fn usage_is_shown_for_each_pod_and_limits_hold() {
-    let cluster = Cluster::for_story(Setup::DEFAULT);
-    let machine = Machine::new("");
-    machine.install("nvidia", "", CARDS);
-    cluster.simulate_cards();
-    cluster.node(1).add_device_nodes("/dev/nvidia{4,5}");
-    cluster.node(1).fit(&machine);
+    let cluster = with_driver();
     let mut values = yaml(
         "plugin: {usage: true, hamiCore: {enabled: true}}
 config:
