@@ -163,18 +163,18 @@ impl<'a> Context<'a> {
         sets.cloned().reduce(|all, more| &all | &more)
     }
 
-    /// The node that the pod's author has named.
-    pub(crate) fn named_node(&self) -> Option<&'a str> {
-        let name = self.pod.spec.node_name.as_deref()?;
-        (!self.is_stored && !name.is_empty()).then_some(name)
-    }
-
     /// The same for the devices that the scheduler can have now. Their health changes, so this
     /// only chooses between a claim and another mode, and never shapes a claim.
     pub(crate) fn published_sizes(&self, vendor: Vendor) -> Option<BTreeSet<u64>> {
         let published =
             self.reports().map(|it| it.published_mib.as_ref().unwrap_or(&it.dynamic_mib));
         published.filter_map(|sizes| sizes.get(&vendor)).cloned().reduce(|all, more| &all | &more)
+    }
+
+    /// The node that the pod's author has named.
+    pub(crate) fn named_node(&self) -> Option<&'a str> {
+        let name = self.pod.spec.node_name.as_deref()?;
+        (!self.is_stored && !name.is_empty()).then_some(name)
     }
 
     /// Whether a request for this resource will get a device. A pod that names its node skips the

@@ -90,7 +90,8 @@ impl DeviceFiles {
             advice.push(Problem::advice(cause, "install it, if containers need it"));
         }
         if vendor.profile().needs_toolkit && self.common.mounts.is_empty() {
-            advice.push(Problem::advice("containers get device nodes only, so their image must bring the driver's libraries",
+            advice.push(Problem::advice(
+                "containers get device nodes only, so their image must bring the driver's libraries",
                 "`nvidia-ctk cdi generate` writes a spec that has them",
             ));
         }

@@ -77,7 +77,8 @@ impl ClassController {
             Err(error) => Support::Lacking(problem(error)),
         };
         // An outage of the API server says nothing of what it supports.
-        let is_outage = matches!(&outcome, Err(error) if matches!(error.downcast_ref(), Some(Unsupported::Unknown(_))));
+        let unsupported = outcome.as_ref().err().and_then(anyhow::Error::downcast_ref);
+        let is_outage = matches!(unsupported, Some(Unsupported::Unknown(_)));
         let is_news = *self.support.borrow() != new;
         if is_news && !(is_outage && has_class) {
             self.support.send_replace(new);
