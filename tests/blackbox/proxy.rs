@@ -73,7 +73,7 @@ fn check(binary: impl Fn() -> Command, client: impl Fn(&mut Command, &ApiServer)
 
 fn await_watches(webhook: &mut Command, api: &ApiServer) {
     let _webhook = Process::spawn(webhook);
-    await_true("three lists and three watches", || api.requests() >= 6);
+    await_true("the lists and watches", || api.requests() >= 2 * Webhook::WATCHES);
 }
 
 #[test]

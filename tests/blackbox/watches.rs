@@ -7,8 +7,7 @@ use shardgate_tests::{ApiServer, Machine, Webhook, await_true, get, yaml};
 
 use crate::assert_says;
 
-/// The webhook watches RuntimeClasses, Nodes, LimitRanges, Namespaces and its own registration.
-const KINDS: usize = 5;
+const KINDS: usize = Webhook::WATCHES;
 
 fn refused(webhook: &Webhook) -> Vec<serde_json::Value> {
     yaml(&get(webhook.ops, "/v1/status").body)["refusedWatches"].as_array().unwrap().clone()
@@ -20,7 +19,7 @@ fn each_outage_is_logged_once_and_retried_ever_more_slowly() {
     let webhook = Webhook::start("", Some(&api), &[]);
     let await_requests = |count: usize| await_true("more requests", || api.requests() >= count);
     let warnings = || webhook.process.log().matches("cannot watch").count();
-    await_requests(2 * KINDS);
+    api.await_watches(KINDS);
     for outage in 1..=2 {
         // Silence ends the open watches, so that the refusal reaches them.
         let before = api.requests();
@@ -35,7 +34,7 @@ fn each_outage_is_logged_once_and_retried_ever_more_slowly() {
         assert_eq!(warnings(), outage * KINDS);
 
         api.set_forbidden(false);
-        await_true("the watches to resume", || api.open_watches() == KINDS);
+        api.await_watches(KINDS);
         await_true("the watches to count as working", || refused(&webhook).is_empty());
     }
 }

@@ -85,12 +85,13 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
-    assert_eq!(api.requests(), 10, "one list and one watch, of each kind");
+    api.await_watches(Webhook::WATCHES);
+    assert_eq!(api.requests(), 2 * Webhook::WATCHES, "one list and one watch, of each kind");
 
     api.add_class("nvidia");
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.set_silent(true);
-    await_true("the watches to break", || api.requests() > 4);
+    await_true("the watches to break", || api.requests() >= 3 * Webhook::WATCHES);
     assert!(webhook.is_ready() && class(&webhook) == "nvidia", "it answers from its caches");
 }
 

@@ -31,7 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::rules::{Refusal, Selection};
 use crate::http::Tls;
-use crate::{RUNTIME, port_forward};
+use crate::{RUNTIME, await_true, port_forward};
 
 pub struct ApiServer {
     addr: SocketAddr,
@@ -182,10 +182,14 @@ impl ApiServer {
         self.shared.reviews.load(Ordering::SeqCst)
     }
 
-    pub fn open_watches(&self) -> usize {
-        self.shared.history.receiver_count()
+    /// Waits until exactly `count` watches are open. No list or readiness shows that one is.
+    #[track_caller]
+    pub fn await_watches(&self, count: usize) {
+        let what = format!("{count} open watches");
+        await_true(&what, || self.shared.history.receiver_count() == count);
     }
 
+    /// How many requests have arrived. The latest may yet be held or refused.
     pub fn requests(&self) -> usize {
         self.shared.requests.load(Ordering::SeqCst)
     }

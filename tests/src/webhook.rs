@@ -37,6 +37,9 @@ pub fn review(pod: &Value) -> Value {
 }
 
 impl Webhook {
+    /// It always watches RuntimeClasses, Nodes, LimitRanges, Namespaces and its registration.
+    pub const WATCHES: usize = 5;
+
     pub fn command() -> Command {
         let mut webhook = command("shardgate-webhook");
         webhook.args(["serve", "--listen=127.0.0.1:0", "--ops-listen=127.0.0.1:0"]);

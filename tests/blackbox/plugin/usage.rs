@@ -60,7 +60,7 @@ fn the_node_and_its_pods_are_each_watched_once() {
     let plugin = serve(&machine, &api, "ascend");
     await_usage(&plugin, "/containers/0");
     await_true("Volcano's heartbeat", || api.node().to_string().contains("node-vnpu-handshake"));
-    assert_eq!(api.open_watches(), 2);
+    api.await_watches(2);
 }
 
 #[test]
