@@ -71,14 +71,15 @@ fn check(binary: impl Fn() -> Command, client: impl Fn(&mut Command, &ApiServer)
     }
 }
 
-fn await_watches(webhook: &mut Command, api: &ApiServer) {
+fn run_until_it_watches(webhook: &mut Command, api: &ApiServer) {
     let _webhook = Process::spawn(webhook);
-    await_true("the lists and watches", || api.requests() >= 2 * Webhook::WATCHES);
+    // It manages its own certificate here, and follows its registration for that too.
+    api.await_watches(Webhook::WATCHES + 1);
 }
 
 #[test]
 fn the_webhook_uses_the_proxy() {
-    check(Webhook::command, await_watches);
+    check(Webhook::command, run_until_it_watches);
 }
 
 #[test]
@@ -116,6 +117,6 @@ fn a_server_in_a_pod_ignores_an_injected_proxy() {
     let (api, mut webhook) = (ApiServer::start(), Webhook::command());
     let proxy = Proxy::start(&api);
     webhook.env("KUBECONFIG", api.kubeconfig()).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
-    await_watches(webhook.env("HTTPS_PROXY", &proxy.url), &api);
+    run_until_it_watches(webhook.env("HTTPS_PROXY", &proxy.url), &api);
     assert_eq!(proxy.requests(), "");
 }

@@ -7,8 +7,6 @@ use shardgate_tests::{ApiServer, Machine, Webhook, await_true, get, yaml};
 
 use crate::assert_says;
 
-const KINDS: usize = Webhook::WATCHES;
-
 fn refused(webhook: &Webhook) -> Vec<serde_json::Value> {
     yaml(&get(webhook.ops, "/v1/status").body)["refusedWatches"].as_array().unwrap().clone()
 }
@@ -19,22 +17,22 @@ fn each_outage_is_logged_once_and_retried_ever_more_slowly() {
     let webhook = Webhook::start("", Some(&api), &[]);
     let await_requests = |count: usize| await_true("more requests", || api.requests() >= count);
     let warnings = || webhook.process.log().matches("cannot watch").count();
-    api.await_watches(KINDS);
+    api.await_watches(Webhook::WATCHES);
     for outage in 1..=2 {
         // Silence ends the open watches, so that the refusal reaches them.
         let before = api.requests();
         api.set_silent(true);
-        await_requests(before + KINDS);
+        await_requests(before + Webhook::WATCHES);
         let began = Instant::now();
         api.set_forbidden(true);
         api.set_silent(false);
-        await_requests(before + 4 * KINDS);
+        await_requests(before + 4 * Webhook::WATCHES);
         assert!(began.elapsed() >= Duration::from_millis(200 + 400 + 800));
-        await_true("a warning for each kind", || warnings() >= outage * KINDS);
-        assert_eq!(warnings(), outage * KINDS);
+        await_true("a warning for each kind", || warnings() >= outage * Webhook::WATCHES);
+        assert_eq!(warnings(), outage * Webhook::WATCHES);
 
         api.set_forbidden(false);
-        api.await_watches(KINDS);
+        api.await_watches(Webhook::WATCHES);
         await_true("the watches to count as working", || refused(&webhook).is_empty());
     }
 }
