@@ -1,7 +1,7 @@
 //! What an administrator does with new hardware: proving that it works, and handling its faults.
 
 use serde_json::json;
-use shardgate_tests::{CARDS, Cluster, Hardware, Machine, Setup, assert_says, await_true};
+use shardgate_tests::{CARDS, Cluster, Hardware, Setup, assert_says, await_true};
 
 use super::operator::await_words;
 use super::{OURS, SHARED, dry_run, pod};
@@ -13,14 +13,11 @@ const TEST_PODS: &str = "kubectl get pods -l shardgate.dev/smoke-test -o name";
 #[ignore = "needs a cluster"]
 fn a_node_is_proven_and_its_faults_are_judged() {
     let cluster = Cluster::for_story(Setup::DEFAULT);
-    let machine = Machine::new("");
-    machine.install("nvidia", "", CARDS);
-    machine.install("amd", "", "c0 c1 4 1024 ok");
     cluster.simulate_cards();
-    cluster.node(1).add_device_nodes("/dev/{nvidia{4,5},dri/{card4,renderD132}}");
+    cluster.node(1).install_cards("nvidia", CARDS);
+    cluster.node(1).install_cards("amd", "c0 c1 4 1024 ok");
     // The test pods are not root, and not in that group.
     cluster.run("chgrp 44 /dev/kfd /dev/dri/*; chmod 660 /dev/kfd /dev/dri/*");
-    cluster.node(1).fit(&machine);
     let whole = json!({"match": {"vendor": "nvidia", "index": 0}, "mode": "whole"});
     let config = json!({"node": {"quietPeriod": "1s"}, "devices": [whole]});
     cluster.install(&json!({"config": config}).to_string());

@@ -1,7 +1,7 @@
 //! Install, upgrade and uninstall.
 
 use serde_json::json;
-use shardgate_tests::{CARDS, Cluster, Machine, Setup, await_true};
+use shardgate_tests::{CARDS, Cluster, Setup, await_true};
 
 use super::operator::await_words;
 use super::{SHARED, dry_run, installed, pod, simulated};
@@ -68,11 +68,8 @@ fn a_pod_outlives_a_failed_upgrade_a_rollback_and_an_uninstall_which_leaves_noth
 #[ignore = "needs a cluster"]
 fn each_half_works_alone_and_amd_needs_no_privilege() {
     let cluster = Cluster::for_story(Setup::DEFAULT);
-    let machine = Machine::new("");
-    machine.install("amd", "", CARDS);
     cluster.simulate_cards();
-    cluster.node(1).add_device_nodes("/dev/dri/{card{4,5},renderD13{2,3}}");
-    cluster.node(1).fit(&machine);
+    cluster.node(1).install_cards("amd", CARDS);
     let helm = "helm upgrade --install shardgate manifests/chart -n elsewhere --create-namespace --wait --set";
     cluster.run(&format!("{helm} webhook.enabled=false,plugin.privileged=false"));
     assert!(!cluster.get("-n elsewhere pods").to_string().contains("\"privileged\""));

@@ -7,7 +7,7 @@ mod queue;
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use shardgate_tests::{CARDS, Cluster, Hardware, Machine, Setup, assert_says, await_true};
+use shardgate_tests::{CARDS, Cluster, Hardware, Setup, assert_says, await_true};
 
 use self::queue::{Queue, SHARDS};
 use super::operator::await_words;
@@ -21,11 +21,8 @@ const NONE: BTreeMap<String, String> = BTreeMap::new();
 #[ignore = "needs a cluster"]
 fn upgrades_faults_and_typos_spare_the_queue() {
     let cluster = Cluster::for_story(Setup::DEFAULT.with_stock_clocks());
-    let machine = Machine::new("");
-    machine.install("nvidia", "", CARDS.lines().next().unwrap());
     cluster.simulate_cards();
-    cluster.node(1).add_device_nodes("/dev/nvidia5");
-    cluster.node(1).fit(&machine);
+    cluster.node(1).install_cards("nvidia", CARDS.lines().next().unwrap());
     let rule = json!({"shards": SHARDS, "allocation": "cdi"});
     let config = json!({"node": {"quietPeriod": "1s"}, "devices": [rule]});
     cluster.install(&json!({"config": config}).to_string());
