@@ -43,6 +43,7 @@ soak: tools
 	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(STORIES) --nocapture busy::
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture churn::
 	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
+	RESERVATION_PODS=200 RESERVATION_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture reservations::churn::no_fault
 
 # Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.
 fuzz: $(patsubst fuzz/targets/%.rs,fuzz-%,$(wildcard fuzz/targets/*.rs))

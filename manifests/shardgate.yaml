@@ -7,6 +7,18 @@ metadata:
     # The plugin mounts host paths.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# A reservation is a pod that holds one whole `dynamic` device, so that slices may use it; see docs/dynamic.md.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: shardgate-reservation
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+description: Keeps other pods from preempting the pods that hold devices for Shardgate's slices.
+value: 1000000000
+preemptionPolicy: Never
+---
 # GKE admits a pod of a critical class only where a quota names that class. This one limits nothing.
 apiVersion: v1
 kind: ResourceQuota
@@ -42,6 +54,16 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: shardgate-plugin
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+---
+# It has no permissions.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shardgate-reservation
   namespace: shardgate-system
   labels:
     app.kubernetes.io/name: shardgate
@@ -167,6 +189,10 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
+  # A quota on devices cannot count a claim, so the webhook refuses claims beside one.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
   # The labels of a namespace pick its overrides.
   - apiGroups: [""]
     resources: [namespaces]
@@ -182,13 +208,19 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates. It watches
-  # unscheduled pods to see which of those are still needed.
+  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [get, list, watch, create, patch, delete]
+  # The planner reads what pods wait for, and where they could run. Another policy limits what it deletes.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
@@ -295,6 +327,21 @@ rules:
     resources: [configmaps]
     resourceNames: [shardgate-last-good, shardgate-vendors]
     verbs: [list, watch, patch]
+  # For reservations. ValidatingAdmissionPolicies let the webhook write no other pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    resourceNames: [shardgate-reservation]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [shardgate-planner]
+    verbs: [get, create, patch, update]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [shardgate-webhook-tls]
@@ -657,6 +704,46 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.3.0-dev') == '0.3.0-dev'
 ---
+# The webhook adds the device, and the waiting pod's tolerations and choice of nodes. This object owns the reservations.
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: shardgate-reservation
+  namespace: shardgate-system
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/component: reservation
+      app.kubernetes.io/name: shardgate
+      sidecar.istio.io/inject: "false"
+    annotations:
+      cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+      linkerd.io/inject: disabled
+  spec:
+    priorityClassName: shardgate-reservation
+    serviceAccountName: shardgate-reservation
+    automountServiceAccountToken: false
+    enableServiceLinks: false
+    # An evicted reservation holds its device for this long, or until the plugin has retired the device's ID.
+    terminationGracePeriodSeconds: 30
+    
+    securityContext:
+      runAsNonRoot: true
+      seccompProfile:
+        type: RuntimeDefault
+    containers:
+      - name: reservation
+        image: "shardgate:0.3.0-dev"
+        imagePullPolicy: IfNotPresent
+        command: [shardgate-webhook, hold]
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -802,7 +889,7 @@ spec:
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/injection","shardgate.dev/cordon","huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/injection","shardgate.dev/dynamic-devices","shardgate.dev/cordon","huawei.com/node-vnpu-register","huawei.com/node-vnpu-handshake","huawei.com/node-npu-topology","vnpu/mutex.lock"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
         (variables.old.metadata.?annotations[?'shardgate.dev/cordon'].orValue('') == '' ||
           variables.new.metadata.?annotations[?'shardgate.dev/cordon'] == variables.old.metadata.?annotations[?'shardgate.dev/cordon']) &&
@@ -876,6 +963,88 @@ spec:
               variables.new.status[?key][?name].orValue('') == '0' && name.split('/')[0] in ["nvidia.com","amd.com","huawei.com","cambricon.com","hygon.com","iluvatar.com","metax-tech.com","mthreads.com","alibabacloud.com"]) :
             variables.new.status[?key] == variables.old.status[?key]))
       message: in a Node's status, the Shardgate plugin may only zero the vendors' resources
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-reservations
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: from-the-webhook-or-like-a-reservation
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook' ||
+        object.spec.?priorityClassName.orValue('') == 'shardgate-reservation' ||
+        object.metadata.?name.orValue('').startsWith('shardgate-reservation')
+  variables:
+    - {name: spec, expression: dyn(object).spec}
+    - {name: container, expression: "variables.spec.containers[0]"}
+  validations:
+    - expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+      message: the name and the PriorityClass shardgate-reservation are reserved for Shardgate; choose others
+    - expression: |-
+        object.metadata.name.startsWith('shardgate-reservation-') &&
+        object.metadata.?labels[?'app.kubernetes.io/component'].orValue('') == 'reservation' &&
+        variables.spec.?priorityClassName.orValue('') == 'shardgate-reservation' &&
+        variables.spec.?serviceAccountName.orValue('') == 'shardgate-reservation' &&
+        !variables.spec.?automountServiceAccountToken.orValue(true) &&
+        variables.spec.all(key, !(key in [
+          'volumes', 'initContainers', 'hostNetwork', 'hostPID', 'hostIPC', 'nodeName', 'resourceClaims', 'runtimeClassName'])) &&
+        !variables.spec.?securityContext.?sysctls.hasValue() &&
+        size(variables.spec.containers) == 1 &&
+        variables.container.all(key, key in ['name', 'image', 'imagePullPolicy', 'command', 'env', 'resources', 'resizePolicy',
+          'securityContext', 'terminationMessagePath', 'terminationMessagePolicy']) &&
+        variables.container.?command.orValue([]) == ['shardgate-webhook', 'hold'] &&
+        variables.container.?env.orValue([]).all(it, it.name.lowerAscii().endsWith('_proxy') && !has(it.valueFrom)) &&
+        !variables.container.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
+        !variables.container.securityContext.?privileged.orValue(false) &&
+        !variables.container.securityContext.?capabilities.?add.hasValue()
+      message: the Shardgate webhook may create no pod but a reservation, as the PodTemplate shardgate-reservation describes it
+    - expression: |-
+        variables.container.image == "shardgate:0.3.0-dev"
+      message: >-
+        a reservation must have the image that the ValidatingAdmissionPolicy shardgate-reservations names; if you have
+        changed the image in the manifests, change it there too
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-webhook-pods
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [UPDATE, DELETE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: isReservation, expression: "variables.old.spec.?priorityClassName.orValue('') == 'shardgate-reservation'"}
+  validations:
+    - expression: |-
+        request.operation != 'UPDATE' || variables.isReservation &&
+        (request.?subResource.orValue('') == 'resize' || variables.new.spec == variables.old.spec) &&
+        variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/released"] ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+      message: the Shardgate webhook may only resize and release its reservations
+    - expression: |-
+        request.operation != 'DELETE' || variables.isReservation ||
+        variables.old.status.phase == 'Pending' && has(variables.old.spec.resourceClaims) &&
+        variables.old.metadata.?ownerReferences.orValue([]).exists(it, it.?controller.orValue(false))
+      message: the Shardgate webhook may delete only its reservations, and Pending pods that have a claim and a controller
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -981,6 +1150,31 @@ metadata:
     app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-plugin-status
+  validationActions: [Deny]
+---
+# This namespace allows privileged pods, so the right to create any pod in it would be root on every node. This policy
+# lets the webhook create a reservation and nothing else, and lets nobody else create one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-reservations
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  policyName: shardgate-reservations
+  validationActions: [Deny]
+---
+# RBAC would let the webhook change the pods of this namespace, and delete any pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-webhook-pods
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  policyName: shardgate-webhook-pods
   validationActions: [Deny]
 ---
 # RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter.

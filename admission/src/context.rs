@@ -11,7 +11,7 @@ use shardgate_core::node::InjectionReport;
 use shardgate_core::resource::Kind;
 use shardgate_core::vendor::Vendor;
 
-use crate::cluster::{Cluster, NodeKind, NodeSummary};
+use crate::cluster::{Cluster, NodeKind, NodeSummary, UncoveredLimit};
 use crate::parse;
 use crate::pod::{HostVolumes, ReviewedPod};
 use crate::request::Resource;
@@ -163,12 +163,18 @@ impl<'a> Context<'a> {
         sets.cloned().reduce(|all, more| &all | &more)
     }
 
-    /// The same for the devices that the scheduler can have now. Their health changes, so this
+    /// The same for the devices that can be reserved now. Their health changes, so this
     /// only chooses between a claim and another mode, and never shapes a claim.
     pub(crate) fn published_sizes(&self, vendor: Vendor) -> Option<BTreeSet<u64>> {
         let published =
             self.reports().map(|it| it.published_mib.as_ref().unwrap_or(&it.dynamic_mib));
         published.filter_map(|sizes| sizes.get(&vendor)).cloned().reduce(|all, more| &all | &more)
+    }
+
+    /// A limit of the namespace that a claim on this vendor's devices would get round.
+    pub(crate) fn uncovered_limit(&self, vendor: Vendor) -> Option<UncoveredLimit<'a>> {
+        let limits = self.cluster.quotas.uncovered(self.config, self.namespace);
+        limits.into_iter().find(|limit| limit.vendor == vendor)
     }
 
     /// The node that the pod's author has named.

@@ -24,6 +24,7 @@ keywords! {
         TooManyContainers = "too-many-containers",
         InvalidSelection = "invalid-selection",
         Unguarded = "unguarded",
+        UncountedClaim = "uncounted-claim",
         UnknownNamespace = "unknown-namespace",
         TemplateUnavailable = "template-unavailable",
         UnreadableReview = "unreadable-review",

@@ -5,7 +5,6 @@ use shardgate_core::config::{Config, Namespace};
 use shardgate_core::resource::{self, Kind, MEMORY_COUNTER};
 use shardgate_core::vendor::Vendor;
 
-use crate::claim::Pick;
 use crate::cluster::Cluster;
 use crate::context::Context;
 use crate::corrections::Remarks;
@@ -18,8 +17,6 @@ use crate::route::{self, Destination};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
     Kept,
-    /// It is kept, unless its pod picks devices.
-    ClaimIfPicked,
     Renamed(String),
     Claim,
     Size,
@@ -42,22 +39,14 @@ pub fn fate(
         return Some(Fate::Size);
     };
     let mut container = parsed.containers.pop()?;
-    let Some(mut request) = container.requests.pop() else {
+    let Some(request) = container.requests.pop() else {
         return Some(among(name, &container.foreign));
     };
     // A request is refused here only if nothing but a claim could serve it.
-    let destination = |request: &_| route::destination(&context, request, false);
-    Some(match destination(&request).unwrap_or(Destination::Claim) {
+    Some(match route::destination(&context, &request).unwrap_or(Destination::Claim) {
         Destination::Claim => Fate::Claim,
         Destination::Size => Fate::Size,
-        Destination::Names => {
-            request.picks.push(Pick::chip(request.vendor, name, ""));
-            let is_claim = matches!(destination(&request), Ok(Destination::Claim));
-            match among(name, &request.demand.into_resources(request.vendor)) {
-                Fate::Kept if is_claim => Fate::ClaimIfPicked,
-                fate => fate,
-            }
-        }
+        Destination::Names => among(name, &request.demand.into_resources(request.vendor)),
     })
 }
 

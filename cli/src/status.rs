@@ -114,7 +114,9 @@ fn describe(nodes: &[NodeDevices], page: &mut Page) {
             ));
         }
     }
-    notes.extend(injections(nodes).into_iter().map(|line| (PLAIN, line)));
+    let no_slices = |it: &DeviceStatus| Some(format!("no slices: {}", it.claim_problem()?));
+    notes.extend(by_node(nodes, no_slices).map(|line| (ODD, line)));
+    notes.extend(by_node(nodes, DeviceStatus::injection).map(|line| (PLAIN, line)));
     if rows.len() > 1 {
         page.table(&rows);
     } else {
@@ -126,15 +128,18 @@ fn describe(nodes: &[NodeDevices], page: &mut Page) {
     notes.iter().for_each(|(style, note)| page.line([(*style, note.as_str())]));
 }
 
-/// Returns one line for each kind of injection, with the nodes that use it.
-fn injections(nodes: &[NodeDevices]) -> Vec<String> {
-    let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+/// Returns one line for each thing that is said of some device, with the nodes that have one.
+fn by_node(
+    nodes: &[NodeDevices],
+    say: impl Fn(&DeviceStatus) -> Option<String>,
+) -> impl Iterator<Item = String> {
+    let mut subjects: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for NodeDevices { node, devices, .. } in nodes {
-        for injection in devices.iter().filter_map(|usage| usage.device.injection()) {
-            users.entry(injection).or_default().insert(node.clone());
+        for text in devices.iter().filter_map(|usage| say(&usage.device)) {
+            subjects.entry(text).or_default().insert(node.clone());
         }
     }
-    users.iter().map(|(injection, nodes)| format!("{}: {injection}", some_of(nodes))).collect()
+    subjects.into_iter().map(|(text, nodes)| format!("{}: {text}", some_of(&nodes)))
 }
 
 /// Puts the first holder in the device's row, and each further holder in a row of its own.
@@ -185,6 +190,8 @@ fn health(device: &DeviceStatus) -> HealthCell {
         health(ODD, "withheld", Some(why.to_string()))
     } else if device.retiring > 0 {
         health(ODD, "changing", Some("it waits for the pods of its earlier layout".to_owned()))
+    } else if device.reserved {
+        health(GOOD, "reserved", None)
     } else {
         health(GOOD, "healthy", None)
     }
@@ -195,7 +202,9 @@ fn in_use(Occupancy { device, shards, held, claimed_mib }: &Occupancy) -> String
         return "-".to_owned();
     }
     match claimed_mib.zip(device.memory_mib) {
-        Some((claimed, all)) => format!("{} {claimed}/{all} MiB", bar(claimed, all)),
-        None => format!("{} {held}/{shards}", bar(*held as u64, *shards as u64)),
+        Some((claimed, all)) if device.reserved || claimed > 0 => {
+            format!("{} {claimed}/{all} MiB", bar(claimed, all))
+        }
+        _ => format!("{} {held}/{shards}", bar(*held as u64, *shards as u64)),
     }
 }

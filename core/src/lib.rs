@@ -11,6 +11,7 @@ pub mod outline;
 pub mod pod;
 pub mod problem;
 pub mod quantity;
+pub mod reservation;
 pub mod resource;
 pub mod shard;
 pub mod status;

@@ -50,7 +50,7 @@ pub struct InjectionReport {
     /// The vendors that have `dynamic` devices, each with the sizes of those that can be sliced.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub dynamic_mib: BTreeMap<Vendor, BTreeSet<u64>>,
-    /// The part of `dynamic_mib` that the scheduler can have now. Absent if that is all of it.
+    /// The part of `dynamic_mib` that can be reserved now. Absent if that is all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published_mib: Option<BTreeMap<Vendor, BTreeSet<u64>>>,
     /// For each size, the most that a driver keeps for itself. No slice can have that part.

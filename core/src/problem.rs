@@ -47,6 +47,7 @@ keywords! {
         SchedulerDecision = "scheduler-decision",
         InvalidClaim = "invalid-claim",
         NoRoom = "no-room",
+        Reserved = "reserved",
         // A warning.
         DriverMissing = "driver-missing",
         WatchRefused = "watch-refused",

@@ -23,6 +23,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    pub priority_class_name: Option<String>,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub resource_claims: Vec<full::PodResourceClaim>,

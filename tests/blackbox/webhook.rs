@@ -86,12 +86,14 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
     api.await_watches(Webhook::WATCHES);
-    assert_eq!(api.requests(), 2 * Webhook::WATCHES, "one list and one watch, of each kind");
+    // One list and one watch of each kind, and one look for reservations that are left over.
+    await_true("that look", || api.requests() > 2 * Webhook::WATCHES);
+    assert_eq!(api.requests(), 2 * Webhook::WATCHES + 1);
 
     api.add_class("nvidia");
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.set_silent(true);
-    await_true("the watches to break", || api.requests() >= 3 * Webhook::WATCHES);
+    await_true("the watches to break", || api.requests() > 3 * Webhook::WATCHES);
     assert!(webhook.is_ready() && class(&webhook) == "nvidia", "it answers from its caches");
 }
 

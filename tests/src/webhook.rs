@@ -38,7 +38,7 @@ pub fn review(pod: &Value) -> Value {
 
 impl Webhook {
     /// It always watches RuntimeClasses, Nodes, LimitRanges, Namespaces and its registration.
-    pub const WATCHES: usize = 5;
+    pub const WATCHES: usize = 6;
 
     pub fn command() -> Command {
         let mut webhook = command("shardgate-webhook");

@@ -23,10 +23,12 @@ mod ops_ports;
 mod platforms;
 mod relayout;
 mod rendered;
+mod reservations;
 mod rivals;
 mod scheduled;
 mod sharing;
 mod slices;
+mod tenant_log;
 mod tenants;
 mod upgrade;
 mod usage;
@@ -66,6 +68,10 @@ fn dry_run(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
     let output =
         cluster.try_run("kubectl create --dry-run=server -o json -f -", &pod.to_string())?;
     Ok(serde_json::from_str(&output[output.find("{\n").unwrap()..]).unwrap())
+}
+
+fn slice(name: &str, mib: u64) -> Value {
+    pod(name, json!({"nvidia.com/gpu.sliced": 1, "nvidia.com/gpu.sliced.memory-mib": mib}))
 }
 
 fn pod(name: &str, limits: Value) -> Value {

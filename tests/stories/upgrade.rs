@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 use shardgate_tests::{Cluster, Setup, await_true, repository, yaml};
 
 use crate::operator::await_words;
-use crate::{OURS, SHARED, pod};
+use crate::{OURS, SHARED, pod, slice};
 
 const SAMPLES: &str = "tests/stored/0.2.0/cluster";
 const HELM: &str = "helm -n shardgate-system upgrade --install shardgate";
+
+const RESERVATION_OBJECTS: &str =
+    "helm template manifests/chart -n shardgate-system -s templates/reservation.yaml";
 
 /// Each pod of the samples, with its card and its memory limit.
 const HOLDINGS: [(&str, &str); 5] = [
@@ -42,6 +45,8 @@ fn pods_of_0_2_0_run_on_through_an_upgrade_that_reuses_its_values() {
     cluster.run(&format!(
         "{OURS} wait --for=delete pods -l app.kubernetes.io/component=plugin --timeout=90s"
     ));
+    cluster.run(&format!("{RESERVATION_OBJECTS} | kubectl delete -f -"));
+    cluster.run(&format!("{OURS} delete pods -l app.kubernetes.io/component=reservation --force"));
     restore_what_the_release_stored(&cluster);
     cluster.run("kubectl delete clusterrolebinding stand-in");
     cluster.run(&format!("{HELM} manifests/chart --reuse-values"));
@@ -67,6 +72,8 @@ fn pods_of_0_2_0_run_on_through_an_upgrade_that_reuses_its_values() {
         device_names(&cluster.get("resourceslices")["items"][0]),
         device_names(&stored("ResourceSlice")[0])
     );
+    node.await_allocatable("nvidia.com/gpu", 1);
+    cluster.create(&pod("second-whole", json!({"nvidia.com/gpu": 1}))).unwrap();
     node.restart("kubelet");
     new_pods_get_what_is_left(&cluster);
     assert_eq!(containers(), before);
@@ -81,10 +88,34 @@ fn pods_of_0_2_0_run_on_through_an_upgrade_that_reuses_its_values() {
         assert_eq!(holding_of(&cluster, name), holding, "{name}");
     }
     assert_eq!(cluster.run("kubectl get pods --field-selector status.phase=Failed -o name"), "");
-    cluster.run("kubectl delete pods --all");
-    await_true("the claims to be released", || {
-        node.run("cat /var/lib/shardgate/claims.json") == "{}"
-    });
+    the_claims_keep_their_device_through_a_reboot(&cluster);
+}
+
+/// No reservation ever holds it, and it is given out whole only once they have ended.
+fn the_claims_keep_their_device_through_a_reboot(cluster: &Cluster) {
+    let node = cluster.node(1);
+    cluster.run("kubectl delete pods whole shared half new-shared new-half the-rest --wait=false");
+    assert_eq!(holding_of(cluster, "second-whole"), "/dev/nvidia0");
+    cluster.run("kubectl delete pod second-whole");
+    let container =
+        || cluster.await_running("amount")["status"]["containerStatuses"][0]["containerID"].take();
+    let before = container();
+    node.power_off();
+    node.power_on();
+    await_true("a new container", || container() != before);
+    cluster.await_shardgate();
+    node.await_allocatable("nvidia.com/gpu", 1);
+
+    cluster.create(&pod("both", json!({"nvidia.com/gpu": 2}))).unwrap();
+    let mut joining = slice("joining", 1000);
+    joining["spec"]["containers"][0]["image"] = json!("debian:13-slim");
+    cluster.create(&joining).unwrap();
+    assert_eq!(holding_of(cluster, "joining"), "/dev/nvidia3 1000m");
+    assert_eq!(holding_of(cluster, "amount"), "/dev/nvidia3 3000m");
+    assert_eq!(cluster.get("pod both")["spec"]["nodeName"], Value::Null);
+    cluster.run("kubectl delete pods amount hami new-amount joining");
+    assert_eq!(holding_of(cluster, "both"), "/dev/nvidia0 /dev/nvidia3");
+    assert_eq!(node.run("cat /var/lib/shardgate/claims.json"), "{}");
 }
 
 /// The pods and templates are created as the release's webhook left them.
@@ -99,6 +130,11 @@ fn start_the_stored_pods(cluster: &Cluster) {
     let install = format!("{HELM} {SAMPLES}/chart.tgz -f {SAMPLES}/values.yaml --create-namespace");
     cluster.run(&install);
     cluster.await_shardgate();
+    // They also need a reservation to start a claim.
+    cluster.run(&format!(
+        "{RESERVATION_OBJECTS} | kubectl create -f -
+         kubectl delete validatingadmissionpolicybinding shardgate-plugin"
+    ));
     cluster.run(
         "kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration shardgate",
     );
@@ -109,7 +145,9 @@ fn start_the_stored_pods(cluster: &Cluster) {
     }
     for mut pod in stored("Pod") {
         pod["spec"]["nodeName"].take();
+        let name = pod["metadata"]["name"].to_string();
         cluster.create(&as_new(pod)).unwrap();
+        cluster.await_running(&name);
     }
     cluster.run(&install);
 }

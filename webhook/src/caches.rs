@@ -8,7 +8,8 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::Api;
 use kube::core::PartialObjectMeta;
 use shardgate_admission::cluster::{
-    ClassConstraints, Cluster, LimitRanges, NodeOffer, Nodes, ResourceBound, SeenVendors,
+    ClassConstraints, Cluster, DeviceQuota, LimitRanges, NodeOffer, Nodes, Quotas, ResourceBound,
+    SeenVendors,
 };
 use shardgate_core::view::View;
 use shardgate_k8s::objects::Node;
@@ -25,6 +26,7 @@ pub(crate) struct Caches {
     pub(crate) namespaces: watch::Receiver<View<Labels>>,
     classes: watch::Receiver<View<ClassConstraints>>,
     limit_ranges: watch::Receiver<View<Vec<ResourceBound>>>,
+    quotas: watch::Receiver<View<Option<DeviceQuota>>>,
     support: watch::Receiver<Support>,
     remembered: Option<Remembered>,
 }
@@ -50,6 +52,7 @@ impl Caches {
             namespaces: server.follow(Api::all(client.clone()), "", labels),
             classes: server.follow(Api::<RuntimeClass>::all(client.clone()), "", From::from),
             limit_ranges: server.follow_by(ranges, "", LimitRanges::key, LimitRanges::bounds),
+            quotas: server.follow_by(Api::all(client.clone()), "", Quotas::key, DeviceQuota::of),
             support,
             remembered,
         }
@@ -65,6 +68,7 @@ impl Caches {
             runtime_classes: self.classes.borrow().clone(),
             nodes: self.nodes.borrow().clone(),
             limit_ranges: LimitRanges(self.limit_ranges.borrow().clone()),
+            quotas: Quotas(self.quotas.borrow().clone()),
             earlier_vendors,
             dra_problem: self.support.borrow().problem(),
         }
@@ -75,6 +79,7 @@ impl Caches {
             ("RuntimeClasses", is_pending(&self.classes)),
             ("Nodes", matches!(*self.nodes.borrow(), Nodes::Pending)),
             ("LimitRanges", is_pending(&self.limit_ranges)),
+            ("ResourceQuotas", is_pending(&self.quotas)),
             ("Namespaces", is_pending(&self.namespaces)),
             ("ConfigMap of vendors", self.remembered.as_ref().is_some_and(is_pending)),
         ];

@@ -12,14 +12,17 @@ use tokio::sync::watch;
 use crate::caches::Caches;
 use crate::controllers::device_class::ClassController;
 use crate::controllers::notices::Notices;
+use crate::controllers::reservations::{PlannerState, Reservations};
 use crate::controllers::templates::Templates;
 use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
+use crate::metrics::Metrics;
 
 pub(crate) struct ClusterConnection {
     pub(crate) server: ApiServer,
     pub(crate) caches: Caches,
     pub(crate) notices: Notices,
     pub(crate) templates: Arc<Templates>,
+    pub(crate) planner: watch::Receiver<PlannerState>,
     /// Our MutatingWebhookConfiguration.
     pub(crate) registration: watch::Receiver<View<()>>,
 }
@@ -31,6 +34,7 @@ impl ClusterConnection {
         config: &watch::Receiver<Loaded>,
         config_map: Option<&String>,
         owner: String,
+        metrics: &Metrics,
         controllers: &mut Controllers,
     ) -> Self {
         let client = &server.client;
@@ -47,6 +51,15 @@ impl ClusterConnection {
         controllers.spawn("the DeviceClass", class.run());
         let templates = Arc::new(Templates::new(server.clone(), support.clone()));
         controllers.spawn("claim templates", templates.clone().keep_swept());
+        let (state, planner) = watch::channel(PlannerState::default());
+        let reservations = Reservations {
+            server: server.clone(),
+            config: config.clone(),
+            support: support.clone(),
+            state,
+            actions: metrics.planner_actions.clone(),
+        };
+        controllers.spawn("reservations", reservations.run(controllers.shutdown.clone()));
         let (notices, recording) = Notices::new(client.clone());
         controllers.spawn("warnings", recording);
 
@@ -66,6 +79,6 @@ impl ClusterConnection {
                 last_good::report_rejections(client.clone(), name.clone(), config.clone());
             controllers.spawn("rejected edits", reporting);
         }
-        Self { server, caches, notices, templates, registration }
+        Self { server, caches, notices, templates, planner, registration }
     }
 }

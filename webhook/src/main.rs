@@ -17,15 +17,28 @@ struct WebhookCli {
 #[derive(Debug, Subcommand)]
 enum WebhookCommand {
     /// Answer admission reviews at POST /mutate, /validate and /validate-config
-    Serve(ServeArgs),
+    Serve(Box<ServeArgs>),
+    /// Do nothing until killed; this is what a reservation runs
+    #[command(hide = true)]
+    Hold,
 }
 
 fn main() -> ExitCode {
-    let WebhookCli { command: WebhookCommand::Serve(args), log } = WebhookCli::parse();
+    let WebhookCli { command, log } = WebhookCli::parse();
     log.init();
-    process::exit(serve(args))
+    process::exit(match command {
+        WebhookCommand::Serve(args) => serve(*args),
+        WebhookCommand::Hold => hold(),
+    })
 }
 
 fn serve(args: ServeArgs) -> anyhow::Result<()> {
     runtime()?.block_on(async { Webhook::start(args).await?.run().await })
+}
+
+/// It outlasts SIGTERM, so that an evicted reservation keeps its device while the plugin retires it.
+#[tokio::main(flavor = "current_thread")]
+async fn hold() -> anyhow::Result<()> {
+    process::shutdown_token()?;
+    std::future::pending().await
 }

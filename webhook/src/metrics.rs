@@ -10,12 +10,13 @@ use prometheus_client::registry::Registry;
 use shardgate_admission::ChangeKind;
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
+use shardgate_planner::Action;
 
 use crate::envelope::ReviewOutcome;
 
 const BUCKETS: [f64; 10] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 5.0];
 
-type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+pub(crate) type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(crate) struct Metrics {
     pub(crate) registry: Registry,
@@ -23,6 +24,11 @@ pub(crate) struct Metrics {
     pub(crate) expiry: Gauge,
     /// A family without labels, so that it can be absent while the answer is unknown.
     pub(crate) registered: Family<[(&'static str, &'static str); 0], Gauge>,
+    pub(crate) leader: Gauge,
+    /// Absent on a replica that does not lead.
+    pub(crate) reservations: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub(crate) planner_actions: Counters,
+    pub(crate) planner_failing: Gauge,
     reviews: Counters,
     validations: Counters,
     mutations: Counters,
@@ -49,11 +55,20 @@ impl Metrics {
         for kind in ChangeKind::ALL {
             mutations.get_or_create_owned(&[("kind", kind.as_str())]);
         }
+        let planner_actions: Counters =
+            metric(registry, "planner_actions", "What the planner has done, by action");
+        for name in Action::NAMES {
+            planner_actions.get_or_create_owned(&[("action", name)]);
+        }
         let expiry = "certificate_expiry_timestamp_seconds";
         Self {
             config: ConfigMetrics::register(registry),
             expiry: metric(registry, expiry, "When the serving certificate expires"),
             registered: metric(registry, "registered", "Whether the API server knows the webhook"),
+            leader: metric(registry, "leader", "Whether this replica runs the planner"),
+            reservations: metric(registry, "reservations", "Reservations, by state"),
+            planner_failing: metric(registry, "planner_failing", "Whether its last pass failed"),
+            planner_actions,
             reviews,
             validations,
             mutations,

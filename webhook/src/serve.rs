@@ -123,7 +123,8 @@ impl Webhook {
         let config =
             config::follow(args.config.as_deref(), server.as_ref(), args.config_map.clone(), None)
                 .await?;
-        let mut controllers = Controllers::default();
+        let mut controllers = Controllers::new(shutdown.clone());
+        let metrics = Metrics::new();
         let certificate = args.tls.certificate(server.as_ref())?;
         controllers.spawn("the certificate", certificate.renewal);
         let https = HttpsServer::bind(
@@ -138,6 +139,7 @@ impl Webhook {
                 &config,
                 args.config_map.as_ref(),
                 owner,
+                &metrics,
                 &mut controllers,
             )
         });
@@ -146,7 +148,7 @@ impl Webhook {
             config,
             shutdown: shutdown.clone(),
             certificate: certificate.serving,
-            metrics: Metrics::new(),
+            metrics,
         });
         ops::spawn(args.ops_listen, state.clone())?;
         let shutdown_delay = args.shutdown_delay.into();

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::ClusterConnection;
+use crate::controllers::reservations::PlannerState;
 use crate::envelope::Reply;
 use crate::metrics::Metrics;
 use crate::review::{Phase, Reviewer};
@@ -32,6 +33,10 @@ impl ServerState {
         let cluster = self.cluster();
         let connection = self.connection.as_ref();
         Reviewer { config: &config, cluster: &cluster, connection }.answer(phase, body).await
+    }
+
+    fn planner(&self) -> PlannerState {
+        self.connection.as_ref().map(|it| it.planner.borrow().clone()).unwrap_or_default()
     }
 
     fn cluster(&self) -> Cluster {
@@ -56,6 +61,7 @@ impl OpsReport for ServerState {
             View::Pending | View::Forbidden => None,
         };
         let expires = humantime::format_rfc3339_seconds(self.certificate.expires().into());
+        let planner = self.planner();
         json!(status::WebhookStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             waiting_for: self.ready().err(),
@@ -69,6 +75,8 @@ impl OpsReport for ServerState {
                 .collect(),
             dra_error: cluster.dra_problem.as_ref().map(|problem| problem.cause.clone()),
             dra_remedy: cluster.dra_problem.map(|problem| problem.remedy),
+            leader: planner.is_leader,
+            planner_error: planner.error,
         })
     }
 
@@ -82,6 +90,15 @@ impl OpsReport for ServerState {
             && let View::Known(found) = &*connection.registration.borrow()
         {
             registered.get_or_create(&[]).set(found.len() as i64);
+        }
+        let planner = self.planner();
+        self.metrics.leader.set(planner.is_leader.into());
+        self.metrics.planner_failing.set(planner.error.is_some().into());
+        self.metrics.reservations.clear();
+        if planner.is_leader {
+            for (state, count) in [("pending", planner.pending), ("bound", planner.bound)] {
+                self.metrics.reservations.get_or_create(&[("state", state)]).set(count as i64);
+            }
         }
         registry
     }

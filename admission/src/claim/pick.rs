@@ -1,13 +1,11 @@
 //! A pod's limits on which devices it may get. Only a claim can honour them.
-//!
-//! An author's text reaches CEL only as a JSON string, whose escapes CEL shares.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use serde_json::json;
-use shardgate_core::dra::attribute::{INDEX, MODEL, UUID};
-use shardgate_core::dra::attribute_in_cel;
+use serde_json::Value;
+use shardgate_core::dra::Selector;
+use shardgate_core::dra::attribute::INDEX;
 use shardgate_core::node::{compact_uuid, entries};
 use shardgate_core::vendor::Vendor;
 
@@ -67,34 +65,29 @@ impl PickAnnotation {
         if entries.is_empty() {
             return Ok(None);
         }
+        let count = entries.len();
         let test = match self.by {
-            PickedBy::Model => {
-                format!("{}.exists(part, {}.contains(part))", json!(entries), lower_case(MODEL))
-            }
-            PickedBy::Uuid => {
-                let uuids = Vec::from_iter(entries.iter().map(|uuid| compact_uuid(uuid)));
-                format!("{} in {}", lower_case(UUID), json!(uuids))
-            }
+            PickedBy::Model => Selector::ModelContainsAny(entries),
+            PickedBy::Uuid => Selector::Uuids(entries.iter().map(|it| compact_uuid(it)).collect()),
         };
-        let expression = if self.excludes { format!("!({test})") } else { test };
-        if entries.len() > MAX_ENTRIES || expression.len() > MAX_EXPRESSION_BYTES {
+        let selector = if self.excludes { Selector::Not(test.into()) } else { test };
+        if count > MAX_ENTRIES || selector.to_string().len() > MAX_EXPRESSION_BYTES {
             let remedy = format!("list up to {MAX_ENTRIES} devices, or select nodes by label");
             return Err(Flaw::new("it is too long", remedy).of_annotation(self.key));
         }
-        Ok(Some(Pick::new(vendor, self.key, expression)))
+        Ok(Some(Pick::new(vendor, self.key, selector)))
     }
 }
 
 impl Pick {
     pub(crate) fn indexes(vendor: Vendor, source: &str, indexes: &BTreeSet<u32>) -> Self {
-        let expression = format!("{} in {}", attribute_in_cel(INDEX), json!(indexes));
-        Self::new(Some(vendor), source, expression)
+        let indexes = indexes.iter().copied().map(Value::from).collect();
+        Self::new(Some(vendor), source, Selector::OneOf(INDEX, indexes))
     }
 
     /// The devices whose model's name ends with this chip's.
     pub(crate) fn chip(vendor: Vendor, source: &str, chip: &str) -> Self {
-        let chip = json!(chip.to_ascii_lowercase());
-        Self::new(Some(vendor), source, format!("{}.endsWith({chip})", lower_case(MODEL)))
+        Self::new(Some(vendor), source, Selector::ModelEndsWith(chip.to_ascii_lowercase()))
     }
 
     pub(crate) fn for_vendor<'p>(
@@ -105,15 +98,7 @@ impl Pick {
         picks.into_iter().filter(applies).cloned().collect()
     }
 
-    fn new(vendor: Option<Vendor>, source: &str, expression: String) -> Self {
-        Self {
-            vendor,
-            source: source.into(),
-            selector: Rc::new(DeviceSelector::Cel { expression }),
-        }
+    fn new(vendor: Option<Vendor>, source: &str, selector: Selector) -> Self {
+        Self { vendor, source: source.into(), selector: Rc::new(selector.into()) }
     }
-}
-
-fn lower_case(attribute: &str) -> String {
-    format!("{}.lowerAscii()", attribute_in_cel(attribute))
 }

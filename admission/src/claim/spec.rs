@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shardgate_core::dra::attribute::{MEMORY_MIB, UUID, VENDOR};
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
-use shardgate_core::dra::{self, CLAIM_PREFIX, DRIVER, attribute_in_cel};
+use shardgate_core::dra::{self, CLAIM_PREFIX, DRIVER, Selector};
 use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{Slicer, Vendor};
@@ -253,11 +253,17 @@ impl Alternative {
 
 impl DeviceSelector {
     pub(crate) fn vendor(vendor: Vendor) -> Self {
-        Self::Cel { expression: format!("{} == \"{vendor}\"", attribute_in_cel(VENDOR)) }
+        Selector::Equals(VENDOR, vendor.as_str().into()).into()
     }
 
     pub(crate) fn memory(device_mib: u64) -> Self {
-        Self::Cel { expression: format!("{} == {device_mib}", attribute_in_cel(MEMORY_MIB)) }
+        Selector::Equals(MEMORY_MIB, device_mib.into()).into()
+    }
+}
+
+impl From<Selector> for DeviceSelector {
+    fn from(selector: Selector) -> Self {
+        Self::Cel { expression: selector.to_string() }
     }
 }
 

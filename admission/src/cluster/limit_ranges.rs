@@ -30,8 +30,7 @@ impl LimitRanges {
     }
 
     pub fn key(range: &LimitRange) -> String {
-        let namespace = range.metadata.namespace.as_deref().unwrap_or_default();
-        format!("{namespace}/{}", range.metadata.name.as_deref().unwrap_or_default())
+        super::namespaced_key(&range.metadata)
     }
 
     pub fn bounds(range: LimitRange) -> Vec<ResourceBound> {
@@ -43,9 +42,7 @@ impl LimitRanges {
 
     /// Returns `None` if the LimitRanges could not be listed.
     pub(crate) fn in_namespace(&self, name: &str) -> Option<impl Iterator<Item = &ResourceBound>> {
-        let View::Known(all) = &self.0 else { return None };
-        // `0` is the character after `/`, so this range is every key that starts `namespace/`.
-        Some(all.range(format!("{name}/")..format!("{name}0")).flat_map(|(_, bounds)| bounds))
+        self.0.is_known().then(|| self.0.in_namespace(name).flatten())
     }
 }
 

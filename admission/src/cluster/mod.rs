@@ -3,18 +3,21 @@
 
 mod limit_ranges;
 mod nodes;
+mod quotas;
 mod vendors;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shardgate_core::problem::Problem;
 use shardgate_core::view::View;
 
 pub use self::limit_ranges::{LimitRanges, ResourceBound};
 pub(crate) use self::nodes::NodeKind;
 pub use self::nodes::{NodeOffer, NodeSummary, Nodes};
+pub use self::quotas::{DeviceQuota, Quotas, UncoveredLimit};
 pub use self::vendors::{SeenVendors, Sighting};
 
 /// The memory of a device of which no node has told us.
@@ -25,6 +28,7 @@ pub struct Cluster {
     pub runtime_classes: View<ClassConstraints>,
     pub nodes: Nodes,
     pub limit_ranges: LimitRanges,
+    pub quotas: Quotas,
     /// The vendors whose devices some Node once had.
     pub earlier_vendors: SeenVendors,
     /// Why requests cannot become claims.
@@ -39,11 +43,12 @@ pub struct ClassConstraints {
 }
 
 impl Cluster {
-    /// A cluster that supports claims, and has no LimitRanges and no past.
+    /// A cluster that supports claims, and has no LimitRanges, no quotas and no past.
     pub fn new(runtime_classes: View<ClassConstraints>, nodes: Nodes) -> Self {
         let limit_ranges = LimitRanges::of(Vec::new());
+        let quotas = Quotas::of(Vec::new());
         let earlier_vendors = SeenVendors::default();
-        Self { runtime_classes, nodes, limit_ranges, earlier_vendors, dra_problem: None }
+        Self { runtime_classes, nodes, limit_ranges, quotas, earlier_vendors, dra_problem: None }
     }
 
     /// From lists, for a caller that does not watch.
@@ -69,4 +74,8 @@ impl From<RuntimeClass> for ClassConstraints {
             overhead: overhead.into_iter().map(|(name, amount)| (name, amount.0)).collect(),
         }
     }
+}
+
+fn namespaced_key(ObjectMeta { namespace, name, .. }: &ObjectMeta) -> String {
+    format!("{}/{}", namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
 }

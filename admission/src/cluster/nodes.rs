@@ -119,6 +119,12 @@ impl NodeSummary {
             let sized = report.device_mib.keys().chain(report.dynamic_mib.keys()).copied();
             let served = sized.chain(report.nvidia_names.map(|_| Vendor::Nvidia));
             self.vendors.extend(served.map(|vendor| (vendor, Sighting::Served)));
+            for (vendor, sizes) in &report.dynamic_mib {
+                for size in sizes {
+                    let reserved = report.reserved_mib.get(vendor).and_then(|it| it.get(size));
+                    self.vendors.add_size(*vendor, *size, reserved.copied().unwrap_or(0));
+                }
+            }
         }
         self.kinds.push(NodeKind { offer: offer.clone(), injection });
     }

@@ -1,9 +1,11 @@
 //! Makes each container's `resources` ask for its targets and its charge.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use serde_json::{Map, Value, json};
 use shardgate_core::resource::MEMORY_COUNTER;
+use shardgate_core::vendor::Vendor;
 
 use super::limit_range;
 use crate::charge;
@@ -11,12 +13,17 @@ use crate::claim::ClaimOrigin;
 use crate::context::Context;
 use crate::corrections::{Corrections, Patch};
 use crate::denial::Denial;
-use crate::parse::defaulted;
+use crate::parse::{change_of_resources, defaulted};
 use crate::pod::{PodContainer, ReviewedPod};
 use crate::route::RoutedPod;
 
 /// Holds a JSON object with each container's original request, before it became a size.
 const REQUESTED_SLICES: &str = "shardgate.dev/requested-slices";
+
+/// The GPU Operator's driver upgrade evicts the pods in which an ordinary container has a limit whose
+/// name starts with `nvidia.com/gpu`. No plugin may serve this one: while a plugin is down, the
+/// kubelet fails even a pod that asks for none of its resource.
+const CLAIM_MARK: &str = "nvidia.com/gpu.claimed";
 
 /// How a container's `resources` change.
 #[derive(Default)]
@@ -32,6 +39,8 @@ pub(super) fn write(
     corrections: &mut Corrections,
 ) -> Result<(), Denial> {
     let charges = charge::of_each(context, &routed.recipients);
+    let mut needs_mark = routed.claims.0.iter().any(|claim| claim.vendor == Vendor::Nvidia)
+        && context.pod.containers().all(|container| container.count_of(CLAIM_MARK).is_none());
     for ((recipient, origin), mib) in routed.recipients.iter().zip(&routed.origins).zip(charges) {
         let container = recipient.container;
         let mut edits = ResourceEdits::default();
@@ -62,6 +71,12 @@ pub(super) fn write(
         if mib > 0 && container.count_of(MEMORY_COUNTER) != Some(mib) {
             edits.set.insert(MEMORY_COUNTER, mib.to_string());
             corrections.record(charge::change(container, mib));
+        }
+        // The ordinary containers come first.
+        if mem::take(&mut needs_mark) {
+            edits.set.insert(CLAIM_MARK, "0".to_owned());
+            let reason = format!("{CLAIM_MARK} lets the GPU Operator find the pod");
+            corrections.record(change_of_resources(container, reason));
         }
         let new = recipient.claims().filter(|claim| claim.origin == ClaimOrigin::New);
         edits.new_claims.extend(new.map(|claim| json!({"name": claim.name})));

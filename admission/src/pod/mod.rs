@@ -11,6 +11,7 @@ use json_patch::jsonptr::PointerBuf;
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use shardgate_core::dra::CLAIM_PREFIX;
 use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::yaml::or_default;
@@ -38,6 +39,17 @@ pub(crate) struct PodMetadata {
     pub(crate) annotations: Option<BTreeMap<String, String>>,
     #[serde(default, deserialize_with = "or_default")]
     owner_references: Vec<OwnerReference>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) labels: KnownLabels,
+}
+
+/// The labels by which other programs mark their pods.
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct KnownLabels {
+    #[serde(rename = "kueue.x-k8s.io/queue-name")]
+    pub(crate) kueue_queue: Option<IgnoredAny>,
+    #[serde(rename = "vcluster.loft.sh/managed-by")]
+    pub(crate) vcluster: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Deserialize)]

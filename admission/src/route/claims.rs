@@ -9,6 +9,7 @@ use shardgate_core::dra::CLAIM_PREFIX;
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
 use shardgate_core::vendor::Vendor;
 
+use super::neighbours::Neighbour;
 use crate::claim::{
     Alternative, ClaimOrigin, ClaimSpec, DeviceSelector, HeldClaim, MAX_ALTERNATIVES, MAX_DEVICES,
     PodClaims,
@@ -103,6 +104,9 @@ impl ClaimRequest {
                  driver reserves the rest"
             ));
         }
+        if let Some(neighbour) = Neighbour::of(context.pod) {
+            remarks.warn(neighbour.to_string());
+        }
         if let Some(shortage) = self.shortage(context) {
             remarks.warn_of_shortage(shortage);
         }
@@ -124,7 +128,7 @@ impl ClaimRequest {
         };
         let obstacle = match alternatives.len() {
             1..=MAX_ALTERNATIVES => return Ok(ClaimSpec::new(self.count, alternatives)),
-            0 => "no node has a device that can be sliced yet".to_owned(),
+            0 => "no node has ever had a device that can be sliced".to_owned(),
             _ => format!("the devices have over {MAX_ALTERNATIVES} sizes"),
         };
         Err(Flaw::new(format!("asks for a percentage, but {obstacle}"), "ask in MiB"))
@@ -139,11 +143,17 @@ impl ClaimRequest {
 
     /// A claim has no percentages, so each size of device gets an alternative in MiB.
     fn for_each_size(&self, context: &Context<'_>, part: MemoryAmount) -> Vec<Alternative> {
-        let sizes = match context.cluster.nodes {
+        let mut sizes = match context.cluster.nodes {
             // `explain --offline` has no nodes to ask, and must not refuse the pod for that.
             Nodes::NoCluster => [UNKNOWN_DEVICE_MIB].into(),
             _ => context.dynamic_sizes(self.vendor).unwrap_or_default(),
         };
+        // An autoscaler may add a node of a size that none has now.
+        for size in context.cluster.earlier_vendors.sizes(self.vendor) {
+            if sizes.len() < MAX_ALTERNATIVES {
+                sizes.insert(size);
+            }
+        }
         let alternative = |size| {
             let mib = part.mib_of(self.usable_mib(context, size)).max(1);
             self.alternative(Some(mib), Some(size))
@@ -168,8 +178,9 @@ impl ClaimRequest {
 
     /// What slices can have of every device of this size.
     fn usable_mib(&self, context: &Context<'_>, size: u64) -> u64 {
-        let reserved = context.reports().filter_map(|it| it.reserved_mib.get(&self.vendor));
-        size.saturating_sub(reserved.filter_map(|it| it.get(&size)).max().copied().unwrap_or(0))
+        let now = context.nodes().and_then(|nodes| nodes.vendors.reserved_mib(self.vendor, size));
+        let earlier = context.cluster.earlier_vendors.reserved_mib(self.vendor, size);
+        size.saturating_sub(now.or(earlier).unwrap_or(0))
     }
 
     /// The size of device that has this amount only with what its driver reserves.

@@ -57,9 +57,11 @@ pub(super) fn resolve<'a>(
 /// The pod has no say in this.
 pub(super) fn method(context: &Context<'_>, vendor: Vendor) -> SelectionMethod {
     let selection = context.rules.device_selection;
+    let has_had_devices = context.dynamic_sizes(vendor).is_some()
+        || context.cluster.earlier_vendors.sizes(vendor).next().is_some();
     if selection != DeviceSelection::Env
         && context.can_claim(vendor)
-        && context.dynamic_sizes(vendor).is_some()
+        && has_had_devices
         && context.cluster.dra_problem.is_none()
         && !has_per_device_names(context, vendor)
     {

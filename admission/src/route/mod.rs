@@ -3,13 +3,11 @@
 mod claims;
 mod destination;
 mod indexes;
+mod neighbours;
 mod sizes;
 mod standing;
 
-use std::collections::BTreeSet;
-
 use shardgate_core::text::quoted;
-use shardgate_core::vendor::Vendor;
 
 use self::claims::{ClaimRequest, NewClaims};
 pub(crate) use self::destination::{Destination, destination};
@@ -49,9 +47,7 @@ pub(crate) fn pod<'a>(
     for container in &mut pod.containers {
         indexes::resolve(context, container, remarks)?;
     }
-    let claimed = claimed_vendors(context, &pod.containers);
-    let mut router =
-        Router { context, claimed, claims: NewClaims::new(context.pod, pod.claims), remarks };
+    let mut router = Router { context, claims: NewClaims::new(context.pod, pod.claims), remarks };
     let mut recipients = Vec::new();
     let mut origins = Vec::new();
     for parsed in pod.containers {
@@ -71,18 +67,8 @@ pub(crate) fn pod<'a>(
     Ok(RoutedPod { recipients, origins, claims, selected_container: pod.selected_container })
 }
 
-/// The vendors of which some container has or will get a claim, so that the pod needs a dynamic node.
-fn claimed_vendors(context: &Context<'_>, all: &[ContainerRequests<'_>]) -> BTreeSet<Vendor> {
-    let requests = all.iter().flat_map(|container| &container.requests);
-    requests
-        .filter(|request| matches!(destination(context, request, false), Ok(Destination::Claim)))
-        .map(|request| request.vendor)
-        .collect()
-}
-
 struct Router<'r, 'a> {
     context: &'r Context<'a>,
-    claimed: BTreeSet<Vendor>,
     claims: NewClaims<'a>,
     remarks: &'r mut Remarks,
 }
@@ -95,7 +81,7 @@ impl<'a> Router<'_, 'a> {
         origin: &mut TargetOrigin<'a>,
     ) -> Result<Vec<Target<'a>>, Flaw> {
         let context = self.context;
-        let destination = destination(context, &request, self.claimed.contains(&request.vendor))?;
+        let destination = destination(context, &request)?;
         if destination != Destination::Claim {
             self.warn_of_picks(container, &request);
         }

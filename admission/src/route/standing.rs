@@ -1,6 +1,6 @@
 //! The targets that a pod has as it stands, with nothing routed.
 
-use super::destination::serves_whole;
+use super::destination::plain_name_is_whole;
 use super::indexes::{self, SelectionMethod};
 use crate::context::Context;
 use crate::corrections::{Change, Remarks};
@@ -54,7 +54,7 @@ fn can_stand(context: &Context<'_>, request: &DeviceRequest<'_>) -> bool {
     let vendor = request.vendor;
     match request.demand {
         Demand::Named(_) | Demand::Claimed(_) => true,
-        Demand::Whole { .. } => !context.can_claim(vendor) || serves_whole(context, vendor),
+        Demand::Whole { .. } => !context.can_claim(vendor) || plain_name_is_whole(context, vendor),
         // Amounts that only another plugin could serve are `Named`.
         Demand::Slice { .. } => false,
         Demand::Listed => indexes::method(context, vendor) == SelectionMethod::Variable,

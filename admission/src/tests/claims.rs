@@ -56,6 +56,7 @@ pub(super) fn outcome(admitted: Result<Admitted, String>) -> String {
         words.push(format!("{}x{}", requests.len(), sizes.join("|")));
     }
     words.extend(pairs(&admitted.container(0)["resources"]["limits"]));
+    words.retain(|word| word != "gpu.claimed=0");
     words.join(" ").replace("gpu-memory-mib", "charge")
 }
 
@@ -109,7 +110,7 @@ fn an_unhealthy_device_shapes_a_claim_but_attracts_none() {
 #[test]
 fn each_way_of_asking_becomes_its_claim() {
     let cases = [
-        ("nvidia.com/gpu=2", "2x charge=81920"),
+        ("nvidia.com/gpu=2", "gpu=2 charge=81920"),
         (".sliced=1 .sliced.memory-mib=3000", "1xmemory=3000Mi charge=3000"),
         (
             ".sliced=2 .sliced.memory-mib=3k .sliced.cores-percentage=30",
@@ -121,7 +122,7 @@ fn each_way_of_asking_becomes_its_claim() {
             "nvidia.com/gpu=1 nvidia.com/gpumem=0 nvidia.com/gpucores=30",
             "1xcores=30 gpumem=0 charge=40960",
         ),
-        ("nvidia.com/gpu=2 nvidia.com/gpumem-percentage=100", "2x charge=81920"),
+        ("nvidia.com/gpu=2 nvidia.com/gpumem-percentage=100", "gpu=2 charge=81920"),
         (
             "nvidia.com/gpumem=10 nvidia.com/gpucores=150",
             "1xcores=100,memory=10Mi,shares=1000000 charge=40960",
@@ -151,7 +152,7 @@ fn refuses_what_no_claim_could_honour() {
         (asking("nvidia.com/gpumem=-5"), "needs a whole number"),
         (asking("nvidia.com/gpumem=lots"), "needs a whole number"),
         (asking("nvidia.com/gpumem-percentage=101"), "from 1 to 100"),
-        (asking("nvidia.com/gpu=9"), "from 1 to 8"),
+        (asking("nvidia.com/gpu=9 nvidia.com/gpumem=10"), "from 1 to 8"),
         (asking("nvidia.com/gpumem=10 .shared=1"), "keep one of the two"),
         (
             asking("huawei.com/Ascend910B3=2 huawei.com/Ascend910B3-memory=9"),
@@ -187,7 +188,9 @@ fn a_mixed_cluster_has_one_place_for_each_request() {
         (both(), MIXED, asking("nvidia.com/gpumem=50000"), "gpu.sliced.big=1"),
         (both(), MIXED, asking("nvidia.com/gpu=1"), "gpu=1"),
         (both(), MIXED, picking(), "1x"),
-        (usual(), MIXED, asking("nvidia.com/gpu=1"), "1x"),
+        (usual(), MIXED, asking("nvidia.com/gpu=1"), "gpu=1"),
+        (gate_off(), DYNAMIC, asking("nvidia.com/gpu=1"), "gpu=1 charge=81920"),
+        (node(&[], &[], &[]), DYNAMIC, picking(), "1x charge=81920"),
         (node(&[], &[], &[]), MIXED, asking("nvidia.com/gpu=1"), "gpu=1"),
         (node(&[], &[], &[]), DYNAMIC, asking("nvidia.com/gpumem=1"), "1xmemory=1Mi charge=1"),
         (gate_off(), MIXED, asking("nvidia.com/gpumem=3000"), "gpu.sliced.big=1"),
@@ -195,29 +198,21 @@ fn a_mixed_cluster_has_one_place_for_each_request() {
             gate_off(),
             DYNAMIC,
             asking("nvidia.com/gpumem=3000"),
-            "container \"main\" needs a dynamic device, but the gate is off; turn it on",
+            "container \"main\" needs a claim, as a slice or a pick does, but the gate is off; \
+             turn it on",
         ),
     ];
     for (cluster, config, pod, expected) in cases {
         assert_eq!(outcome(admit_in(&cluster, config, pod.clone())), expected, "{pod}");
     }
     admit_in(&gate_off(), MIXED, picking()).unwrap().warns(&["use-gputype does not pick"]);
+    assert!(outcome(admit_in(&gate_off(), DYNAMIC, picking())).contains("the gate is off"));
 }
 
 #[test]
 fn a_percentage_is_not_refused_for_want_of_a_cluster() {
     let admitted = admit_with(known(CLASSES), DYNAMIC, asking("nvidia.com/gpumem-percentage=50"));
     assert_eq!(outcome(admitted), "1xmemory=40960Mi charge=40960");
-}
-
-#[test]
-fn a_pod_is_not_split_between_the_two_kinds_of_node() {
-    let mut pod = asking("nvidia.com/gpu=1");
-    pod["spec"]["initContainers"] = asking("nvidia.com/gpumem=10")["spec"]["containers"].take();
-    assert_eq!(
-        outcome(admit_in(&node(&["nvidia.com/gpu"], &["nvidia"], &[16384]), MIXED, pod)),
-        "1x"
-    );
 }
 
 #[test]
@@ -230,21 +225,6 @@ fn a_pod_has_a_limited_number_of_claims() {
             json!({"spec": {"containers": vec![container; count]}}),
         ));
         assert!(said.contains(words), "{said}");
-    }
-}
-
-#[test]
-fn a_whole_device_is_not_sent_to_a_node_that_hami_still_serves() {
-    let node = |name: &str, key: &str, value: Value, listed: Value| {
-        let metadata = json!({"name": name, "annotations": {key: value.to_string()}});
-        serde_json::from_value(json!({"metadata": metadata, "status": {"allocatable": listed}}))
-            .unwrap()
-    };
-    for (key, expected) in [("hami.io/node-nvidia-register", "1x"), ("other", "gpu=1")] {
-        let ours = node("new", INJECTION, json!({"dynamicMib": {"nvidia": []}}), json!({}));
-        let cluster =
-            listing(vec![ours, node("old", key, json!([]), json!({"nvidia.com/gpu": "10"}))]);
-        assert_eq!(outcome(admit_in(&cluster, MIXED, asking("nvidia.com/gpu=1"))), expected);
     }
 }
 

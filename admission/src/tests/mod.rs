@@ -5,6 +5,7 @@ mod codes;
 mod guards;
 mod injection;
 mod namespaces;
+mod neighbours;
 mod renames;
 mod selection;
 mod slices;

@@ -45,10 +45,8 @@ fn a_replica_never_becomes_a_whole_device() {
     for cluster in [node(&["nvidia.com/gpu"], &["nvidia"], &[16384]), usual()] {
         for pod in [&picking, &beside_a_claim] {
             let admitted = admit_in(&cluster, REPLICAS, pod.clone()).unwrap();
-            assert_eq!(
-                admitted.container(0)["resources"],
-                pod["spec"]["containers"][0]["resources"]
-            );
+            assert_eq!(admitted.container(0)["resources"].get("claims"), None);
+            assert_eq!(admitted.container(0)["resources"]["limits"]["nvidia.com/gpu"], "1");
         }
         admit_in(&cluster, REPLICAS, picking.clone()).unwrap().warns(&["models does not pick"]);
     }
@@ -84,12 +82,12 @@ fn a_quota_is_judged_by_the_route_of_its_name() {
     let whole = hami_with("", "whole");
     let volcano = hami_with("volcano.sh/vgpu-memory: nvidia.com/gpumem", "dynamic");
     let cases = [
-        (DYNAMIC, &usual(), "nvidia.com/gpu", Some(Fate::Claim)),
+        (DYNAMIC, &usual(), "nvidia.com/gpu", Some(Fate::Kept)),
         (DYNAMIC, &usual(), "nvidia.com/gpucores", Some(Fate::Claim)),
         (DYNAMIC, &usual(), "nvidia.com/gpu.sliced", Some(Fate::Claim)),
         (DYNAMIC, &usual(), "nvidia.com/gpu.shared", Some(Fate::Kept)),
         (DYNAMIC, &usual(), "example.com/nic", None),
-        (MIXED, &offering, "nvidia.com/gpu", Some(Fate::ClaimIfPicked)),
+        (MIXED, &offering, "nvidia.com/gpu", Some(Fate::Kept)),
         (MIXED, &listing(Vec::new()), "nvidia.com/gpu.sliced.cores-percentage", Some(Fate::Size)),
         (REPLICAS, &offering, "nvidia.com/gpu", Some(Fate::Kept)),
         (&whole, &offering, "huawei.com/Ascend910B3", Some(Fate::Renamed("huawei.com/npu".into()))),

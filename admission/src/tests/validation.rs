@@ -53,7 +53,6 @@ devices: [{mode: dynamic}]";
         ("amd.com/gpu=1", "is served as amd.com/gpu.shared"),
         ("nvidia.com/gpumem=1", "read HAMi's names"),
         (".sliced=1 .sliced.memory-mib=1", "served the request for \"nvidia.com/gpu.sliced\""),
-        ("nvidia.com/gpu=1", "served the request for \"nvidia.com/gpu\""),
     ];
     for (limits, words) in cases {
         let forged = annotated(asking(limits), "shardgate.dev/changes", "[]");

@@ -145,8 +145,12 @@ fn is_used_up(survey: &Survey, message: &str, resource: &str, count: u64) -> boo
     let plugins = BTreeMap::from_iter(survey.plugins());
     let held = |node: &Node| -> u64 {
         let devices = plugins.get(&*node.name_any()).into_iter().flat_map(|it| &it.devices);
-        let holders = devices.filter(|it| it.is_offered()).flat_map(|it| &it.holders);
-        holders.filter(|it| it.resource == resource).map(|it| it.ids.len() as u64).sum()
+        let holders = devices.clone().filter(|it| it.is_offered()).flat_map(|it| &it.holders);
+        let ids: usize = holders.filter(|it| it.resource == resource).map(|it| it.ids.len()).sum();
+        let is_taken_from = |vendor| survey.config.dynamic_resource(vendor) == resource;
+        let reserved = devices
+            .filter(|it| it.reservation.is_some() && it.known_vendor().is_some_and(is_taken_from));
+        (ids + reserved.count()) as u64
     };
     let healthy = |node: &Node| capacities(node).get(resource).map_or(0, |it| it.healthy);
     short > survey.nodes.iter().filter(|it| healthy(it) < count).count()

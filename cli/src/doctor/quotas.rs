@@ -1,9 +1,11 @@
-//! Finds the ResourceQuotas on accelerators that count nothing.
+//! Finds the ResourceQuotas on accelerators that count nothing, or that keep claims out.
 //!
 //! A quota sees the pod after the webhook, so it misses every name that the webhook removes.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt as _;
-use shardgate_admission::cluster::Cluster;
+use shardgate_admission::cluster::{Cluster, Quotas, UncoveredLimit};
 use shardgate_admission::quota::{self, Fate};
 use shardgate_core::config::Namespace;
 use shardgate_core::resource::MEMORY_COUNTER;
@@ -33,6 +35,7 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
         }
         checked += usize::from(is_on_accelerators);
     }
+    refused_claims(survey, findings);
     if survey.config.admission.charges_memory() {
         let message = format!("the node lacks {MEMORY_COUNTER}, so it takes no accelerator pod");
         let remedy = "read the webhook's log; it adds the counter";
@@ -46,6 +49,29 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     }
 }
 
+fn refused_claims(survey: &Survey, findings: &mut Findings) {
+    let quotas = Quotas::of(survey.quotas.clone());
+    let namespaces = BTreeSet::from_iter(survey.quotas.iter().filter_map(|it| it.namespace()));
+    for namespace in namespaces.iter().filter(|name| survey.rules_in(name).is_some()) {
+        for UncoveredLimit { quota, key, vendor } in quotas.uncovered(&survey.config, namespace) {
+            if survey.config.is_dynamic_for(vendor) {
+                let cause = format!(
+                    "{key} cannot count a claim, so the namespace is refused slices of dynamic \
+                     devices, and picks"
+                );
+                let remedy = format!("also write {}", budget(survey));
+                findings.note(&format!("{namespace}/{quota}"), &cause, &remedy);
+            }
+        }
+    }
+}
+
+fn budget(survey: &Survey) -> String {
+    let is_on = survey.config.admission.charges_memory();
+    let setting = if is_on { "" } else { " with `admission.memoryQuota: true`" };
+    format!("requests.{MEMORY_COUNTER}{setting}")
+}
+
 fn resource_of(key: &str) -> &str {
     key.strip_prefix("requests.").or(key.strip_prefix("limits.")).unwrap_or(key)
 }
@@ -53,8 +79,7 @@ fn resource_of(key: &str) -> &str {
 fn report(survey: &Survey, subject: &str, key: &str, fate: Fate, findings: &mut Findings) {
     let name = resource_of(key);
     let charges_memory = survey.config.admission.charges_memory();
-    let setting = if charges_memory { "" } else { " with `admission.memoryQuota: true`" };
-    let budget = format!("requests.{MEMORY_COUNTER}{setting}");
+    let budget = budget(survey);
     let mut counts_nothing = |cause: &str, remedy: &str| {
         findings.problem(subject, &format!("{key} counts nothing, because {cause}"), remedy);
     };
@@ -78,11 +103,6 @@ fn report(survey: &Survey, subject: &str, key: &str, fate: Fate, findings: &mut 
             "Kubernetes counts such resources only by their requests",
             &format!("write requests.{name}"),
         ),
-        Fate::ClaimIfPicked => {
-            let cause =
-                format!("{key} does not count pods that pick devices, since they get claims");
-            findings.note(subject, &cause, &format!("also write {budget}"));
-        }
         Fate::Kept => {}
     }
 }

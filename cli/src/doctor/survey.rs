@@ -11,6 +11,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
 use shardgate_admission::stored::Lapses;
 use shardgate_core::config::{self, Config, Rules};
+use shardgate_core::reservation::is_reservation;
 use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
 use shardgate_k8s::dra::{self, Unsupported};
@@ -72,6 +73,10 @@ impl Survey {
             now: Timestamp::now(),
             ..Self::default()
         };
+        // A reservation waits only on behalf of another pod, which is reported.
+        survey.unscheduled.retain(|pod| {
+            !is_reservation(pod.spec.as_ref().and_then(|it| it.priority_class_name.as_deref()))
+        });
         if let Some(install) = install {
             let daemons = Api::<DaemonSet>::namespaced(client.clone(), &install.namespace);
             let status = get(daemons, DAEMON_SET).await?.map(|it| it.status.unwrap_or_default());

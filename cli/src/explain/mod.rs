@@ -60,7 +60,7 @@ struct Case<'a> {
     object: &'a Object,
     verdict: Verdict,
     after: Value,
-    /// The requests that stay with the device plugin, though their vendor has `dynamic` devices too.
+    /// The requests that no `dynamic` device serves, though their vendor has such devices.
     undynamic: BTreeSet<String>,
 }
 
@@ -139,7 +139,10 @@ impl<'a> Case<'a> {
             }
         }
         undynamic.retain(|name| {
-            Vendor::of_resource(name).is_some_and(|vendor| setting.config.is_dynamic_for(vendor))
+            Vendor::of_resource(name).is_some_and(|vendor| {
+                setting.config.is_dynamic_for(vendor)
+                    && *name != setting.config.dynamic_resource(vendor)
+            })
         });
         Ok(Self { object, verdict, after, undynamic })
     }

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Client, ResourceExt as _};
+use kube::{Api, Client, ResourceExt as _};
 use shardgate_admission::WrittenTemplates;
-use shardgate_admission::cluster::{ClassConstraints, Cluster, LimitRanges, Nodes, SeenVendors};
+use shardgate_admission::cluster::{
+    ClassConstraints, Cluster, LimitRanges, Nodes, Quotas, SeenVendors,
+};
 use shardgate_admission::pod::ReviewedPod;
 use shardgate_core::config::Config;
 use shardgate_daemon::config;
 use shardgate_k8s::dra::{self, Unsupported};
 
 use super::input::Object;
-use crate::cluster::{ClusterTarget, all, seen_vendors};
+use crate::cluster::{ClusterTarget, all, list, seen_vendors};
 use crate::install::{self, Install};
 use crate::output;
 
@@ -81,12 +83,20 @@ impl Setting {
             let namespaces = if needs_labels { all(&client).await? } else { Vec::new() };
             // Few users may list every LimitRange and few pods depend on one, so we go on without.
             let ranges = all(&client).await.unwrap_or_default();
+            let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
+            // A tenant can list the quotas of their own namespace.
+            let quotas = match all(&client).await {
+                Ok(quotas) => Ok(quotas),
+                Err(_) => {
+                    list(Api::namespaced(client.clone(), namespace), Default::default()).await
+                }
+            };
             let mut cluster = Cluster {
+                quotas: Quotas::of(quotas.unwrap_or_default()),
                 limit_ranges: LimitRanges::of(ranges),
                 earlier_vendors: vendors,
                 ..Cluster::of(all(&client).await?, &all(&client).await?)
             };
-            let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
             if config.has_dynamic_rule() {
                 let problem = dra::probe(&client, namespace).await.err();
                 let problem = problem.filter(|it| !matches!(it, Unsupported::Unknown(_)));

@@ -36,7 +36,7 @@ pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Trial> {
     let mut cases = Vec::from_iter(listed.map(|resource| case(resource, plan(devices, resource))));
     for vendor in Vendor::ALL {
         let is_dynamic = |device: &&DeviceStatus| {
-            device.known_vendor() == Some(*vendor) && device.resources.contains_key(DRIVER)
+            device.known_vendor() == Some(*vendor) && offers(device, DRIVER)
         };
         let members = Vec::from_iter(devices.iter().filter(is_dynamic).cloned());
         if !members.is_empty() {
@@ -48,7 +48,7 @@ pub(super) fn of_node(plugin: &ServerPod<PluginStatus>) -> Vec<Trial> {
 }
 
 fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, TrialVerdict> {
-    let members = Vec::from_iter(devices.iter().filter(|it| it.resources.contains_key(resource)));
+    let members = Vec::from_iter(devices.iter().filter(|it| offers(it, resource)));
     let is_foreign = |device: &DeviceStatus| {
         Code::known(device.fault_code.as_deref()) == Some(Code::HeldByOtherPlugin)
     };
@@ -60,6 +60,11 @@ fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, TrialVerdict>
             ),
             None => TrialVerdict::failed("no device is healthy", "run `kubectl shardgate doctor`"),
         });
+    }
+    if resource == DRIVER
+        && let Some(problem) = members.iter().find_map(|device| device.claim_problem())
+    {
+        return Err(TrialVerdict::skipped(&format!("no slices: {problem}")));
     }
     if members.iter().any(|device| device.mode == ModeName::Scheduled) {
         return Err(TrialVerdict::skipped("only Volcano can place its pods"));
@@ -80,6 +85,12 @@ fn plan(devices: &[DeviceStatus], resource: &str) -> Result<Paths, TrialVerdict>
     Ok(paths)
 }
 
+/// A `dynamic` device is reserved for a claim when one needs it.
+fn offers(device: &DeviceStatus, resource: &str) -> bool {
+    device.resources.contains_key(resource)
+        || resource == DRIVER && device.mode == ModeName::Dynamic && !device.resources.is_empty()
+}
+
 /// A fault of one MIG instance makes its device unhealthy, though the others are still served.
 fn is_usable(device: &DeviceStatus, resource: &str) -> bool {
     device.healthy || device.files.contains_key(resource)
@@ -87,15 +98,16 @@ fn is_usable(device: &DeviceStatus, resource: &str) -> bool {
 
 /// Whether pods hold every usable shard of the resource.
 pub(super) fn is_busy(devices: &[DeviceStatus], resource: &str) -> bool {
-    devices.iter().filter(|device| is_usable(device, resource)).all(|device| {
-        let holders = device.holders.iter().filter(|holder| holder.resource == resource);
-        let held: usize = holders.map(|holder| holder.ids.len()).sum();
-        // The pod asks for all of a dynamic device.
-        device
-            .resources
-            .get(resource)
-            .is_none_or(|offered| held >= *offered || resource == DRIVER && held > 0)
-    })
+    let is_taken = |device: &DeviceStatus| match device.resources.get(resource) {
+        // The pod may ask for all of a dynamic device.
+        _ if resource == DRIVER => !device.holders.is_empty(),
+        Some(offered) => {
+            let holders = device.holders.iter().filter(|holder| holder.resource == resource);
+            holders.map(|holder| holder.ids.len()).sum::<usize>() >= *offered
+        }
+        None => true,
+    };
+    devices.iter().filter(|it| offers(it, resource) && is_usable(it, resource)).all(is_taken)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use futures_util::{StreamExt as _, stream};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::Api;
 use serde::Serialize;
+use shardgate_core::dra::DRIVER;
 use shardgate_daemon::process::shutdown_token;
 
 use self::cases::Trial;
@@ -104,7 +105,10 @@ async fn run_all(runner: &Runner<'_>, cases: Vec<Trial>) -> Vec<TrialRow> {
         Some(TrialRow { node, resource, verdict })
     };
     let mut rows = Vec::new();
-    let mut running = stream::iter(cases).map(run).buffer_unordered(PARALLEL_PODS);
+    // Slices come last, because a device stays reserved for a while after them.
+    let (last, first): (Vec<_>, _) = cases.into_iter().partition(|case| case.resource == DRIVER);
+    let round = |cases| stream::iter(cases).map(&run).buffer_unordered(PARALLEL_PODS);
+    let mut running = round(first).chain(round(last));
     while let Some(finished) = running.next().await {
         let Some(row) = finished else { continue };
         let done = rows.len() + 1;

@@ -9,6 +9,7 @@ use shardgate_core::dra::UUIDS;
 use shardgate_core::node::{INJECTION, InjectionReport, TAINT};
 use shardgate_core::vendor::Vendor;
 
+pub(super) const NAME_PREFIX: &str = "shardgate-smoke-test-";
 pub(super) const CONTAINER: &str = "look";
 const SCRIPT: &str = include_str!("look.sh");
 
@@ -88,7 +89,7 @@ pub(super) fn manifest(
     limits["memory"] = json!("128Mi");
     Ok(serde_json::from_value(json!({
         "metadata": {
-            "generateName": "shardgate-smoke-test-",
+            "generateName": NAME_PREFIX,
             "annotations": annotations,
             "labels": {"shardgate.dev/smoke-test": "true", "sidecar.istio.io/inject": "false"},
         },

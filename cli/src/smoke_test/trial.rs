@@ -117,10 +117,13 @@ impl Runner<'_> {
         let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
         if let Some(condition) = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"))
         {
-            // Another pod may have taken the last shard. Any other cause is a fault of the node.
+            // Another pod may have taken the last shard. Any other cause that lasts is a fault.
             let why = condition.message.as_deref().unwrap_or_default();
-            let is_busy = cases::is_busy(&self.install.devices(node).await?, resource);
-            ensure!(is_busy, "the pod cannot be scheduled: {why}");
+            let mut devices = self.install.devices(node).await?;
+            for device in &mut devices {
+                device.holders.retain(|holder| !holder.pod.starts_with(pod::NAME_PREFIX));
+            }
+            ensure!(cases::is_busy(&devices, resource), "the pod cannot be scheduled: {why}");
             return Ok(Some(TrialVerdict::busy()));
         }
         if let Some(verdict) = verdict::of_start(&pod) {

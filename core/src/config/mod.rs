@@ -122,6 +122,15 @@ impl Config {
         self.devices.iter().filter(covers).any(|rule| rule.mode.is_dynamic())
     }
 
+    /// The resource under which a vendor's `dynamic` devices are offered whole. That is its plain
+    /// name, unless a rule gives that name to replicas.
+    pub fn dynamic_resource(&self, vendor: Vendor) -> String {
+        let base = vendor.profile().base;
+        let is_replica =
+            |rule: &Rule| rule.resource.as_deref() == Some(base) && rule.mode != Mode::Whole;
+        if self.devices.iter().any(is_replica) { format!("{base}.dynamic") } else { base.into() }
+    }
+
     pub fn matches_node_labels(&self) -> bool {
         self.devices.iter().any(|rule| !rule.matcher.node_labels.is_empty())
     }

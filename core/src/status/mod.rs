@@ -29,6 +29,10 @@ pub struct WebhookStatus {
     /// Why requests cannot become claims, though a rule has `mode: dynamic`.
     pub dra_error: Option<String>,
     pub dra_remedy: Option<String>,
+    /// Whether this replica runs the planner.
+    pub leader: bool,
+    /// Why the planner's latest actions failed.
+    pub planner_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +85,17 @@ pub struct DeviceStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
     pub cordoned: bool,
+    /// Whether slices have this `dynamic` device, so that no pod can get it whole.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reserved: bool,
+    /// The pod of ours that holds it for them. A reserved device without one has its ID retired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<String>,
+    /// Why this `dynamic` device can serve no claim, though pods can have it whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_remedy: Option<String>,
     /// Why it does not offer what its rule says.
     pub withheld: Option<String>,
     pub withheld_code: Option<String>,
@@ -178,6 +193,12 @@ impl DeviceStatus {
     pub fn withheld(&self) -> Option<Problem> {
         let code = Code::known(self.withheld_code.as_deref()).unwrap_or(Code::NotOffered);
         Some(Problem::received(code, self.withheld.as_ref()?, self.withheld_remedy.as_deref()))
+    }
+
+    /// Why it can serve no claim.
+    pub fn claim_problem(&self) -> Option<Problem> {
+        let remedy = self.claim_remedy.as_deref();
+        Some(Problem::received(Code::DraUnavailable, self.claim_error.as_ref()?, remedy))
     }
 
     /// Why no method of injection works for its vendor's devices.

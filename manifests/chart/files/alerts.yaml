@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "The webhook has rejected the configuration"
           description: "The webhook keeps the last good configuration. Run `kubectl shardgate doctor`."
+      - alert: ShardgatePlannerFailing
+        expr: max(shardgate_webhook_planner_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Devices cannot be reserved for slices, or given back"
+          description: "Run `kubectl shardgate doctor`."
   - name: shardgate-plugin
     rules:
       - alert: ShardgatePluginDown

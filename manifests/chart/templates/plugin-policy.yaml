@@ -9,7 +9,7 @@
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         {{- $vnpu := list "huawei.com/node-vnpu-register" "huawei.com/node-vnpu-handshake" "huawei.com/node-npu-topology" "vnpu/mutex.lock" }}
-        {{- include "shardgate.sameMetadata" (concat (list "shardgate.dev/injection" "shardgate.dev/cordon") $vnpu) | nindent 8 }} &&
+        {{- include "shardgate.sameMetadata" (concat (list "shardgate.dev/injection" "shardgate.dev/dynamic-devices" "shardgate.dev/cordon") $vnpu) | nindent 8 }} &&
         {{- /* The plugin restores the cordons of a Node that was made again, but changes none. */}}
         (variables.old.metadata.?annotations[?'shardgate.dev/cordon'].orValue('') == '' ||
           variables.new.metadata.?annotations[?'shardgate.dev/cordon'] == variables.old.metadata.?annotations[?'shardgate.dev/cordon']) &&

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
+  # A quota on devices cannot count a claim, so the webhook refuses claims beside one.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
   # The labels of a namespace pick its overrides.
   - apiGroups: [""]
     resources: [namespaces]
@@ -35,13 +39,19 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates. It watches
-  # unscheduled pods to see which of those are still needed.
+  # For `mode: dynamic`. A ValidatingAdmissionPolicy lets the webhook write only its own templates.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [get, list, watch, create, patch, delete]
+  # The planner reads what pods wait for, and where they could run. Another policy limits what it deletes.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
@@ -75,6 +85,21 @@ rules:
     resources: [configmaps]
     resourceNames: [shardgate-last-good, shardgate-vendors]
     verbs: [list, watch, patch]
+  # For reservations. ValidatingAdmissionPolicies let the webhook write no other pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    resourceNames: [shardgate-reservation]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [shardgate-planner]
+    verbs: [get, create, patch, update]
   {{- if $ownCertificate }}
   - apiGroups: [""]
     resources: [secrets]

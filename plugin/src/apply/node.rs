@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use shardgate_core::node::{CORDON, INJECTION};
 use shardgate_core::problem::Code;
+use shardgate_core::reservation::DYNAMIC_DEVICES;
 use shardgate_k8s::api::merge_patch;
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use tokio::sync::watch;
@@ -62,9 +63,11 @@ impl NodeWriter {
             labels.retain(|key, value| seen.labels.get(key) != value.as_ref());
 
             let report = (!devices.is_empty()).then(|| json!(proposal.injection).to_string());
-            if report.as_ref() != seen.annotations.get(INJECTION) {
-                annotations.insert(INJECTION.to_owned(), report);
-            }
+            let dynamic =
+                (!proposal.dynamic.is_empty()).then(|| json!(proposal.dynamic).to_string());
+            annotations.insert(INJECTION.to_owned(), report);
+            annotations.insert(DYNAMIC_DEVICES.to_owned(), dynamic);
+            annotations.retain(|key, value| seen.annotations.get(key) != value.as_ref());
             if seen.cordon.is_empty() && !observed.node.cordon.is_empty() {
                 annotations.insert(CORDON.to_owned(), Some(observed.node.cordon.join(",")));
             }

@@ -90,15 +90,13 @@ pub(super) fn table(planned: &[Arc<PlannedDevice>]) -> String {
 }
 
 fn offer(planned: &PlannedDevice) -> String {
-    match planned.offer.capacity().map(|capacity| &capacity.terms) {
-        Some(CapacityTerms { whole: None, .. }) => "one claim, whole".to_owned(),
-        Some(CapacityTerms { holders, .. }) => format!("claims, up to {holders}"),
-        None => {
-            let lines =
-                planned.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
-            Vec::from_iter(lines).join("\n")
-        }
+    let counts = planned.resources().into_iter().map(|(name, count)| format!("{name} x{count}"));
+    let mut lines = Vec::from_iter(counts);
+    let terms = planned.offer.capacity.as_ref().map(|capacity| &capacity.terms);
+    if let Some(CapacityTerms { whole: Some(_), holders, .. }) = terms {
+        lines.push(format!("or up to {holders} slices"));
     }
+    lines.join("\n")
 }
 
 /// One line for each way in which a vendor's devices are injected.

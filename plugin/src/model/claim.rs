@@ -44,6 +44,11 @@ pub(crate) struct Part {
 }
 
 impl PreparedClaims {
+    /// The keys of their devices.
+    pub(crate) fn devices(&self) -> BTreeSet<String> {
+        self.0.values().flat_map(|claim| &claim.parts).map(|part| part.device.clone()).collect()
+    }
+
     /// What each claim has of this device.
     pub(crate) fn parts_of(&self, device: &str) -> impl Iterator<Item = &Part> {
         self.0.values().flat_map(|claim| &claim.parts).filter(move |part| part.device == device)

@@ -1,4 +1,4 @@
-//! What a device offers: shards to the kubelet, or its capacity to DRA, but never both.
+//! What a device offers: shards to the kubelet and, if it is `dynamic`, its capacity to DRA.
 
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Allocation;
@@ -8,9 +8,10 @@ use super::shard::Shard;
 
 /// The parameters let the ledger and the plan add what they know to each shard, or to the capacity.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Offer<S = Shard, C = CapacityTerms> {
-    Shards(Vec<S>),
-    Capacity(C),
+pub(crate) struct Offer<S = Shard, C = CapacityTerms> {
+    pub(crate) shards: Vec<S>,
+    /// Beside this, the only shard is the whole device. Claims and that shard take turns.
+    pub(crate) capacity: Option<C>,
 }
 
 /// What claims may take of a device.
@@ -24,33 +25,23 @@ pub(crate) struct CapacityTerms {
 }
 
 impl<S, C> Offer<S, C> {
-    pub(crate) const NOTHING: Self = Self::Shards(Vec::new());
+    pub(crate) const NOTHING: Self = Self { shards: Vec::new(), capacity: None };
 
-    pub(crate) fn shards(&self) -> &[S] {
-        match self {
-            Self::Shards(shards) => shards,
-            Self::Capacity(_) => &[],
-        }
-    }
-
-    pub(crate) fn capacity(&self) -> Option<&C> {
-        match self {
-            Self::Shards(_) => None,
-            Self::Capacity(capacity) => Some(capacity),
-        }
+    pub(crate) fn of_shards(shards: Vec<S>) -> Self {
+        Self { shards, capacity: None }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        matches!(self, Self::Shards(shards) if shards.is_empty())
+        self.shards.is_empty() && self.capacity.is_none()
     }
 }
 
 impl Offer {
     /// Absent if nothing is offered.
     pub(crate) fn allocation(&self) -> Option<Allocation> {
-        match self {
-            Self::Shards(shards) => Some(shards.first()?.terms.policy.allocation),
-            Self::Capacity(terms) => Some(terms.allocation),
+        match &self.capacity {
+            Some(terms) => Some(terms.allocation),
+            None => Some(self.shards.first()?.terms.policy.allocation),
         }
     }
 }

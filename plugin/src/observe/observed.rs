@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use shardgate_core::config::Config;
 use shardgate_core::problem::Problem;
+use shardgate_core::view::View;
 
 use super::assignments::Checkpoint;
+use super::cluster::LivePod;
 use super::host::HostFacts;
-use crate::model::{Assignment, DeviceWithFiles, NodeFacts, PreparedClaims, WriteFailure};
+use crate::model::{Assignment, Device, DeviceWithFiles, NodeFacts, PreparedClaims, WriteFailure};
 
 /// The node at one moment.
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub(crate) struct Observed {
     pub(crate) is_complete: bool,
     /// Absent while it cannot be read. It leaves out the pods that are known to be dead.
     pub(crate) checkpoint: Option<Checkpoint>,
+    /// By UID.
+    pub(crate) pods: View<LivePod>,
     pub(crate) dra: DraFacts,
     /// Whether the taint has taken effect.
     pub(crate) is_tainted: bool,
@@ -42,12 +46,29 @@ pub(crate) struct Observed {
 #[derive(Default)]
 pub(crate) struct DraFacts {
     pub(crate) claims: PreparedClaims,
-    /// The keys of the devices that a claim has, or that the scheduler could still give to one.
-    pub(crate) devices_in_use: BTreeSet<String>,
+    /// The keys of the devices that a claim has, or that a bound pod's claim waits for.
+    pub(crate) claimed: BTreeSet<String>,
+    /// Whether there are claims whose devices we have yet to find out.
+    pub(crate) is_recovering: bool,
     /// The names of the devices in the stored ResourceSlices. Absent until those have been read.
     pub(crate) published: Option<BTreeSet<String>>,
     /// Why the scheduler cannot learn of any capacity.
     pub(crate) problem: Option<Problem>,
+}
+
+impl DraFacts {
+    pub(crate) fn is_claimed(&self, device: &Device) -> bool {
+        self.is_recovering || self.claimed.contains(&device.key())
+    }
+
+    pub(crate) fn is_published(&self, device: &Device) -> Option<bool> {
+        self.published.as_ref().map(|names| names.contains(&device.published_name()))
+    }
+
+    /// Whether a claim has it, or the scheduler could still give it to one.
+    pub(crate) fn is_in_use(&self, device: &Device) -> bool {
+        self.is_claimed(device) || self.is_published(device) == Some(true)
+    }
 }
 
 impl Observed {

@@ -7,7 +7,7 @@ use shardgate_core::config::Config;
 use shardgate_core::problem::Problem;
 
 use super::assignments::Assignments;
-use super::cluster::NodeAccess;
+use super::cluster::{NodeAccess, ReservationWatch};
 use super::discovery::{Health, Source};
 use super::host::{Host, HostReader, find_device_files};
 use super::observed::Observed;
@@ -20,6 +20,7 @@ pub(crate) struct Observer {
     pub(crate) source: Source,
     health: Health,
     pub(crate) assignments: Assignments,
+    pub(crate) reservations: ReservationWatch,
     access: Option<NodeAccess>,
     /// The Node as it was last seen, perhaps by an earlier run.
     pub(crate) last_node: Option<NodeFacts>,
@@ -40,6 +41,7 @@ impl Observer {
             source,
             health: store.load::<Health>().after_restart(),
             assignments,
+            reservations: ReservationWatch::new(access.as_ref().map(|it| it.pods.clone())),
             access,
             last_node: store.load::<StoredNode>().node,
             started: Instant::now(),
@@ -61,6 +63,7 @@ impl Observer {
         let mut devices = find_device_files(&self.host, self.source.devices());
         self.health.judge_all(&mut devices, &self.source.evidence(&self.host, config, &node));
         let is_complete = self.source.is_settled();
+        let checkpoint = self.assignments.read();
         Observed {
             config: config.clone(),
             // An edit is taken or rejected whole, so it waits until we know every device.
@@ -70,7 +73,8 @@ impl Observer {
             node,
             devices,
             is_complete,
-            checkpoint: self.assignments.read(),
+            pods: self.reservations.look(checkpoint.as_ref().map_or(&[], |it| &it.assignments)),
+            checkpoint,
             now: self.started.elapsed(),
             ..Observed::default()
         }

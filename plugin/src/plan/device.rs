@@ -26,6 +26,12 @@ pub(crate) struct PlannedCapacity {
     pub(crate) is_retired: bool,
     /// Whether it is retired, and the scheduler may still see it.
     pub(crate) is_leaving: bool,
+    /// Whether claims may have it, because no pod can get the device whole.
+    pub(crate) is_open: bool,
+    /// How far the device's ID is retired for their sake.
+    pub(crate) id: Stage,
+    /// The name of the reservation that holds that ID.
+    pub(crate) reservation: Option<String>,
     /// The error says why it cannot be injected at present.
     pub(crate) injection: Result<Injection, Problem>,
     /// Why the scheduler cannot learn of it.
@@ -52,14 +58,36 @@ impl PlannedDevice {
     pub(crate) fn is_healthy(&self, listed: &PlannedShard) -> bool {
         self.own_fault().is_none()
             && listed.stage != Stage::Retired
+            && self.id_stage() != Stage::Retired
             && self.shard_fault(listed).is_none()
     }
 
-    /// Its capacity, if new claims may take from it.
-    pub(crate) fn open_capacity(&self) -> Option<&PlannedCapacity> {
-        let capacity = self.offer.capacity()?;
+    /// Its capacity, if that is published whenever the device is reserved.
+    pub(crate) fn sound_capacity(&self) -> Option<&PlannedCapacity> {
+        let capacity = self.offer.capacity.as_ref()?;
         let is_healthy = self.own_fault().is_none() && capacity.injection.is_ok();
         (is_healthy && !capacity.is_retired).then_some(capacity)
+    }
+
+    /// Whether a reservation would make it available to claims.
+    pub(crate) fn can_serve_claims(&self) -> bool {
+        self.sound_capacity().is_some_and(|capacity| capacity.unpublished.is_none())
+    }
+
+    /// Why it can serve no claim, though pods may still have it whole.
+    pub(crate) fn claim_problem(&self) -> Option<&Problem> {
+        let capacity = self.offer.capacity.as_ref()?;
+        capacity.injection.as_ref().err().or(capacity.unpublished.as_ref())
+    }
+
+    /// Whether it is `dynamic`, and kept for claims.
+    pub(crate) fn is_reserved(&self) -> bool {
+        let is_held = |it: &PlannedCapacity| it.is_open || it.reservation.is_some();
+        self.offer.capacity.as_ref().is_some_and(is_held) || self.id_stage() != Stage::Active
+    }
+
+    fn id_stage(&self) -> Stage {
+        self.offer.capacity.as_ref().map_or(Stage::Active, |capacity| capacity.id)
     }
 
     /// Whether the kubelet is told that an unhealthy shard is healthy. It would otherwise fail the
@@ -70,18 +98,14 @@ impl PlannedDevice {
 
     /// Whether the kubelet could give out a shard that new pods should not get.
     pub(crate) fn needs_taint(&self) -> bool {
-        self.offer
-            .shards()
-            .iter()
-            .any(|listed| listed.stage == Stage::Leaving || self.is_spared(listed))
+        let is_unwanted = |it: &PlannedShard| it.stage == Stage::Leaving || self.is_spared(it);
+        self.offer.shards.iter().any(is_unwanted) || self.id_stage() == Stage::Leaving
     }
 
     /// Whether new pods could still get some of an earlier layout.
     pub(crate) fn is_leaving(&self) -> bool {
-        match &self.offer {
-            Offer::Shards(shards) => shards.iter().any(|listed| listed.stage == Stage::Leaving),
-            Offer::Capacity(capacity) => capacity.is_leaving,
-        }
+        self.offer.shards.iter().any(|listed| listed.stage == Stage::Leaving)
+            || self.offer.capacity.as_ref().is_some_and(|capacity| capacity.is_leaving)
     }
 
     /// A fault that may spare the device's other shards.
@@ -101,29 +125,27 @@ impl PlannedDevice {
 
     /// Why new pods cannot have it, or some of its shards.
     pub(crate) fn fault(&self) -> Option<Problem> {
-        self.own_fault().cloned().or_else(|| match &self.offer {
-            Offer::Shards(shards) => shards.iter().find_map(|listed| self.shard_fault(listed)),
-            Offer::Capacity(capacity) => {
-                capacity.injection.as_ref().err().or(capacity.unpublished.as_ref()).cloned()
-            }
-        })
+        let of_shards = || self.offer.shards.iter().find_map(|listed| self.shard_fault(listed));
+        self.own_fault().cloned().or_else(of_shards)
     }
 
-    /// How many holders it has room for in each resource, and how many of those places retire. The
-    /// status counts a capacity under the DRA driver's name.
+    /// How many holders it has room for in each resource, and how many of those places retire. A
+    /// reserved device counts under the DRA driver's name.
     pub(crate) fn room(&self) -> BTreeMap<&str, Room> {
         let mut by_resource = BTreeMap::<&str, Room>::new();
         let mut add = |resource, is_active, holders| {
             let room = by_resource.entry(resource).or_default();
             *(if is_active { &mut room.active } else { &mut room.retiring }) += holders;
         };
-        match &self.offer {
-            Offer::Shards(shards) => {
-                for PlannedShard { shard, stage, .. } in shards {
+        match &self.offer.capacity {
+            Some(capacity) if self.is_reserved() => {
+                add(DRIVER, !capacity.is_retired, usize::from(capacity.terms.holders));
+            }
+            _ => {
+                for PlannedShard { shard, stage, .. } in &self.offer.shards {
                     add(shard.terms.resource.as_str(), *stage == Stage::Active, 1);
                 }
             }
-            Offer::Capacity(it) => add(DRIVER, !it.is_retired, usize::from(it.terms.holders)),
         }
         by_resource
     }
@@ -137,10 +159,10 @@ impl PlannedDevice {
     /// What a container should find, for each resource that is on offer and healthy.
     pub(crate) fn files(&self) -> BTreeMap<String, ContainerFiles> {
         let mut by_resource = BTreeMap::new();
-        if let Some(PlannedCapacity { injection: Ok(injection), .. }) = self.open_capacity() {
+        if let Some(PlannedCapacity { injection: Ok(injection), .. }) = self.sound_capacity() {
             by_resource.insert(DRIVER.to_owned(), self.files_of(injection, false));
         }
-        for listed in self.offer.shards() {
+        for listed in &self.offer.shards {
             let Terms { resource, kind, .. } = &*listed.shard.terms;
             let is_offered = listed.stage == Stage::Active && self.is_healthy(listed);
             if let Ok(injection) = &*listed.injection
@@ -217,10 +239,10 @@ impl PlannedDevice {
                 _ => {}
             }
         }
-        let terms = self.offer.capacity().map(|capacity| &capacity.terms);
+        let terms = self.offer.capacity.as_ref().map(|capacity| &capacity.terms);
         of_vendor.extend(terms.and_then(|terms| terms.whole.as_ref()?.caveat()));
         let mut sharers = terms.map_or(0, |terms| usize::from(terms.holders));
-        for kind in self.offer.shards().iter().map(|listed| &listed.shard.terms.kind) {
+        for kind in self.offer.shards.iter().map(|listed| &listed.shard.terms.kind) {
             if matches!(kind, ShardKind::Replica | ShardKind::Slice(_) | ShardKind::Scheduled(_)) {
                 sharers += 1;
             }

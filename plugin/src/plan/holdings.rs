@@ -64,15 +64,22 @@ pub(super) fn holdings(
     foreign: &ForeignHolds,
 ) -> Vec<Holding> {
     let mut listed = HashMap::new();
+    // A reservation is no holder. The ledger knows those that the watch does not show.
+    let seen = observed.pods.iter().filter(|(_, pod)| pod.reservation.is_some());
+    let mut reservations: HashSet<_> = seen.map(|(uid, _)| uid).collect();
     for device in ledger.devices() {
         let listing = ledger.listing(device);
+        reservations.extend(listing.capacity.iter().flat_map(|it| &it.custody.reservation));
         let replicas = listing.replicas();
-        for ListedShard { shard, .. } in listing.shards() {
+        for ListedShard { shard, .. } in &listing.shards {
             listed.insert(shard.key(), (device, entitlement(device, &shard.terms.kind, replicas)));
         }
     }
     let mut holdings = Vec::new();
     for Assignment { pod, container, resource, id } in observed.assignments() {
+        if reservations.contains(pod) {
+            continue;
+        }
         let ours = listed.get(&(resource, id));
         let device = ours.map(|(device, _)| device.key());
         let Some(device) = device.or_else(|| foreign.device_of(resource, id)) else { continue };

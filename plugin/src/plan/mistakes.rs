@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message as _;
-use shardgate_core::config::Config;
+use shardgate_core::config::{Config, Mode};
 use shardgate_core::vendor::Vendor;
 use shardgate_proto::ListAndWatchResponse;
 
@@ -22,15 +22,15 @@ pub(super) fn mark_mistakes(
     // If the rules of two devices clash, the device that is already being served wins.
     let mut layouts = Vec::from_iter(layouts);
     layouts.sort_by_key(|layout| {
-        let wanted = layout.offer.iter().flat_map(Offer::shards).next();
-        let listed = ledger.listing(&layout.device).shards().first();
+        let wanted = layout.offer.iter().flat_map(|offer| &offer.shards).next();
+        let listed = ledger.listing(&layout.device).shards.first();
         listed.is_none_or(|listed| Some(&listed.shard) != wanted)
     });
     let mut resources = BTreeMap::new();
     for layout in layouts {
         let Ok(offer) = &layout.offer else { continue };
         let verdict = check_injection(config, injector, layout, offer)
-            .and_then(|()| add_to_resources(&mut resources, injector, layout, offer.shards()));
+            .and_then(|()| add_to_resources(&mut resources, injector, layout, &offer.shards));
         if let Err(mistake) = verdict {
             layout.offer = Err(mistake);
         }
@@ -59,7 +59,7 @@ fn check_injection(
         method.injection_method()
     );
     match (method, files) {
-        _ if offer.capacity().is_some() && !config.node.generate_cdi => Err(Obstacle::mistake(
+        _ if offer.capacity.is_some() && !config.node.generate_cdi => Err(Obstacle::mistake(
             "`mode: dynamic` injects by a CDI spec of ours",
             "remove `node.generateCdi: false`",
         )),
@@ -105,11 +105,12 @@ fn add_to_resources(
     let method = injector.choose(first.terms.policy.allocation, device.vendor).method;
     let slicing =
         if let ShardKind::Scheduled(it) = &first.terms.kind { it.slicing.as_str() } else { "" };
+    let mode = if rule.mode.is_dynamic() { Mode::Whole.name() } else { rule.mode.name() };
     let terms = [
-        ("mode", rule.mode.name().as_str()),
+        ("mode", mode.as_str()),
         ("slicing", slicing),
         ("allocation", method.injection_method().as_str()),
-        ("placement", rule.policy.placement.as_str()),
+        ("placement", first.terms.policy.placement.as_str()),
     ];
     let origin = || {
         if rule.line > 0 { format!("{device} (line {})", rule.line) } else { device.to_string() }

@@ -5,6 +5,7 @@
 //! each name, from which `placement` and Allocate take their answers.
 
 mod device;
+mod dynamic;
 mod holdings;
 pub(crate) mod inject;
 pub(crate) mod ledger;

@@ -6,14 +6,18 @@ use std::sync::Arc;
 use shardgate_core::config::{Config, OverrunPolicy};
 use shardgate_core::node::{CORDON, InjectionReport};
 use shardgate_core::problem::Problem;
+use shardgate_core::reservation::DynamicDevice;
 use shardgate_core::text::{FileError, quoted};
 
 use super::device::PlannedDevice;
+use super::dynamic;
 use super::holdings::{Holding, contested, holdings};
 use super::inject::{Injector, RequiredFiles};
-use super::ledger::{Conditions, ForeignHolds, Ledger, adopt_claimed_devices, adopt_held_ids};
+use super::ledger::{
+    Conditions, ForeignHolds, IdHolder, Ledger, adopt_claimed_devices, adopt_held_ids,
+};
 use super::mistakes::mark_mistakes;
-use super::offer::lay_out;
+use super::offer::{align_dynamic_shards, lay_out};
 use super::planner::Planner;
 use crate::model::{Device, Layout, NamedSpecs, NodeFacts};
 use crate::observe::Observed;
@@ -45,9 +49,11 @@ pub(crate) struct Proposal {
     /// What must exist on the host before the devices are served.
     pub(crate) files: RequiredFiles,
     pub(crate) injection: InjectionReport,
+    pub(crate) dynamic: Vec<DynamicDevice>,
     /// Why the edit is not used.
     pub(crate) rejected_edit: Option<FileError>,
-    /// The UIDs of the pods that must end before some device can take its layout.
+    /// The UIDs of the pods that must end before some device can take its layout, or serve
+    /// its claims.
     pub(crate) awaited_pods: BTreeSet<String>,
 }
 
@@ -59,8 +65,8 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
     if let Some(checkpoint) = &observed.checkpoint {
         adopt_held_ids(ledger, &layouts, &checkpoint.assignments, &checkpoint.registered);
     }
-    adopt_claimed_devices(ledger, &layouts, &observed.dra.devices_in_use);
-    let awaited_pods = foreign.update(ledger, &layouts, &conditions);
+    adopt_claimed_devices(ledger, &layouts, &observed.dra);
+    let mut awaited_pods = foreign.update(ledger, &layouts, &conditions);
     ledger.advance(&layouts, &conditions);
     if observed.is_complete {
         let present = BTreeSet::from_iter(layouts.iter().map(|layout| layout.device.key()));
@@ -70,10 +76,19 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
 
     let mut planner = Planner::new(observed, &layouts, config.node.generate_cdi, specs);
     let mut devices = Vec::new();
+    let mut dynamic = Vec::new();
     for layout in layouts {
         let listing = ledger.listing(&layout.device);
         let hold = foreign.of(&layout.device);
-        devices.push(Arc::new(planner.device(layout, listing, hold)));
+        let resource = config.dynamic_resource(layout.device.vendor);
+        let planned = planner.device(layout, listing, hold);
+        dynamic.extend(dynamic::describe(&planned, listing, resource, observed));
+        if let IdHolder::Pod { uid, .. } = listing.id_holder(observed)
+            && planned.is_reserved()
+        {
+            awaited_pods.insert(uid.to_owned());
+        }
+        devices.push(Arc::new(planned));
     }
     let (files, injection) = planner.finish(&devices);
     let plan = Arc::new(Plan {
@@ -83,7 +98,7 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
         is_complete: observed.is_complete,
         overrun: config.node.overrun,
     });
-    Proposal { plan, history, files, injection, rejected_edit, awaited_pods }
+    Proposal { plan, history, files, injection, dynamic, rejected_edit, awaited_pods }
 }
 
 impl Plan {
@@ -137,6 +152,7 @@ fn layouts(observed: &Observed, config: &Config, ledger: &Ledger) -> Vec<Layout>
     let discrete = BTreeSet::from_iter(discrete.map(|(device, _)| device.vendor));
     let lay_out = |found| lay_out(config, &host.enforcers.files, node, &discrete, found);
     let mut layouts = Vec::from_iter(devices.iter().map(lay_out));
+    align_dynamic_shards(&mut layouts);
     let injector = Injector::new(host, &layouts, config.node.generate_cdi);
     mark_mistakes(config, &injector, ledger, &mut layouts);
     layouts

@@ -12,10 +12,10 @@ use super::device::{PlannedCapacity, PlannedDevice, PlannedShard};
 use super::inject::enforcer::{self, Provision, Site};
 use super::inject::spec::{self, OwnSpec};
 use super::inject::{Injection, Injector, Method, MethodChoice, RequiredFiles};
-use super::ledger::{ListedCapacity, ListedShard, Listing};
+use super::ledger::{IdHolder, ListedCapacity, ListedShard, Listing};
 use super::sizes::report_sizes;
 use crate::model::{
-    CapacityTerms, Edits, Layout, NamedSpecs, Offer, Shard, ShardKind, WriteFailure,
+    CapacityTerms, Edits, Layout, NamedSpecs, Offer, Shard, ShardKind, Stage, WriteFailure,
 };
 use crate::observe::Observed;
 
@@ -62,19 +62,9 @@ impl<'a> Planner<'a> {
         listing: &Listing,
         foreign: Option<Problem>,
     ) -> PlannedDevice {
-        let offer = match listing {
-            Offer::Shards(listed) => Offer::Shards(self.shards(&layout, listed)),
-            Offer::Capacity(ListedCapacity { terms, is_retired, .. }) => {
-                let published = self.observed.dra.published.as_ref();
-                let name = layout.device.published_name();
-                Offer::Capacity(PlannedCapacity {
-                    terms: terms.clone(),
-                    is_retired: *is_retired,
-                    is_leaving: *is_retired && published.is_none_or(|names| names.contains(&name)),
-                    injection: self.inject_capacity(&layout, terms),
-                    unpublished: self.observed.dra.problem.clone(),
-                })
-            }
+        let offer = Offer {
+            shards: self.shards(&layout, &listing.shards),
+            capacity: listing.capacity.as_ref().map(|it| self.capacity(&layout, listing, it)),
         };
         let wanted = layout.wanted().and_then(Offer::allocation);
         let allocation = wanted.unwrap_or(layout.rule.policy.allocation);
@@ -133,6 +123,29 @@ impl<'a> Planner<'a> {
             });
         }
         shards
+    }
+
+    fn capacity(
+        &mut self,
+        layout: &Layout,
+        listing: &Listing,
+        ListedCapacity { terms, is_retired, custody, .. }: &ListedCapacity,
+    ) -> PlannedCapacity {
+        let dra = &self.observed.dra;
+        let reservation = match listing.id_holder(self.observed) {
+            IdHolder::Reservation { name, .. } if custody.id != Stage::Retired => Some(name),
+            _ => None,
+        };
+        PlannedCapacity {
+            terms: terms.clone(),
+            is_retired: *is_retired,
+            is_leaving: *is_retired && dra.is_published(&layout.device) != Some(false),
+            is_open: custody.is_open,
+            id: custody.id,
+            reservation: reservation.map(str::to_owned),
+            injection: self.inject_capacity(layout, terms),
+            unpublished: dra.problem.clone(),
+        }
     }
 
     /// A claim's limits are added when it is prepared.

@@ -48,7 +48,7 @@ pub(crate) fn resources(devices: &[Arc<PlannedDevice>]) -> BTreeMap<String, Serv
     let mut resources: BTreeMap<String, ServedResource> = BTreeMap::new();
     for device in devices {
         let mut by_name: BTreeMap<&str, Vec<PlannedShard>> = BTreeMap::new();
-        for listed in device.offer.shards() {
+        for listed in &device.offer.shards {
             by_name.entry(&listed.shard.terms.resource).or_default().push(listed.clone());
         }
         for (name, shards) in by_name {
@@ -81,6 +81,12 @@ impl ServedResource {
         let count =
             |it: &Member| it.shards.iter().filter(|shard| it.device.is_healthy(shard)).count();
         self.members.iter().map(count).sum()
+    }
+
+    /// The devices that these IDs name.
+    pub(crate) fn devices(&self, ids: &[String]) -> Vec<&Device> {
+        let places = ids.iter().filter_map(|id| self.place(id));
+        places.map(|place| &self.members[place.member].device.layout.device).collect()
     }
 
     /// What a container that holds `ids` gets. It names each device once.

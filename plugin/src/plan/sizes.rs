@@ -11,12 +11,12 @@ pub(super) fn report_sizes(report: &mut InjectionReport, planned: &PlannedDevice
     let device = &planned.layout.device;
     let raise = |most: &mut u64, mib: u64| *most = mib.max(*most);
     // A claim keeps the sizes that it was written for, so a passing fault must not hide one.
-    if let Some(capacity) = planned.offer.capacity()
+    if let Some(capacity) = &planned.offer.capacity
         && !capacity.is_retired
     {
         let whole_mib = capacity.terms.whole.as_ref().map(|quota| quota.memory_mib);
         report.dynamic_mib.entry(device.vendor).or_default().extend(whole_mib);
-        if planned.fault().is_none() {
+        if planned.can_serve_claims() {
             let published = report.published_mib.get_or_insert_default();
             published.entry(device.vendor).or_default().extend(whole_mib);
         }
@@ -29,7 +29,7 @@ pub(super) fn report_sizes(report: &mut InjectionReport, planned: &PlannedDevice
     if !planned.offer.is_empty() {
         raise(report.device_mib.entry(device.vendor).or_default(), device_mib);
     }
-    for Terms { resource, kind, .. } in planned.offer.shards().iter().map(|it| &*it.shard.terms) {
+    for Terms { resource, kind, .. } in planned.offer.shards.iter().map(|it| &*it.shard.terms) {
         let cores = if let ShardKind::Slice(quota) = kind { quota.cores } else { 0 };
         let of_cores = MemoryAmount::Part(u32::from(cores) * 100).mib_of(device_mib);
         if let Some(mib) = kind.memory_mib(device, replicas) {

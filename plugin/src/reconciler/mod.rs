@@ -6,6 +6,7 @@ mod start;
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::bail;
 use shardgate_core::problem::{Code, Problem};
@@ -77,6 +78,8 @@ impl Reconciler {
                 () = &mut stop => break,
                 () = self.panicked.cancelled() => bail!("a task panicked; please report this bug"),
                 () = self.observer.source.tick() => {}
+                () = self.observer.reservations.changed() => {}
+                () = self.driver.changed() => {}
                 () = self.taint.changed() => {}
                 () = self.endpoint_states.changed() => {}
                 Ok(()) = self.edits.changed() => {}
@@ -107,6 +110,7 @@ impl Reconciler {
 
     async fn pass(&mut self) -> anyhow::Result<()> {
         let edit = self.edits.borrow().clone();
+        let observed_at = Instant::now();
         let mut observed = self.observe(&edit).await;
 
         let mut proposal = plan(&observed, &self.history);
@@ -125,7 +129,8 @@ impl Reconciler {
             proposal = plan(&observed, &self.history);
         }
         // Claims are prepared while we plan. If one has overtaken this plan, the next pass sees it.
-        if observed.is_complete && !self.driver.accept(&proposal.plan, &observed).await {
+        if observed.is_complete && !self.driver.accept(&proposal.plan, &observed, observed_at).await
+        {
             return Ok(());
         }
         self.config = config;

@@ -26,14 +26,14 @@ use crate::observe::host::{Host, HostReader};
 use crate::plan::ledger::StoredHolders;
 use crate::plan::{History, Plan};
 use crate::report::{SharedStatus, events, pod_writer, usage};
-use crate::serve::EndpointStates;
-use crate::serve::device_plugin::{Directory, Endpoints};
+use crate::serve::device_plugin::{Directory, Endpoints, Peers};
 use crate::serve::dra::{DraDriver, Preparer};
 use crate::serve::volcano::{Volcano, run_heartbeat};
+use crate::serve::{EndpointStates, Interlock};
 use crate::store::{StateDir, StoredNode};
 
-/// How long a first start waits for the API server to send the Node.
-const FIRST_NODE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a start waits for the API server to send the Node, or its pods.
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What exists already while an instance waits for its turn.
 pub(crate) struct Setup {
@@ -75,15 +75,23 @@ impl Reconciler {
             && node_matters
             && (memory.node.is_none() || is_first_start)
         {
-            access.await_first_answer(FIRST_NODE_TIMEOUT).await;
+            access.await_first_answer(FIRST_ANSWER_TIMEOUT).await;
         }
 
         let assignments = Assignments::new(setup.directory.path().to_owned(), holders.dead);
         let writer =
             |slices_dir| Writer { host: host.clone(), cdi_dir: setup.cdi_dir.clone(), slices_dir };
-        let preparer = Preparer::new(writer(store.claims()), store.clone());
+        let interlock = Interlock::default();
+        let preparer = Preparer::new(writer(store.claims()), store.clone(), interlock.clone());
+        // After a reboot the claims' reservations have failed, and their IDs must not be listed.
+        if let Some(access) = &access
+            && preparer.has_claims()
+        {
+            access.await_pods(FIRST_ANSWER_TIMEOUT).await;
+        }
         let volcano = Arc::new(Volcano::new(access.clone(), host.clone(), store.pods()));
         tasks.spawn(run_heartbeat(volcano.clone(), plans.subscribe()));
+        let peers = Peers { volcano, interlock, access: access.clone() };
         Self {
             edits,
             config,
@@ -104,7 +112,7 @@ impl Reconciler {
                 endpoint_states.clone(),
                 &mut tasks,
             ),
-            endpoints: Endpoints::new(setup.directory, endpoint_states.clone(), volcano),
+            endpoints: Endpoints::new(setup.directory, endpoint_states.clone(), peers),
             endpoint_states,
             status: setup.status,
             server: setup.server,

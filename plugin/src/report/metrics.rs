@@ -26,6 +26,7 @@ pub(super) struct PluginMetrics {
     healthy: Gauges,
     reasons: Gauges,
     offered: Gauges,
+    reserved: Gauges,
     retiring: Gauges,
     shards: Gauges,
     held: Gauges,
@@ -51,6 +52,7 @@ impl PluginMetrics {
             healthy: gauges("device_healthy", "Whether a device is free of faults"),
             reasons: gauges("device_reason", "Why a device is unhealthy or withheld, by code"),
             offered: gauges("device_offered", "Whether new pods can have a device"),
+            reserved: gauges("device_reserved", "Whether a dynamic device is kept for slices"),
             retiring: gauges("retiring_ids", "IDs of an earlier layout that are still listed"),
             shards: gauges("shards", "IDs that a device lists"),
             held: gauges("shards_held", "IDs of a device that live pods hold"),
@@ -70,18 +72,17 @@ impl PluginMetrics {
         endpoints: &[Arc<EndpointState>],
     ) {
         self.config.refresh(node.config_error.is_none(), node.reloads);
-        let Self { healthy, reasons, offered, retiring, shards, held, holders, registered, .. } =
-            self;
-        [healthy, reasons, offered, retiring, shards, held, holders, registered]
-            .into_iter()
-            .for_each(Family::clear);
+        let of_devices = [&self.healthy, &self.reasons, &self.offered, &self.reserved];
+        let of_ids = [&self.retiring, &self.shards, &self.held, &self.holders, &self.registered];
+        of_devices.into_iter().chain(of_ids).for_each(Family::clear);
         self.usage.clear();
         for planned in &node.plan.devices {
             self.show_device(planned, &node.describe(planned, usage));
         }
         node.holders.unplaced().iter().for_each(|holder| self.show_holder(&[], holder));
         for endpoint in endpoints {
-            registered.get_or_create(&endpoint.labels(None)).set(endpoint.is_registered().into());
+            let is_registered = endpoint.is_registered();
+            self.registered.get_or_create(&endpoint.labels(None)).set(is_registered.into());
         }
     }
 
@@ -96,9 +97,13 @@ impl PluginMetrics {
         self.usage.show(&labels, device);
         self.retiring.get_or_create(&labels).set(device.retiring as i64);
         self.offered.get_or_create(&labels).set(device.is_offered().into());
+        if planned.offer.capacity.is_some() {
+            self.reserved.get_or_create(&labels).set(device.reserved.into());
+        }
         let reason = with("reason", fault.as_deref().unwrap_or_default());
         self.healthy.get_or_create(&reason).set(device.healthy.into());
-        for code in device.fault_code.iter().chain(&device.withheld_code) {
+        let of_claims = planned.claim_problem().map(|problem| problem.code.to_string());
+        for code in device.fault_code.iter().chain(&device.withheld_code).chain(&of_claims) {
             self.reasons.get_or_create(&with("code", code)).set(1);
         }
 

@@ -47,6 +47,10 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         retiring: planned.retiring(),
         leaving: planned.is_leaving(),
         cordoned: *cordoned,
+        reserved: planned.is_reserved(),
+        reservation: planned.offer.capacity.as_ref().and_then(|it| it.reservation.clone()),
+        claim_error: planned.claim_problem().map(|it| it.cause.clone()),
+        claim_remedy: planned.claim_problem().map(|it| it.remedy.clone()),
         withheld: withheld.as_ref().map(|it| it.cause.clone()),
         withheld_code: withheld.as_ref().map(|it| it.code.to_string()),
         withheld_remedy: withheld.map(|it| it.remedy),
@@ -152,6 +156,11 @@ fn log_device(planned: &PlannedDevice, before: Option<&PlannedDevice>) {
         }
         (1.., 0) => tracing::info!(%device, "no retired IDs are left"),
         _ => {}
+    }
+    if let Some(reason) = planned.claim_problem()
+        && before.and_then(PlannedDevice::claim_problem) != Some(reason)
+    {
+        tracing::warn!(%device, %reason, "a device can be had whole, but can serve no slice");
     }
     match (before.and_then(PlannedDevice::fault), planned.fault()) {
         (was, Some(fault)) if was.as_ref() != Some(&fault) => {

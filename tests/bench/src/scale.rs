@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kube::Client;
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, Hardware, Machine, RUNTIME, Setup, await_true};
+use shardgate_tests::{Cluster, Hardware, Machine, RUNTIME, Setup, Usage, await_true};
 
 use crate::report::{Samples, Target, figure, heading, mib, resident, row};
 use crate::sampling::{CARDS, CONTAINERS, install_cards};
@@ -45,8 +45,14 @@ pub(crate) fn measure() {
         let before = requests(&cluster);
         sleep(REST);
         let rate = (requests(&cluster) - before) as f64 / REST.as_secs_f64();
-        row("Our requests at rest, other than watches", rate, "/s", Target::AtMost(0.0));
+        row(
+            "Our requests at rest, other than watches and the Lease",
+            rate,
+            "/s",
+            Target::AtMost(0.0),
+        );
         println!("  {}", on_node(&cluster, "admit", ""));
+        figure("The leading webhook's peak memory", largest_webhook_mib(&cluster), "MiB");
         for command in ["status", "doctor", "top -A"] {
             let began = Instant::now();
             let said = cluster.run(&format!("kubectl-shardgate {command}"));
@@ -56,6 +62,12 @@ pub(crate) fn measure() {
             assert!(is_whole, "{said}");
         }
     }
+}
+
+fn largest_webhook_mib(cluster: &Cluster) -> f64 {
+    let pids = cluster.run("pgrep --full '^shardgate-webhook serve'");
+    let usage = |pid| Usage::at(cluster.node(1).path(&format!("/proc/{pid}")).to_str().unwrap());
+    mib(pids.lines().map(|pid| usage(pid).peak_kib).max().unwrap())
 }
 
 /// The time that the webhook adds to a dry run. This runs on the cluster's node.
@@ -77,7 +89,7 @@ fn slice(name: &str) -> Value {
 }
 
 fn fill_the_node(cluster: &Cluster) {
-    await_true("the slice", || !cluster.run("kubectl get resourceslices -o name").is_empty());
+    cluster.await_allocatable("nvidia.com/gpu", CARDS as u32);
     let holder = |number: usize| {
         let mut pod = slice(&format!("holder-{number}"));
         let index = (number % CARDS).to_string();
@@ -116,7 +128,8 @@ fn fill_the_node(cluster: &Cluster) {
 fn audit_our_requests(cluster: &Cluster) {
     let ours =
         json!({"level": "Metadata", "userGroups": ["system:serviceaccounts:shardgate-system"]});
-    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [ours]});
+    let lease = json!({"level": "None", "resources": [{"group": "coordination.k8s.io"}]});
+    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [lease, ours]});
     cluster.run_on_control_plane(&format!("echo '{policy}' >/run/audit.json"));
     cluster.restart_with(
         "apiserver",

@@ -45,12 +45,13 @@ fn a_good_node_passes_and_stays_as_it_was() {
 }
 
 #[test]
-fn a_dynamic_device_is_shown_without_ids_or_placement() {
+fn a_dynamic_device_is_shown_with_its_id_and_its_slices() {
     let rules = "devices:
         - {match: {index: 0}, mode: dynamic, enforcer: {required: false}}
         - {mode: dynamic}";
     let text = installed(rules, "nvidia").run("check", &[]).0;
-    assert_says(&text, &["dynamic   claims, up to 10   env ", "dynamic   one claim, whole   env "]);
+    assert_says(&text, &["dynamic   nvidia.com/gpu x1", "or up to 10 slices"]);
+    assert_eq!(text.matches("or up to").count(), 1, "{text}");
     assert!(!text.contains("gpu.shardgate.dev") && !text.contains("spread"), "{text}");
 }
 

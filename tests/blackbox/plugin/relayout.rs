@@ -153,15 +153,16 @@ fn a_whole_card_is_not_shared_under_its_holder_even_across_a_restart() {
 }
 
 #[test]
-fn cordoning_a_dynamic_device_does_not_taint_the_node() {
+fn without_dra_a_dynamic_device_is_served_whole_and_says_what_slices_lack() {
     let api = cluster();
     let machine = machine(&config("mode: dynamic, allocation: opaque"));
-    let plugin = machine.serve_in(&api.kubeconfig());
+    let (kubelet, plugin) = (machine.kubelet(), machine.serve_in(&api.kubeconfig()));
     let device = || plugin.status()["devices"][0].clone();
-    await_true("its capacity", || device()["resources"] != json!({}) && plugin.is_ready());
-    api.patch_node(json!({"metadata": {"annotations": {"shardgate.dev/cordon": "GPU-a"}}}));
-    await_true("it to drain", || device()["cordoned"] == true && device()["retiring"] == 0);
-    assert!(!plugin.process.log().contains("set the taint"), "{}", plugin.process.log());
+    await_true("the probe", || device()["claimError"].is_string() && plugin.is_ready());
+    assert_eq!(device()["claimError"], "the cluster has no resource.k8s.io/v1");
+    assert_eq!(device()["healthy"], true);
+    kubelet.plugin(WHOLE).allocate(&["GPU-a::1"]).unwrap();
+    assert!(plugin.get("/metrics").contains("shardgate_plugin_device_reserved{"));
 }
 
 #[test]

@@ -31,11 +31,16 @@ fn served(machine: &Machine) -> Value {
         let answer = |id: &String| registered.allocate(&[id]).map(|it| summary(Ok(it))).ok();
         ids.extend(registered.ids().iter().map(|id| json!([resource, id, answer(id)])));
     }
+    let status = plugin.status();
+    // 0.2.0 listed no ID of a dynamic device, so no pod can have stored one.
+    for device in status["devices"].as_array().unwrap().iter().filter(|it| it["mode"] == "dynamic")
+    {
+        let id = format!("{}::1", device["device"].as_str().unwrap());
+        ids.retain(|entry| entry[1] != id);
+    }
     ids.sort_by_key(Value::to_string);
     assert!(!plugin.process.log().contains("damaged"));
-    let status = plugin.status();
-    // Without a cluster, a dynamic device cannot be published.
-    let is_faulty = |it: &&Value| it["healthy"] == false && it["faultCode"] != "dra-unavailable";
+    let is_faulty = |it: &&Value| it["healthy"] == false;
     let faults = status["devices"].as_array().unwrap().iter().filter(is_faulty);
     json!({"ids": ids, "faulty": Value::from_iter(faults.map(|it| it["device"].clone()))})
 }

@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The kinds that are served: the API prefix, the plural, and whether objects have a namespace.
-const KINDS: [(&str, &str, bool); 10] = [
+const KINDS: [(&str, &str, bool); 11] = [
     ("/api/v1/", "configmaps", true),
     ("/api/v1/", "limitranges", true),
     ("/api/v1/", "namespaces", false),
     ("/api/v1/", "nodes", false),
     ("/api/v1/", "pods", true),
+    ("/api/v1/", "resourcequotas", true),
     ("/apis/admissionregistration.k8s.io/v1/", "mutatingwebhookconfigurations", false),
     ("/apis/events.k8s.io/v1/", "events", true),
     ("/apis/node.k8s.io/v1/", "runtimeclasses", false),

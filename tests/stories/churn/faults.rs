@@ -85,8 +85,7 @@ impl<'a> Node<'a> {
         await_true("the pods that stay to be untouched", || self.stayers() == self.stayers);
         assert_eq!(self.cluster.inside("bare", "echo /dev/nvidia?"), "/dev/nvidia5");
         await_true("one socket for each resource", || {
-            self.cluster.run("ls /var/lib/kubelet/device-plugins/shardgate-* | wc -l")
-                == if mode == Mode::Dynamic { "1" } else { "2" }
+            self.cluster.run("ls /var/lib/kubelet/device-plugins/shardgate-* | wc -l") == "2"
         });
     }
 

@@ -50,20 +50,25 @@ fn each_container_gets_its_own_devices_and_limits() {
         cluster.run(&format!("kubectl exec {name} -c {container} -- sh -c '{what}'"))
     };
     assert_eq!(print("three", "echo $CUDA_DEVICE_MEMORY_LIMIT_2"), "20480m");
-    assert_eq!(print("whole", "echo $NVIDIA_VISIBLE_DEVICES"), "GPU-sim-3");
+    assert_eq!(print("whole", "cat /etc/ld.so.preload 2>/dev/null || true"), "");
     assert_eq!(
         print("main", "echo $NVIDIA_VISIBLE_DEVICES; cat /etc/ld.so.preload"),
         "void\n/usr/local/shardgate/libshardgate_limits.so\n/usr/local/vgpu/libvgpu.so"
     );
     // The init container borrows the main one's claim.
     assert_eq!(cluster.run(&format!("kubectl logs {name} -c init")), "3000m");
-    assert_eq!(cluster.run("kubectl get resourceclaims -o name").lines().count(), 5);
+    assert_eq!(cluster.run("kubectl get resourceclaims -o name").lines().count(), 4);
 
-    await_words(cluster, "status", &["dynamic", "11692/16384 MiB", "(3000 MiB, 30% cores)"]);
+    await_words(
+        cluster,
+        "status",
+        &["reserved", "11692/16384 MiB", "(3000 MiB, 30% cores)", " 1/1 "],
+    );
+    assert!(!cluster.run("kubectl shardgate status").contains("shardgate-reservation"));
     await_words(
         cluster,
         &format!("explain {name}"),
-        &["40960 MiB of nvidia/3", "goes to nodes with dynamic devices"],
+        &["20480 MiB of nvidia/2", "goes to nodes with dynamic devices"],
     );
     // These devices come from an inventory, so only what is asked is known.
     await_words(
@@ -71,7 +76,8 @@ fn each_container_gets_its_own_devices_and_limits() {
         "top",
         &["sidecar     node-1   nvidia/0   500 MiB     -      -", "20480 MiB"],
     );
-    assert!(!cluster.run("kubectl shardgate top").contains(" init "));
+    let top = cluster.run("kubectl shardgate top -A");
+    assert!(!top.contains(" init ") && !top.contains("reservation"), "{top}");
     cluster.create(&slice("waits", 30000)).unwrap();
     await_words(
         cluster,
@@ -101,7 +107,11 @@ fn each_container_gets_its_own_devices_and_limits() {
     await_words(
         cluster,
         "doctor",
-        &["ok    dynamic: the cluster keeps", "ok    plugin", "ok    devices: 5 healthy"],
+        &[
+            "ok    dynamic: the cluster can serve slices; 0 devices",
+            "ok    plugin",
+            "ok    devices: 5 healthy",
+        ],
     );
     await_words(
         cluster,
@@ -150,12 +160,10 @@ fn devices_are_picked_by_model_index_and_uuid() {
         ("nvidia.com/nouse-gpuuuid", "GPU-sim-0", "/dev/nvidia1 100m 0"),
         ("nvidia.com/use-gputype", "\") || true || (\"\\,A100", "/dev/nvidia2 100m 0"),
     ];
-    for (number, (key, value, _)) in cases.iter().enumerate() {
+    for (number, (key, value, holds)) in cases.iter().enumerate() {
         let mut pod = slice(&format!("pick-{number}"), 100);
         pod["metadata"]["annotations"] = json!({*key: value});
         cluster.create(&pod).unwrap();
-    }
-    for (number, (key, _, holds)) in cases.iter().enumerate() {
         assert_eq!(holdings(cluster, &format!("pick-{number}"), "main"), *holds, "{key}");
     }
     // All of the cores take the one device that has no holder, and keep the next slice off it.
@@ -165,4 +173,11 @@ fn devices_are_picked_by_model_index_and_uuid() {
     assert_eq!(holdings(cluster, "alone", "main"), "/dev/nvidia0 100m 100");
     cluster.create(&slice("next", 100)).unwrap();
     assert_eq!(holdings(cluster, "next", "main"), "/dev/nvidia1 100m 0");
+
+    // A whole device that is picked has no limit, and no other holder.
+    cluster.run("kubectl delete pod pick-1");
+    let mut whole = pod("whole", json!({"nvidia.com/gpu": 1}));
+    whole["metadata"]["annotations"] = json!({"shardgate.dev/models": "a100"});
+    cluster.create(&whole).unwrap();
+    assert_eq!(holdings(cluster, "whole", "main"), "/dev/nvidia3");
 }

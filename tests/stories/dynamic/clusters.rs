@@ -1,7 +1,7 @@
 //! A node with several modes, and clusters that cannot serve claims.
 
 use serde_json::json;
-use shardgate_tests::{assert_says, await_true};
+use shardgate_tests::{Cluster, assert_says, await_true};
 
 use super::{await_published, cluster, holdings, published, slice, values};
 use crate::operator::await_words;
@@ -27,7 +27,7 @@ fn a_device_moves_to_shared_and_back() {
     assert_eq!(holdings(cluster, "claimer", "main"), "/dev/nvidia0 3000m 0");
 
     cluster.install(&values(json!({"shards": 4})).to_string());
-    await_published(cluster, 4);
+    await_published(cluster, 0);
     cluster.create(&pod("replica", json!({SHARED: 1}))).unwrap();
     is_held_back(&|| !allocatable().is_null());
     assert_eq!(holdings(cluster, "claimer", "main"), "/dev/nvidia0 3000m 0");
@@ -38,7 +38,7 @@ fn a_device_moves_to_shared_and_back() {
 
     cluster.install(&values(json!({"mode": "dynamic"})).to_string());
     cluster.create(&on_first("returner")).unwrap();
-    is_held_back(&|| published(cluster).len() > 4);
+    is_held_back(&|| !published(cluster).is_empty());
     assert_eq!(holdings(cluster, "replica", "main"), "/dev/nvidia0");
     cluster.run("kubectl delete pod replica");
     assert_eq!(holdings(cluster, "returner", "main"), "/dev/nvidia0 3000m 0");
@@ -46,7 +46,7 @@ fn a_device_moves_to_shared_and_back() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn without_the_gate_or_the_api_a_request_is_refused() {
+fn without_the_gate_or_the_api_whole_devices_are_served_and_a_slice_is_told_why_not() {
     let cluster = &cluster();
     let restart_with = |flags: &[&str]| {
         cluster.restart_with("apiserver", flags);
@@ -64,14 +64,14 @@ fn without_the_gate_or_the_api_a_request_is_refused() {
         cluster,
         "doctor",
         &[
-            "FAIL  dynamic: the API server drops the sizes",
+            "note  dynamic: only whole devices are served: the API server drops the sizes",
             "-> turn on the feature gate DRAConsumableCapacity",
         ],
     );
     await_refusal("drops the sizes from claims");
     cluster.run(&format!("{OURS} rollout restart daemonset"));
-    await_published(cluster, 0);
-    await_words(cluster, "doctor", &["dynamic devices are not offered: the API server drops"]);
+    await_words(cluster, "status", &["node-1: no slices: the API server drops"]);
+    runs_whole(cluster, "without-gate");
 
     // To us, that is a cluster of 1.30 to 1.33.
     restart_with(&[
@@ -81,7 +81,17 @@ fn without_the_gate_or_the_api_a_request_is_refused() {
     cluster.run(&format!("{OURS} rollout restart daemonset,deployment"));
     cluster.install(&values(json!({"shards": 4})).to_string());
     await_refusal("the cluster has no resource.k8s.io/v1");
-    await_words(cluster, "doctor", &["FAIL  dynamic: the cluster has no resource.k8s.io/v1"]);
+    await_words(cluster, "doctor", &["only whole devices are served: the cluster has no resource"]);
+    runs_whole(cluster, "without-api");
+    await_words(cluster, "smoke-test", &["no slices: the cluster has no resource.k8s.io/v1"]);
     cluster.create(&pod("replica", json!({SHARED: 1}))).unwrap();
     assert_eq!(holdings(cluster, "replica", "main"), "/dev/nvidia0");
+}
+
+#[track_caller]
+fn runs_whole(cluster: &Cluster, name: &str) {
+    cluster.await_shardgate();
+    cluster.create(&pod(name, json!({"nvidia.com/gpu": 2}))).unwrap();
+    assert_eq!(holdings(cluster, name, "main").matches("/dev/nvidia").count(), 2);
+    cluster.run(&format!("kubectl delete pod {name}"));
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use shardgate_tests::{Cluster, await_some, await_true};
 
-use super::witness::{self, judge, tenant};
-use super::{await_published, cluster, delete_pods, holdings, slice};
-use crate::{OURS, setting};
+use super::{DEVICES, cluster, delete_pods, holdings, published, slice};
+use crate::tenant_log::{self, tenant};
+use crate::{OURS, reservations, setting};
 
 const PLUGIN: &str = "pods -l app.kubernetes.io/component=plugin";
 const FAULTS: [Fault; 7] = [
@@ -43,7 +43,7 @@ fn eighty_pods_get_their_sizes() {
     cluster.run("mkdir /var/lib/kubelet/tenants; touch /var/lib/kubelet/tenants/stay");
     let fill = |cluster: &Cluster| {
         await_true("a device to be 90% full", || {
-            judge(&witness::log(cluster)).is_ok_and(|(_, fullest)| fullest >= 90)
+            judge(cluster).is_ok_and(|(_, fullest)| fullest >= 90)
         });
         cluster.run("rm /var/lib/kubelet/tenants/stay");
     };
@@ -92,24 +92,24 @@ fn a_force_deleted_holder_keeps_its_room_through_the_kubelets_sweep() {
     });
     cluster.run("kubectl delete pod holder --force");
 
-    let has_followed = || witness::log(cluster).contains("successor");
+    let has_followed = || log(cluster).contains("successor");
     await_true("the sweep", || {
         has_followed() || cluster.node(1).log("kubelet").contains("still runs")
     });
     assert!(!has_followed(), "the successor runs beside the holder");
     cluster.run("rm /var/lib/kubelet/tenants/stay");
     await_true("the successor", has_followed);
-    assert_eq!(judge(&witness::log(cluster)), Ok((2, 97)));
+    assert_eq!(judge(cluster), Ok((2, 97)));
 }
 
 /// Creates the pods, breaks something once some run, and waits for all of them to end.
 fn round(cluster: &Cluster, pods: usize, fault: &Fault) -> (usize, u64) {
     cluster.run("rm -f /var/lib/kubelet/tenants/dynamic /run/rebooted; touch /run/rebooted");
     let items = Vec::from_iter(
-        (0..pods).map(|_| tenant(fastrand::u64(200..=14000), fastrand::u32(5..=20))),
+        (0..pods).map(|_| tenant(Some(fastrand::u64(200..=14000)), fastrand::u32(5..=20))),
     );
     cluster.create(&json!({"apiVersion": "v1", "kind": "List", "items": items})).unwrap();
-    await_true("a tenant", || !witness::log(cluster).is_empty());
+    await_true("a tenant", || !log(cluster).is_empty());
     (fault.cause)(cluster);
     let unfinished = "-l tenant --field-selector status.phase!=Succeeded,status.phase!=Failed";
     let unfinished =
@@ -131,7 +131,15 @@ fn round(cluster: &Cluster, pods: usize, fault: &Fault) -> (usize, u64) {
         println!("{name} failed, as it would on any node");
     }
     cluster.run("kubectl delete pods -l tenant --wait=false");
-    judge(&witness::log(cluster)).unwrap()
+    judge(cluster).unwrap()
+}
+
+fn log(cluster: &Cluster) -> String {
+    tenant_log::log(&cluster.node(1))
+}
+
+fn judge(cluster: &Cluster) -> Result<(usize, u64), String> {
+    tenant_log::judge(&log(cluster), |minor| DEVICES[minor].1)
 }
 
 fn kill(cluster: &Cluster) {
@@ -149,28 +157,29 @@ fn upgrade(cluster: &Cluster) {
 
 fn spoil_device(cluster: &Cluster) {
     cluster.run("rm /dev/nvidia0");
-    await_published(cluster, 4);
+    let is_published = || published(cluster).contains(&"GPU-sim-0".to_owned());
+    await_true("the device to be withdrawn", || !is_published());
     cluster.node(1).add_device_nodes("/dev/nvidia0");
-    await_published(cluster, 5);
+    await_true("the device to return", is_published);
 }
 
 /// The scheduler gives the holder's share away at once, while its container runs on for seconds.
 fn force_deletion(cluster: &Cluster) {
     queue_behind_a_holder(cluster, 500);
     cluster.run("kubectl delete pod holder --force");
-    await_true("the successor", || witness::log(cluster).contains("successor"));
+    await_true("the successor", || log(cluster).contains("successor"));
 }
 
 /// The holder runs for `ticks`, on a device that has no room for the successor too.
 fn queue_behind_a_holder(cluster: &Cluster, ticks: u32) {
     let create = |name: &str, ticks| {
-        let mut pod = tenant(40000, ticks);
+        let mut pod = tenant(Some(40000), ticks);
         pod["metadata"]["name"] = json!(name);
         pod["metadata"]["annotations"] = json!({"nvidia.com/devices": "3"});
         cluster.create(&pod).unwrap();
     };
     create("holder", ticks);
-    await_true("the holder", || witness::log(cluster).contains("holder"));
+    await_true("the holder", || log(cluster).contains("holder"));
     create("successor", 10);
 }
 
@@ -220,6 +229,7 @@ fn nothing_is_left_behind(cluster: &Cluster) {
         "{}"
     );
     assert!(!cluster.run("ls /run/cdi").contains("claims"));
+    reservations::await_none(cluster);
     // A template stays for a minute after its last use.
     await_true("the templates to go", || left("resourceclaimtemplates").is_empty());
 }

@@ -7,12 +7,11 @@ mod clusters;
 mod faults;
 mod pool;
 mod tenants;
-mod witness;
 
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, Setup, await_some, await_true};
 
-use super::{dry_run, pod};
+use super::{dry_run, slice};
 
 const SLICED: &str = "nvidia.com/gpu.sliced";
 /// The model and MiB of NVIDIA's devices, by index.
@@ -25,7 +24,8 @@ fn cluster() -> Cluster {
     cluster.simulate_cards();
     cluster.node(1).add_device_nodes("/dev/nvidia3");
     cluster.install(&values(json!({"mode": "dynamic", "shards": 20})).to_string());
-    await_published(&cluster, 5);
+    cluster.await_allocatable("nvidia.com/gpu", 4);
+    cluster.await_allocatable("amd.com/gpu", 1);
     await_true("the webhook to know of them", || {
         dry_run(&cluster, &slice("probe", 100))
             .is_ok_and(|it| it["spec"]["resourceClaims"].is_array())
@@ -64,10 +64,6 @@ fn published(cluster: &Cluster) -> Vec<String> {
 #[track_caller]
 fn await_published(cluster: &Cluster, devices: usize) {
     await_true(&format!("{devices} published devices"), || published(cluster).len() == devices);
-}
-
-fn slice(name: &str, mib: u64) -> Value {
-    pod(name, json!({SLICED: 1, format!("{SLICED}.memory-mib"): mib}))
 }
 
 /// The device nodes, memory limits and core limits of a running pod's container.

@@ -9,6 +9,7 @@ use crate::OURS;
 /// The usual five devices, and NVIDIA's with the indexes 4 to `last`.
 fn values_up_to(last: u32) -> String {
     let mut values = values(json!({"mode": "dynamic", "shards": 20}));
+    values["config"]["node"]["settlePeriod"] = json!("10m");
     let added = (4..=last).map(|index| {
         let (name, memory) = match index {
             7 => ("Tiny".to_owned(), 1),
@@ -61,10 +62,16 @@ fn run_on(cluster: &Cluster, index: u32, mib: u64) {
 #[ignore = "needs a cluster"]
 fn any_number_of_devices_and_shards_is_published() {
     let cluster = &cluster();
-    let first = await_pool(cluster, 5, 1);
     cluster.node(1).add_device_nodes("/dev/nvidia{4..254}");
     install(cluster, &values_up_to(254));
-    await_pool(cluster, 256, 3);
+    cluster.await_allocatable("nvidia.com/gpu", 255);
+    // A node cannot run so many reservations, but an upgrade from 0.2.0 finds every device open.
+    cluster.run(
+        r#"pkill -STOP --full '^shardgate-plugin serve'
+           sed -i 's/"isOpen":false,"id":"active"/"isOpen":true,"id":"retired"/g' /var/lib/shardgate/ledger.json
+           pkill -KILL --full '^shardgate-plugin serve'"#,
+    );
+    let first = await_pool(cluster, 256, 3);
 
     // The devices are sorted by size. So 131 is the first of the second slice, and 3 is in the third.
     for (index, mib) in [(4, 10), (131, 8000), (132, 10), (3, 10)] {
@@ -74,7 +81,7 @@ fn any_number_of_devices_and_shards_is_published() {
     await_pool(cluster, 256, 3);
     delete_pods(cluster);
 
-    install(cluster, &values(json!({"mode": "dynamic", "shards": 20})).to_string());
+    install(cluster, &values_up_to(3));
     assert_eq!(await_pool(cluster, 5, 1)["uid"], first["uid"]);
     run_on(cluster, 3, 10);
 }

@@ -40,6 +40,6 @@ fn a_cordon_and_a_drain_touch_one_device_of_one_node() {
     assert_eq!(versions(), before, "another Node was written to");
 
     cluster.run("for index in 0 1 2; do kubectl shardgate uncordon node-2 nvidia/$index; done");
-    await_offers(&cluster, &serviced);
+    await_offers(&serviced);
     Holder::running(&cluster, "waits".into(), Kind::Shared.card_on(&serviced));
 }

@@ -11,7 +11,7 @@ mod spreading;
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, Node, Setup, await_true};
 
-use crate::{SHARED, dry_run, pod};
+use crate::{SHARED, dry_run, pod, slice};
 
 const WHOLE: &str = "nvidia.com/gpu";
 const AMD: &str = "amd.com/gpu.shared";
@@ -108,7 +108,7 @@ fn cluster() -> Cluster {
     cluster.node(3).install_cards("amd", "c0 c1 4 65536 ok");
     cluster.create_runtime_classes();
     cluster.install(VALUES);
-    cluster.nodes().for_each(|node| await_offers(&cluster, &node));
+    cluster.nodes().for_each(|node| await_offers(&node));
     await_true("the webhook to know of the slices", || {
         let stored = dry_run(&cluster, &Kind::Slice.pod("probe"));
         stored.is_ok_and(|pod| pod["spec"]["resourceClaims"].is_array())
@@ -117,15 +117,9 @@ fn cluster() -> Cluster {
 }
 
 #[track_caller]
-fn await_offers(cluster: &Cluster, node: &Node<'_>) {
-    node.await_allocatable(WHOLE, 1);
+fn await_offers(node: &Node<'_>) {
+    node.await_allocatable(WHOLE, 2);
     node.await_allocatable(SHARED, 2);
-    let slices = format!("resourceslices --field-selector spec.nodeName={}", node.name);
-    await_true(&slices, || cluster.get(&slices)["items"][0]["spec"]["devices"][0].is_object());
-}
-
-fn slice(name: &str, mib: u64) -> Value {
-    pod(name, json!({"nvidia.com/gpu.sliced": 1, "nvidia.com/gpu.sliced.memory-mib": mib}))
 }
 
 /// Lets the pod go only to this node.

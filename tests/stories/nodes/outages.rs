@@ -25,7 +25,7 @@ fn the_others_serve_while_a_node_has_no_power_and_it_serves_again_afterwards() {
     // After a boot, the kubelet fails the pods that it admits before any device plugin is there.
     cluster.run("kubectl delete pods whole-3 shared-3 slice-3");
     await_all_well(&cluster);
-    await_offers(&cluster, &lost);
+    await_offers(&lost);
     Holder::start_all(&cluster, [lost]);
     others.iter().for_each(|holder| holder.assert_untouched(&cluster));
 }
@@ -43,7 +43,7 @@ fn a_node_without_a_network_keeps_its_pods_and_catches_up_afterwards() {
     lost.plug_in();
 
     lost.await_ready("True");
-    lost.await_allocatable(WHOLE, 0);
+    lost.await_allocatable(WHOLE, 1);
     cluster.run("kubectl shardgate uncordon node-3 nvidia/0");
     await_all_well(&cluster);
     holders.iter().for_each(|holder| holder.assert_untouched(&cluster));

@@ -4,24 +4,33 @@ pub(crate) mod device_class;
 pub(crate) mod last_good;
 pub(crate) mod memory_counter;
 pub(crate) mod notices;
+pub(crate) mod reservations;
 pub(crate) mod seen_vendors;
 pub(crate) mod templates;
 
 use anyhow::anyhow;
 use kube::runtime::events::Reporter;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 /// Every controller runs for as long as the process does. Dropping this stops them.
-#[derive(Default)]
-pub(crate) struct Controllers(JoinSet<&'static str>);
+pub(crate) struct Controllers {
+    tasks: JoinSet<&'static str>,
+    /// Cancelled when the process has been asked to stop.
+    pub(crate) shutdown: CancellationToken,
+}
 
 impl Controllers {
+    pub(crate) fn new(shutdown: CancellationToken) -> Self {
+        Self { tasks: JoinSet::new(), shutdown }
+    }
+
     pub(crate) fn spawn(
         &mut self,
         name: &'static str,
         run: impl Future<Output = ()> + Send + 'static,
     ) {
-        self.0.spawn(async move {
+        self.tasks.spawn(async move {
             run.await;
             name
         });
@@ -29,7 +38,7 @@ impl Controllers {
 
     /// Waits until a controller ends or panics. The process must then exit, so that it is restarted.
     pub(crate) async fn failure(&mut self) -> anyhow::Error {
-        match self.0.join_next().await {
+        match self.tasks.join_next().await {
             Some(Ok(name)) => {
                 anyhow!("the controller for {name} has ended; please report this bug")
             }
@@ -51,7 +60,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_controller_that_ends_or_panics_is_a_failure() {
-        let mut controllers = Controllers::default();
+        let mut controllers = Controllers::new(CancellationToken::new());
         controllers.spawn("waiting", std::future::pending());
         controllers.spawn("ending", async {});
         assert!(controllers.failure().await.to_string().contains("for ending has ended"));

@@ -1,6 +1,8 @@
-//! Remembers each vendor that a Node has ever shown, as a key of a ConfigMap.
+//! Remembers each vendor and size of device that a Node has ever shown, as a key of a ConfigMap.
 //!
 //! Replicas only add to the record, so they never undo each other's work.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
@@ -33,6 +35,7 @@ pub(crate) async fn run(client: Client, remembered: Remembered, nodes: watch::Re
     keep(&format!("cannot write configmap/{CONFIG_MAP}"), Backoff::default(), inputs, write).await;
 }
 
-fn unrecorded(nodes: &Nodes, remembered: &View<SeenVendors>) -> Option<SeenVendors> {
-    nodes.summary()?.vendors.beyond(remembered.get(CONFIG_MAP)?)
+fn unrecorded(nodes: &Nodes, remembered: &View<SeenVendors>) -> Option<BTreeMap<String, String>> {
+    let new = nodes.summary()?.vendors.beyond(remembered.get(CONFIG_MAP)?);
+    (!new.is_empty()).then_some(new)
 }

@@ -49,7 +49,10 @@ fn of_device(planned: &PlannedDevice) -> impl Iterator<Item = Problem> {
     });
     // A mistake is reported once, with its line.
     let withheld = planned.layout.withheld().filter(|why| why.code != Code::InvalidRule);
-    fault.into_iter().chain(withheld.map(|why| why.context(format!("{device} is not offered"))))
+    let withheld = withheld.map(|why| why.context(format!("{device} is not offered")));
+    let of_claims = planned.claim_problem().filter(|_| fault.is_none()).cloned();
+    let of_claims = of_claims.map(|why| why.context(format!("{device} can serve no slice")));
+    [fault, withheld, of_claims].into_iter().flatten()
 }
 
 impl From<Problem> for CheckFinding {

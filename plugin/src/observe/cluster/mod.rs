@@ -3,6 +3,8 @@
 mod node;
 mod pod_cache;
 pub(crate) mod pods;
+mod reservations;
 
 pub(crate) use self::node::NodeAccess;
 pub(crate) use self::pod_cache::{LiveContainer, LivePod, find_pod};
+pub(crate) use self::reservations::ReservationWatch;

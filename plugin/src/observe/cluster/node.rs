@@ -80,6 +80,11 @@ impl NodeAccess {
         await_answer(&mut self.facts.clone(), limit).await;
     }
 
+    /// Waits for the API server's first answer about the pods, but no longer than `limit`.
+    pub(crate) async fn await_pods(&self, limit: Duration) {
+        await_answer(&mut self.pods.clone(), limit).await;
+    }
+
     /// Waits until the Node is unknown or meets a condition, but no longer than `limit`.
     pub(crate) async fn await_facts(&self, limit: Duration, meets: impl Fn(&NodeFacts) -> bool) {
         let mut facts = self.facts.clone();

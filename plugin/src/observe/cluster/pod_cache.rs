@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use kube::Api;
 use shardgate_core::pod::DEVICES;
+use shardgate_core::reservation::{RELEASED, WANTED_DEVICE, is_reservation};
 use shardgate_core::view::View;
 use shardgate_k8s::objects::{Container, Pod};
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
 use super::pods::{MIRROR, annotation, containers};
+use crate::model::Reservation;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LivePod {
@@ -23,6 +25,8 @@ pub(crate) struct LivePod {
     pub(crate) claims: BTreeSet<String>,
     /// The kubelet makes the sandbox only once it has all claims prepared.
     pub(crate) has_sandbox: bool,
+    /// Present if the pod is one.
+    pub(crate) reservation: Option<Reservation>,
     /// The ordinary ones come first.
     pub(crate) containers: Vec<LiveContainer>,
 }
@@ -64,10 +68,19 @@ fn live_pod(pod: Pod) -> LivePod {
         claims: claim_names(&pod, |_| true),
         has_sandbox: conditions
             .any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True"),
+        reservation: reservation(&pod),
         containers: containers(&pod).map(|container| live_container(&pod, container)).collect(),
         namespace: pod.metadata.namespace.unwrap_or_default(),
         name: pod.metadata.name.unwrap_or_default(),
     }
+}
+
+fn reservation(pod: &Pod) -> Option<Reservation> {
+    is_reservation(pod.spec.priority_class_name.as_deref()).then(|| Reservation {
+        wanted: annotation(pod, WANTED_DEVICE).map(str::to_owned),
+        is_released: annotation(pod, RELEASED).is_some(),
+        is_ending: pod.metadata.deletion_timestamp.is_some(),
+    })
 }
 
 fn live_container(pod: &Pod, container: &Container) -> LiveContainer {

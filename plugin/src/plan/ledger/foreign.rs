@@ -12,7 +12,7 @@ use shardgate_core::resource::VNPU_NUMBER;
 use shardgate_core::vendor::Vendor;
 
 use super::{Conditions, Ledger};
-use crate::model::{Assignment, Device, Layout, Offer, Stage};
+use crate::model::{Assignment, Device, Layout, Stage};
 use crate::store::Stored;
 
 /// By [`Device::key`].
@@ -58,7 +58,7 @@ impl ForeignHolds {
         self.0
             .retain(|_, hold| now - *hold.last_seen.get_or_insert(now) < conditions.settle_period);
 
-        let wanted = layouts.iter().flat_map(Layout::wanted).flat_map(Offer::shards);
+        let wanted = layouts.iter().flat_map(Layout::wanted).flat_map(|offer| &offer.shards);
         let wanted = wanted.map(|shard| (shard.key(), Stage::Active));
         let ours: HashMap<_, _> =
             wanted.chain(ledger.shards().map(|it| (it.shard.key(), it.stage))).collect();

@@ -2,8 +2,10 @@
 //!
 //! An offer drains before the next is listed, so the holders of a device never add up to more than
 //! the device. Only replicas may join others. A held ID that the ledger lacks is adopted by
-//! `recovery`, or else holds its device as `foreign`.
+//! `recovery`, or else holds its device as `foreign`. A `dynamic` device lists both an ID and a
+//! capacity, and its `custody` says which of them can be had.
 
+mod custody;
 mod foreign;
 mod recovery;
 mod stored;
@@ -15,6 +17,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::custody::{Custody, IdHolder};
 pub(crate) use self::foreign::{ForeignHolds, StoredHolders};
 pub(super) use self::recovery::{adopt_claimed_devices, adopt_held_ids};
 use self::stored::StoredEntry;
@@ -51,6 +54,8 @@ pub(crate) struct ListedCapacity {
     pub(crate) terms: CapacityTerms,
     /// Capacity retires without the taint, because the kubelet never fails a pod over a claim.
     pub(crate) is_retired: bool,
+    #[serde(default = "Custody::without_reservation")]
+    pub(crate) custody: Custody,
     #[serde(skip)]
     free_since: Option<Duration>,
 }
@@ -91,15 +96,19 @@ impl Ledger {
         for (key, layout) in &present {
             let device = Device { fault: None, fault_id: None, ..layout.device.clone() };
             let mut listing = self.0.remove(key).map_or(Offer::NOTHING, |entry| entry.listing);
-            listing.drain(key, layout.wanted(), conditions);
+            listing.drain(&device, layout.wanted(), conditions);
             if let Some(wanted) = layout.wanted() {
                 listing.fill(wanted);
+            }
+            let holder = listing.id_holder(conditions.observed);
+            if let Some(capacity) = &mut listing.capacity {
+                capacity.custody.advance(&device, holder, conditions);
             }
             self.0.insert(key.clone(), LedgerEntry { device, listing });
         }
         for (key, entry) in &mut self.0 {
             if conditions.observed.is_complete && !present.contains_key(key) {
-                entry.listing.abandon(key, conditions);
+                entry.listing.abandon(&entry.device, conditions);
             }
         }
         self.0.retain(|_, entry| !entry.listing.is_empty());
@@ -115,7 +124,7 @@ impl Ledger {
     }
 
     pub(crate) fn shards(&self) -> impl Iterator<Item = &ListedShard> {
-        self.0.values().flat_map(|entry| entry.listing.shards())
+        self.0.values().flat_map(|entry| &entry.listing.shards)
     }
 
     fn set(&mut self, device: &Device, listing: Listing) {
@@ -126,34 +135,39 @@ impl Ledger {
 impl Listing {
     /// Whether some of it belongs to an earlier layout.
     pub(crate) fn is_draining(&self) -> bool {
-        match self {
-            Self::Shards(shards) => shards.iter().any(|it| it.stage != Stage::Active),
-            Self::Capacity(capacity) => capacity.is_retired,
-        }
+        self.shards.iter().any(|listed| listed.stage != Stage::Active)
+            || self.capacity.as_ref().is_some_and(|capacity| capacity.is_retired)
     }
 
     /// Among how many the device is shared. Retired replicas would make each share look smaller
     /// than it is about to be.
     pub(crate) fn replicas(&self) -> u64 {
-        let active = self.shards().iter().filter(|it| it.stage == Stage::Active).count();
-        (if active > 0 { active } else { self.shards().len() }) as u64
+        let active = self.shards.iter().filter(|it| it.stage == Stage::Active).count();
+        (if active > 0 { active } else { self.shards.len() }) as u64
+    }
+
+    /// Only a `dynamic` device has one.
+    pub(crate) fn id_holder<'a>(&self, observed: &'a Observed) -> IdHolder<'a> {
+        let Some(capacity) = &self.capacity else { return IdHolder::Nobody };
+        capacity.custody.holder(self.shards.first().map(|listed| &listed.shard), observed)
     }
 
     /// Moves what is not wanted one step on its way out. Without `wanted`, what is active stays.
-    fn drain(&mut self, device: &str, wanted: Option<&Offer>, conditions: &Conditions<'_>) {
-        let is_claimed = conditions.observed.dra.devices_in_use.contains(device);
-        match self {
-            Self::Shards(shards) => drain_shards(shards, wanted.map(Offer::shards), conditions),
-            Self::Capacity(listed) => {
-                // No claim has a particular share, so the number of holders can change at once.
-                let terms = wanted.and_then(Offer::capacity);
-                if terms.is_some_and(|terms| terms.whole == listed.terms.whole) {
-                    listed.is_retired = false;
-                } else if !listed.is_retired {
-                    listed.is_retired = wanted.is_some();
-                } else if conditions.has_settled(is_claimed, &mut listed.free_since) {
-                    *self = Self::NOTHING;
-                }
+    fn drain(&mut self, device: &Device, wanted: Option<&Offer>, conditions: &Conditions<'_>) {
+        drain_shards(&mut self.shards, wanted.map(|offer| &offer.shards[..]), conditions);
+        let Some(listed) = &mut self.capacity else { return };
+        // No claim has a particular share, so the number of holders can change at once.
+        let terms = wanted.and_then(|offer| offer.capacity.as_ref());
+        if terms.is_some_and(|terms| terms.whole == listed.terms.whole) {
+            listed.is_retired = false;
+            listed.free_since = None;
+        } else if listed.is_retired || wanted.is_some() {
+            let is_in_use = conditions.observed.dra.is_in_use(device);
+            let is_idle = !is_in_use && !listed.custody.is_reserved();
+            if is_idle || conditions.has_settled(is_in_use, &mut listed.free_since) {
+                self.capacity = None;
+            } else {
+                listed.is_retired = true;
             }
         }
     }
@@ -162,31 +176,27 @@ impl Listing {
     fn fill(&mut self, wanted: &Offer) {
         let active = |shard: &Shard| ListedShard::new(shard.clone(), Stage::Active);
         if !self.is_draining() {
-            *self = match wanted {
-                Offer::Shards(shards) => Self::Shards(shards.iter().map(active).collect()),
-                Offer::Capacity(terms) => Self::Capacity(ListedCapacity::new(terms.clone(), false)),
-            };
-        } else if let (Self::Shards(listed), Offer::Shards(wanted)) = (self, wanted) {
+            let custody = self.capacity.take().map_or_else(Custody::unreserved, |it| it.custody);
+            self.capacity = wanted.capacity.clone().map(|it| ListedCapacity::new(it, custody));
+            self.shards = wanted.shards.iter().map(active).collect();
+        } else if self.capacity.is_none() {
             // Replicas differ only in their number, so one need not wait for another.
-            let mut all = listed.iter().map(|it| &it.shard).chain(wanted);
+            let mut all = self.shards.iter().map(|it| &it.shard).chain(&wanted.shards);
             if all.all(|shard| shard.terms.kind == ShardKind::Replica) {
-                let taken: HashSet<_> = listed.iter().map(|it| it.shard.id.clone()).collect();
-                listed.extend(wanted.iter().filter(|it| !taken.contains(&it.id)).map(active));
+                let taken: HashSet<_> = self.shards.iter().map(|it| it.shard.id.clone()).collect();
+                let new = wanted.shards.iter().filter(|shard| !taken.contains(&shard.id));
+                self.shards.extend(new.map(active));
             }
         }
     }
 
     /// No pod can start on a device that is gone, so it needs neither the taint nor time to settle.
-    fn abandon(&mut self, device: &str, conditions: &Conditions<'_>) {
-        let is_claimed = conditions.observed.dra.devices_in_use.contains(device);
-        match self {
-            Self::Shards(shards) => {
-                shards.retain(|it| it.stage != Stage::Retired || conditions.is_held(&it.shard));
-                shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
-            }
-            Self::Capacity(listed) if listed.is_retired && !is_claimed => *self = Self::NOTHING,
-            Self::Capacity(listed) => listed.is_retired = true,
-        }
+    fn abandon(&mut self, device: &Device, conditions: &Conditions<'_>) {
+        self.shards.retain(|it| it.stage != Stage::Retired || conditions.is_held(&it.shard));
+        self.shards.iter_mut().for_each(|listed| listed.stage = Stage::Retired);
+        let is_in_use = conditions.observed.dra.is_in_use(device);
+        self.capacity.take_if(|listed| listed.is_retired && !is_in_use);
+        self.capacity.iter_mut().for_each(|listed| listed.is_retired = true);
     }
 }
 
@@ -221,7 +231,7 @@ impl ListedShard {
 }
 
 impl ListedCapacity {
-    fn new(terms: CapacityTerms, is_retired: bool) -> Self {
-        Self { terms, is_retired, free_since: None }
+    fn new(terms: CapacityTerms, custody: Custody) -> Self {
+        Self { terms, is_retired: false, custody, free_since: None }
     }
 }

@@ -1,10 +1,11 @@
 //! Finds out what a held ID stands for when the ledger does not know it: the ledger was lost, or
 //! NVIDIA's time-slicing gave the ID out, in a resource that is now ours.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Ledger, ListedCapacity, ListedShard};
+use super::{Custody, Ledger, ListedCapacity, ListedShard};
 use crate::model::{Assignment, CapacityTerms, Device, Layout, Offer, Shard, ShardKind, Stage};
+use crate::observe::DraFacts;
 
 /// Lists such IDs as retired, so that they count like those of any earlier layout.
 ///
@@ -16,7 +17,9 @@ pub(crate) fn adopt_held_ids(
     registered: &BTreeMap<String, Vec<String>>,
 ) {
     for layout in layouts {
-        let Offer::Shards(listed) = ledger.listing(&layout.device) else { continue };
+        let Offer { shards: listed, capacity: None } = ledger.listing(&layout.device) else {
+            continue;
+        };
         // A replica can join other replicas. Beside anything else, it counts as a foreign hold.
         if !listed.iter().all(|it| it.shard.terms.kind == ShardKind::Replica) {
             continue;
@@ -28,29 +31,27 @@ pub(crate) fn adopt_held_ids(
             unknown.filter_map(|held| identify(layout, held, assignments, registered)),
         );
         shards.retain(|shard| listed.is_empty() || shard.terms.kind == ShardKind::Replica);
-        shards.retain(|shard| !layout.wanted().is_some_and(|it| it.shards().contains(shard)));
+        shards.retain(|shard| !layout.wanted().is_some_and(|it| it.shards.contains(shard)));
         shards.sort_by(|a, b| a.key().cmp(&b.key()));
         shards.dedup();
         if !shards.is_empty() {
             let retired = shards.into_iter().map(|shard| ListedShard::new(shard, Stage::Retired));
             let all = listed.iter().cloned().chain(retired).collect();
-            ledger.set(&layout.device, Offer::Shards(all));
+            ledger.set(&layout.device, Offer::of_shards(all));
         }
     }
 }
 
 /// Keeps a device that claims hold from another mode, even if the ledger has forgotten them.
-pub(crate) fn adopt_claimed_devices(
-    ledger: &mut Ledger,
-    layouts: &[Layout],
-    claimed: &BTreeSet<String>,
-) {
+pub(crate) fn adopt_claimed_devices(ledger: &mut Ledger, layouts: &[Layout], dra: &DraFacts) {
     for layout @ Layout { device, rule, .. } in layouts {
-        let stays = layout.wanted().and_then(Offer::capacity).is_some();
-        if !stays && claimed.contains(&device.key()) && ledger.listing(device).is_empty() {
+        let stays = layout.wanted().is_some_and(|offer| offer.capacity.is_some());
+        if !stays && dra.claimed.contains(&device.key()) && ledger.listing(device).is_empty() {
             let terms =
                 CapacityTerms { holders: 1, whole: None, allocation: rule.policy.allocation };
-            ledger.set(device, Offer::Capacity(ListedCapacity::new(terms, true)));
+            let capacity = ListedCapacity::new(terms, Custody::without_reservation());
+            let capacity = Some(ListedCapacity { is_retired: true, ..capacity });
+            ledger.set(device, Offer { shards: Vec::new(), capacity });
         }
     }
 }
@@ -65,7 +66,7 @@ fn identify(
 ) -> Option<Shard> {
     let device = &layout.device;
     number(device, &held.id)?;
-    let mut shards = layout.offer.iter().flat_map(Offer::shards);
+    let mut shards = layout.offer.iter().flat_map(|offer| &offer.shards);
     let terms = &shards.find(|it| it.terms.resource == held.resource)?.terms;
     if !matches!(terms.kind, ShardKind::Whole | ShardKind::Replica) {
         return None;

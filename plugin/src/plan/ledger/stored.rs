@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use shardgate_core::config::Policy;
 
-use super::{LedgerEntry, ListedCapacity, ListedShard};
+use super::{Custody, LedgerEntry, ListedCapacity, ListedShard};
 use crate::model::{CapacityTerms, Device, Offer, Quota, Stage};
 
 #[derive(Serialize, Deserialize)]
@@ -36,16 +36,17 @@ impl From<StoredEntry> for LedgerEntry {
         if let Some(DynamicShard { cut, policy, stage }) = stored.dynamic.pop() {
             let terms =
                 CapacityTerms { holders, whole: cut.dynamic, allocation: policy.allocation };
-            stored.capacity = Some(ListedCapacity::new(terms, stage != Stage::Active));
+            let capacity = ListedCapacity::new(terms, Custody::without_reservation());
+            stored.capacity =
+                Some(ListedCapacity { is_retired: stage != Stage::Active, ..capacity });
         }
-        let listing = stored.capacity.map_or(Offer::Shards(stored.shards), Offer::Capacity);
+        let listing = Offer { shards: stored.shards, capacity: stored.capacity };
         Self { device: stored.device, listing }
     }
 }
 
 impl From<LedgerEntry> for StoredEntry {
     fn from(LedgerEntry { device, listing }: LedgerEntry) -> Self {
-        let capacity = listing.capacity().cloned();
-        Self { device, shards: listing.shards().to_vec(), capacity, dynamic: Vec::new() }
+        Self { device, shards: listing.shards, capacity: listing.capacity, dynamic: Vec::new() }
     }
 }

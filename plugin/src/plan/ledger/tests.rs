@@ -189,7 +189,7 @@ proptest! {
         node.held.clear();
         (0..5).for_each(|_| node.apply(Event::Second { is_tainted: true }));
         if let Some(wanted) = node.layout().wanted() {
-            prop_assert_eq!(Vec::from_iter(node.ledger.shards().map(|it| it.shard.clone())), wanted.shards());
+            prop_assert_eq!(Vec::from_iter(node.ledger.shards().map(|it| it.shard.clone())), wanted.shards.clone());
         }
     }
 }

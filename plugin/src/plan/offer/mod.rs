@@ -5,7 +5,7 @@
 mod partitions;
 mod slices;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shardgate_core::config::{Candidate, Config, Mode, Naming, Rule};
@@ -48,39 +48,58 @@ pub(crate) fn lay_out(
     let offer = match &rule.mode {
         Mode::Hidden => Ok(Offer::NOTHING),
         Mode::Partitioned { templates, naming } => {
-            partitions::cut(&device, &rule, templates, *naming).map(Offer::Shards)
+            partitions::cut(&device, &rule, templates, *naming).map(Offer::of_shards)
         }
         _ if device.mig.is_some() => {
             let problem = Problem::new(Code::MigOn, "MIG is on", "use `mode: partitioned`");
             Err(Obstacle::Withheld(problem))
         }
         Mode::Sliced { slices, enforcer } => {
-            slices::cut(libraries, &device, &rule, slices, enforcer).map(Offer::Shards)
+            slices::cut(libraries, &device, &rule, slices, enforcer).map(Offer::of_shards)
         }
         Mode::Shared { shards, naming } => {
-            Ok(Offer::Shards(replicas(&device, &rule, shards.get(), *naming)))
+            Ok(Offer::of_shards(replicas(&device, &rule, shards.get(), *naming)))
         }
         Mode::Dynamic { holders, enforcer } => {
             let whole = slices::whole_quota(libraries, &device, enforcer);
             let holders = if whole.is_some() { holders.get() } else { 1 };
-            Ok(Offer::Capacity(CapacityTerms {
-                holders,
-                whole,
-                allocation: rule.policy.allocation,
-            }))
+            let terms = CapacityTerms { holders, whole, allocation: rule.policy.allocation };
+            let shards = vec![whole_shard(&device, &rule, config.dynamic_resource(vendor))];
+            Ok(Offer { shards, capacity: Some(terms) })
         }
         Mode::Scheduled { shards, scheduler, enforcer } => {
             slices::scheduled(libraries, &device, &rule, shards.get(), scheduler.slicing, enforcer)
-                .map(Offer::Shards)
+                .map(Offer::of_shards)
         }
         Mode::Whole => {
             let resource = rule.resource.as_deref().unwrap_or(vendor.profile().base).to_owned();
-            let id = shard::id(&device.name(), 1);
-            Ok(Offer::Shards(vec![Shard::new(id, resource, ShardKind::Whole, rule.policy)]))
+            Ok(Offer::of_shards(vec![whole_shard(&device, &rule, resource)]))
         }
     };
     let cordoned = node.cordon.iter().any(|it| device.is_called(it));
     Layout { device, files, rule, offer, cordoned }
+}
+
+/// The IDs of one resource must be injected alike, though each rule may inject claims in its own
+/// way. So the ID of a `dynamic` device takes its terms from the first `whole` device of that
+/// resource, or else from the first `dynamic` one.
+pub(super) fn align_dynamic_shards(layouts: &mut [Layout]) {
+    let mut offers = Vec::from_iter(layouts.iter_mut().flat_map(|layout| &mut layout.offer));
+    offers.sort_by_key(|offer| offer.capacity.is_some());
+    let mut by_resource = BTreeMap::new();
+    for Offer { shards, capacity } in offers {
+        for Shard { terms, .. } in shards.iter_mut().filter(|it| it.terms.kind == ShardKind::Whole)
+        {
+            let first = by_resource.entry(terms.resource.clone()).or_insert_with(|| terms.clone());
+            if capacity.is_some() {
+                *terms = first.clone();
+            }
+        }
+    }
+}
+
+fn whole_shard(device: &Device, rule: &Rule, resource: String) -> Shard {
+    Shard::new(shard::id(&device.name(), 1), resource, ShardKind::Whole, rule.policy)
 }
 
 fn replicas(device: &Device, rule: &Rule, count: u16, naming: Naming) -> Vec<Shard> {

@@ -1,11 +1,13 @@
 //! Which of the free IDs a container should get. The kubelet takes this as advice.
 
+mod dynamic;
 mod search;
 #[cfg(test)]
 mod tests;
 
 use shardgate_core::config::Placement;
 
+pub(crate) use self::dynamic::shortlist;
 use self::search::Contender;
 use super::resource::ServedResource;
 

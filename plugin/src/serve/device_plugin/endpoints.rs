@@ -12,10 +12,9 @@ use tokio::task::JoinHandle;
 
 use super::directory::Directory;
 use super::endpoint::Endpoint;
-use super::service::PluginService;
+use super::service::{Peers, PluginService};
 use crate::plan::{Plan, ServedResource, resources};
 use crate::serve::EndpointStates;
-use crate::serve::volcano::Volcano;
 
 /// Twice the time between the kubelet's reports to the Node.
 const REPORTED_WITHIN: Duration = Duration::from_secs(20);
@@ -24,7 +23,7 @@ const REPORTED_WITHIN: Duration = Duration::from_secs(20);
 pub(crate) struct Endpoints {
     directory: Directory,
     states: Arc<EndpointStates>,
-    volcano: Arc<Volcano>,
+    peers: Peers,
     running: BTreeMap<String, Running>,
 }
 
@@ -37,13 +36,9 @@ struct Running {
 }
 
 impl Endpoints {
-    pub(crate) fn new(
-        directory: Directory,
-        states: Arc<EndpointStates>,
-        volcano: Arc<Volcano>,
-    ) -> Self {
+    pub(crate) fn new(directory: Directory, states: Arc<EndpointStates>, peers: Peers) -> Self {
         directory.remove_stale_sockets();
-        Self { directory, states, volcano, running: BTreeMap::new() }
+        Self { directory, states, peers, running: BTreeMap::new() }
     }
 
     /// Serves exactly this plan's resources from now on.
@@ -109,7 +104,7 @@ impl Endpoints {
         let (updates, receiver) = watch::channel(resource);
         let service = PluginService {
             state: self.states.add(&name),
-            volcano: self.volcano.clone(),
+            peers: self.peers.clone(),
             updates: receiver,
             streams: Default::default(),
             stop: Default::default(),

@@ -9,3 +9,4 @@ mod service;
 
 pub(crate) use self::directory::Directory;
 pub(crate) use self::endpoints::Endpoints;
+pub(crate) use self::service::Peers;

@@ -16,11 +16,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use crate::apply::writable;
-use crate::model::{Mount, ShardKind};
+use crate::model::{Device, Mount, Reservation, ShardKind};
+use crate::observe::cluster::NodeAccess;
 use crate::plan::inject::Injection;
 use crate::plan::{Member, ServedResource, list_entry, placement};
-use crate::serve::EndpointState;
 use crate::serve::volcano::Volcano;
+use crate::serve::{EndpointState, Interlock};
 
 pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOptions {
     pre_start_required: false,
@@ -30,11 +31,19 @@ pub(super) const OPTIONS: proto::DevicePluginOptions = proto::DevicePluginOption
 #[derive(Clone)]
 pub(super) struct PluginService {
     pub(super) state: Arc<EndpointState>,
-    pub(super) volcano: Arc<Volcano>,
+    pub(super) peers: Peers,
     pub(super) updates: watch::Receiver<Arc<ServedResource>>,
     pub(super) streams: watch::Sender<Streams>,
     /// Ends the open streams. Each server has a child token of its own.
     pub(super) stop: CancellationToken,
+}
+
+/// What the services of all resources share.
+#[derive(Clone)]
+pub(crate) struct Peers {
+    pub(crate) volcano: Arc<Volcano>,
+    pub(crate) interlock: Interlock,
+    pub(crate) access: Option<NodeAccess>,
 }
 
 /// Counts of `ListAndWatch` streams.
@@ -75,9 +84,13 @@ impl DevicePlugin for PluginService {
         request: Request<proto::PreferredAllocationRequest>,
     ) -> PluginReply<proto::PreferredAllocationResponse> {
         let resource = self.updates.borrow().clone();
+        let waiting = self.waiting_reservations();
+        let is_claimed = |device: &Device| self.peers.interlock.is_claimed(device);
         let prefer = |request: &proto::ContainerPreferredAllocationRequest| {
             let size = usize::try_from(request.size).unwrap_or_default();
-            let ids = placement::prefer(&resource, &request.available, &request.must_include, size);
+            let best =
+                placement::shortlist(&resource, &request.available, size, &waiting, is_claimed);
+            let ids = placement::prefer(&resource, &best, &request.must_include, size);
             proto::ContainerPreferredAllocationResponse { ids }
         };
         let container_responses = request.get_ref().container_requests.iter().map(prefer).collect();
@@ -111,13 +124,20 @@ impl DevicePlugin for PluginService {
 }
 
 impl PluginService {
+    fn waiting_reservations(&self) -> Vec<Reservation> {
+        let Some(access) = &self.peers.access else { return Vec::new() };
+        let pods = access.pods.borrow();
+        let waiting = pods.iter().filter(|(_, pod)| !pod.has_sandbox);
+        waiting.filter_map(|(_, pod)| pod.reservation.clone()).collect()
+    }
+
     async fn grant_as_scheduled(
         &self,
         resource: &ServedResource,
         containers: &[proto::ContainerAllocateRequest],
     ) -> Result<Injection, Problem> {
         let injection = match containers {
-            [only] => self.volcano.allocate(resource, only.ids.len()).await,
+            [only] => self.peers.volcano.allocate(resource, only.ids.len()).await,
             _ => Err(anyhow::anyhow!("a request must be for exactly one container")),
         };
         injection.map_err(|error| {
@@ -129,6 +149,7 @@ impl PluginService {
     fn grant(&self, resource: &ServedResource, ids: &[String]) -> Result<Injection, Problem> {
         let name = &self.state.resource;
         let grant = resource.allocate(ids)?;
+        self.peers.interlock.allocate(&resource.devices(ids))?;
         if grant.devices < ids.len() {
             tracing::warn!(resource = %name, ?ids, devices = grant.devices, "several shards are of the same device");
         } else {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::view::View;
@@ -32,9 +32,10 @@ pub(crate) struct DraDriver {
     /// Absent until the driver is first needed.
     content: watch::Sender<Option<Content>>,
     publication: watch::Receiver<Publication>,
+    plan_wanted: Arc<Notify>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 struct Publication {
     /// Why the scheduler cannot have the devices.
     problem: Option<Problem>,
@@ -52,6 +53,7 @@ impl DraDriver {
         states: Arc<EndpointStates>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
+        let plan_wanted = preparer.plan_wanted.clone();
         let preparer = Arc::new(Mutex::new(preparer));
         let (content, contents) = watch::channel(None);
         let (report, publication) = watch::channel(Publication::default());
@@ -73,7 +75,15 @@ impl DraDriver {
             let problem = Some(unavailable("DRA needs API access", "see --node-name"));
             report.send_replace(Publication { problem, published: Some(BTreeSet::new()) });
         }
-        Self { preparer, content, publication }
+        Self { preparer, content, publication, plan_wanted }
+    }
+
+    /// Resolves when the pool has changed, or a claim is waiting for a newer plan.
+    pub(crate) async fn changed(&mut self) {
+        tokio::select! {
+            Ok(()) = self.publication.changed() => {}
+            () = self.plan_wanted.notified() => {}
+        }
     }
 
     pub(crate) async fn facts(&self) -> DraFacts {
@@ -81,22 +91,22 @@ impl DraDriver {
         let publication = self.publication.borrow();
         DraFacts {
             claims: preparer.claims().clone(),
-            devices_in_use: preparer.devices_in_use(publication.published.as_ref()),
+            claimed: preparer.claimed(),
+            is_recovering: preparer.is_recovering,
             published: publication.published.clone(),
             problem: publication.problem.clone(),
         }
     }
 
     /// Prepares claims by this plan from now on. Returns `false` if it is out of date already.
-    pub(crate) async fn accept(&self, plan: &Plan, observed: &Observed) -> bool {
-        let Observed { host, dra, .. } = observed;
-        self.preparer.lock().await.update(&plan.devices, &host.enforcers, &dra.devices_in_use)
+    pub(crate) async fn accept(&self, plan: &Plan, observed: &Observed, at: Instant) -> bool {
+        self.preparer.lock().await.update(&plan.devices, observed, at)
     }
 
-    /// Publishes this plan's capacity from now on.
+    /// Publishes this plan's reserved devices from now on.
     pub(crate) fn publish(&self, plan: &Plan, node_uid: Option<String>) {
-        let is_needed = plan.devices.iter().any(|device| device.offer.capacity().is_some());
-        let new = Content { devices: slice::entries(&plan.devices), node_uid };
+        let is_needed = plan.devices.iter().any(|device| device.offer.capacity.is_some());
+        let new = Content { devices: slice::entries(&plan.devices), node_uid, is_needed };
         if self.content.borrow().as_ref().map_or(is_needed, |old| *old != new) {
             self.content.send_replace(Some(new));
         }
@@ -127,14 +137,15 @@ impl DriverTask {
             let content = contents.wait_for(Option::is_some).await.map(|it| it.clone());
             let Ok(Some(content)) = content else { return };
             let outcome = self.step(&content).await;
-            let is_settled = outcome.is_ok() || self.server.is_none() && content.devices.is_empty();
+            let is_settled = outcome.is_ok() || self.server.is_none() && !content.is_needed;
             if outcome.is_ok() {
                 backoff.reset();
             }
-            report.send_replace(Publication {
+            let new = Publication {
                 problem: outcome.err(),
                 published: Some(self.seen().values().flat_map(|it| it.devices.clone()).collect()),
-            });
+            };
+            report.send_if_modified(|old| std::mem::replace(old, new) != *old);
             let stored_changes = async {
                 match &mut self.stored {
                     Some(stored) => drop(stored.changed().await),
@@ -183,7 +194,7 @@ impl DriverTask {
         }
         if !content.is_in(&stored) {
             self.publish(content).await?;
-            tracing::info!(devices = content.devices.len(), "published the dynamic devices");
+            tracing::info!(devices = content.devices.len(), "published the reserved devices");
         }
         Ok(())
     }

@@ -48,7 +48,8 @@ pub(super) fn fit(
             return Err(invalid("`adminAccess` is not supported", "remove it"));
         }
         let named = devices.iter().find(|it| it.layout.device.published_name() == result.device);
-        let Some((planned, capacity)) = named.zip(named.and_then(|it| it.offer.capacity())) else {
+        let Some((planned, capacity)) = named.zip(named.and_then(|it| it.offer.capacity.as_ref()))
+        else {
             let name = quoted(&result.device);
             return Err(lost(
                 Code::UnknownId,

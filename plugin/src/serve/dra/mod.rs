@@ -1,4 +1,4 @@
-//! Serves the `dynamic` devices as a DRA driver.
+//! Serves the reserved `dynamic` devices as a DRA driver.
 //!
 //! The `driver` registers with the kubelet and publishes the node's `pool`, where each `slice` lists
 //! devices into which the scheduler fits claims. The `service` then hands each claim to the

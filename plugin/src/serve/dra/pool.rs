@@ -30,6 +30,8 @@ const DEVICES_PER_SLICE: usize = 127;
 pub(super) struct Content {
     pub(super) devices: Vec<Device>,
     pub(super) node_uid: Option<String>,
+    /// Whether the node has a `dynamic` device, reserved or not.
+    pub(super) is_needed: bool,
 }
 
 /// What we keep of a stored slice.

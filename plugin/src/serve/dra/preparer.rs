@@ -3,21 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
+use std::time::Instant;
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::Value;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_k8s::retry::LastError;
+use tokio::sync::Notify;
 
 use super::fit::{self, lost, no_room};
 use crate::apply::files::Writer;
 use crate::model::{Injected, PreparedClaim, PreparedClaims};
+use crate::observe::Observed;
 use crate::observe::discovery::is_pod_running;
 use crate::observe::host::Enforcers;
 use crate::plan::PlannedDevice;
 use crate::plan::inject::enforcer::{self, DeviceQuota, Provision, Site};
 use crate::plan::inject::spec::{self, OwnSpec};
 use crate::plan::inject::{Injection, Method, RequiredFiles};
+use crate::serve::Interlock;
 use crate::store::StateDir;
 
 /// A CDI device needs at least one edit, and the kubelet replays its name for as long as the pod runs.
@@ -33,6 +37,11 @@ pub(crate) struct Preparer {
     /// start, so the spec and its files stay as they are until those claims have been read again.
     pub(super) is_recovering: bool,
     devices: Vec<Arc<PlannedDevice>>,
+    /// When the node was observed for the plan of those devices.
+    planned_at: Instant,
+    /// Signals that a claim is waiting for a newer plan.
+    pub(super) plan_wanted: Arc<Notify>,
+    interlock: Interlock,
     enforcers: Enforcers,
     writer: Writer,
     store: StateDir,
@@ -40,8 +49,9 @@ pub(crate) struct Preparer {
 }
 
 impl Preparer {
-    pub(crate) fn new(writer: Writer, store: StateDir) -> Self {
+    pub(crate) fn new(writer: Writer, store: StateDir, interlock: Interlock) -> Self {
         let claims: PreparedClaims = store.load();
+        interlock.set_claimed(claims.devices());
         let spec = fs::read(writer.cdi_dir.join(spec::CLAIMS_FILE)).unwrap_or_default();
         let spec: Value = serde_json::from_slice(&spec).unwrap_or_default();
         let mut listed =
@@ -52,6 +62,9 @@ impl Preparer {
             awaited: BTreeSet::new(),
             answered: BTreeSet::new(),
             devices: Vec::new(),
+            planned_at: Instant::now(),
+            plan_wanted: Arc::default(),
+            interlock,
             enforcers: Enforcers::default(),
             writer,
             store,
@@ -65,25 +78,26 @@ impl Preparer {
 
     /// Takes a complete plan, and puts back the files that a reboot has wiped.
     ///
-    /// `in_use` are the devices that the plan took to be in use. If a claim has reached another
-    /// since, the plan could be moving that device to another mode, so it is refused.
+    /// If a claim has reached another device since the node was `observed`, the plan could be
+    /// giving that device to others, so it is refused.
     pub(super) fn update(
         &mut self,
         devices: &[Arc<PlannedDevice>],
-        enforcers: &Enforcers,
-        in_use: &BTreeSet<String>,
+        observed: &Observed,
+        observed_at: Instant,
     ) -> bool {
-        if !self.devices_in_use(None).is_subset(in_use) {
+        if !self.claimed().is_subset(&observed.dra.claimed) {
             return false;
         }
         self.devices = devices.to_vec();
-        self.enforcers = enforcers.clone();
+        self.planned_at = observed_at;
+        self.enforcers = observed.host.enforcers.clone();
         // The next prepare reports a failure, to the pod that it concerns.
         drop(self.write());
         true
     }
 
-    pub(super) fn has_claims(&self) -> bool {
+    pub(crate) fn has_claims(&self) -> bool {
         !self.claims.0.is_empty() || self.is_recovering
     }
 
@@ -91,14 +105,11 @@ impl Preparer {
         self.claims.0.contains_key(uid)
     }
 
-    pub(super) fn devices_in_use(&self, published: Option<&BTreeSet<String>>) -> BTreeSet<String> {
+    /// The keys of the devices that claims have, or wait for.
+    pub(super) fn claimed(&self) -> BTreeSet<String> {
         let devices = self.devices.iter().map(|planned| &planned.layout.device);
-        let promised = devices.filter(|device| {
-            let name = device.published_name();
-            published.is_some_and(|names| names.contains(&name)) || self.awaited.contains(&name)
-        });
-        let held = self.claims.0.values().flat_map(|claim| &claim.parts);
-        held.map(|part| part.device.clone()).chain(promised.map(|it| it.key())).collect()
+        let awaited = devices.filter(|device| self.awaited.contains(&device.published_name()));
+        awaited.map(|device| device.key()).chain(self.claims.devices()).collect()
     }
 
     /// Counts a claim against its devices. Doing so again changes nothing.
@@ -110,6 +121,7 @@ impl Preparer {
             }
             let claim = fit::fit(claim, &self.devices, &self.claims)?;
             self.check_health(&claim)?;
+            self.take_devices(&claim)?;
             self.claims.0.insert(uid, claim);
         }
         Ok(())
@@ -180,6 +192,25 @@ impl Preparer {
         found.map(|it| &**it).ok_or_else(|| lost(Code::DeviceGone, format!("{key} is gone")))
     }
 
+    /// Fails unless a recent plan shows that no pod can have the claim's devices whole.
+    fn take_devices(&self, claim: &PreparedClaim) -> Result<(), Problem> {
+        for part in &claim.parts {
+            let planned = self.device(&part.device)?;
+            if !planned.offer.capacity.as_ref().is_some_and(|capacity| capacity.is_open) {
+                let device = &planned.layout.device;
+                let cause = format!("{device} was withdrawn just as the claim was given it");
+                let remedy = "wait for it, or create the pod again to get another";
+                return Err(Problem::new(Code::NoRoom, cause, remedy));
+            }
+        }
+        let devices = claim.parts.iter().map(|part| part.device.clone());
+        if !self.interlock.claim(devices.collect(), self.planned_at) {
+            self.plan_wanted.notify_one();
+            return Err(no_room("the plugin has yet to see who holds the device"));
+        }
+        Ok(())
+    }
+
     fn check_health(&self, claim: &PreparedClaim) -> Result<(), Problem> {
         for part in &claim.parts {
             let planned = self.device(&part.device)?;
@@ -200,7 +231,7 @@ impl Preparer {
             let planned = self.device(&part.device)?;
             let device = &planned.layout.device;
             let left = || lost(Code::UnknownId, format!("{device} is no longer dynamic"));
-            let capacity = planned.offer.capacity().ok_or_else(left)?;
+            let capacity = planned.offer.capacity.as_ref().ok_or_else(left)?;
             injection.merge(capacity.injection.as_ref().map_err(Problem::clone)?);
         }
         // Beside CDI names, the list of devices is only for a runtime that drops those names.
@@ -234,6 +265,7 @@ impl Preparer {
 
     /// A claim that cannot be injected is left out of the spec, so its containers do not restart.
     fn write(&mut self) -> Result<(), Problem> {
+        self.interlock.set_claimed(self.claims.devices());
         if self.is_recovering || !self.has_claims() && !self.store.has::<PreparedClaims>() {
             return Ok(());
         }

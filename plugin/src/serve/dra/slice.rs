@@ -12,9 +12,7 @@ use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
 
 use crate::plan::PlannedDevice;
 
-const MAX_ATTRIBUTE_BYTES: usize = 64;
-
-/// The devices that new pods may have. The scheduler takes the first that fits, so the small ones
+/// The devices that new claims may have. The scheduler takes the first that fits, so the small ones
 /// come first and the large ones stay free for longer.
 pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<api::Device> {
     let mut planned = Vec::from_iter(planned);
@@ -24,10 +22,10 @@ pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<api::Device> {
 
 fn entry(planned: &PlannedDevice) -> Option<api::Device> {
     let device = &planned.layout.device;
-    let terms = &planned.open_capacity()?.terms;
+    let terms = &planned.sound_capacity().filter(|capacity| capacity.is_open)?.terms;
     let share = ALL_SHARES.checked_div(terms.holders.into())?;
     let text = |text: &str| {
-        let string = Some(text[..text.floor_char_boundary(MAX_ATTRIBUTE_BYTES)].to_owned());
+        let string = Some(attribute::clip(text).to_owned());
         DeviceAttribute { string, ..DeviceAttribute::default() }
     };
     let number = |number: u64| DeviceAttribute { int: Some(number as i64), ..Default::default() };

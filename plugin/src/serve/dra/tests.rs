@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::{Value, json};
@@ -10,14 +11,16 @@ use super::{Preparer, slice};
 use crate::apply::files::Writer;
 use crate::model::{Device, DeviceFiles, Offer};
 use crate::observe::Observed;
-use crate::observe::host::{Host, HostFacts};
+use crate::observe::host::Host;
 use crate::plan::{History, PlannedDevice, plan};
+use crate::serve::Interlock;
 use crate::store::StateDir;
 
-/// Two devices of 8000 MiB and 100 compute units, and a directory for all that is written.
+/// Two reserved devices of 8000 MiB and 100 compute units, and a directory for all that is written.
 struct DynamicNode {
     directory: tempfile::TempDir,
-    host: HostFacts,
+    observed: Observed,
+    interlock: Interlock,
     devices: Vec<Arc<PlannedDevice>>,
     preparer: Preparer,
 }
@@ -48,18 +51,19 @@ impl DynamicNode {
             Config::parse(b"devices: [{mode: dynamic, shards: 3, allocation: opaque}]").unwrap();
         let mut observed = Observed::idle(config, vec![device(0), device(1)]);
         observed.host.enforcers.files.extend(libraries.iter().map(|path| path.to_string()));
+        observed.dra.claimed.extend(observed.devices.iter().map(|(device, _)| device.key()));
         let devices = plan(&observed, &History::default()).plan.devices.clone();
-        let host = observed.host;
         let directory = tempfile::tempdir().unwrap();
-        let mut node = Self { preparer: preparer(&directory), directory, host, devices };
+        let interlock = Interlock::default();
+        let preparer = preparer(&directory, &interlock);
+        let mut node = Self { preparer, directory, observed, interlock, devices };
         node.restart();
         node
     }
 
     fn restart(&mut self) {
-        self.preparer = preparer(&self.directory);
-        let in_use = self.preparer.devices_in_use(None);
-        assert!(self.preparer.update(&self.devices, &self.host.enforcers, &in_use));
+        self.preparer = preparer(&self.directory, &self.interlock);
+        assert!(self.preparer.update(&self.devices, &self.observed, Instant::now()));
     }
 
     /// Each part is a device's index, and the memory and cores that the scheduler gave out.
@@ -91,10 +95,11 @@ impl DynamicNode {
     }
 }
 
-fn preparer(directory: &tempfile::TempDir) -> Preparer {
+fn preparer(directory: &tempfile::TempDir, interlock: &Interlock) -> Preparer {
     let (root, store) = (directory.path(), StateDir::new(&directory.path().join("state")));
     let host = Host::new(root, "/none".as_ref()).unwrap();
-    Preparer::new(Writer { host, cdi_dir: root.join("cdi"), slices_dir: store.claims() }, store)
+    let writer = Writer { host, cdi_dir: root.join("cdi"), slices_dir: store.claims() };
+    Preparer::new(writer, store, interlock.clone())
 }
 
 #[track_caller]
@@ -118,7 +123,7 @@ fn a_device_is_never_over_committed_across_a_reboot() {
     // A claim gets all of its devices or none.
     assert_eq!(node.prepare("b", &[(1, "8000Mi", 0), (0, "8000Mi", 0)]), Err(Code::NoRoom));
     assert_has(node.prepare("b", &[(0, "3000Mi", 40)]), &["LIMIT=3000m"]);
-    assert_eq!(node.preparer.devices_in_use(None), ["nvidia/GPU-0".to_owned()].into());
+    assert_eq!(node.preparer.claimed(), ["nvidia/GPU-0".to_owned()].into());
 
     node.preparer.release(|uid, _| uid == "a");
     assert_eq!(node.entry("a"), Value::Null);
@@ -152,14 +157,39 @@ fn a_plan_that_a_claim_has_overtaken_is_refused() {
     let mut node = DynamicNode::new(Vendor::Amd, &[]);
     let mut moved = node.devices.clone();
     Arc::make_mut(&mut moved[0]).offer = Offer::NOTHING;
-    let planned_for = node.preparer.devices_in_use(None);
+    node.observed.dra.claimed.clear();
     let first = node.prepare("a", &[(0, "1Mi", 0)]);
-    assert!(!node.preparer.update(&moved, &node.host.enforcers, &planned_for));
+    assert!(!node.preparer.update(&moved, &node.observed, Instant::now()));
     assert_eq!(Ok(node.entry("a").to_string()), first);
 
     node.preparer.release(|_, _| true);
-    assert!(node.preparer.update(&moved, &node.host.enforcers, &planned_for));
+    assert!(node.preparer.update(&moved, &node.observed, Instant::now()));
     assert_eq!(node.prepare("b", &[(0, "1Mi", 0)]), Err(Code::UnknownId));
+}
+
+#[test]
+fn allocate_and_a_claim_never_get_one_device_whatever_the_plan_says() {
+    let mut node = DynamicNode::new(Vendor::Amd, &[]);
+    let [first, second] = [0, 1].map(|index| node.devices[index].layout.device.clone());
+    node.prepare("a", &[(0, "1Mi", 0)]).unwrap();
+    node.interlock = Interlock::default();
+    node.restart();
+    let refusal = node.interlock.allocate(&[&second, &first]).unwrap_err();
+    assert_eq!(refusal.code, Code::Reserved);
+    node.preparer.release(|_, _| true);
+    node.interlock.allocate(&[&first]).unwrap();
+    assert_eq!(node.prepare("b", &[(0, "1Mi", 0)]), Err(Code::NoRoom));
+    node.prepare("c", &[(1, "1Mi", 0)]).unwrap();
+
+    // A later plan knows who got it.
+    let later = Instant::now() + Duration::from_secs(1);
+    for is_reservation in [false, true] {
+        Arc::make_mut(&mut node.devices[0]).offer.capacity.as_mut().unwrap().is_open =
+            is_reservation;
+        assert!(node.preparer.update(&node.devices, &node.observed, later));
+        assert_eq!(node.prepare("b", &[(0, "1Mi", 0)]).is_ok(), is_reservation);
+        assert_eq!(slice::entries(&node.devices).len(), 1 + usize::from(is_reservation));
+    }
 }
 
 #[test]
@@ -205,9 +235,7 @@ fn a_change_of_method_applies_only_to_new_claims() {
     let first = node.prepare("a", &[(0, "1Mi", 0)]);
     let mut by_cdi = crate::plan::inject::Injection::default();
     by_cdi.cdi_devices.insert("nvidia.com/gpu=0".into());
-    let Offer::Capacity(capacity) = &mut Arc::make_mut(&mut node.devices[0]).offer else {
-        panic!("it has shards")
-    };
+    let capacity = Arc::make_mut(&mut node.devices[0]).offer.capacity.as_mut().unwrap();
     capacity.injection = Ok(by_cdi);
     node.restart();
     assert_eq!(Ok(node.entry("a").to_string()), first);

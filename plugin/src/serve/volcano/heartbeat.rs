@@ -49,7 +49,7 @@ fn has_gaps(register: &str) -> bool {
 fn entry(planned: &PlannedDevice) -> Option<String> {
     let (served, terms) = scheduled_shard(planned)?;
     let chip = &planned.layout.device;
-    let active = planned.offer.shards().iter().filter(|listed| listed.stage == Stage::Active);
+    let active = planned.offer.shards.iter().filter(|listed| listed.stage == Stage::Active);
     let replicas =
         active.filter(|it| matches!(it.shard.terms.kind, ShardKind::Scheduled(_))).count();
     let model = chip.model.trim_start_matches("Ascend").replace([',', ':'], "");

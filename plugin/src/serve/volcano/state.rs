@@ -27,7 +27,7 @@ impl Volcano {
 
 /// The first shard of a chip in `scheduled` mode, and how the chip is sliced.
 pub(super) fn scheduled_shard(chip: &PlannedDevice) -> Option<(&PlannedShard, &Vnpu)> {
-    chip.offer.shards().iter().find_map(|listed| match &listed.shard.terms.kind {
+    chip.offer.shards.iter().find_map(|listed| match &listed.shard.terms.kind {
         ShardKind::Scheduled(terms) => Some((listed, terms)),
         _ => None,
     })

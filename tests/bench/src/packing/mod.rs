@@ -2,8 +2,9 @@
 //!
 //! This is the experiment of "Beware of Fragmentation" (Weng et al., USENIX ATC 2023): pods arrive
 //! in random order and never leave, until they have asked for 130% of the GPUs. The API server, the
-//! scheduler and both of our servers are real, and the Nodes have no kubelet.
+//! scheduler and both of our servers are real, and the kubelets are stand-ins.
 
+mod kubelet;
 mod nodes;
 mod pods;
 mod trace;
@@ -102,8 +103,9 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
 pub(crate) fn pack() {
     let (mode, trace): (Mode, Trace) = serde_json::from_reader(std::io::stdin().lock()).unwrap();
     let client = RUNTIME.block_on(Client::try_default()).unwrap();
-    nodes::add(&client, mode, &trace.nodes);
-    let load = RUNTIME.block_on(pods::submit(&client, mode, &trace.pods));
+    let agents = nodes::add(&client, mode, &trace.nodes);
+    let submit = || RUNTIME.block_on(pods::submit(&client, mode, &trace.pods));
+    let load = kubelet::serve_while(&client, agents, submit);
     let (milli, excess) = RUNTIME.block_on(pods::allocated_milli(&client, mode));
     let name = mode.to_possible_value().unwrap();
     println!("{:<8} {:.1}%", name.get_name(), milli as f64 / 10.0 / trace.gpus() as f64);

@@ -1,25 +1,26 @@
 //! Nodes without a kubelet, whose offers come from the real plugin.
-//!
-//! What a plugin offers does not change as pods arrive, so each runs only until it has published.
 
+use std::collections::BTreeMap;
 use std::thread;
 
-use k8s_openapi::api::resource::v1::ResourceSlice;
-use kube::{Api, Client};
-use serde_json::{Value, json};
+use kube::Client;
+use serde_json::json;
 use shardgate_core::node::INJECTION;
 use shardgate_core::text::short_hash;
 use shardgate_proto::registration::RegistrationStatus;
 use shardgate_proto::registration::registration_client::RegistrationClient;
 use shardgate_tests::{Machine, Plugin, RUNTIME, await_some, await_true};
 
+use super::kubelet::NodeAgents;
 use super::trace::Node;
 use super::{DEVICE_MIB, HALVED, Mode};
 use crate::api;
 
 pub(super) const MODEL: &str = "example.com/model";
 
-pub(super) fn add(client: &Client, mode: Mode, nodes: &[Node]) {
+/// Returns the agents of each node with devices. Only `dynamic` needs them once pods arrive.
+pub(super) fn add(client: &Client, mode: Mode, nodes: &[Node]) -> BTreeMap<String, NodeAgents> {
+    let mut agents = BTreeMap::new();
     let mut devices = 0;
     let numbered = nodes.iter().enumerate().map(|(number, node)| {
         devices += node.gpu;
@@ -27,11 +28,15 @@ pub(super) fn add(client: &Client, mode: Mode, nodes: &[Node]) {
     });
     for batch in Vec::from_iter(numbered).chunks(16) {
         thread::scope(|scope| {
-            for (name, first_device, node) in batch {
-                scope.spawn(|| add_one(client, mode, name, *first_device, node));
-            }
+            let added = Vec::from_iter(batch.iter().map(|(name, first_device, node)| {
+                scope.spawn(|| {
+                    Some((name.clone(), add_one(client, mode, name, *first_device, node)?))
+                })
+            }));
+            agents.extend(added.into_iter().filter_map(|thread| thread.join().unwrap()));
         });
     }
+    agents
 }
 
 /// A trace's models may be any text, and a label's value may not.
@@ -39,7 +44,13 @@ pub(super) fn model_label(model: &str) -> String {
     short_hash(model.trim(), 12)
 }
 
-fn add_one(client: &Client, mode: Mode, name: &str, first_device: u32, node: &Node) {
+fn add_one(
+    client: &Client,
+    mode: Mode,
+    name: &str,
+    first_device: u32,
+    node: &Node,
+) -> Option<NodeAgents> {
     let path = format!("/api/v1/nodes/{name}");
     let object = json!({
         "metadata": {"name": name, "labels": {MODEL: model_label(&node.model)}},
@@ -47,17 +58,24 @@ fn add_one(client: &Client, mode: Mode, name: &str, first_device: u32, node: &No
     });
     RUNTIME.block_on(api::post(client, "/api/v1/nodes", &object)).unwrap();
     let mut offer = json!({"cpu": format!("{}m", node.cpu_milli), "memory": format!("{}Mi", node.memory_mib), "pods": "110"});
-    if node.gpu > 0 {
-        json_patch::merge(&mut offer, &run_plugin(client, mode, name, first_device, node.gpu));
+    let agents = (node.gpu > 0).then(|| run_plugin(client, mode, name, first_device, node.gpu));
+    if let Some(agents) = &agents {
+        json_patch::merge(&mut offer, &agents.resources());
     }
     let status = json!({"status": {"capacity": offer, "allocatable": offer}});
     RUNTIME.block_on(api::patch(client, &format!("{path}/status"), &status));
     // The API server taints a new Node as not ready.
     RUNTIME.block_on(api::patch(client, &path, &json!({"spec": {"taints": null}})));
+    agents.filter(|_| mode == Mode::Dynamic)
 }
 
-/// Returns the resources that a kubelet would report.
-fn run_plugin(client: &Client, mode: Mode, name: &str, first_device: u32, devices: u32) -> Value {
+fn run_plugin(
+    client: &Client,
+    mode: Mode,
+    name: &str,
+    first_device: u32,
+    devices: u32,
+) -> NodeAgents {
     let machine = Machine::new(&mode.config().to_string());
     machine.add_nodes("/dev/nvidiactl /dev/nvidia-uvm /registry/empty");
     let device = |index: u32| {
@@ -80,11 +98,6 @@ fn run_plugin(client: &Client, mode: Mode, name: &str, first_device: u32, device
         });
         let accepted = RegistrationStatus { plugin_registered: true, error: String::new() };
         RUNTIME.block_on(socket.clone().notify_registration_status(accepted)).unwrap();
-        let on_node = kube::api::ListParams::default().fields(&format!("spec.nodeName={name}"));
-        let slices = Api::<ResourceSlice>::all(client.clone());
-        await_true("the slice", || {
-            !RUNTIME.block_on(slices.list(&on_node)).unwrap().items.is_empty()
-        });
     }
     await_true("the plugin's report", || {
         let node = RUNTIME.block_on(api::get(client, &format!("/api/v1/nodes/{name}")));
@@ -92,7 +105,5 @@ fn run_plugin(client: &Client, mode: Mode, name: &str, first_device: u32, device
     });
     let status = plugin.status().to_string();
     assert!(!status.contains(r#""healthy":false"#), "{status}");
-    let healthy =
-        |name: String| (name.clone(), json!(kubelet.plugin(&name).healthy().len().to_string()));
-    Value::Object(kubelet.resources().into_iter().map(healthy).collect())
+    NodeAgents::new(machine, kubelet, plugin)
 }

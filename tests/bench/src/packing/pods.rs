@@ -21,6 +21,7 @@ use crate::api;
 const MILLI: &str = "example.com/gpu-milli";
 /// Enough to keep the scheduler busy, and few enough to keep the pods' order.
 const UNDECIDED: usize = 8;
+const RESERVING_TIME: Duration = Duration::from_secs(5);
 const DECISION_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,10 +39,16 @@ pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod]) -> String 
         let (name, mut decisions) = (format!("pod-{number}"), decisions.clone());
         api::post(client, api::PODS, &manifest(&name, mode, pod)).await.unwrap();
         let decided = decisions.wait_for(|view| view.get(&name).is_some_and(Option::is_some));
-        let decided = timeout(DECISION_TIMEOUT, decided).await.expect("the scheduler is silent");
-        let is_refused = decided.unwrap().get(&name) == Some(&Some(Decision::Refused));
+        drop(timeout(DECISION_TIMEOUT, decided).await.expect("the scheduler is silent"));
+        // The scheduler refuses a slice until a device has been reserved for it.
+        let patience = if mode == Mode::Dynamic && is_slice(mode, pod) {
+            RESERVING_TIME
+        } else {
+            Duration::ZERO
+        };
+        let bound = decisions.wait_for(|view| view.get(&name) == Some(&Some(Decision::Bound)));
         // No pod leaves, so it would never fit, and the scheduler would keep trying.
-        if is_refused {
+        if timeout(patience, bound).await.is_err() {
             stored.delete(&name, &DeleteParams::default()).await.unwrap();
         }
     };
@@ -54,7 +61,7 @@ pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod]) -> String 
     )
 }
 
-/// What the bound pods asked for, in thousandths of a GPU. Their claims must say the same.
+/// What the bound pods asked for, in thousandths of a GPU. Their requests and claims must say the same.
 ///
 /// In a burst, the scheduler of 1.34.3 can give out the same room twice. The plugin would make such
 /// a claim wait, so it is left out, and counted in the second number.
@@ -78,7 +85,11 @@ pub(super) async fn allocated_milli(client: &Client, mode: Mode) -> (u64, usize)
             by_device.entry((result["pool"].as_str(), result["device"].as_str())).or_default();
         if *taken + share <= 1000 { *taken += share } else { excess.push(share) }
     }
-    let usable = by_device.values().sum();
+    let whole = bound.iter().filter_map(|pod| {
+        pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].as_str()
+    });
+    let whole: u64 = whole.map(|count| count.parse::<u64>().unwrap() * 1000).sum();
+    let usable = whole + by_device.values().sum::<u64>();
     assert_eq!(usable + excess.iter().sum::<u64>(), milli);
     (usable, excess.len())
 }
@@ -94,16 +105,19 @@ fn decision(pod: StoredPod) -> Option<Decision> {
     (!refusal.message?.contains("not found")).then_some(Decision::Refused)
 }
 
-/// It asks for the least that the mode has for it.
-fn manifest(name: &str, mode: Mode, pod: &Pod) -> Value {
-    let is_slice = match mode {
+/// A pod asks for the least that the mode has for it.
+fn is_slice(mode: Mode, pod: &Pod) -> bool {
+    match mode {
         Mode::Whole => false,
         Mode::PreCut => pod.num_gpu == 1 && pod.gpu_milli <= 500,
-        Mode::Dynamic => pod.gpu_milli < 1000,
-    };
+        Mode::Dynamic => pod.num_gpu > 0 && pod.gpu_milli < 1000,
+    }
+}
+
+fn manifest(name: &str, mode: Mode, pod: &Pod) -> Value {
     let limits = match pod.num_gpu {
         0 => json!({}),
-        count if is_slice => {
+        count if is_slice(mode, pod) => {
             json!({"nvidia.com/gpu.sliced": count, "nvidia.com/gpu.sliced.memory-mib": pod.gpu_milli * DEVICE_MIB / 1000})
         }
         count => json!({"nvidia.com/gpu": count}),

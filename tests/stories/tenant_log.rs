@@ -4,16 +4,21 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use serde_json::{Value, json};
-use shardgate_tests::Cluster;
+use shardgate_tests::Node;
 
-use super::{DEVICES, slice};
+use crate::{pod, slice};
 
-/// It logs its size and device every 0.2 s, and ignores SIGTERM as a busy program would.
+const WHOLE: &str = "whole";
+
+/// Without `mib` it asks for a whole device. It logs its size and device every 0.2 s, and ignores SIGTERM as a busy program would.
 /// It does not end while the node has the file `/var/lib/kubelet/tenants/stay`.
-pub(super) fn tenant(mib: u64, ticks: u32) -> Value {
-    let mut pod = slice("", mib);
+pub(crate) fn tenant(mib: Option<u64>, ticks: u32) -> Value {
+    let (mut pod, size) = match mib {
+        Some(mib) => (slice("", mib), format!("{mib}m")),
+        None => (pod("", json!({"nvidia.com/gpu": 1})), WHOLE.to_owned()),
+    };
     let script = format!(
-        "trap : TERM; say() {{ echo $HOSTNAME {mib}m $CUDA_DEVICE_MEMORY_LIMIT /dev/nvidia? >>/t/dynamic; }}
+        "trap : TERM; say() {{ echo $HOSTNAME {size} ${{CUDA_DEVICE_MEMORY_LIMIT:-{WHOLE}}} /dev/nvidia[0-9]* >>/t/dynamic; }}
          while [ -e /t/stay ]; do say; sleep 1; done
          for i in $(seq {ticks}); do say; sleep 0.2; done"
     );
@@ -28,13 +33,13 @@ pub(super) fn tenant(mib: u64, ticks: u32) -> Value {
     pod
 }
 
-pub(super) fn log(cluster: &Cluster) -> String {
-    fs::read_to_string(cluster.node(1).path("/var/lib/kubelet/tenants/dynamic")).unwrap_or_default()
+pub(crate) fn log(node: &Node<'_>) -> String {
+    fs::read_to_string(node.path("/var/lib/kubelet/tenants/dynamic")).unwrap_or_default()
 }
 
 /// A pod holds its slice from its first line to its last. Returns how many pods there were, and the
-/// fullest that a device was, in percent.
-pub(super) fn judge(log: &str) -> Result<(usize, u64), String> {
+/// fullest that a device was, in percent. `mib_of` gives a device's size by its minor number.
+pub(crate) fn judge(log: &str, mib_of: fn(usize) -> u64) -> Result<(usize, u64), String> {
     let lines = Vec::from_iter(log.lines().map(|line| Vec::from_iter(line.split(' '))));
     let last =
         BTreeMap::from_iter(lines.iter().enumerate().map(|(number, words)| (words[0], number)));
@@ -48,12 +53,13 @@ pub(super) fn judge(log: &str) -> Result<(usize, u64), String> {
         }
         let device = node.trim_start_matches("/dev/nvidia").parse();
         let device: usize = device.map_err(|_| format!("{pod} has no device"))?;
-        running.insert(pod, (device, limit.trim_end_matches('m').parse::<u64>().unwrap()));
+        let mib = limit.strip_suffix('m').map_or(mib_of(device), |mib| mib.parse().unwrap());
+        running.insert(pod, (device, mib));
         let held: u64 = running.values().filter(|it| it.0 == device).map(|it| it.1).sum();
-        if held > DEVICES[device].1 {
+        if held > mib_of(device) {
             return Err(format!("{node} is over-committed: {running:?}"));
         }
-        fullest = fullest.max(held * 100 / DEVICES[device].1);
+        fullest = fullest.max(held * 100 / mib_of(device));
         if last[pod] == number {
             running.remove(pod);
         }
@@ -65,12 +71,14 @@ pub(super) fn judge(log: &str) -> Result<(usize, u64), String> {
 fn the_judge_objects_to_each_planted_fault() {
     let cases = [
         ("a 9000m 9000m 0; b 9000m 9000m 0; a 9000m 9000m 0", "over-committed"),
+        ("a 1m 1m 0; b whole whole 0; a 1m 1m 0", "over-committed"),
+        ("a whole 1m 0", "asked for whole"),
         ("a 9000m 9001m 0", "asked for 9000m"),
         ("a 9000m 9000m 0 1", "not one device"),
         ("a 9000m 9000m 0; b 9000m 9000m 1; a 9000m 9000m 0; c 8192m 8192m 0", "Ok((3, 54))"),
     ];
     for (log, verdict) in cases {
-        let said = format!("{:?}", judge(&log.replace("; ", "\n")));
+        let said = format!("{:?}", judge(&log.replace("; ", "\n"), |_| 16384));
         assert!(said.contains(verdict), "{log}: {said}");
     }
 }

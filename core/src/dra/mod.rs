@@ -1,5 +1,9 @@
 //! The names by which the plugin publishes `dynamic` devices, and claims ask for them.
 
+mod selector;
+
+pub use self::selector::Selector;
+
 /// The name of the DRA driver, and of its DeviceClass.
 pub const DRIVER: &str = "gpu.shardgate.dev";
 /// Starts the name of each template that the webhook makes, and of its entry in a pod.
@@ -30,11 +34,11 @@ pub mod attribute {
     pub const MEMORY_MIB: &str = "memoryMib";
     /// Only the placeholder has this one.
     pub const PLACEHOLDER: &str = "placeholder";
-}
 
-/// The CEL for one of our attributes of the device that a selector looks at.
-pub fn attribute_in_cel(name: &str) -> String {
-    format!("device.attributes[\"{DRIVER}\"].{name}")
+    /// As much of a text as an attribute can hold.
+    pub fn clip(text: &str) -> &str {
+        &text[..text.floor_char_boundary(64)]
+    }
 }
 
 /// Reads an amount of memory, which the API server may have respelt: 24576Mi comes back as `24Gi`.

@@ -1,0 +1,118 @@
+//! What becomes of the reservations that exist.
+//!
+//! A bound one is released once its device is empty. The plugin then withdraws the device, and only
+//! after that is the reservation deleted.
+
+use std::time::Duration;
+
+use shardgate_core::reservation::DeviceState;
+
+use crate::objects::{Phase, Reservation};
+use crate::queue::PATIENCE;
+use crate::request::NewReservation;
+use crate::room::{Access, DeviceRoom, Rooms};
+use crate::timers::{Condition, Timers};
+use crate::{Action, Snapshot};
+
+/// How long the scheduler gets to store an allocation that it made before a device was withdrawn.
+const WITHDRAWAL_TIME: Duration = Duration::from_secs(1);
+/// Several reports of a plugin, so that no pod is replaced over one that is out of date.
+const STUCK_TIME: Duration = Duration::from_secs(5);
+
+/// Slows the reservations on a node whose kubelet refuses them.
+pub(crate) fn note_failures(snapshot: &Snapshot, timers: &mut Timers) {
+    let failed = snapshot.reservations().filter(|reservation| reservation.phase == Phase::Failed);
+    failed.flat_map(|reservation| &reservation.node).for_each(|node| timers.pause_node(node));
+}
+
+pub(crate) fn of_bound<'a>(
+    snapshot: &'a Snapshot,
+    rooms: &Rooms<'_>,
+    timers: &mut Timers,
+) -> Vec<Action<'a>> {
+    let settle_period = snapshot.config.node.settle_period.0;
+    let mut actions = Vec::new();
+    for reservation in snapshot.reservations() {
+        let Some(node) = reservation.node.as_deref() else { continue };
+        let linked = rooms.get(node).and_then(|room| room.linked_to(reservation));
+        let action = match linked {
+            Some(room) if reservation.phase != Phase::Failed => {
+                of_linked(reservation, room, settle_period, timers)
+            }
+            _ => of_unlinked(reservation, node, timers),
+        };
+        let can_shrink = reservation.is_carrying && reservation.phase == Phase::Live;
+        actions.extend(action.or(can_shrink.then_some(Action::Shrink(reservation))));
+    }
+    actions
+}
+
+/// Makes the Pending reservations those that are `wanted`.
+pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -> Vec<Action<'_>> {
+    let mut actions = Vec::new();
+    for reservation in snapshot.reservations().filter(|it| it.node.is_none()) {
+        match wanted.iter().position(|new| new.key == reservation.key) {
+            Some(position) if reservation.phase == Phase::Live => drop(wanted.remove(position)),
+            _ => actions.push(Action::Delete(reservation)),
+        }
+    }
+    actions.extend(wanted.into_iter().map(Action::Reserve));
+    actions
+}
+
+/// A claim can be allocated from a device just as that is given out whole. A pod without a
+/// controller stays, and gets the device when its holder ends.
+pub(crate) fn of_stuck_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<Action<'a>> {
+    let mut actions = Vec::new();
+    for (uid, pod) in snapshot.pods.iter().filter(|(_, pod)| pod.is_replaceable) {
+        let is_stuck = snapshot.claims_of(pod).flat_map(|it| &it.allocations).any(|allocation| {
+            let mut devices =
+                snapshot.nodes.get(&allocation.node).into_iter().flat_map(|it| &it.devices);
+            devices.any(|it| it.name == allocation.device && it.state == DeviceState::Whole)
+        });
+        if is_stuck && timers.has_lasted(Condition::Stuck(uid.clone()), STUCK_TIME) {
+            actions.push(Action::Replace(pod));
+        }
+    }
+    actions
+}
+
+fn of_linked<'a>(
+    reservation: &'a Reservation,
+    room: &DeviceRoom<'_>,
+    settle_period: Duration,
+    timers: &mut Timers,
+) -> Option<Action<'a>> {
+    let name = reservation.name.clone();
+    if !room.is_empty() {
+        return (reservation.phase == Phase::Released).then_some(Action::Keep(reservation));
+    }
+    if reservation.phase == Phase::Live {
+        let is_due = room.access != Access::Reserved
+            || timers.has_lasted(Condition::Idle(name), settle_period);
+        return is_due.then_some(Action::Release(reservation));
+    }
+    let is_over = room.device.state == DeviceState::Withdrawn
+        && timers.has_lasted(Condition::Withdrawn(name), WITHDRAWAL_TIME);
+    is_over.then_some(Action::Delete(reservation))
+}
+
+/// No device depends on it. If it is ending, the plugin has retired the device's ID in its place.
+fn of_unlinked<'a>(
+    reservation: &'a Reservation,
+    node: &str,
+    timers: &mut Timers,
+) -> Option<Action<'a>> {
+    let unlinked = Condition::Unlinked(reservation.name.clone());
+    let is_over = match reservation.phase {
+        Phase::Ending | Phase::Failed => true,
+        // Its device has left `mode: dynamic`.
+        Phase::Released => timers.has_lasted(unlinked, WITHDRAWAL_TIME),
+        // It may have got a device of another mode.
+        Phase::Live => timers.has_lasted(unlinked, PATIENCE),
+    };
+    if is_over && reservation.phase == Phase::Live {
+        timers.pause_node(node);
+    }
+    is_over.then_some(Action::Delete(reservation))
+}
