@@ -10,6 +10,7 @@ tests:
       - {series: 'shardgate_webhook_review_duration_seconds_bucket{le="+Inf"}', values: 0+10x41}
       - {series: shardgate_webhook_certificate_expiry_timestamp_seconds, values: 606100x41}
       - {series: shardgate_webhook_registered, values: 1x20 0x20}
+      - {series: shardgate_webhook_planner_failing, values: 0x20 1x20}
       - {series: shardgate_webhook_config_accepted, values: 1x20 0x20}
       - {series: 'shardgate_plugin_config_accepted{node="n"}', values: 1x20 0x20}
       - {series: 'shardgate_plugin_registered{node="n"}', values: 1x20 0x20}
@@ -38,6 +39,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="ShardgateWebhookDown"}', value: 1}
           - {labels: '{alertname="ShardgateWebhookNotRegistered"}', value: 1}
+          - {labels: '{alertname="ShardgatePlannerFailing"}', value: 1}
           - {labels: '{alertname="ShardgateWebhookSlow"}', value: 1}
           - {labels: '{alertname="ShardgateCertificateExpiring"}', value: 1}
           - {labels: '{alertname="ShardgateWebhookConfigRejected"}', value: 1}

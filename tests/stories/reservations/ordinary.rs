@@ -60,11 +60,17 @@ fn it_counts_in_a_stock_quota_that_no_slice_gets_round(cluster: &Cluster) {
 }
 
 fn it_runs_under_a_scheduler_without_the_gate(cluster: &Cluster) {
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "leaderElection": {"leaderElect": false},
+        "clientConnection": {"kubeconfig": cluster.run("echo $KUBECONFIG").trim()},
+        "profiles": [{"schedulerName": "second"}],
+    });
+    cluster.try_run("cat >/run/second.json", &config.to_string()).unwrap();
     cluster.run(
-        r#"echo "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
-             leaderElection: {leaderElect: false}, clientConnection: {kubeconfig: $KUBECONFIG},
-             profiles: [{schedulerName: second}]}" >/run/second.yaml
-           setsid --fork kube-scheduler --config=/run/second.yaml --secure-port=0 &>/run/second.log </dev/null"#,
+        "setsid --fork kube-scheduler --config=/run/second.json --secure-port=0 \
+         &>/run/second.log </dev/null",
     );
     let for_second = |mut pod: Value| {
         pod["spec"]["schedulerName"] = json!("second");
