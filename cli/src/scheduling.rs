@@ -49,18 +49,15 @@ pub(crate) fn has_our_claims(pod: &Pod) -> bool {
 
 /// Says why, if the scheduler found no room for the pod's claims.
 pub(crate) fn why_claims_wait(pod: &Pod) -> Option<Problem<()>> {
-    if !has_our_claims(pod) || !message(pod)?.contains("cannot allocate all claims") {
+    let message = message(pod).filter(|_| has_our_claims(pod))?;
+    if message.contains("DRAConsumableCapacity feature is disabled") {
+        let cause = "its scheduler lacks the feature gate DRAConsumableCapacity";
+        return Some(Problem::new((), cause, "turn the gate on there, or remove `schedulerName`"));
+    }
+    if !message.contains("cannot allocate all claims") {
         return None;
     }
     Some(shortage(pod).unwrap_or_else(|| {
-        let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
-        if let Some(name) = scheduler.filter(|name| *name != "default-scheduler") {
-            let cause = format!(
-                "{name} cannot place its claim: no device has room, or that scheduler lacks the \
-                 feature gate DRAConsumableCapacity"
-            );
-            return Problem::new((), cause, "turn the gate on there, or remove `schedulerName`");
-        }
         let cause = "its claim goes only to dynamic devices, and none that it may use has that much \
                      free, or is free to be reserved; the scheduler preempts no pod for a claim";
         Problem::new((), cause, "wait for other pods to end, or ask for less")

@@ -18,12 +18,14 @@ use crate::unpinned::Unpinned;
 
 /// How long the scheduler gets to use a place, before we take it that it knows better.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
-/// Bounds the work that one tenant can cause. Its other pods move up as these are placed.
+/// Bounds the work that one tenant can cause, with slices and with whole devices. Its other pods
+/// move up as these are placed.
 const MAX_PER_NAMESPACE: usize = 200;
 
 /// A waiting pod, with all that limits where it can go.
 pub(crate) struct Waiting<'a> {
     pub(crate) pod: &'a Pod,
+    unscheduled: &'a Unscheduled,
     /// Those that are ours, and not allocated. Without any, it waits for whole devices.
     pub(crate) claims: Vec<&'a Claim>,
     /// Its own, and its volumes'.
@@ -56,7 +58,7 @@ pub(crate) fn serve<'a>(
     for (pod, unscheduled) in pods {
         let Some(waiting) = queue.waiting(snapshot, pod, unscheduled) else { continue };
         if waiting.claims.is_empty() {
-            queue.serve_whole(&waiting, unscheduled.nominated_node.as_deref());
+            queue.serve_whole(&waiting);
         } else if !queue.timers.is_pod_paused(&pod.uid) {
             queue.serve_slice(&waiting);
         }
@@ -83,9 +85,9 @@ fn in_order<'a>(snapshot: &'a Snapshot, rooms: &Rooms<'_>) -> Vec<(&'a Pod, &'a 
     }
     // Ages are in whole seconds. In a tie the pod for whole devices goes first.
     pods.sort_by_key(|(pod, it)| (Reverse(it.priority), &it.created, !pod.claims.is_empty()));
-    let mut counts = BTreeMap::<&str, usize>::new();
+    let mut counts = BTreeMap::<_, usize>::new();
     pods.retain(|(pod, _)| {
-        let count = counts.entry(&pod.namespace).or_default();
+        let count = counts.entry((&pod.namespace, pod.claims.is_empty())).or_default();
         *count += 1;
         *count <= MAX_PER_NAMESPACE
     });
@@ -110,6 +112,7 @@ impl<'a> Queue<'_, 'a> {
         let rules = unscheduled.rules.iter();
         Some(Waiting {
             pod,
+            unscheduled,
             claims: snapshot.claims_of(pod).filter(|claim| !claim.needs.is_empty()).collect(),
             censuses: rules.map(|rule| self.neighbours.census(pod, rule, &constraints)).collect(),
             constraints,
@@ -117,18 +120,23 @@ impl<'a> Queue<'_, 'a> {
         })
     }
 
-    fn serve_whole(&mut self, waiting: &Waiting<'a>, nominated_node: Option<&str>) {
+    fn serve_whole(&mut self, waiting: &Waiting<'a>) {
         let Pod { uid, requests, .. } = waiting.pod;
+        let Unscheduled { priority, is_unschedulable, .. } = *waiting.unscheduled;
+        let nominated_node = waiting.unscheduled.nominated_node.as_deref();
+        let is_untried = !is_unschedulable && nominated_node.is_none();
+        // It may name a scheduler that does not exist.
+        if is_untried && self.timers.has_lasted(Condition::Untried(uid.clone()), PATIENCE) {
+            return;
+        }
         if nominated_node.is_none() && self.timers.is_pod_paused(uid) {
             return;
         }
         let mut options = Vec::new();
         for (name, room) in self.rooms.iter_mut() {
-            if waiting.constraints.admit(room.node) && room.node.allocatable.covers(requests) {
+            if waiting.may_run_on(room.node) && room.node.allocatable.covers(requests) {
                 room.is_contended = true;
-                if waiting.may_run_on(room.node) {
-                    options.extend(room.releases_for(requests).map(|releases| (*name, releases)));
-                }
+                options.extend(room.releases_for(requests).map(|releases| (*name, releases)));
             }
         }
         let best = options.into_iter().min_by_key(|(name, releases)| {
@@ -149,6 +157,10 @@ impl<'a> Queue<'_, 'a> {
             }
         } else if let Some(room) = nominated_node.and_then(|name| self.rooms.get_mut(name)) {
             room.free.subtract(requests);
+        } else if is_untried {
+            for room in self.rooms.values_mut().filter(|room| waiting.may_run_on(room.node)) {
+                room.preemptor = room.preemptor.max(Some(priority));
+            }
         } else {
             self.timers.forgive(uid);
         }
@@ -192,9 +204,14 @@ impl<'a> Queue<'_, 'a> {
     fn placement_on(&self, room: &NodeRoom<'a>, waiting: &Waiting<'a>) -> Option<Placement<'a>> {
         let node = &room.node.name;
         let is_paused = self.timers.is_node_paused(node);
+        let is_outranked = room.preemptor > Some(waiting.unscheduled.priority);
         let is_allowed = |DeviceRoom { device, access, .. }: &DeviceRoom<'_>| {
-            (!is_paused || *access != Access::Free)
-                && !waiting.was_refused(node, Some(&device.name))
+            let is_barred = match access {
+                Access::Free => is_paused || is_outranked,
+                Access::Requested => is_outranked,
+                _ => false,
+            };
+            !is_barred && !waiting.was_refused(node, Some(&device.name))
         };
         room.place(waiting.pod, &waiting.claims, is_allowed)
     }

@@ -74,6 +74,14 @@ impl NewReservation {
         Self { resource, node: None, key, wanted: None, constraints, millicores, memory_bytes }
     }
 
+    /// Whether it can be bound wherever `other` can.
+    pub(crate) fn binds_wherever(&self, other: &Self) -> bool {
+        self.resource == other.resource
+            && self.constraints == other.constraints
+            && self.millicores <= other.millicores
+            && self.memory_bytes <= other.memory_bytes
+    }
+
     /// The template is its controller, so that `kubectl drain` evicts it and an uninstall deletes it.
     pub fn pod(&self, template: &PodTemplate) -> Pod {
         let content = template.template.clone().unwrap_or_default();

@@ -18,6 +18,8 @@ pub(crate) struct NodeRoom<'a> {
     pub(crate) devices: Vec<DeviceRoom<'a>>,
     /// Whether a pod that came earlier in the queue waits for whole devices of this node.
     pub(crate) is_contended: bool,
+    /// The priority of a pod for which the scheduler may be about to preempt here.
+    pub(crate) preemptor: Option<i32>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +68,13 @@ pub(crate) fn of_nodes(snapshot: &Snapshot) -> Rooms<'_> {
             let devices =
                 node.devices.iter().map(|it| DeviceRoom::new(snapshot, node, it, &pending));
             let free = node.allocatable.clone();
-            let room = NodeRoom { node, free, devices: devices.collect(), is_contended: false };
+            let room = NodeRoom {
+                node,
+                free,
+                devices: devices.collect(),
+                is_contended: false,
+                preemptor: None,
+            };
             rooms.insert(name, room);
         }
     }

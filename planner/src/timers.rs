@@ -29,6 +29,8 @@ pub(crate) enum Condition {
     Unlinked(String),
     /// The pod of this UID should get this place.
     Expected(String, Place),
+    /// No scheduler has looked at the pod of this UID.
+    Untried(String),
     /// The pod of this UID waits for a device that another holds whole.
     Stuck(String),
 }

@@ -92,6 +92,12 @@ impl Need {
         Vendor::ALL.iter().copied().find(|vendor| selectors.contains(&names(vendor)))
     }
 
+    /// Whether it lists UUIDs, so that no other device would do.
+    pub(crate) fn names_devices(&self) -> bool {
+        let lists = |selector: &Option<Selector>| matches!(selector, Some(Selector::Uuids(_)));
+        self.0.iter().all(|alternative| alternative.selectors.iter().any(lists))
+    }
+
     /// Whether the scheduler may refuse a device that seems to suit it.
     pub(crate) fn is_opaque(&self) -> bool {
         self.0.iter().any(|alternative| alternative.selectors.contains(&None))

@@ -165,3 +165,36 @@ fn no_reservation_waits_if_it_would_get_a_device_that_is_too_small() {
     cluster.run_whole("x", "b0");
     assert_eq!(cluster.plan(), "reserve any");
 }
+
+#[test]
+fn a_pod_that_lacks_processors_gets_no_free_device_however_many_it_needs() {
+    let mut cluster = Cluster::new(&[("a", 4)]);
+    cluster.slice("s", 1)["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!("99");
+    cluster.request("s")["count"] = json!(2);
+    assert_eq!(cluster.plan(), "reserve any");
+    assert_eq!(
+        cluster.pod("r1")["spec"]["containers"][0]["resources"]["requests"]["cpu"],
+        "99000m"
+    );
+}
+
+#[test]
+fn a_slice_does_not_depend_on_a_reservation_that_is_harder_to_place_than_its_own() {
+    let mut cluster = Cluster::new(&[]);
+    for (name, cpu) in [("huge", "9999"), ("small", "1"), ("medium", "2")] {
+        cluster.slice(name, 1)["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
+            json!(cpu);
+    }
+    assert_eq!(cluster.plan(), "reserve any, reserve any");
+    assert_eq!(cluster.pod("r2")["spec"]["containers"][0]["resources"]["requests"]["cpu"], "1000m");
+}
+
+#[test]
+fn no_node_is_asked_for_on_behalf_of_a_pod_that_picks_a_busy_device() {
+    let mut cluster = Cluster::new(&[("a", 1)]);
+    cluster.run_whole("w", "a0");
+    cluster.slice("s", 1);
+    let picked = Selector::Uuids(vec!["a0".into()]).to_string();
+    cluster.request("s")["selectors"] = json!([{"cel": {"expression": picked}}]);
+    assert_eq!(cluster.plan(), "");
+}

@@ -54,11 +54,39 @@ fn what_preemption_frees_is_left_to_the_pod_that_it_was_freed_for() {
 }
 
 #[test]
+fn a_free_device_is_left_to_a_pod_that_may_be_about_to_preempt_beside_it() {
+    for (priority, expected) in [(1000, ""), (0, "reserve a1")] {
+        let mut cluster = Cluster::new(&[("a", 2)]);
+        cluster.run_whole("victim", "a0");
+        let untried = cluster.whole("untried", 2);
+        untried["spec"]["priority"] = json!(priority);
+        untried["status"] = json!({});
+        cluster.slice("batch", 1);
+        assert_eq!(cluster.plan(), expected);
+    }
+}
+
+#[test]
+fn a_pod_that_no_scheduler_looks_at_loses_its_turn() {
+    let mut cluster = Cluster::new(&[("a", 1)]);
+    cluster.run_whole("holder", "a0");
+    cluster.whole("forgotten", 1)["status"] = json!({});
+    cluster.slice("s", 1);
+    assert_eq!([cluster.plan(), cluster.after(15)], ["", "reserve any"]);
+}
+
+#[test]
 fn a_pod_that_waits_for_other_nodes_holds_no_slice_back() {
     let mut cluster = Cluster::new(&[("a", 1)]);
     cluster.run_whole("holder", "a0");
     cluster.whole("elsewhere", 1)["spec"]["nodeSelector"] = json!({"host": "b"});
-    cluster.whole("too-large", 2);
+    for number in 0..300 {
+        cluster.whole(&format!("too-large-{number}"), 2);
+    }
+    let missing = json!([{"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": "host"}]);
+    cluster.whole("lonely", 1)["spec"]["affinity"] =
+        json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": missing}});
+    cluster.pod("lonely")["metadata"]["namespace"] = json!("other");
     cluster.slice("s", 1);
     assert_eq!(cluster.plan(), "reserve any");
 }

@@ -32,6 +32,8 @@ pub(crate) struct PlannedCapacity {
     pub(crate) id: Stage,
     /// The name of the reservation that holds that ID.
     pub(crate) reservation: Option<String>,
+    /// The UID of the pod that has the device whole.
+    pub(crate) whole_holder: Option<String>,
     /// The error says why it cannot be injected at present.
     pub(crate) injection: Result<Injection, Problem>,
     /// Why the scheduler cannot learn of it.

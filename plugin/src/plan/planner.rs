@@ -132,9 +132,12 @@ impl<'a> Planner<'a> {
         ListedCapacity { terms, is_retired, custody, .. }: &ListedCapacity,
     ) -> PlannedCapacity {
         let dra = &self.observed.dra;
-        let reservation = match listing.id_holder(self.observed) {
-            IdHolder::Reservation { name, .. } if custody.id != Stage::Retired => Some(name),
-            _ => None,
+        let (reservation, whole_holder) = match listing.id_holder(self.observed) {
+            IdHolder::Reservation { name, .. } if custody.id != Stage::Retired => {
+                (Some(name), None)
+            }
+            IdHolder::Pod { uid, is_seen: true } => (None, Some(uid)),
+            _ => (None, None),
         };
         PlannedCapacity {
             terms: terms.clone(),
@@ -143,6 +146,7 @@ impl<'a> Planner<'a> {
             is_open: custody.is_open,
             id: custody.id,
             reservation: reservation.map(str::to_owned),
+            whole_holder: whole_holder.map(str::to_owned),
             injection: self.inject_capacity(layout, terms),
             unpublished: dra.problem.clone(),
         }

@@ -158,6 +158,7 @@ fn a_dynamic_device_is_open_to_claims_only_while_a_reservation_holds_it() {
         (DYNAMIC, "gpu=a::1 live restart", "claims2+ reserved by r gpu1"),
         (DYNAMIC, "gpu=a::1 published claim no-pods", "claims2+ reserved gpu1"),
         (DYNAMIC, "published claim unreadable", "claims2+ reserved gpu1"),
+        (DYNAMIC, "live published claim unreadable", "claims2+ reserved by r gpu1"),
         (DYNAMIC, "gpu=a::1 released published claim", "claims2+ reserved by r gpu1"),
         (DYNAMIC, "gpu=a::1 released published", "claims2 reserved by r gpu1"),
         (DYNAMIC, "gpu=a::1 released", "claims2 withdrawn by r gpu1"),
@@ -267,15 +268,17 @@ fn dynamic_devices_join_the_whole_ones_whatever_their_claims_are_injected_by() {
         wanted: index.map(|index| plan.devices[index].layout.device.published_name()),
         ..Reservation::default()
     };
-    for (size, waiting, claimed, expected) in [
-        (1, vec![], 9, "u1::1"),
-        (1, vec![wanting(Some(2))], 9, "u2::1"),
-        (1, vec![wanting(None)], 9, "u0::1 u2::1"),
-        (1, vec![wanting(None)], 0, "u2::1"),
-        (2, vec![wanting(Some(0))], 2, "u1::1 u0::1"),
-        (3, vec![], 0, "u1::1 u2::1 u0::1"),
+    for (size, reservation, claimed, expected) in [
+        (1, None, 9, "u1::1"),
+        (1, Some(wanting(Some(2))), 9, "u2::1"),
+        (1, Some(wanting(Some(2))), 2, "u0::1"),
+        (1, Some(wanting(None)), 9, "u0::1 u2::1"),
+        (1, Some(wanting(None)), 0, "u2::1"),
+        (2, None, 2, "u1::1 u0::1"),
+        (3, None, 0, "u1::1 u2::1 u0::1"),
     ] {
-        let best = shortlist(resource, &ids, size, &waiting, |device| device.index == claimed);
+        let best =
+            shortlist(resource, &ids, size, reservation.as_ref(), |device| device.index == claimed);
         assert_eq!(best.join(" "), expected);
     }
 }

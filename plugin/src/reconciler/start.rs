@@ -26,7 +26,7 @@ use crate::observe::host::{Host, HostReader};
 use crate::plan::ledger::StoredHolders;
 use crate::plan::{History, Plan};
 use crate::report::{SharedStatus, events, pod_writer, usage};
-use crate::serve::device_plugin::{Directory, Endpoints, Peers};
+use crate::serve::device_plugin::{Arrivals, Directory, Endpoints, Peers};
 use crate::serve::dra::{DraDriver, Preparer};
 use crate::serve::volcano::{Volcano, run_heartbeat};
 use crate::serve::{EndpointStates, Interlock};
@@ -91,7 +91,11 @@ impl Reconciler {
         }
         let volcano = Arc::new(Volcano::new(access.clone(), host.clone(), store.pods()));
         tasks.spawn(run_heartbeat(volcano.clone(), plans.subscribe()));
-        let peers = Peers { volcano, interlock, access: access.clone() };
+        let arrivals = Arrivals {
+            pods: access.as_ref().map(|access| access.pods.clone()),
+            plugin_dir: setup.directory.path().to_owned(),
+        };
+        let peers = Peers { volcano, interlock, arrivals };
         Self {
             edits,
             config,

@@ -68,7 +68,7 @@ fn any_number_of_devices_and_shards_is_published() {
     // A node cannot run so many reservations, but an upgrade from 0.2.0 finds every device open.
     cluster.run(
         r#"pkill -STOP --full '^shardgate-plugin serve'
-           sed -i 's/"isOpen":false,"id":"active"/"isOpen":true,"id":"retired"/g' /var/lib/shardgate/ledger.json
+           sed -i 's/"isOpen": false/"isOpen": true/; s/"id": "active"/"id": "retired"/' /var/lib/shardgate/ledger.json
            pkill -KILL --full '^shardgate-plugin serve'"#,
     );
     let first = await_pool(cluster, 256, 3);

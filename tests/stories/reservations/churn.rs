@@ -165,7 +165,7 @@ fn with_a_slice_on_node_2(cluster: &Cluster, fault: impl FnOnce()) {
     fault();
     cluster.await_running("stayer");
     await_true("the slice to have its limit", || {
-        let limit = "kubectl exec stayer -- printenv CUDA_DEVICE_MEMORY_LIMIT";
+        let limit = "kubectl exec stayer -- sh -c 'echo $CUDA_DEVICE_MEMORY_LIMIT'";
         cluster.try_run(limit, "").is_ok_and(|limit| limit == "100m")
     });
     cluster.run("kubectl delete pod stayer");

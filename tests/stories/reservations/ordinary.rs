@@ -79,7 +79,7 @@ fn it_runs_under_a_scheduler_without_the_gate(cluster: &Cluster) {
     assert!(!for_second(whole("whole")).contains("Warning"));
     cluster.await_running("whole");
     assert_says(&for_second(slice("slice", 100)), &["Warning", "\"second\" has DRA"]);
-    await_words(cluster, "explain pod/slice", &["second cannot place its claim"]);
+    await_words(cluster, "explain pod/slice", &["its scheduler lacks the feature gate"]);
     cluster.run("kubectl delete pods --all");
     await_none(cluster);
 }

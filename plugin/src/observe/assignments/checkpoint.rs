@@ -32,7 +32,7 @@ pub(crate) fn known_resources(plugin_dir: &Path) -> anyhow::Result<Option<BTreeS
     Ok(Some(read(plugin_dir)?.registered.into_keys().collect()))
 }
 
-pub(super) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
+pub(crate) fn read(plugin_dir: &Path) -> anyhow::Result<Checkpoint> {
     let path = plugin_dir.join(FILE);
     let checkpoint: anyhow::Result<CheckpointFile> = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Checkpoint::default()),

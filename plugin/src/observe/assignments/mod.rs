@@ -12,7 +12,7 @@ use shardgate_core::problem::Problem;
 use shardgate_k8s::retry::{Backoff, LastError};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::checkpoint::{Checkpoint, known_resources};
+pub(crate) use self::checkpoint::{Checkpoint, known_resources, read as read_checkpoint};
 use super::cluster::{NodeAccess, pods};
 
 #[derive(Default)]

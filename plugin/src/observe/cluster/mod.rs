@@ -6,5 +6,7 @@ pub(crate) mod pods;
 mod reservations;
 
 pub(crate) use self::node::NodeAccess;
+#[cfg(test)]
+pub(crate) use self::pod_cache::Arrival;
 pub(crate) use self::pod_cache::{LiveContainer, LivePod, find_pod};
 pub(crate) use self::reservations::ReservationWatch;

@@ -10,7 +10,7 @@ use shardgate_k8s::objects::{Container, Pod};
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
-use super::pods::{MIRROR, annotation, containers};
+use super::pods::{MIRROR, annotation, awaits_devices, containers};
 use crate::model::Reservation;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,10 +25,20 @@ pub(crate) struct LivePod {
     pub(crate) claims: BTreeSet<String>,
     /// The kubelet makes the sandbox only once it has all claims prepared.
     pub(crate) has_sandbox: bool,
+    /// Present while it waits for the kubelet to give it devices.
+    pub(crate) arrival: Option<Arrival>,
     /// Present if the pod is one.
     pub(crate) reservation: Option<Reservation>,
     /// The ordinary ones come first.
     pub(crate) containers: Vec<LiveContainer>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Arrival {
+    /// Its resource version. Until the kubelet reports on a pod, that is the one of its binding.
+    pub(crate) version: u64,
+    /// Each once for every container that asks for it.
+    pub(crate) resources: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,10 +78,23 @@ fn live_pod(pod: Pod) -> LivePod {
         claims: claim_names(&pod, |_| true),
         has_sandbox: conditions
             .any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True"),
+        arrival: awaits_devices(&pod).then(|| arrival(&pod)),
         reservation: reservation(&pod),
         containers: containers(&pod).map(|container| live_container(&pod, container)).collect(),
         namespace: pod.metadata.namespace.unwrap_or_default(),
         name: pod.metadata.name.unwrap_or_default(),
+    }
+}
+
+fn arrival(pod: &Pod) -> Arrival {
+    let limits = containers(pod).flat_map(|container| &container.resources.limits).flatten();
+    let version = pod.metadata.resource_version.as_ref().and_then(|it| it.parse().ok());
+    Arrival {
+        version: version.unwrap_or_default(),
+        resources: limits
+            .filter(|(_, count)| count.0 != "0")
+            .map(|(name, _)| name.clone())
+            .collect(),
     }
 }
 

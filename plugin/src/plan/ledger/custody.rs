@@ -70,9 +70,16 @@ impl Custody {
     }
 
     pub(super) fn holder<'a>(&self, id: Option<&Shard>, observed: &'a Observed) -> IdHolder<'a> {
-        let Some(checkpoint) = &observed.checkpoint else { return IdHolder::Unknown };
-        let assignment = id.and_then(|id| checkpoint.assignments.iter().find(|it| it.holds(id)));
-        let Some(uid) = assignment.map(|it| &it.pod) else { return IdHolder::Nobody };
+        let uid = if let Some(checkpoint) = &observed.checkpoint {
+            let found = id.and_then(|id| checkpoint.assignments.iter().find(|it| it.holds(id)));
+            let Some(assignment) = found else { return IdHolder::Nobody };
+            &assignment.pod
+        } else {
+            // A reservation keeps its ID for as long as it lives.
+            let last = self.reservation.as_ref().and_then(|uid| find_pod(&observed.pods, uid));
+            let Some((uid, _)) = last else { return IdHolder::Unknown };
+            uid
+        };
         match find_pod(&observed.pods, uid) {
             Some((_, pod)) => match &pod.reservation {
                 Some(reservation) => IdHolder::Reservation { uid, name: &pod.name, reservation },

@@ -1,7 +1,7 @@
 //! The five calls of the device plugin API. Each decodes, asks the resource, and encodes.
 //!
-//! The kubelet sets no deadline on them and admits one pod at a time, so none may wait,
-//! except on the API server in `scheduled` mode, where we set the deadline.
+//! The kubelet sets no deadline on them and admits one pod at a time, so none may wait
+//! without a deadline of ours. Only `scheduled` and `dynamic` devices wait at all.
 
 use std::sync::Arc;
 
@@ -15,9 +15,9 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+use super::Arrivals;
 use crate::apply::writable;
-use crate::model::{Device, Mount, Reservation, ShardKind};
-use crate::observe::cluster::NodeAccess;
+use crate::model::{Device, Mount, ShardKind};
 use crate::plan::inject::Injection;
 use crate::plan::{Member, ServedResource, list_entry, placement};
 use crate::serve::volcano::Volcano;
@@ -43,7 +43,7 @@ pub(super) struct PluginService {
 pub(crate) struct Peers {
     pub(crate) volcano: Arc<Volcano>,
     pub(crate) interlock: Interlock,
-    pub(crate) access: Option<NodeAccess>,
+    pub(crate) arrivals: Arrivals,
 }
 
 /// Counts of `ListAndWatch` streams.
@@ -84,12 +84,22 @@ impl DevicePlugin for PluginService {
         request: Request<proto::PreferredAllocationRequest>,
     ) -> PluginReply<proto::PreferredAllocationResponse> {
         let resource = self.updates.borrow().clone();
-        let waiting = self.waiting_reservations();
+        let is_dynamic = resource.members.iter().any(|it| it.device.offer.capacity.is_some());
+        let reservation = if is_dynamic {
+            self.peers.arrivals.reservation(&self.state.resource).await
+        } else {
+            None
+        };
         let is_claimed = |device: &Device| self.peers.interlock.is_claimed(device);
         let prefer = |request: &proto::ContainerPreferredAllocationRequest| {
             let size = usize::try_from(request.size).unwrap_or_default();
-            let best =
-                placement::shortlist(&resource, &request.available, size, &waiting, is_claimed);
+            let best = placement::shortlist(
+                &resource,
+                &request.available,
+                size,
+                reservation.as_ref(),
+                is_claimed,
+            );
             let ids = placement::prefer(&resource, &best, &request.must_include, size);
             proto::ContainerPreferredAllocationResponse { ids }
         };
@@ -124,13 +134,6 @@ impl DevicePlugin for PluginService {
 }
 
 impl PluginService {
-    fn waiting_reservations(&self) -> Vec<Reservation> {
-        let Some(access) = &self.peers.access else { return Vec::new() };
-        let pods = access.pods.borrow();
-        let waiting = pods.iter().filter(|(_, pod)| !pod.has_sandbox);
-        waiting.filter_map(|(_, pod)| pod.reservation.clone()).collect()
-    }
-
     async fn grant_as_scheduled(
         &self,
         resource: &ServedResource,

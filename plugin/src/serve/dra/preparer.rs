@@ -37,6 +37,8 @@ pub(crate) struct Preparer {
     /// start, so the spec and its files stay as they are until those claims have been read again.
     pub(super) is_recovering: bool,
     devices: Vec<Arc<PlannedDevice>>,
+    /// By device, the UID of the last pod that had it whole. If force-deleted, that may still run.
+    whole_holders: BTreeMap<String, String>,
     /// When the node was observed for the plan of those devices.
     planned_at: Instant,
     /// Signals that a claim is waiting for a newer plan.
@@ -62,6 +64,7 @@ impl Preparer {
             awaited: BTreeSet::new(),
             answered: BTreeSet::new(),
             devices: Vec::new(),
+            whole_holders: BTreeMap::new(),
             planned_at: Instant::now(),
             plan_wanted: Arc::default(),
             interlock,
@@ -90,6 +93,10 @@ impl Preparer {
             return false;
         }
         self.devices = devices.to_vec();
+        self.whole_holders.extend(devices.iter().filter_map(|planned| {
+            let holder = planned.offer.capacity.as_ref()?.whole_holder.clone()?;
+            Some((planned.layout.device.key(), holder))
+        }));
         self.planned_at = observed_at;
         self.enforcers = observed.host.enforcers.clone();
         // The next prepare reports a failure, to the pod that it concerns.
@@ -201,6 +208,10 @@ impl Preparer {
                 let cause = format!("{device} was withdrawn just as the claim was given it");
                 let remedy = "wait for it, or create the pod again to get another";
                 return Err(Problem::new(Code::NoRoom, cause, remedy));
+            }
+            let last = self.whole_holders.get(&part.device);
+            if last.is_some_and(|pod| is_pod_running(&self.writer.host, pod)) {
+                return Err(no_room("the pod that had the device whole has not ended yet"));
             }
         }
         let devices = claim.parts.iter().map(|part| part.device.clone());

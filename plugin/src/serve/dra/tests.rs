@@ -9,8 +9,9 @@ use shardgate_core::vendor::{HAMI_LIBRARY, VCANN_LIBRARY, Vendor};
 
 use super::{Preparer, slice};
 use crate::apply::files::Writer;
-use crate::model::{Device, DeviceFiles, Offer};
+use crate::model::{Assignment, Device, DeviceFiles, Offer};
 use crate::observe::Observed;
+use crate::observe::cluster::LivePod;
 use crate::observe::host::Host;
 use crate::plan::{History, PlannedDevice, plan};
 use crate::serve::Interlock;
@@ -338,4 +339,29 @@ fn the_shares_admit_exactly_the_number_of_shards() {
     let policy = &json!(slice::entries(&node.devices)[0])["capacity"]["shares"]["requestPolicy"];
     assert_eq!(policy["default"], "333333");
     assert!((1..=1000).all(|shards| ALL_SHARES / (ALL_SHARES / shards) == shards));
+}
+
+#[test]
+fn a_claim_waits_for_the_processes_of_the_pod_that_had_its_device_whole() {
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let mut observed = Observed::idle(node.observed.config.clone(), node.observed.devices.clone());
+    let pod = "5c88f1e2-0000-4000-8000-00000000cafe";
+    observed.pods = [(pod.to_owned(), LivePod::default())].into_iter().collect();
+    observed.checkpoint.as_mut().unwrap().assignments.push(Assignment {
+        pod: pod.into(),
+        container: "main".into(),
+        resource: "nvidia.com/gpu".into(),
+        id: "GPU-0::1".into(),
+    });
+    let held = plan(&observed, &History::default()).plan.devices.clone();
+    assert!(node.preparer.update(&held, &observed, Instant::now()));
+    assert!(node.preparer.update(&node.devices, &node.observed, Instant::now()));
+
+    let cgroup = format!("sys/fs/cgroup/pids/kubepods/pod{pod}/{}", "c".repeat(64));
+    let cgroup = node.directory.path().join(cgroup);
+    std::fs::create_dir_all(&cgroup).unwrap();
+    for (processes, refusal) in [("1", Some(Code::NoRoom)), ("0", None)] {
+        std::fs::write(cgroup.join("pids.current"), processes).unwrap();
+        assert_eq!(node.prepare("a", &[(0, "1Mi", 0)]).err(), refusal);
+    }
 }
