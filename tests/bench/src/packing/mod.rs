@@ -25,6 +25,8 @@ use crate::on_node;
 const DEVICE_MIB: u32 = 16_000;
 /// The model of the devices that `pre-cut` cuts, which are one in eight.
 const HALVED: &str = "Halved";
+/// Enough to keep the scheduler busy, and few enough to keep the pods roughly in order.
+const AT_ONCE: usize = 8;
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Args {
@@ -43,6 +45,10 @@ pub(crate) struct Args {
     /// Picks the pods and their order
     #[arg(long, default_value = "0")]
     seed: u64,
+
+    /// How many pods may wait for a decision. The paper has 1, which takes longer [default: 8]
+    #[arg(long, value_name = "N")]
+    at_once: Option<NonZeroUsize>,
 
     /// Run only this mode
     #[arg(long)]
@@ -68,6 +74,7 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
     };
     let every = args.every.map_or((all.nodes.len() / 120).max(1), NonZeroUsize::get);
     let trace = all.experiment(every, &mut random)?;
+    let at_once = args.at_once.map_or(AT_ONCE, NonZeroUsize::get);
     println!(
         "\nCapacity allocated by {}: {} pods on {} GPUs, taking 1 in {every} of {} nodes",
         if args.profile { "the scheduler with our profile" } else { "the default scheduler" },
@@ -94,17 +101,18 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
         let helm = "helm install shardgate manifests/chart -n shardgate-system --create-namespace --wait --timeout 90s -f -";
         cluster.try_run(helm, &values.to_string()).unwrap();
         cluster.run("kubectl cordon node-1");
-        println!("{}", on_node(&cluster, "pack", &json!([mode, trace]).to_string()));
+        println!("{}", on_node(&cluster, "pack", &json!([mode, trace, at_once]).to_string()));
     }
     Ok(())
 }
 
-/// This runs on the cluster's node, and reads the mode and the trace from standard input.
+/// This runs on the cluster's node, and reads its arguments from standard input.
 pub(crate) fn pack() {
-    let (mode, trace): (Mode, Trace) = serde_json::from_reader(std::io::stdin().lock()).unwrap();
+    let (mode, trace, at_once): (Mode, Trace, usize) =
+        serde_json::from_reader(std::io::stdin().lock()).unwrap();
     let client = RUNTIME.block_on(Client::try_default()).unwrap();
     let agents = nodes::add(&client, mode, &trace.nodes);
-    let submit = || RUNTIME.block_on(pods::submit(&client, mode, &trace.pods));
+    let submit = || RUNTIME.block_on(pods::submit(&client, mode, &trace.pods, at_once));
     let load = kubelet::serve_while(&client, agents, submit);
     let (milli, excess) = RUNTIME.block_on(pods::allocated_milli(&client, mode));
     let name = mode.to_possible_value().unwrap();

@@ -19,8 +19,6 @@ use super::{DEVICE_MIB, Mode};
 use crate::api;
 
 const MILLI: &str = "example.com/gpu-milli";
-/// Enough to keep the scheduler busy, and few enough to keep the pods' order.
-const UNDECIDED: usize = 8;
 const RESERVING_TIME: Duration = Duration::from_secs(5);
 const DECISION_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -31,7 +29,7 @@ enum Decision {
 }
 
 /// Returns a sentence on the load, which shows whether this process was the limit.
-pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod]) -> String {
+pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod], at_once: usize) -> String {
     let stored = Api::<StoredPod>::default_namespaced(client.clone());
     let decisions = ApiServer::new(client.clone()).follow(stored.clone(), "", decision);
     let (began, before) = (Instant::now(), Usage::of("self").cpu);
@@ -52,7 +50,7 @@ pub(super) async fn submit(client: &Client, mode: Mode, pods: &[Pod]) -> String 
             stored.delete(&name, &DeleteParams::default()).await.unwrap();
         }
     };
-    stream::iter(pods.iter().enumerate()).for_each_concurrent(UNDECIDED, place).await;
+    stream::iter(pods.iter().enumerate()).for_each_concurrent(at_once, place).await;
     let (took, spent) = (began.elapsed(), Usage::of("self").cpu.saturating_sub(before));
     format!(
         "{:.0} pods a second; the load generator used {:.0}% of a core",
