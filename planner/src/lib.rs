@@ -10,6 +10,7 @@
 //! devices.
 
 mod constraints;
+mod cost;
 mod lifecycle;
 mod neighbours;
 pub mod objects;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::Snapshot;
 use crate::constraints::Constraints;
+use crate::cost::{Rivals, cost};
 use crate::neighbours::{Census, Neighbours};
 use crate::objects::{Claim, Node, Pod, Unscheduled};
 use crate::request::{NewReservation, footprint};
@@ -38,6 +39,7 @@ struct Queue<'q, 'a> {
     rooms: &'q mut Rooms<'a>,
     timers: &'q mut Timers,
     neighbours: Neighbours<'a>,
+    rivals: Rivals<'a>,
     pinned: Vec<NewReservation>,
     unpinned: Unpinned<'a>,
 }
@@ -53,8 +55,9 @@ pub(crate) fn serve<'a>(
         return Vec::new();
     }
     let neighbours = Neighbours::new(snapshot);
+    let rivals = Rivals::among(pods.iter().map(|it| it.0).filter(|pod| !pod.claims.is_empty()));
     let unpinned = Unpinned::new(&snapshot.config);
-    let mut queue = Queue { rooms, timers, neighbours, pinned: Vec::new(), unpinned };
+    let mut queue = Queue { rooms, timers, neighbours, rivals, pinned: Vec::new(), unpinned };
     for (pod, unscheduled) in pods {
         let Some(waiting) = queue.waiting(snapshot, pod, unscheduled) else { continue };
         if waiting.claims.is_empty() {
@@ -188,14 +191,14 @@ impl<'a> Queue<'_, 'a> {
         }
     }
 
-    /// The one with the fewest new reservations, then by the pod's preference, then by balance.
+    /// The one with the fewest new reservations, then by the pod's preference, then by cost.
     fn best_placement(&self, waiting: &Waiting<'a>) -> Option<(&'a Node, Placement<'a>)> {
         let rooms = self.rooms.values().filter(|room| waiting.may_run_on(room.node));
         let options = rooms.filter_map(|room| {
             let placement = self.placement_on(room, waiting)?;
             let preference = Reverse(waiting.constraints.preference_for(room.node));
             let rank = (placement.unreserved.len(), placement.unrequested, preference);
-            Some((rank, room.mismatch(waiting.pod, &placement), room.node, placement))
+            Some((rank, cost(room, waiting.pod, &placement, &self.rivals), room.node, placement))
         });
         let best = options.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         best.map(|(_, _, node, placement)| (node, placement))

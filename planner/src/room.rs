@@ -6,7 +6,7 @@ use shardgate_core::reservation::{DeviceState, DynamicDevice};
 use shardgate_core::vendor::Vendor;
 
 use crate::Snapshot;
-use crate::objects::{Amounts, CPU, Claim, MEMORY, Need, Node, Phase, Pod, Reservation, Resources};
+use crate::objects::{Amounts, Claim, Need, Node, Phase, Pod, Reservation, Resources};
 use crate::request::{NewReservation, footprint};
 
 /// By the node's name.
@@ -55,7 +55,7 @@ pub(crate) struct Placement<'a> {
     /// How many of those have none Pending.
     pub(crate) unrequested: usize,
     /// How many devices the pod's claims add up to.
-    fraction: f64,
+    pub(crate) fraction: f64,
 }
 
 pub(crate) fn of_nodes(snapshot: &Snapshot) -> Rooms<'_> {
@@ -157,20 +157,6 @@ impl<'a> NodeRoom<'a> {
         let mut requests = pod.requests.clone();
         placement.unreserved.iter().for_each(|device| requests.add(&footprint(&device.resource)));
         self.free.covers(&requests).then_some(placement)
-    }
-
-    /// How unlike the pod the rest of this node is; 0 is best.
-    ///
-    /// A node wastes its devices if it runs out of processors or memory first, and the other way
-    /// round. So this compares how many such pods it could take by each of the two.
-    pub(crate) fn mismatch(&self, pod: &Pod, placement: &Placement<'_>) -> f64 {
-        let pods_by = |name, unit: i64| {
-            (self.free.get(name) / unit + 1) as f64 / (pod.requests.get(name) / unit + 1) as f64
-        };
-        let by_host = pods_by(CPU, 1).min(pods_by(MEMORY, 1 << 20));
-        let available = self.devices.iter().filter(|room| room.access <= Access::Free);
-        let devices: f64 = available.map(|room| 1.0 - room.used.fraction_of(room.device)).sum();
-        (by_host / (devices / placement.fraction)).ln().abs()
     }
 
     fn add_reservation(&mut self, reservation: &'a Reservation) {

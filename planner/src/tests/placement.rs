@@ -117,6 +117,26 @@ fn a_pod_goes_to_the_node_whose_processors_and_devices_are_most_like_its_own() {
 }
 
 #[test]
+fn a_device_is_not_reserved_where_another_waiting_slice_would_use_up_the_processors() {
+    for (rival, expected) in [("1", "reserve a0"), ("7", "reserve b0")] {
+        let mut cluster = Cluster::new(&[("a", 4), ("b", 4)]);
+        cluster.node("b")["status"]["allocatable"]["cpu"] = json!("32");
+        cluster.slice("first", 500);
+        cluster.slice("second", 100)["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
+            json!(rival);
+        assert_eq!(cluster.plan(), expected);
+    }
+}
+
+#[test]
+fn a_node_whose_devices_are_all_free_is_left_for_a_pod_that_needs_them_all() {
+    let mut cluster = Cluster::new(&[("a", 4), ("b", 4)]);
+    cluster.run_whole("w", "b0");
+    cluster.slice("s", 500);
+    assert_eq!(cluster.plan(), "reserve b1");
+}
+
+#[test]
 fn without_a_free_device_a_reservation_waits_with_the_pods_needs_and_gives_them_up() {
     let mut cluster = Cluster::new(&[("a", 1)]);
     cluster.run_whole("w", "a0");
