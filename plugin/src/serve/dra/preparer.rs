@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use serde_json::Value;
@@ -26,6 +26,8 @@ use crate::store::StateDir;
 
 /// A CDI device needs at least one edit, and the kubelet replays its name for as long as the pod runs.
 const CLAIM_VARIABLE: &str = "SHARDGATE_CLAIM";
+/// The container runtime parses every spec again when one changes, so claims in a burst share a write.
+const WRITE_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Preparer {
     claims: PreparedClaims,
@@ -33,6 +35,10 @@ pub(crate) struct Preparer {
     pub(super) awaited: BTreeSet<String>,
     /// The claims whose prepare this process has answered. An earlier one may have died just before.
     pub(super) answered: BTreeSet<String>,
+    /// The claims whose answers name what is not on the host yet.
+    unwritten: BTreeSet<String>,
+    /// When those should be written. After a quiet time that is at once.
+    pub(super) next_write: Instant,
     /// Whether the spec on the host has claims that our record has lost. Their pods may be about to
     /// start, so the spec and its files stay as they are until those claims have been read again.
     pub(super) is_recovering: bool,
@@ -63,6 +69,8 @@ impl Preparer {
             claims,
             awaited: BTreeSet::new(),
             answered: BTreeSet::new(),
+            unwritten: BTreeSet::new(),
+            next_write: Instant::now(),
             devices: Vec::new(),
             whole_holders: BTreeMap::new(),
             planned_at: Instant::now(),
@@ -149,20 +157,31 @@ impl Preparer {
         drop(self.write());
     }
 
-    /// Writes an admitted claim's files. Returns its devices' names, and its CDI names.
+    /// Returns an admitted claim's devices and CDI names, which hold after [`Self::commit`].
     pub(super) fn inject(&mut self, uid: &str) -> Result<(Vec<String>, Vec<String>), Problem> {
-        let gone = || lost(Code::InvalidClaim, "the claim was released meanwhile");
-        let injected = self.injection(self.claims.0.get(uid).ok_or_else(gone)?)?;
+        let injected = self.injection(self.claims.0.get(uid).ok_or_else(released)?)?;
         let cdi_names = injected.cdi_devices.clone().into_iter().chain([spec::claim_name(uid)]);
-        let claim = self.claims.0.get_mut(uid).ok_or_else(gone)?;
+        let claim = self.claims.0.get_mut(uid).ok_or_else(released)?;
         claim.is_recovered = false;
         claim.injected = Some(injected);
-        self.write()?;
+        self.unwritten.insert(uid.to_owned());
         let claim = &self.claims.0[uid];
         let devices = claim.parts.iter().flat_map(|part| self.device(&part.device));
         let names = devices.map(|planned| planned.layout.device.published_name()).collect();
-        self.answered.insert(uid.to_owned());
         Ok((names, cdi_names.collect()))
+    }
+
+    /// Writes an injected claim's files, unless they were written with another's.
+    pub(super) fn commit(&mut self, uid: &str) -> Result<(), Problem> {
+        if !self.knows(uid) {
+            return Err(released());
+        }
+        if self.unwritten.contains(uid) {
+            self.next_write = Instant::now() + WRITE_PAUSE;
+            self.write()?;
+        }
+        self.answered.insert(uid.to_owned());
+        Ok(())
     }
 
     /// Records which pods use each claim now. One that has none keeps its last, which may still be ending.
@@ -303,6 +322,10 @@ impl Preparer {
         if edits.len() == self.claims.0.len() {
             self.writer.remove_others(&required);
         }
-        failure.map_or(Ok(()), Err)
+        failure.map_or(Ok(()), Err).inspect(|()| self.unwritten.clear())
     }
+}
+
+fn released() -> Problem {
+    lost(Code::InvalidClaim, "the claim was released meanwhile")
 }

@@ -18,7 +18,7 @@ use shardgate_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
 };
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
@@ -190,6 +190,9 @@ impl DraService {
             }
         }
         let (devices, cdi_names) = self.preparer.lock().await.inject(&wanted.uid)?;
+        let next_write = self.preparer.lock().await.next_write;
+        sleep_until(next_write.into()).await;
+        self.preparer.lock().await.commit(&wanted.uid)?;
         // One CDI device stands for the whole claim, so it is named once.
         let mut cdi_names = Some(cdi_names);
         let device = |device_name| proto::Device {

@@ -69,6 +69,11 @@ impl DynamicNode {
 
     /// Each part is a device's index, and the memory and cores that the scheduler gave out.
     fn prepare(&mut self, uid: &str, parts: &[(usize, &str, u8)]) -> Result<String, Code> {
+        self.inject(uid, parts).and_then(|()| self.preparer.commit(uid)).map_err(|it| it.code)?;
+        Ok(self.entry(uid).to_string())
+    }
+
+    fn inject(&mut self, uid: &str, parts: &[(usize, &str, u8)]) -> Result<(), Problem> {
         let result = |(index, memory, cores): &(usize, &str, u8)| {
             let consumed = json!({"memory": memory, "cores": cores.to_string()});
             json!({
@@ -81,11 +86,8 @@ impl DynamicNode {
         let claim =
             json!({"metadata": {"uid": uid, "name": uid}, "status": {"allocation": allocation}});
         let claim: ResourceClaim = serde_json::from_value(claim).unwrap();
-        self.preparer
-            .admit(&claim)
-            .and_then(|()| self.preparer.inject(uid))
-            .map_err(|it| it.code)?;
-        Ok(self.entry(uid).to_string())
+        self.preparer.admit(&claim)?;
+        self.preparer.inject(uid).map(drop)
     }
 
     fn entry(&self, uid: &str) -> Value {
@@ -107,6 +109,26 @@ fn preparer(directory: &tempfile::TempDir, interlock: &Interlock) -> Preparer {
 fn assert_has(entry: Result<String, Code>, parts: &[&str]) {
     let entry = entry.unwrap();
     assert!(parts.iter().all(|part| entry.contains(part)), "{entry}");
+}
+
+#[test]
+fn claims_in_a_burst_share_a_write_and_its_failure() {
+    let mut node = DynamicNode::new(Vendor::Nvidia, &[HAMI_LIBRARY]);
+    let specs = node.directory.path().join("cdi");
+    std::fs::write(&specs, "in the way").unwrap();
+    for uid in ["a", "b"] {
+        node.inject(uid, &[(0, "1000Mi", 0)]).unwrap();
+    }
+    for uid in ["a", "b"] {
+        assert_eq!(node.preparer.commit(uid).unwrap_err().code, Code::FileUnwritable);
+    }
+
+    std::fs::remove_file(&specs).unwrap();
+    node.preparer.commit("a").unwrap();
+    assert!(node.entry("b").is_object());
+    let next_write = node.preparer.next_write;
+    node.preparer.commit("b").unwrap();
+    assert_eq!(node.preparer.next_write, next_write);
 }
 
 #[test]
