@@ -584,7 +584,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 128Mi
+              memory: 512Mi
             requests:
               cpu: 10m
               memory: 32Mi

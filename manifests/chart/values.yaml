@@ -89,10 +89,10 @@ webhook:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
-  # Enough for 5,000 Nodes; see docs/performance.md.
+  # With dynamic devices, one replica keeps a summary of every Node and pod; see docs/performance.md.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
-    limits: {memory: 128Mi}
+    limits: {memory: 512Mi}
 
 plugin:
   enabled: true

@@ -45,12 +45,7 @@ pub(crate) fn measure() {
         let before = requests(&cluster);
         sleep(REST);
         let rate = (requests(&cluster) - before) as f64 / REST.as_secs_f64();
-        row(
-            "Our requests at rest, other than watches and the Lease",
-            rate,
-            "/s",
-            Target::AtMost(0.0),
-        );
+        row("Our requests at rest, other than periodic ones", rate, "/s", Target::AtMost(0.0));
         println!("  {}", on_node(&cluster, "admit", ""));
         figure("The leading webhook's peak memory", largest_webhook_mib(&cluster), "MiB");
         for command in ["status", "doctor", "top -A"] {
@@ -138,11 +133,12 @@ fn audit_our_requests(cluster: &Cluster) {
     await_true("the API server", || cluster.try_run("kubectl get --raw /readyz", "").is_ok());
 }
 
-/// So far, and other than watches. This fails if the log has none at all.
+/// So far, without watches, the Lease and the dry run that tests the feature gate. This fails if the
+/// log has none at all.
 fn requests(cluster: &Cluster) -> u64 {
     cluster
         .run_on_control_plane(&format!(
-            r#"grep --count --invert-match '"verb":"watch"' {AUDIT_LOG}"#
+            r#"grep --count --invert-match -e '"verb":"watch"' -e dryRun=All {AUDIT_LOG}"#
         ))
         .parse()
         .unwrap()
