@@ -20,6 +20,8 @@ use crate::observe::host::Host;
 
 /// The GPU Operator's spec for its own pods. Its one device, `all`, has every node of the host.
 const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
+/// How the names of our own specs start. One of them changes with every claim.
+const OWN_PREFIX: &str = "shardgate.dev-";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Specs {
@@ -289,7 +291,8 @@ fn spec_files(directory: &Path) -> Vec<Stamp> {
         Some((path, file.len(), file.modified().ok()))
     };
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries.filter_map(|entry| stamp(entry.path())).collect();
+    let others = entries.filter(|it| !it.file_name().to_string_lossy().starts_with(OWN_PREFIX));
+    let mut files: Vec<_> = others.filter_map(|entry| stamp(entry.path())).collect();
     files.sort();
     files
 }
