@@ -163,6 +163,7 @@ fn the_usual_values_reach_both_halves() {
             .all("ServiceAccount")
             .iter()
             .filter(|it| it["metadata"]["name"] != "shardgate-monitor")
+            .filter(|it| it["metadata"]["name"] != "shardgate-reservation")
             .all(|it| it["metadata"]["annotations"]["role"] == "r")
     );
     assert_eq!([chart.all("ResourceQuota").len(), chart.all("NetworkPolicy").len()], [0, 2]);
@@ -229,8 +230,10 @@ fn earlier_charts_defaults_render_the_same_as_todays() {
         }
     }
     fewest["plugin"]["privileged"] = json!(true);
+    // The default of the webhook's memory limit has changed, as the changelog says.
     let script = r#"rm -rf chart; cp -r "$1" chart; cat >chart/values.yaml
-        set -- "$1" --set preset=dynamic,networkPolicy.enabled=true,uninstallHook=always
+        set -- "$1" --set preset=dynamic,networkPolicy.enabled=true,uninstallHook=always \
+            --set webhook.resources.limits.memory=1Gi
         diff <(helm template "$@") <(helm template chart "${@:2}")"#;
     for defaults in [released, fewest.to_string()] {
         let mut bash = Command::new("bash");

@@ -25,7 +25,7 @@ pub(crate) struct Metrics {
     /// A family without labels, so that it can be absent while the answer is unknown.
     pub(crate) registered: Family<[(&'static str, &'static str); 0], Gauge>,
     pub(crate) leader: Gauge,
-    /// Absent on a replica that does not lead.
+    /// Zero on a replica that does not lead.
     pub(crate) reservations: Family<[(&'static str, &'static str); 1], Gauge>,
     pub(crate) planner_actions: Counters,
     pub(crate) planner_failing: Gauge,

@@ -94,11 +94,8 @@ impl OpsReport for ServerState {
         let planner = self.planner();
         self.metrics.leader.set(planner.is_leader.into());
         self.metrics.planner_failing.set(planner.error.is_some().into());
-        self.metrics.reservations.clear();
-        if planner.is_leader {
-            for (state, count) in [("pending", planner.pending), ("bound", planner.bound)] {
-                self.metrics.reservations.get_or_create(&[("state", state)]).set(count as i64);
-            }
+        for (state, count) in [("pending", planner.pending), ("bound", planner.bound)] {
+            self.metrics.reservations.get_or_create(&[("state", state)]).set(count as i64);
         }
         registry
     }

@@ -97,9 +97,7 @@ impl PluginMetrics {
         self.usage.show(&labels, device);
         self.retiring.get_or_create(&labels).set(device.retiring as i64);
         self.offered.get_or_create(&labels).set(device.is_offered().into());
-        if planned.offer.capacity.is_some() {
-            self.reserved.get_or_create(&labels).set(device.reserved.into());
-        }
+        self.reserved.get_or_create(&labels).set(device.reserved.into());
         let reason = with("reason", fault.as_deref().unwrap_or_default());
         self.healthy.get_or_create(&reason).set(device.healthy.into());
         let of_claims = planned.claim_problem().map(|problem| problem.code.to_string());

@@ -162,7 +162,7 @@ fn without_dra_a_dynamic_device_is_served_whole_and_says_what_slices_lack() {
     assert_eq!(device()["claimError"], "the cluster has no resource.k8s.io/v1");
     assert_eq!(device()["healthy"], true);
     kubelet.plugin(WHOLE).allocate(&["GPU-a::1"]).unwrap();
-    assert!(plugin.get("/metrics").contains("shardgate_plugin_device_reserved{"));
+    assert!(plugin.get("/metrics").contains(r#"code="dra-unavailable"} 1"#));
 }
 
 #[test]

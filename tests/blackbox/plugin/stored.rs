@@ -32,12 +32,6 @@ fn served(machine: &Machine) -> Value {
         ids.extend(registered.ids().iter().map(|id| json!([resource, id, answer(id)])));
     }
     let status = plugin.status();
-    // 0.2.0 listed no ID of a dynamic device, so no pod can have stored one.
-    for device in status["devices"].as_array().unwrap().iter().filter(|it| it["mode"] == "dynamic")
-    {
-        let id = format!("{}::1", device["device"].as_str().unwrap());
-        ids.retain(|entry| entry[1] != id);
-    }
     ids.sort_by_key(Value::to_string);
     assert!(!plugin.process.log().contains("damaged"));
     let is_faulty = |it: &&Value| it["healthy"] == false;
@@ -50,9 +44,13 @@ fn changes(served: &Value, recorded: &Value) -> String {
     assert_eq!(served["faulty"], recorded["faulty"]);
     let [today, then] = [served, recorded].map(|it| it["ids"].as_array().unwrap());
     let id = |entry: &Value| json!([entry[0], entry[1]]);
-    assert_eq!(Value::from_iter(today.iter().map(id)), Value::from_iter(then.iter().map(id)));
+    // 0.2.0 listed no ID of its dynamic device, so no pod can have stored one.
+    let dynamic = json!(["huawei.com/npu", "5::1"]);
+    let was_listed = then.iter().any(|entry| id(entry) == dynamic);
+    let today = today.iter().filter(|entry| was_listed || id(entry) != dynamic);
+    assert_eq!(Value::from_iter(today.clone().map(id)), Value::from_iter(then.iter().map(id)));
     let mut changes = String::new();
-    for (today, then) in today.iter().zip(then) {
+    for (today, then) in today.zip(then) {
         let resource = today[0].as_str().unwrap();
         let [new, old] = [today, then]
             .map(|entry| BTreeSet::from_iter(entry[2].as_str().unwrap_or("refused").split(' ')));
