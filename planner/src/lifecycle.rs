@@ -16,8 +16,8 @@ use crate::{Action, Snapshot};
 
 /// How long the scheduler gets to store an allocation that it made before a device was withdrawn.
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(1);
-/// Several reports of a plugin, so that no pod is replaced over one that is out of date.
-const STUCK_TIME: Duration = Duration::from_secs(5);
+/// A Job counts a deleted pod as failed, so a pod first gets time for a short holder to end.
+const STUCK_TIME: Duration = Duration::from_secs(30);
 
 /// Slows the reservations on a node whose kubelet refuses them.
 pub(crate) fn note_failures(snapshot: &Snapshot, timers: &mut Timers) {

@@ -104,7 +104,7 @@ fn only_an_unstarted_pod_with_a_controller_is_replaced_when_its_device_was_given
     }
     cluster.pod("bare")["metadata"]["ownerReferences"] = json!([]);
     cluster.pod("started")["status"]["phase"] = json!("Running");
-    assert_eq!([cluster.plan(), cluster.after(5)], ["", "replace stuck"]);
+    assert_eq!([cluster.plan(), cluster.after(29), cluster.after(1)], ["", "", "replace stuck"]);
 }
 
 #[test]
