@@ -86,6 +86,9 @@ metadata:
   labels:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: 0.3.0-dev
+  annotations:
+    # While this is false, the webhook refuses an edit that sets `reclaimIdle`.
+    shardgate.dev/usage: "false"
 data:
   config.yaml: |
     version: 1
@@ -197,14 +200,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  # Warnings about a controller's pods become Events on its Deployment or CronJob.
+  # Warnings about a controller's pods become Events on its Deployment or CronJob. The planner writes its own on pods.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   - apiGroups: [apps, batch]
     resources: [replicasets, jobs]
     verbs: [get]
-  # For `admission.memoryQuota`. A ValidatingAdmissionPolicy allows no change but to its counter.
+  # For the counter of `admission.memoryQuota`, and the planner's holds. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -216,6 +219,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # For `admission.preemption` and `admission.reclaimIdle`. Two policies limit it to accelerator pods.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
@@ -841,6 +851,57 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: shardgate-evictions
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+  validations:
+    - expression: "!(request.namespace in ['shardgate-system'])"
+      message: the Shardgate webhook may evict nothing in its own namespace, or in an exempt one
+    - expression: |-
+        'shardgate.dev/planned' in object.metadata.?labels.orValue({}) &&
+        object.?deleteOptions.?preconditions.?uid.hasValue() &&
+        dyn(object).deleteOptions.all(key, key in ['preconditions', 'dryRun'])
+      message: the Shardgate webhook may evict a pod only by its UID, and with the pod's own grace period
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-victims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+    - name: of-this-pod
+      expression: params.metadata.name == request.name
+  validations:
+    - expression: |-
+        params.spec.?resourceClaims.orValue([]).exists(it, it.?resourceClaimTemplateName.orValue('').startsWith('shardgate-')) ||
+        (params.spec.containers + params.spec.?initContainers.orValue([])).exists(it, it.?resources.?limits.orValue({}).exists(name,
+          ["nvidia.com/gpu","amd.com/gpu","huawei.com/npu","cambricon.com/mlu","hygon.com/dcu","iluvatar.com/gpu","metax-tech.com/gpu","mthreads.com/gpu","alibabacloud.com/ppu"].exists(base, name in [base, base + '.dynamic'])))
+      message: the Shardgate webhook may evict only pods that ask for a slice or a whole device
+    - expression: params.spec.?priority.orValue(0) <= 1000000000
+      message: the Shardgate webhook may not evict a pod of a system PriorityClass
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: shardgate-plugin-pods
   labels:
     app.kubernetes.io/name: shardgate
@@ -1067,7 +1128,7 @@ spec:
   validations:
     - expression: |-
         ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
-        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in [] ||
+        [variables.new, variables.old].all(it, it.metadata.?annotations.orValue({}).all(key, key in ["shardgate.dev/holds"] ||
           variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])) &&
         variables.new.metadata.?labels == variables.old.metadata.?labels &&
         [variables.new.status, variables.old.status].all(status, status.all(key,
@@ -1075,7 +1136,7 @@ spec:
             status[key].all(name, variables.new.status[?key][?name] == variables.old.status[?key][?name] ||
               name == 'shardgate.dev/gpu-memory-mib') :
             variables.new.status[?key] == variables.old.status[?key]))
-      message: the Shardgate webhook may change only the amount of shardgate.dev/gpu-memory-mib
+      message: the Shardgate webhook may change only the amount of shardgate.dev/gpu-memory-mib, and its holds
 ---
 # The stock `edit` role may write claims and their templates. This policy lets a tenant have our devices only through
 # a template that the webhook has made for a pod that it has guarded and charged.
@@ -1101,6 +1162,35 @@ metadata:
 spec:
   policyName: shardgate-templates
   validationActions: [Deny]
+---
+# RBAC would let the webhook evict any pod, with no grace period. This policy judges the Eviction, and the next one its pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-evictions
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  policyName: shardgate-evictions
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-victims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  policyName: shardgate-victims
+  validationActions: [Deny]
+  # An Eviction only names its pod, so the policy runs for each pod of the namespace. The label spares other evictions
+  # that cost.
+  paramRef: {selector: {}, parameterNotFoundAction: Deny}
+  matchResources:
+    objectSelector:
+      matchExpressions: [{key: shardgate.dev/planned, operator: Exists}]
 ---
 # RBAC would let the plugin change any pod. This policy limits it to its own annotations, on its own node.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1177,7 +1267,7 @@ spec:
   policyName: shardgate-webhook-pods
   validationActions: [Deny]
 ---
-# RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter.
+# RBAC would let the webhook change all of any Node's status. This policy limits it to the memory counter and the holds.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:

@@ -26,6 +26,8 @@ pub struct Context<'a> {
     pub(crate) host_volumes: HostVolumes<'a>,
     /// Whether the pod exists already, so that the scheduler may have set its `nodeName`.
     pub(crate) is_stored: bool,
+    /// The UID of the API server's request. It is empty where there is none.
+    pub(crate) review: &'a str,
 }
 
 impl<'a> Context<'a> {
@@ -50,7 +52,12 @@ impl<'a> Context<'a> {
             pod,
             host_volumes,
             is_stored: false,
+            review: "",
         })
+    }
+
+    pub fn in_review(self, uid: &'a str) -> Self {
+        Self { review: uid, ..self }
     }
 
     pub fn is_audited(&self) -> bool {

@@ -59,7 +59,7 @@ pub(crate) fn why_claims_wait(pod: &Pod) -> Option<Problem<()>> {
     }
     Some(shortage(pod).unwrap_or_else(|| {
         let cause = "its claim goes only to dynamic devices, and none that it may use has that much \
-                     free, or is free to be reserved; the scheduler preempts no pod for a claim";
+                     free, or is free to be reserved";
         Problem::new((), cause, "wait for other pods to end, or ask for less")
     }))
 }

@@ -5,6 +5,7 @@
 pub mod config;
 pub mod dra;
 pub mod hami;
+pub mod hold;
 pub mod keyword;
 pub mod node;
 pub mod outline;

@@ -17,6 +17,14 @@ pub const PREPARE_AGAIN: &str = "shardgate.dev/prepare-again";
 /// GPUStack's annotation, by which an author picks the devices of any vendor.
 pub const GPUSTACK_DEVICES: &str = "gpustack.ai/devices";
 
+/// The reasons of the Events by which the planner tells a waiting pod what it does. Each message is a
+/// cause and a remedy.
+pub const PLACING: &str = "Placing";
+pub const EVICTING: &str = "MakingRoom";
+pub const WAITING_FOR_TURN: &str = "WaitingForTurn";
+pub const NOT_EVICTING: &str = "NotPreempting";
+pub const PLANNER_REASONS: [&str; 4] = [PLACING, EVICTING, WAITING_FOR_TURN, NOT_EVICTING];
+
 /// An entry of [`CHANGES`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ListedChange {

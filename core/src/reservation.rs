@@ -2,8 +2,11 @@
 //!
 //! A reservation is a pod of ours that holds one whole `dynamic` device, so that slices may use it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use crate::text::Interned;
 use crate::vendor::Vendor;
 
 /// The name of the reservations' PriorityClass and PodTemplate, and the start of their own names.
@@ -30,11 +33,11 @@ pub fn is_reservation(priority_class: Option<&str>) -> bool {
 #[serde(rename_all = "camelCase")]
 pub struct DynamicDevice {
     /// Its name in the ResourceSlice.
-    pub name: String,
+    pub name: Interned,
     /// What a pod asks for to get all of it.
-    pub resource: String,
+    pub resource: Interned,
     pub vendor: Vendor,
-    pub model: String,
+    pub model: Interned,
     pub uuid: String,
     pub index: u32,
     /// 0 where it is unknown.
@@ -47,7 +50,17 @@ pub struct DynamicDevice {
     pub state: DeviceState,
     /// The name of the reservation that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reservation: Option<String>,
+    pub reservation: Option<Interned>,
+    /// The UID of the pod that has all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Interned>,
+    /// While it is held: the version of the [holds](crate::hold) by which it is published.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmed_holds: Option<u64>,
+    /// For at least how long each of its idle pods has been so, by UID. The figures are rounded down
+    /// to those that matter to `reclaimIdle`, so that they seldom change.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub idle_seconds: BTreeMap<Interned, u64>,
 }
 
 /// What the slices of one device can have together.

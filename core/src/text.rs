@@ -3,6 +3,10 @@
 use std::fmt;
 use std::hash::Hasher as _;
 
+/// A text of which a process keeps one copy, however many objects have it. Cloning, hashing and
+/// testing for equality use only its address.
+pub type Interned = internment::ArcIntern<String>;
+
 /// A fault in a file, located for the person who must fix it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct FileError {

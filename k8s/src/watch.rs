@@ -77,6 +77,18 @@ impl ApiServer {
         key: fn(&K) -> String,
         extract: fn(K) -> T,
     ) -> watch::Receiver<View<T>> {
+        self.follow_some(api, fields, key, move |object| Some(extract(object)))
+    }
+
+    /// Leaves out the objects for which `extract` returns `None`.
+    pub fn follow_some<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
+        &self,
+        api: Api<K>,
+        fields: &str,
+        key: fn(&K) -> String,
+        extract: impl Fn(K) -> Option<T> + Send + Sync + 'static,
+    ) -> watch::Receiver<View<T>> {
+        let extract = Box::new(extract);
         let (view, receiver) = watch::channel(View::Pending);
         let refusal = watch::Sender::default();
         self.refusals.send_modify(|refusals| refusals.push(refusal.subscribe()));
@@ -108,7 +120,7 @@ pub async fn await_answer<T>(view: &mut watch::Receiver<View<T>>, limit: Duratio
 /// Keeps a [`View`] in step with the API server.
 struct Mirror<K, T> {
     key: fn(&K) -> String,
-    extract: fn(K) -> T,
+    extract: Box<dyn Fn(K) -> Option<T> + Send + Sync>,
     view: watch::Sender<View<T>>,
     /// The API server's answer, while it forbids the list or the watch.
     refusal: watch::Sender<Option<String>>,
@@ -153,8 +165,7 @@ impl<K: ApiObject, T: Clone + PartialEq> Mirror<K, T> {
         &mut self,
         events: impl Stream<Item = watcher::Result<Event<K>>>,
     ) -> Option<(Progress, watcher::Error)> {
-        let Self { key, extract, .. } = *self;
-        let view = &self.view;
+        let Self { key, extract, view, .. } = self;
         let mut events = pin!(events);
         let mut listing = BTreeMap::new();
         let mut progress = Progress::Listing;
@@ -169,12 +180,15 @@ impl<K: ApiObject, T: Clone + PartialEq> Mirror<K, T> {
             let Some(event) = event else { continue };
             match event? {
                 Ok(Event::Init) => {}
-                Ok(Event::InitApply(object)) => _ = listing.insert(key(&object), extract(object)),
+                Ok(Event::InitApply(object)) => {
+                    let key = key(&object);
+                    listing.extend(extract(object).map(|kept| (key, kept)));
+                }
                 Ok(Event::InitDone) => {
                     progress = Progress::Listed;
                     replace(view, View::Known(Arc::new(std::mem::take(&mut listing))));
                 }
-                Ok(Event::Apply(object)) => update(view, key(&object), Some(extract(object))),
+                Ok(Event::Apply(object)) => update(view, key(&object), extract(object)),
                 Ok(Event::Delete(object)) => update(view, key(&object), None),
                 Err(error) => return Some((progress, error)),
             }

@@ -33,16 +33,18 @@ impl Constraints {
         }
     }
 
-    /// Also requires the nodes of `selector`.
-    pub(crate) fn narrow(&mut self, selector: &NodeSelector) {
+    /// Also requires the nodes of `selector`. Returns `false` if that takes too many terms.
+    pub(crate) fn narrow(&mut self, selector: &NodeSelector) -> bool {
         let Some(NodeSelector { node_selector_terms: terms }) = &mut self.required else {
             self.required = Some(selector.clone());
-            return;
+            return true;
         };
         let others = &selector.node_selector_terms;
-        if terms.len() * others.len() <= MAX_TERMS {
-            *terms = terms.iter().flat_map(|a| others.iter().map(|b| both(a, b))).collect();
+        if terms.len() * others.len() > MAX_TERMS {
+            return false;
         }
+        *terms = terms.iter().flat_map(|a| others.iter().map(|b| both(a, b))).collect();
+        true
     }
 
     pub(crate) fn admit(&self, node: &Node) -> bool {
@@ -52,7 +54,7 @@ impl Constraints {
 
     /// As [`admit`](Self::admit), whatever the node's taints.
     pub(crate) fn select(&self, node: &Node) -> bool {
-        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+        self.node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
             && self.required.as_ref().is_none_or(|required| {
                 required.node_selector_terms.iter().any(|term| matches(term, node))
             })
@@ -95,9 +97,8 @@ fn both(a: &NodeSelectorTerm, b: &NodeSelectorTerm) -> NodeSelectorTerm {
 
 /// An empty term matches no node. The only field that a term can name is the node's name.
 fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let of_labels =
-        term.match_expressions.iter().flatten().map(|it| (it, node.labels.get(&it.key)));
-    let of_fields = term.match_fields.iter().flatten().map(|it| (it, Some(&node.name)));
+    let of_labels = term.match_expressions.iter().flatten().map(|it| (it, node.label(&it.key)));
+    let of_fields = term.match_fields.iter().flatten().map(|it| (it, Some(&*node.name)));
     let mut tests = of_labels.chain(of_fields).peekable();
     tests.peek().is_some() && tests.all(|(requirement, value)| holds(requirement, value))
 }

@@ -1,7 +1,8 @@
 //! What it costs the cluster to put a slice on a node. Among equals, the cheapest node is chosen.
 
 use crate::objects::{CPU, MEMORY, Pod};
-use crate::room::{Access, NodeRoom, Placement};
+use crate::placement::Placement;
+use crate::room::{Access, NodeRoom};
 
 /// Packing is about the same with any weight from 4 to 16.
 const STRAIN_WEIGHT: f64 = 4.0;
@@ -51,7 +52,7 @@ fn strain(room: &NodeRoom<'_>, pod: &Pod, rivals: &Rivals<'_>) -> f64 {
 
 /// Only a node whose devices are all free can take a pod that needs them all.
 fn opening(room: &NodeRoom<'_>) -> f64 {
-    let is_untouched = room.devices.iter().all(|it| it.access == Access::Free);
+    let is_untouched = room.devices.iter().all(|it| it.access == Access::Free && it.is_empty());
     if is_untouched { (room.devices.len() as f64).ln() } else { 0.0 }
 }
 

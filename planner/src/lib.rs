@@ -1,50 +1,80 @@
-//! Decides which `dynamic` devices to reserve for slices, and when to give them back. It does no
-//! I/O and reads no clock.
+//! Decides which `dynamic` devices to reserve for slices, when to give them back, and which pods to
+//! evict for a waiting one. It does no I/O and reads no clock.
 //!
 //! [`plan`] works out each node's `room`, and goes through the `queue` of waiting pods as the
-//! scheduler would. That shows which devices are needed. The `lifecycle` then says what that means
-//! for the reservations that exist.
+//! scheduler would. That shows which devices are needed, which `holds` keep them, and who the
+//! `victims` are. The `lifecycle` then says what that means for the reservations that exist.
 //!
-//! The planner only guesses what the scheduler will do. A wrong guess costs time, and never gives
-//! a device out twice: the scheduler counts the reservations, and the plugin publishes only their
-//! devices.
+//! The planner only guesses what the scheduler will do. A wrong guess never gives a device out
+//! twice: the scheduler counts the reservations, and the plugin publishes only their devices. So that
+//! it costs no pod either, the planner evicts only for a pod whose every constraint it can judge.
 
 mod constraints;
 mod cost;
+mod forecast;
+mod holds;
+mod idle;
 mod lifecycle;
 mod neighbours;
 pub mod objects;
+mod occupants;
+mod placement;
+mod preemption;
+mod pursuit;
 mod queue;
 mod request;
 mod room;
+mod status;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod turn;
 mod unpinned;
+mod victims;
+mod waiting;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardgate_core::config::Config;
+use shardgate_core::config::{Config, Namespace, ReclaimIdle, Rules};
+use shardgate_core::hold::NodeHolds;
 use shardgate_core::view::View;
 
-use self::objects::{Claim, Node, Pod, Reservation, Volume, VolumeClaim};
+use self::forecast::Forecast;
+use self::holds::Holds;
+use self::objects::{Budget, Claim, Node, Pod, Reservation, Volume, VolumeClaim};
 pub use self::request::{NewReservation, shrunk};
+use self::room::Rooms;
+pub use self::status::{Doubt, Obstacle, Status};
 pub use self::timers::Timers;
+
+/// A notice that still holds is repeated after this long, since an Event is kept for an hour.
+const REMINDER: Duration = Duration::from_secs(3000);
 
 /// The cluster at one moment.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub config: Arc<Config>,
     pub nodes: View<Arc<Node>>,
-    /// Those that have not ended, by UID.
+    /// The labels of each.
+    pub namespaces: View<BTreeMap<String, String>>,
+    /// Those that have not ended and are no reservations, by UID.
     pub pods: View<Arc<Pod>>,
-    /// The pods of our namespace, of which only the reservations are kept.
-    pub reservations: View<Option<Reservation>>,
-    /// These two are by [`objects::key`].
+    pub reservations: View<Arc<Reservation>>,
+    /// These three are by [`objects::key`].
     pub claims: View<Arc<Claim>>,
+    pub budgets: View<Budget>,
     pub volume_claims: View<VolumeClaim>,
     pub volumes: View<Volume>,
+}
+
+#[derive(Default)]
+pub struct Plan<'a> {
+    pub actions: Vec<Action<'a>>,
+    pub notices: Vec<Notice<'a>>,
+    /// The pods whose claims the scheduler has found no room for.
+    pub waiting: Vec<&'a Pod>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,32 +90,75 @@ pub enum Action<'a> {
     Delete(&'a Reservation),
     /// Deletes a pod that cannot start, so that its controller makes another.
     Replace(&'a Pod),
+    /// Replaces a node's holds, or removes them.
+    Hold(&'a Node, Option<NodeHolds>),
+    Evict(Eviction<'a>),
 }
 
-/// `now` may count from any moment. Nothing is done until all of the snapshot is known.
-pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> Vec<Action<'a>> {
-    timers.start_pass(now);
-    if !snapshot.is_known() || snapshot.is_quiet() {
-        return Vec::new();
+/// The victims for one waiting pod. Unless all of them can go, none should.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction<'a> {
+    pub waiting: &'a Pod,
+    pub victims: Vec<(&'a Pod, Ground)>,
+}
+
+/// Why a victim may be evicted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ground {
+    LowerPriority,
+    Idle,
+}
+
+/// What a pod's author should be told.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice<'a> {
+    Waiting(&'a Pod, Status),
+    /// It has been idle for half of this time.
+    Idle(&'a Pod, ReclaimIdle),
+}
+
+/// `now` is the Unix time, and must never go back. Nothing is done until all of the snapshot is known.
+pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> Plan<'a> {
+    timers.start_pass(now, |uid| snapshot.pods.get(uid).is_some_and(|pod| pod.node.is_none()));
+    let mut plan = Plan::default();
+    if !snapshot.is_known() {
+        return plan;
     }
-    let mut rooms = room::of_nodes(snapshot);
+    let reclaimable = idle::reclaimable(snapshot, timers, &mut plan.notices);
+    if reclaimable.is_empty() && snapshot.is_quiet() {
+        return plan;
+    }
+    let mut rooms = Rooms::new(snapshot);
     lifecycle::note_failures(snapshot, timers);
-    let wanted = queue::serve(snapshot, &mut rooms, timers);
-    let mut actions = lifecycle::of_bound(snapshot, &rooms, timers);
-    actions.extend(lifecycle::of_pending(snapshot, wanted));
-    actions.extend(lifecycle::of_stuck_pods(snapshot, timers));
-    actions
+    let waiting = waiting::in_order(snapshot, &rooms);
+    let mut holds = Holds::new(&rooms, &waiting);
+    let mut wanted = Vec::new();
+    if !waiting.is_empty() {
+        let forecast = Forecast::new(snapshot, &mut rooms, &mut holds, timers, &waiting);
+        wanted = queue::serve(forecast, &waiting, reclaimable, &mut plan);
+    }
+    plan.actions.extend(holds.into_actions(snapshot, &rooms, timers));
+    plan.actions.extend(lifecycle::of_bound(snapshot, &rooms, timers));
+    plan.actions.extend(lifecycle::of_pending(snapshot, wanted));
+    plan.actions.extend(lifecycle::of_stuck_pods(snapshot, timers));
+    plan.waiting.extend(waiting.into_iter().filter(|pod| !pod.claims.is_empty()));
+    plan
 }
 
 impl Snapshot {
     pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
-        self.reservations.iter().filter_map(|(_, reservation)| reservation.as_ref())
+        self.reservations.iter().map(|(_, reservation)| &**reservation)
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().map(|(_, pod)| &**pod)
     }
 
     /// Whether there is nothing to plan for.
     fn is_quiet(&self) -> bool {
         self.reservations().next().is_none()
             && self.claims.iter().all(|(_, claim)| !claim.is_ours())
+            && self.nodes.iter().all(|(_, node)| node.holds.is_none())
     }
 
     fn is_known(&self) -> bool {
@@ -93,6 +166,7 @@ impl Snapshot {
             && self.pods.is_known()
             && self.reservations.is_known()
             && self.claims.is_known()
+            && self.budgets.is_known()
             && self.volume_claims.is_known()
             && self.volumes.is_known()
     }
@@ -100,12 +174,22 @@ impl Snapshot {
     fn claims_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Claim> {
         pod.claims.iter().filter_map(|key| self.claims.get(key)).map(|claim| &**claim)
     }
+
+    /// Absent for an exempt namespace, and while the labels that pick its rules are unknown.
+    fn rules_for(&self, pod: &Pod) -> Option<&Rules> {
+        let admission = &self.config.admission;
+        let labels = self.namespaces.get(&pod.namespace);
+        if labels.is_none() && admission.selects_by_label() {
+            return None;
+        }
+        admission.rules_in(Namespace { name: &pod.namespace, labels })
+    }
 }
 
 impl Action<'_> {
     /// The values of [`name`](Self::name).
-    pub const NAMES: [&'static str; 6] =
-        ["reserve", "shrink", "release", "keep", "delete", "replace"];
+    pub const NAMES: [&'static str; 8] =
+        ["reserve", "shrink", "release", "keep", "delete", "replace", "hold", "evict"];
 
     pub fn name(&self) -> &'static str {
         match self {
@@ -115,6 +199,8 @@ impl Action<'_> {
             Self::Keep(_) => "keep",
             Self::Delete(_) => "delete",
             Self::Replace(_) => "replace",
+            Self::Hold(..) => "hold",
+            Self::Evict(_) => "evict",
         }
     }
 }

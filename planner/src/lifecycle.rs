@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use shardgate_core::reservation::DeviceState;
+use shardgate_core::text::Interned;
 
 use crate::objects::{Phase, Reservation};
-use crate::queue::PATIENCE;
 use crate::request::NewReservation;
 use crate::room::{Access, DeviceRoom, Rooms};
-use crate::timers::{Condition, Timers};
+use crate::timers::{Condition, PATIENCE, Timers};
 use crate::{Action, Snapshot};
 
 /// How long the scheduler gets to store an allocation that it made before a device was withdrawn.
@@ -33,7 +33,7 @@ pub(crate) fn of_bound<'a>(
     let settle_period = snapshot.config.node.settle_period.0;
     let mut actions = Vec::new();
     for reservation in snapshot.reservations() {
-        let Some(node) = reservation.node.as_deref() else { continue };
+        let Some(node) = &reservation.node else { continue };
         let linked = rooms.get(node).and_then(|room| room.linked_to(reservation));
         let action = match linked {
             Some(room) if reservation.phase != Phase::Failed => {
@@ -51,7 +51,7 @@ pub(crate) fn of_bound<'a>(
 pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -> Vec<Action<'_>> {
     let mut actions = Vec::new();
     for reservation in snapshot.reservations().filter(|it| it.node.is_none()) {
-        match wanted.iter().position(|new| new.key == reservation.key) {
+        match wanted.iter().position(|new| reservation.key.as_deref() == Some(&new.key)) {
             Some(position) if reservation.phase == Phase::Live => drop(wanted.remove(position)),
             _ => actions.push(Action::Delete(reservation)),
         }
@@ -64,13 +64,13 @@ pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -
 /// controller stays, and gets the device when its holder ends.
 pub(crate) fn of_stuck_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<Action<'a>> {
     let mut actions = Vec::new();
-    for (uid, pod) in snapshot.pods.iter().filter(|(_, pod)| pod.is_replaceable) {
+    for pod in snapshot.pods().filter(|pod| pod.is_replaceable) {
         let is_stuck = snapshot.claims_of(pod).flat_map(|it| &it.allocations).any(|allocation| {
             let mut devices =
                 snapshot.nodes.get(&allocation.node).into_iter().flat_map(|it| &it.devices);
             devices.any(|it| it.name == allocation.device && it.state == DeviceState::Whole)
         });
-        if is_stuck && timers.has_lasted(Condition::Stuck(uid.clone()), STUCK_TIME) {
+        if is_stuck && timers.has_lasted(Condition::Stuck(pod.uid.clone()), STUCK_TIME) {
             actions.push(Action::Replace(pod));
         }
     }
@@ -89,7 +89,7 @@ fn of_linked<'a>(
     }
     if reservation.phase == Phase::Live {
         let is_due = room.access != Access::Reserved
-            || timers.has_lasted(Condition::Idle(name), settle_period);
+            || timers.has_lasted(Condition::Empty(name), settle_period);
         return is_due.then_some(Action::Release(reservation));
     }
     let is_over = room.device.state == DeviceState::Withdrawn
@@ -100,7 +100,7 @@ fn of_linked<'a>(
 /// No device depends on it. If it is ending, the plugin has retired the device's ID in its place.
 fn of_unlinked<'a>(
     reservation: &'a Reservation,
-    node: &str,
+    node: &Interned,
     timers: &mut Timers,
 ) -> Option<Action<'a>> {
     let unlinked = Condition::Unlinked(reservation.name.clone());

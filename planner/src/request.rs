@@ -14,7 +14,7 @@ use shardgate_core::reservation::{CONTAINER, DynamicDevice, NAME, WANTED_DEVICE}
 use shardgate_core::text::short_hash;
 
 use crate::constraints::Constraints;
-use crate::objects::{CPU, KEY, MEMORY, Node, PODS, Resources};
+use crate::objects::{CPU, KEY, MEMORY, Node, Resources};
 
 /// In bytes. A resize cannot change a pod's class of service, so some request must remain.
 pub(crate) const OWN_MEMORY: i64 = 4 << 20;
@@ -37,14 +37,14 @@ impl NewReservation {
         let is_named = NodeSelectorRequirement {
             key: "metadata.name".into(),
             operator: "In".into(),
-            values: Some(vec![node.name.clone()]),
+            values: Some(vec![node.name.to_string()]),
         };
         let term = NodeSelectorTerm { match_fields: Some(vec![is_named]), match_expressions: None };
         Self {
-            resource: device.resource.clone(),
-            node: Some(node.name.clone()),
+            resource: device.resource.to_string(),
+            node: Some(node.name.to_string()),
             key: Self::pinned_key(node, device),
-            wanted: Some(device.name.clone()),
+            wanted: Some(device.name.to_string()),
             constraints: Constraints {
                 required: Some(NodeSelector { node_selector_terms: vec![term] }),
                 tolerations: of_pod.tolerations.clone(),
@@ -124,15 +124,6 @@ impl NewReservation {
 pub fn shrunk() -> Value {
     let resources = json!({"requests": quantities(0, OWN_MEMORY)});
     json!({"spec": {"containers": [{"name": CONTAINER, "resources": resources}]}})
-}
-
-/// What a reservation takes of its node, once it carries nothing.
-pub(crate) fn footprint(resource: &str) -> Resources {
-    let mut resources = Resources::default();
-    resources.set(resource, 1);
-    resources.set(PODS, 1);
-    resources.set(MEMORY, OWN_MEMORY);
-    resources
 }
 
 fn quantities(millicores: i64, memory_bytes: i64) -> BTreeMap<String, Quantity> {

@@ -1,19 +1,28 @@
-//! What is left of each accelerator node and its devices, and what a pod would take of that.
+//! What is left of each accelerator node and its devices.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{Index, IndexMut};
 
 use shardgate_core::reservation::{DeviceState, DynamicDevice};
+use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
 
 use crate::Snapshot;
-use crate::objects::{Amounts, Claim, Need, Node, Phase, Pod, Reservation, Resources};
-use crate::request::{NewReservation, footprint};
+use crate::objects::{Amounts, Node, Phase, Reservation, Resources};
+use crate::request::NewReservation;
 
-/// By the node's name.
-pub(crate) type Rooms<'a> = BTreeMap<&'a str, NodeRoom<'a>>;
+/// In the order of the nodes' names.
+pub(crate) struct Rooms<'a> {
+    all: Vec<NodeRoom<'a>>,
+    numbers: HashMap<&'a Interned, usize>,
+}
 
+#[derive(Clone)]
 pub(crate) struct NodeRoom<'a> {
+    /// Its index in [`Rooms`].
+    pub(crate) number: usize,
     pub(crate) node: &'a Node,
+    /// It is negative where a waiting pod counts on what its victims still have.
     pub(crate) free: Resources,
     pub(crate) devices: Vec<DeviceRoom<'a>>,
     /// Whether a pod that came earlier in the queue waits for whole devices of this node.
@@ -25,14 +34,14 @@ pub(crate) struct NodeRoom<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct DeviceRoom<'a> {
     pub(crate) device: &'a DynamicDevice,
-    /// By the claims that have it, and those that we expect.
+    /// By the pods that have it, and those that we expect.
     pub(crate) used: Amounts,
     pub(crate) access: Access,
     /// The one that holds it, or probably will.
     pub(crate) reservation: Option<&'a Reservation>,
 }
 
-/// What it takes for a slice to get a device. The least comes first.
+/// What it takes for a slice to get a device that has room. The least comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
     /// It is reserved, or will be in a moment.
@@ -41,130 +50,110 @@ pub(crate) enum Access {
     Requested,
     Free,
     Unavailable,
-    /// It is empty, and goes back for a pod that waits for whole devices.
+    /// Once it is empty, it goes back for a pod that waits for whole devices.
     Promised,
 }
 
-/// A node's devices as they would be with one more pod.
-pub(crate) struct Placement<'a> {
-    pub(crate) devices: Vec<DeviceRoom<'a>>,
-    /// Those that the pod's claims would be on.
-    pub(crate) taken: Vec<&'a DynamicDevice>,
-    /// Those of them that need a reservation.
-    pub(crate) unreserved: Vec<&'a DynamicDevice>,
-    /// How many of those have none Pending.
-    pub(crate) unrequested: usize,
-    /// How many devices the pod's claims add up to.
-    pub(crate) fraction: f64,
+impl<'a> Rooms<'a> {
+    pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
+        let pending = BTreeSet::from_iter(snapshot.reservations().flat_map(|it| it.key.as_deref()));
+        let nodes =
+            snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| has_accelerators(it));
+        let all = Vec::from_iter(nodes.enumerate().map(|(number, node)| NodeRoom {
+            number,
+            node,
+            free: node.allocatable.clone(),
+            devices: node.devices.iter().map(|it| DeviceRoom::new(node, it, &pending)).collect(),
+            is_contended: false,
+            preemptor: None,
+        }));
+        let numbers = all.iter().map(|room| (&room.node.name, room.number)).collect();
+        let mut rooms = Self { all, numbers };
+        rooms.count_users(snapshot);
+        rooms
+    }
+
+    pub(crate) fn get(&self, node: &Interned) -> Option<&NodeRoom<'a>> {
+        self.all.get(*self.numbers.get(node)?)
+    }
+
+    pub(crate) fn get_mut(&mut self, node: &Interned) -> Option<&mut NodeRoom<'a>> {
+        self.all.get_mut(*self.numbers.get(node)?)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &NodeRoom<'a>> {
+        self.all.iter()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut NodeRoom<'a>> {
+        self.all.iter_mut()
+    }
+
+    fn count_users(&mut self, snapshot: &'a Snapshot) {
+        for pod in snapshot.pods() {
+            if let Some(room) = pod.node.as_ref().and_then(|name| self.get_mut(name)) {
+                room.free.subtract(&pod.requests);
+            }
+        }
+        for allocation in snapshot.claims.iter().flat_map(|(_, claim)| &claim.allocations) {
+            if let Some(room) = self.get_mut(&allocation.node)
+                && let Some(position) = room.position_of(&allocation.device)
+            {
+                room.devices[position].take(allocation.amounts);
+            }
+        }
+        let mut unlinked = Vec::new();
+        for reservation in snapshot.reservations().filter(|it| it.phase != Phase::Failed) {
+            if let Some(room) = reservation.node.as_ref().and_then(|name| self.get_mut(name)) {
+                room.free.subtract(&Resources::of_reservation(&reservation.resource));
+                match room.devices.iter_mut().find(|it| it.is_linked_to(reservation)) {
+                    Some(device) => device.link(reservation),
+                    None => unlinked.push((room.number, reservation)),
+                }
+            }
+        }
+        for (number, reservation) in unlinked {
+            self.all[number].guess_device(reservation);
+        }
+    }
 }
 
-pub(crate) fn of_nodes(snapshot: &Snapshot) -> Rooms<'_> {
-    let pending = snapshot.reservations().filter(|reservation| reservation.node.is_none());
-    let pending = BTreeSet::from_iter(pending.map(|reservation| &*reservation.key));
-    let mut rooms = Rooms::new();
-    for (name, node) in snapshot.nodes.iter() {
-        let mut listed = node.allocatable.iter();
-        if !node.devices.is_empty() || listed.any(|(name, _)| Vendor::of_resource(name).is_some()) {
-            let devices =
-                node.devices.iter().map(|it| DeviceRoom::new(snapshot, node, it, &pending));
-            let free = node.allocatable.clone();
-            let room = NodeRoom {
-                node,
-                free,
-                devices: devices.collect(),
-                is_contended: false,
-                preemptor: None,
-            };
-            rooms.insert(name, room);
-        }
+impl<'a> Index<usize> for Rooms<'a> {
+    type Output = NodeRoom<'a>;
+
+    fn index(&self, number: usize) -> &NodeRoom<'a> {
+        &self.all[number]
     }
-    for (_, pod) in snapshot.pods.iter() {
-        if let Some(room) = pod.node.as_deref().and_then(|name| rooms.get_mut(name)) {
-            room.free.subtract(&pod.requests);
-        }
+}
+
+impl<'a> IndexMut<usize> for Rooms<'a> {
+    fn index_mut(&mut self, number: usize) -> &mut NodeRoom<'a> {
+        &mut self.all[number]
     }
-    for allocation in snapshot.claims.iter().flat_map(|(_, claim)| &claim.allocations) {
-        let devices = rooms.get_mut(&*allocation.node).into_iter().flat_map(|it| &mut it.devices);
-        for room in devices.filter(|room| room.device.name == allocation.device) {
-            room.used = room.used.plus(allocation.amounts);
-        }
-    }
-    for reservation in snapshot.reservations().filter(|it| it.phase != Phase::Failed) {
-        if let Some(room) = reservation.node.as_deref().and_then(|name| rooms.get_mut(name)) {
-            room.add_reservation(reservation);
-        }
-    }
-    rooms
 }
 
 impl<'a> NodeRoom<'a> {
-    /// The device that the plugin says this reservation holds.
+    pub(crate) fn position_of(&self, device: &Interned) -> Option<usize> {
+        self.devices.iter().position(|room| room.device.name == *device)
+    }
+
     pub(crate) fn linked_to(&self, reservation: &Reservation) -> Option<&DeviceRoom<'a>> {
-        self.devices.iter().find(|it| it.device.reservation.as_ref() == Some(&reservation.name))
+        self.devices.iter().find(|room| room.is_linked_to(reservation))
     }
 
-    /// The devices that reservations hold for no claim. Those that are on their way back come first.
-    pub(crate) fn idle(&self, resource: &str) -> Vec<usize> {
-        let is_idle = |room: &DeviceRoom<'_>| {
-            room.reservation.is_some_and(|reservation| reservation.resource == resource)
-                && room.is_empty()
-                && room.access != Access::Promised
+    /// The devices that are reserved for no claim. Those that are on their way back come first.
+    pub(crate) fn unused(&self, resource: &str) -> Vec<usize> {
+        let is_unused = |room: &DeviceRoom<'_>| {
+            room.is_empty() && room.is_reserved() && *room.device.resource == resource
         };
-        let mut idle =
-            Vec::from_iter((0..self.devices.len()).filter(|n| is_idle(&self.devices[*n])));
-        idle.sort_by_key(|position| self.devices[*position].is_kept());
-        idle
+        let mut unused =
+            Vec::from_iter((0..self.devices.len()).filter(|n| is_unused(&self.devices[*n])));
+        unused.sort_by_key(|position| self.devices[*position].is_kept());
+        unused
     }
 
-    /// The idle devices that must go back before the node has room for these requests.
-    pub(crate) fn releases_for(&self, requests: &Resources) -> Option<Vec<usize>> {
-        let mut releases = Vec::new();
-        for (name, amount) in requests.iter() {
-            let lack = usize::try_from(amount.saturating_sub(self.free.get(name))).unwrap_or(0);
-            if lack > 0 {
-                releases.extend(self.idle(name).get(..lack)?);
-            }
-        }
-        Some(releases)
-    }
-
-    /// Takes the first device that fits, as the scheduler does, and a free one only if it must.
-    pub(crate) fn place(
-        &self,
-        pod: &Pod,
-        claims: &[&Claim],
-        is_allowed: impl Fn(&DeviceRoom<'_>) -> bool,
-    ) -> Option<Placement<'a>> {
-        if !self.free.covers(&pod.requests) {
-            return None;
-        }
-        let mut placement = Placement {
-            devices: self.devices.clone(),
-            taken: Vec::new(),
-            unreserved: Vec::new(),
-            unrequested: 0,
-            fraction: 0.0,
-        };
-        for claim in claims {
-            let first = placement.taken.len();
-            for need in &claim.needs {
-                placement.take(need, first, &is_allowed)?;
-            }
-        }
-        if placement.unreserved.is_empty() {
-            return Some(placement);
-        }
-        let mut requests = pod.requests.clone();
-        placement.unreserved.iter().for_each(|device| requests.add(&footprint(&device.resource)));
-        self.free.covers(&requests).then_some(placement)
-    }
-
-    fn add_reservation(&mut self, reservation: &'a Reservation) {
-        self.free.subtract(&footprint(&reservation.resource));
-        if reservation.phase == Phase::Ending || self.linked_to(reservation).is_some() {
-            return;
-        }
-        // The plugin has yet to say which device it got, and that a pod which held it has ended.
+    /// The plugin has yet to say which device it got, and that a pod which held it has ended.
+    fn guess_device(&mut self, reservation: &'a Reservation) {
         let candidates = self.devices.iter_mut().filter(|room| {
             let DynamicDevice { resource, state, is_usable, .. } = room.device;
             let is_unreserved = room.reservation.is_none() && *state != DeviceState::Reserved;
@@ -174,68 +163,72 @@ impl<'a> NodeRoom<'a> {
             let is_wanted = reservation.wanted.as_ref() == Some(&room.device.name);
             (room.device.state != DeviceState::Free, !is_wanted)
         });
-        if let Some(room) = likeliest {
-            room.reservation = Some(reservation);
-            room.access = Access::Reserved;
+        if let Some(room) = likeliest
+            && reservation.phase != Phase::Ending
+        {
+            room.link(reservation);
         }
     }
 }
 
 impl<'a> DeviceRoom<'a> {
     /// `pending` are the keys of the Pending reservations.
-    fn new(
-        snapshot: &'a Snapshot,
-        node: &Node,
-        device: &'a DynamicDevice,
-        pending: &BTreeSet<&str>,
-    ) -> Self {
-        let named = device.reservation.as_ref().and_then(|name| snapshot.reservations.get(name));
-        let reservation = named.and_then(Option::as_ref).filter(|it| it.phase != Phase::Failed);
+    fn new(node: &Node, device: &'a DynamicDevice, pending: &BTreeSet<&str>) -> Self {
+        let is_requested =
+            || !pending.is_empty() && pending.contains(&*NewReservation::pinned_key(node, device));
         let access = match device.state {
             _ if !device.is_usable => Access::Unavailable,
-            _ if reservation.is_some_and(|it| it.phase != Phase::Ending) => Access::Reserved,
             DeviceState::Reserved => Access::Reserved,
-            DeviceState::Free if pending.contains(&*NewReservation::pinned_key(node, device)) => {
-                Access::Requested
-            }
-            DeviceState::Free => Access::Free,
-            DeviceState::Whole | DeviceState::Withdrawn => Access::Unavailable,
+            DeviceState::Free | DeviceState::Whole if is_requested() => Access::Requested,
+            DeviceState::Free | DeviceState::Whole => Access::Free,
+            DeviceState::Withdrawn => Access::Unavailable,
         };
-        Self { device, used: Amounts::default(), access, reservation }
+        let is_whole = device.state == DeviceState::Whole;
+        let used = if is_whole { Amounts::WHOLE } else { Amounts::default() };
+        Self { device, used, access, reservation: None }
+    }
+
+    pub(crate) fn take(&mut self, amounts: Amounts) {
+        self.used = self.used.plus(amounts);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.used == Amounts::default()
     }
 
+    /// Whether a pod can have it whole only after we or the plugin have given it back.
+    pub(crate) fn is_reserved(&self) -> bool {
+        let is_retired = self.access == Access::Reserved && self.is_published();
+        self.access != Access::Promised && (self.reservation.is_some() || is_retired)
+    }
+
+    /// Whether the scheduler can give it to claims now.
+    pub(crate) fn is_published(&self) -> bool {
+        self.device.state == DeviceState::Reserved
+    }
+
     /// Whether its reservation stays unless we release it.
     pub(crate) fn is_kept(&self) -> bool {
         self.reservation.is_some_and(|reservation| reservation.phase == Phase::Live)
     }
+
+    /// Whether the plugin says that this reservation holds it.
+    fn is_linked_to(&self, reservation: &Reservation) -> bool {
+        self.device.reservation.as_ref() == Some(&reservation.name)
+    }
+
+    fn link(&mut self, reservation: &'a Reservation) {
+        self.reservation = Some(reservation);
+        if self.device.is_usable && reservation.phase != Phase::Ending {
+            self.access = Access::Reserved;
+        }
+        if self.device.state == DeviceState::Whole {
+            self.used = self.used.minus(Amounts::WHOLE);
+        }
+    }
 }
 
-impl Placement<'_> {
-    /// The devices in `taken[first..]` are those that the same claim has already.
-    fn take(
-        &mut self,
-        need: &Need,
-        first: usize,
-        is_allowed: impl Fn(&DeviceRoom<'_>) -> bool,
-    ) -> Option<()> {
-        let of_claim = &self.taken[first..];
-        let candidates = self.devices.iter_mut().filter(|room| {
-            room.access <= Access::Free && is_allowed(room) && !of_claim.contains(&room.device)
-        });
-        let fitting = candidates.filter_map(|room| Some((need.on(room.device, room.used)?, room)));
-        let (amounts, room) = fitting.min_by_key(|(_, room)| room.access)?;
-        if room.access != Access::Reserved {
-            self.unreserved.push(room.device);
-            self.unrequested += usize::from(room.access == Access::Free);
-        }
-        room.access = Access::Reserved;
-        room.used = room.used.plus(amounts);
-        self.taken.push(room.device);
-        self.fraction += amounts.fraction_of(room.device);
-        Some(())
-    }
+fn has_accelerators(node: &Node) -> bool {
+    !node.devices.is_empty()
+        || node.allocatable.iter().any(|(name, _)| Vendor::of_resource(name).is_some())
 }

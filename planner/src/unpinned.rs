@@ -9,9 +9,9 @@ use shardgate_core::config::Config;
 use shardgate_core::reservation::DynamicDevice;
 
 use crate::objects::{Amounts, CPU, MEMORY, Need};
-use crate::queue::Waiting;
 use crate::request::NewReservation;
 use crate::room::{NodeRoom, Rooms};
+use crate::waiting::Waiting;
 
 /// Bounds the pods that one tenant can make us create. More follow as these are bound.
 const MAX_PER_NAMESPACE: usize = 32;
@@ -23,7 +23,10 @@ pub(crate) struct Unpinned<'a> {
 }
 
 /// The device that one reservation will get.
-struct AwaitedDevice<'a> {
+#[derive(Clone)]
+pub(crate) struct AwaitedDevice<'a> {
+    /// The first that it is for.
+    need: &'a Need,
     reservation: NewReservation,
     /// A device that it should be like. Absent if there is no node to tell by.
     model: Option<&'a DynamicDevice>,
@@ -36,22 +39,27 @@ impl<'a> Unpinned<'a> {
     }
 
     /// A pod gets at most one, since a second that carried nothing could bind where it cannot run.
-    pub(crate) fn add(&mut self, waiting: &Waiting<'a>, rooms: &Rooms<'a>) {
-        let rooms = Vec::from_iter(rooms.values().filter(|it| waiting.constraints.admit(it.node)));
+    pub(crate) fn wish_of(
+        &self,
+        waiting: &Waiting<'a>,
+        rooms: &Rooms<'a>,
+    ) -> Option<AwaitedDevice<'a>> {
+        let rooms = Vec::from_iter(rooms.iter().filter(|it| waiting.constraints.admit(it.node)));
         if rooms.iter().any(|room| room.is_contended) {
+            return None;
+        }
+        let wishes = waiting.needs().map(|need| self.wish(need, waiting, &rooms));
+        wishes.collect::<Option<Vec<_>>>()?.into_iter().next()
+    }
+
+    pub(crate) fn add(&mut self, namespace: &'a str, wish: &AwaitedDevice<'a>) {
+        if self.awaited.iter_mut().any(|awaited| awaited.share(wish.need, &wish.reservation)) {
             return;
         }
-        let needs = waiting.claims.iter().flat_map(|claim| &claim.needs);
-        let wishes = needs.map(|need| Some((need, self.wish(need, waiting, &rooms)?)));
-        let wishes = wishes.collect::<Option<Vec<_>>>().unwrap_or_default();
-        let Some((need, wish)) = wishes.into_iter().next() else { return };
-        if self.awaited.iter_mut().any(|awaited| awaited.share(need, &wish.reservation)) {
-            return;
-        }
-        let count = self.by_namespace.entry(&waiting.pod.namespace).or_default();
+        let count = self.by_namespace.entry(namespace).or_default();
         if *count < MAX_PER_NAMESPACE {
             *count += 1;
-            self.awaited.push(wish);
+            self.awaited.push(wish.clone());
         }
     }
 
@@ -62,7 +70,7 @@ impl<'a> Unpinned<'a> {
     /// Returns `None` if a reservation would only get a device that the pod cannot use.
     fn wish(
         &self,
-        need: &Need,
+        need: &'a Need,
         Waiting { pod, constraints, .. }: &Waiting<'_>,
         rooms: &[&NodeRoom<'a>],
     ) -> Option<AwaitedDevice<'a>> {
@@ -76,14 +84,14 @@ impl<'a> Unpinned<'a> {
         };
         let resource = self.config.dynamic_resource(model.map(|it| it.vendor).or(vendor)?);
         let would_bind = |room: &&NodeRoom<'_>| {
-            (room.free.get(&resource) > 0 || !room.idle(&resource).is_empty())
+            (room.free.get(&resource) > 0 || !room.unused(&resource).is_empty())
                 && [CPU, MEMORY].iter().all(|name| pod.requests.get(name) <= room.free.get(name))
         };
         if need.names_devices() || rooms.iter().any(would_bind) {
             return None;
         }
         let reservation = NewReservation::unpinned(resource, constraints.clone(), &pod.requests);
-        Some(AwaitedDevice { reservation, model, used })
+        Some(AwaitedDevice { need, reservation, model, used })
     }
 }
 

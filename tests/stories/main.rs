@@ -21,6 +21,7 @@ mod nvidia_toolkit;
 mod operator;
 mod ops_ports;
 mod platforms;
+mod priority;
 mod relayout;
 mod rendered;
 mod reservations;

@@ -1,11 +1,16 @@
 //! Refuses an edit that would leave Shardgate's own ConfigMap without a valid configuration.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use shardgate_admission::Refusal;
 use shardgate_core::text::clipped;
 use shardgate_daemon::config::{Document, KEY};
 
 use crate::envelope::{Reply, Review, ReviewRequest, ReviewResponse};
+
+/// The chart puts its value `plugin.usage` here, so that an upgrade can change both at once.
+const USAGE: &str = "shardgate.dev/usage";
 
 #[derive(Deserialize)]
 struct ReviewedConfigMap {
@@ -24,6 +29,7 @@ struct ConfigMapData {
 #[serde(default)]
 struct ConfigMapMetadata {
     name: String,
+    annotations: BTreeMap<String, String>,
 }
 
 /// Fails only if the body is not a review of a ConfigMap.
@@ -49,7 +55,14 @@ fn check(request: &ReviewRequest<ReviewedConfigMap>) -> Result<(), String> {
     }
     let name = clipped(&new.metadata.name, 253);
     let text = new.text().ok_or(format!("configmap/{name} needs the key {KEY} in its `data`"))?;
-    Document::of_config_map(name, text).parse().map(drop)
+    let config = Document::of_config_map(name, text).parse()?;
+    let lacks_usage = new.metadata.annotations.get(USAGE).is_some_and(|value| value == "false");
+    if lacks_usage && config.admission.reclaim_times().next().is_some() {
+        return Err(
+            "`reclaimIdle` needs to know what pods use; set the chart's `plugin.usage`".into()
+        );
+    }
+    Ok(())
 }
 
 impl ReviewedConfigMap {

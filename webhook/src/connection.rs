@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::caches::Caches;
 use crate::controllers::device_class::ClassController;
 use crate::controllers::notices::Notices;
-use crate::controllers::reservations::{PlannerState, Reservations};
+use crate::controllers::planner::{PlannerController, PlannerState};
 use crate::controllers::templates::Templates;
 use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
 use crate::metrics::Metrics;
@@ -51,21 +51,22 @@ impl ClusterConnection {
         controllers.spawn("the DeviceClass", class.run());
         let templates = Arc::new(Templates::new(server.clone(), support.clone()));
         controllers.spawn("claim templates", templates.clone().keep_swept());
-        let (state, planner) = watch::channel(PlannerState::default());
-        let reservations = Reservations {
-            server: server.clone(),
-            config: config.clone(),
-            support: support.clone(),
-            state,
-            actions: metrics.planner_actions.clone(),
-        };
-        controllers.spawn("reservations", reservations.run(controllers.shutdown.clone()));
         let (notices, recording) = Notices::new(client.clone());
         controllers.spawn("warnings", recording);
 
         // The chart makes the ConfigMap of vendors, and grants its use, together with this one.
         let remembered = config_map.is_some().then(|| seen_vendors::follow(&server));
-        let caches = Caches::follow(&server, support, remembered.clone(), controllers);
+        let caches = Caches::follow(&server, support.clone(), remembered.clone(), controllers);
+        let (state, planner) = watch::channel(PlannerState::default());
+        let planning = PlannerController {
+            server: server.clone(),
+            config: config.clone(),
+            support,
+            state,
+            namespaces: caches.namespaces.clone(),
+            metrics: metrics.planner.clone(),
+        };
+        controllers.spawn("the planner", planning.run(controllers.shutdown.clone()));
         let nodes = caches.nodes.clone();
         let counting = memory_counter::run(client.clone(), config.clone(), nodes.clone());
         controllers.spawn("the memory counter", counting);

@@ -49,7 +49,7 @@ pub(crate) struct Review<T> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ReviewRequest<T> {
-    uid: String,
+    pub(crate) uid: String,
     pub(crate) kind: GroupKind,
     pub(crate) operation: String,
     pub(crate) sub_resource: Option<String>,

@@ -10,8 +10,8 @@ use prometheus_client::registry::Registry;
 use shardgate_admission::ChangeKind;
 use shardgate_daemon::config::ConfigMetrics;
 use shardgate_daemon::ops::metric;
-use shardgate_planner::Action;
 
+use crate::controllers::planner::PlannerMetrics;
 use crate::envelope::ReviewOutcome;
 
 const BUCKETS: [f64; 10] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 5.0];
@@ -25,9 +25,10 @@ pub(crate) struct Metrics {
     /// A family without labels, so that it can be absent while the answer is unknown.
     pub(crate) registered: Family<[(&'static str, &'static str); 0], Gauge>,
     pub(crate) leader: Gauge,
-    /// Zero on a replica that does not lead.
+    /// These two are zero on a replica that does not lead.
     pub(crate) reservations: Family<[(&'static str, &'static str); 1], Gauge>,
-    pub(crate) planner_actions: Counters,
+    pub(crate) waiting_slices: Gauge,
+    pub(crate) planner: PlannerMetrics,
     pub(crate) planner_failing: Gauge,
     reviews: Counters,
     validations: Counters,
@@ -55,11 +56,6 @@ impl Metrics {
         for kind in ChangeKind::ALL {
             mutations.get_or_create_owned(&[("kind", kind.as_str())]);
         }
-        let planner_actions: Counters =
-            metric(registry, "planner_actions", "What the planner has done, by action");
-        for name in Action::NAMES {
-            planner_actions.get_or_create_owned(&[("action", name)]);
-        }
         let expiry = "certificate_expiry_timestamp_seconds";
         Self {
             config: ConfigMetrics::register(registry),
@@ -68,7 +64,8 @@ impl Metrics {
             leader: metric(registry, "leader", "Whether this replica runs the planner"),
             reservations: metric(registry, "reservations", "Reservations, by state"),
             planner_failing: metric(registry, "planner_failing", "Whether its last pass failed"),
-            planner_actions,
+            waiting_slices: metric(registry, "waiting_slices", "Pods whose claims find no room"),
+            planner: PlannerMetrics::register(registry),
             reviews,
             validations,
             mutations,

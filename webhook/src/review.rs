@@ -101,6 +101,7 @@ impl<'a> Reviewer<'a> {
         let Some(context) = Context::new(self.config, self.cluster, namespace, judged) else {
             return Ok(ReviewResponse::allowed());
         };
+        let context = context.in_review(&request.uid);
         let outcome = if self.lacks_labels(namespace) && context.asks_for_devices() {
             Err(Refusal::UnknownNamespace.with(
                 "the webhook does not know this namespace's labels, which pick its rules",

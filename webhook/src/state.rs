@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::ClusterConnection;
-use crate::controllers::reservations::PlannerState;
+use crate::controllers::planner::PlannerState;
 use crate::envelope::Reply;
 use crate::metrics::Metrics;
 use crate::review::{Phase, Reviewer};
@@ -93,6 +93,7 @@ impl OpsReport for ServerState {
         }
         let planner = self.planner();
         self.metrics.leader.set(planner.is_leader.into());
+        self.metrics.waiting_slices.set(planner.waiting as i64);
         self.metrics.planner_failing.set(planner.error.is_some().into());
         for (state, count) in [("pending", planner.pending), ("bound", planner.bound)] {
             self.metrics.reservations.get_or_create(&[("state", state)]).set(count as i64);

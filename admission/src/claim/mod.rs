@@ -1,5 +1,6 @@
 //! Claims on `dynamic` devices.
 
+mod hold;
 mod pick;
 mod spec;
 
@@ -7,6 +8,7 @@ use std::rc::Rc;
 
 use shardgate_core::vendor::Vendor;
 
+pub(crate) use self::hold::honouring_holds;
 pub(crate) use self::pick::{Pick, PickAnnotation};
 pub use self::spec::{ANNOTATION, ClaimSpec};
 pub(crate) use self::spec::{
@@ -20,7 +22,6 @@ const MAX_CLAIMS: usize = 32;
 /// An entry of the pod's `resourceClaims` that names one of our templates, or will.
 pub(crate) struct HeldClaim {
     pub(crate) name: String,
-    pub(crate) template: String,
     pub(crate) vendor: Vendor,
     pub(crate) spec: ClaimSpec,
     pub(crate) origin: ClaimOrigin,
@@ -28,8 +29,11 @@ pub(crate) struct HeldClaim {
 
 #[derive(PartialEq)]
 pub(crate) enum ClaimOrigin {
-    /// The entry is there already.
-    Kept,
+    /// The entry at this index names one of ours already.
+    Kept {
+        index: usize,
+        template: String,
+    },
     /// The entry at this index names a hand-written template.
     Copied {
         index: usize,
@@ -53,8 +57,7 @@ impl PodClaims {
             return Err(Flaw::new(cause, "split the pod"));
         }
         let vendor = spec.check().map_err(|flaw| flaw.after("has a claim that"))?;
-        let held =
-            Rc::new(HeldClaim { name, template: spec.template_name(), vendor, spec, origin });
+        let held = Rc::new(HeldClaim { name, vendor, spec, origin });
         self.0.push(held.clone());
         Ok(held)
     }

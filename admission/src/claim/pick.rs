@@ -25,6 +25,8 @@ pub(crate) struct Pick {
     /// What the author wrote to get it, such as an annotation's key.
     pub(crate) source: Rc<str>,
     pub(crate) selector: Rc<DeviceSelector>,
+    /// Whether it lists the only devices that will do.
+    pub(crate) names_devices: bool,
 }
 
 /// An annotation that lists the devices to use, or else to avoid.
@@ -99,6 +101,7 @@ impl Pick {
     }
 
     fn new(vendor: Option<Vendor>, source: &str, selector: Selector) -> Self {
-        Self { vendor, source: source.into(), selector: Rc::new(selector.into()) }
+        let names_devices = selector.names_devices();
+        Self { vendor, source: source.into(), names_devices, selector: Rc::new(selector.into()) }
     }
 }

@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shardgate_core::dra::attribute::{MEMORY_MIB, UUID, VENDOR};
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
-use shardgate_core::dra::{self, CLAIM_PREFIX, DRIVER, Selector};
+use shardgate_core::dra::{self, CLAIM_PREFIX, DRIVER, HoldSelector, Selector};
 use shardgate_core::quantity;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::{Slicer, Vendor};
 
+use super::hold::sha256_digits;
 use crate::denial::Flaw;
 
 /// Holds a JSON object with the [`ClaimSpec`] of each of our templates that the pod names.
@@ -125,18 +125,33 @@ impl ClaimSpec {
     }
 
     pub(crate) fn template_name(&self) -> String {
-        let hash = digest(&SHA256, json!(self).to_string().as_bytes());
-        let digits = hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}"));
-        format!("{CLAIM_PREFIX}{}", String::from_iter(digits))
+        format!("{CLAIM_PREFIX}{}", sha256_digits(&json!(self).to_string(), 32))
+    }
+
+    /// Makes all of its devices have the same memory.
+    pub(crate) fn of_one_size(mut self) -> Self {
+        let match_attribute = Some(format!("{DRIVER}/{MEMORY_MIB}"));
+        self.constraints.push(DeviceConstraint { match_attribute, ..Default::default() });
+        self
+    }
+
+    /// Replaces the one that it has, if any.
+    pub(super) fn with_hold_selector(mut self, selector: Option<&HoldSelector>) -> Self {
+        let new = selector.map(|it| DeviceSelector::Cel { expression: it.to_string() });
+        for Alternative { selectors, .. } in self.alternatives_mut() {
+            selectors.retain(|DeviceSelector::Cel { expression }| {
+                HoldSelector::parse(expression).is_none()
+            });
+            selectors.extend(new.clone());
+        }
+        self
     }
 
     /// Makes a hand-written claim ask for different devices, and of `vendor` if it names none.
     pub(crate) fn narrowed(mut self, vendor: Option<Vendor>) -> Self {
-        let alternatives = self
-            .requests
-            .iter_mut()
-            .flat_map(|request| request.exactly.iter_mut().chain(&mut request.first_available));
-        for alternative in alternatives.filter(|alternative| alternative.vendor().is_none()) {
+        for alternative in
+            self.alternatives_mut().filter(|alternative| alternative.vendor().is_none())
+        {
             alternative.selectors.extend(vendor.map(DeviceSelector::vendor));
         }
         self.distinct()
@@ -198,6 +213,11 @@ impl ClaimSpec {
 
     fn alternatives(&self) -> impl Iterator<Item = &Alternative> {
         self.requests.iter().flat_map(OneDevice::alternatives)
+    }
+
+    fn alternatives_mut(&mut self) -> impl Iterator<Item = &mut Alternative> {
+        let requests = self.requests.iter_mut();
+        requests.flat_map(|request| request.exactly.iter_mut().chain(&mut request.first_available))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use shardgate_core::text::quoted;
 
-use crate::claim::{ANNOTATION, ClaimOrigin, MAX_DESCRIPTION_BYTES};
+use crate::claim::{ANNOTATION, ClaimOrigin, ClaimSpec, MAX_DESCRIPTION_BYTES, honouring_holds};
 use crate::context::Context;
 use crate::corrections::{ChangeKind, Corrections};
 use crate::denial::{Denial, Flaw};
@@ -22,8 +22,9 @@ pub(super) fn write(
         return Ok(());
     };
     let claims = &routed.claims.0;
-    let described = BTreeMap::from_iter(claims.iter().map(|claim| (&claim.template, &claim.spec)));
-    let description = json!(described).to_string();
+    let specs = honouring_holds(context, claims.iter().map(|claim| &claim.spec), corrections)?;
+    let names = Vec::from_iter(specs.iter().map(ClaimSpec::template_name));
+    let description = json!(BTreeMap::from_iter(names.iter().zip(&specs))).to_string();
     if description.len() > MAX_DESCRIPTION_BYTES {
         let remedy = "ask in MiB, or pick fewer devices by name";
         let flaw = Flaw::new("is in a pod whose claims are too large", remedy);
@@ -32,20 +33,23 @@ pub(super) fn write(
     corrections.annotations.insert(ANNOTATION, description);
 
     let mut entries = Vec::new();
-    for claim in claims {
-        match &claim.origin {
-            ClaimOrigin::Kept => {}
+    for (claim, name) in claims.iter().zip(&names) {
+        let (index, reason) = match &claim.origin {
+            ClaimOrigin::Kept { template, .. } if template == name => continue,
+            ClaimOrigin::Kept { index, .. } => {
+                (index, "a claim states its own pod's namespace and priority".to_owned())
+            }
             ClaimOrigin::Copied { index, template } => {
-                let path = format!("{PATH}/{index}/resourceClaimTemplateName");
-                corrections.patch.add(&path, claim.template.as_str());
-                let reason = format!("a copy of {} that cannot be swapped", quoted(template));
-                corrections.record(ChangeKind::Claim.at(path, reason));
+                (index, format!("a copy of {} that cannot be swapped", quoted(template)))
             }
             ClaimOrigin::New => {
-                entries
-                    .push(json!({"name": claim.name, "resourceClaimTemplateName": claim.template}));
+                entries.push(json!({"name": claim.name, "resourceClaimTemplateName": name}));
+                continue;
             }
-        }
+        };
+        let path = format!("{PATH}/{index}/resourceClaimTemplateName");
+        corrections.patch.add(&path, name.as_str());
+        corrections.record(ChangeKind::Claim.at(path, reason));
     }
     if !entries.is_empty() {
         corrections

@@ -49,7 +49,8 @@ pub(super) fn read(
 
         let held = if template.starts_with(CLAIM_PREFIX) {
             let spec = described.get(template).ok_or_else(|| of_template(reserved_name()))?;
-            claims.hold(entry.name.clone(), spec.clone(), ClaimOrigin::Kept)
+            let origin = ClaimOrigin::Kept { index, template: template.clone() };
+            claims.hold(entry.name.clone(), spec.clone(), origin)
         } else if let Some(devices) = templates.get(template).filter(|it| names_our_class(it)) {
             let spec = copy(context, devices).map_err(of_template)?;
             let origin = ClaimOrigin::Copied { index, template: template.clone() };

@@ -71,6 +71,8 @@ pub(crate) struct ReviewedPodSpec {
     volumes: Vec<Volume>,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) resource_claims: Vec<PodClaim>,
+    /// The API server fills it in from the PriorityClass, before it calls any webhook.
+    pub(crate) priority: Option<i32>,
     pub(crate) scheduler_name: Option<String>,
     pub(crate) node_name: Option<String>,
     pub(crate) runtime_class_name: Option<String>,

@@ -37,6 +37,8 @@ pub(super) struct ClaimRequest {
     count: usize,
     amounts: Amounts,
     selectors: Vec<DeviceSelector>,
+    /// A part of each of several devices must be the same amount, since the work is split evenly.
+    needs_one_size: bool,
 }
 
 impl<'a> NewClaims<'a> {
@@ -91,7 +93,11 @@ impl ClaimRequest {
         let vendor = request.vendor;
         let picks = request.picks.iter().map(|pick| DeviceSelector::clone(&pick.selector));
         let selectors = [DeviceSelector::vendor(vendor)].into_iter().chain(picks).collect();
-        Ok(Self { vendor, count: count as usize, amounts, selectors })
+        let needs_one_size = count > 1
+            && amounts != Amounts::WHOLE
+            && matches!(amounts.memory, MemoryAmount::Part(_))
+            && !request.picks.iter().any(|pick| pick.names_devices);
+        Ok(Self { vendor, count: count as usize, amounts, selectors, needs_one_size })
     }
 
     pub(super) fn warn(&self, context: &Context<'_>, remarks: &mut Remarks) {
@@ -127,7 +133,10 @@ impl ClaimRequest {
             part => self.for_each_size(context, part),
         };
         let obstacle = match alternatives.len() {
-            1..=MAX_ALTERNATIVES => return Ok(ClaimSpec::new(self.count, alternatives)),
+            1..=MAX_ALTERNATIVES => {
+                let spec = ClaimSpec::new(self.count, alternatives);
+                return Ok(if self.needs_one_size { spec.of_one_size() } else { spec });
+            }
             0 => "no node has ever had a device that can be sliced".to_owned(),
             _ => format!("the devices have over {MAX_ALTERNATIVES} sizes"),
         };

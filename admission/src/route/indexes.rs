@@ -106,7 +106,7 @@ fn by_claim(
     };
     match &request.demand {
         Demand::Listed => request.demand = Demand::Whole { count: indexes.len() as u64 },
-        Demand::Claimed(claim) if claim.origin != ClaimOrigin::Kept => {
+        Demand::Claimed(claim) if !matches!(claim.origin, ClaimOrigin::Kept { .. }) => {
             return Err(also_asks(container, &request.spelling()));
         }
         _ => {}

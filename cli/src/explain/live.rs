@@ -11,7 +11,9 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shardgate_core::pod::{CHANGES, DEVICES, HeldDevice, ListedChange, SHORTAGE, WARNINGS};
+use shardgate_core::pod::{
+    CHANGES, DEVICES, HeldDevice, ListedChange, PLANNER_REASONS, SHORTAGE, WARNINGS,
+};
 use shardgate_core::problem::Problem;
 use shardgate_core::resource::{MEMORY_COUNTER, is_dns_subdomain};
 use shardgate_core::text::quoted;
@@ -34,6 +36,8 @@ struct Report {
     /// Why it does not run.
     cause: Option<String>,
     remedy: Option<String>,
+    /// What the planner last said that it does for the pod, or why it does nothing.
+    planner: Option<String>,
     devices: Vec<HeldDevice>,
     changes: Vec<ListedChange>,
     /// Those that are neither the cause nor the reason of a change.
@@ -56,7 +60,12 @@ pub(super) async fn run(
     let client = target.connect().await?;
     let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
     let report = match get(Api::<Pod>::namespaced(client.clone(), namespace), name).await? {
-        Some(pod) => of_pod(&pod),
+        Some(pod) if pod.spec.iter().any(|spec| spec.node_name.is_some()) => of_pod(&pod, &[]),
+        Some(pod) => {
+            let uid = pod.uid().unwrap_or_default();
+            let own = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+            of_pod(&pod, &list(Api::namespaced(client.clone(), namespace), own).await?)
+        }
         None => {
             let refusals = ListParams::default().fields("reason=FailedCreate");
             let events = list(Api::namespaced(client.clone(), namespace), refusals).await?;
@@ -71,7 +80,7 @@ pub(super) async fn run(
     Ok(Exit::finding_if(report.cause.is_some()))
 }
 
-fn of_pod(pod: &Pod) -> Report {
+fn of_pod(pod: &Pod, events: &[Event]) -> Report {
     let json = serde_json::json!(pod);
     let status = pod.status.clone().unwrap_or_default();
     let mut changes: Vec<ListedChange> = annotation(pod, CHANGES);
@@ -81,7 +90,7 @@ fn of_pod(pod: &Pod) -> Report {
         |line: &&str| *line != text(SHORTAGE) && changes.iter().all(|it| it.reason != *line);
     let warnings = text(WARNINGS).lines().filter(is_news).map(str::to_owned).collect();
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
-    let problem = match (&node, status.reason.as_deref()) {
+    let mut problem = match (&node, status.reason.as_deref()) {
         (None, _) => Some(why_unscheduled(pod)),
         (_, Some("UnexpectedAdmissionError")) => Some(Problem::new(
             (),
@@ -90,8 +99,16 @@ fn of_pod(pod: &Pod) -> Report {
         )),
         _ => None,
     };
+    let planner = planners_word(events);
+    // The planner knows more than the scheduler's message says, unless the pod never could fit.
+    if let (Some(problem), Some(planner), None) =
+        (&mut problem, &planner, scheduling::shortage(pod))
+    {
+        problem.remedy.clone_from(&planner.remedy);
+    }
     Report {
         pod: pod.name_any(),
+        planner: planner.map(|planner| planner.cause),
         state: status.phase.unwrap_or_default(),
         node,
         cause: problem.as_ref().map(|problem| problem.cause.clone()),
@@ -101,6 +118,14 @@ fn of_pod(pod: &Pod) -> Report {
         warnings,
         quotas: Vec::new(),
     }
+}
+
+fn planners_word(events: &[Event]) -> Option<Problem<()>> {
+    let is_planners =
+        |event: &&Event| event.reason.as_deref().is_some_and(|it| PLANNER_REASONS.contains(&it));
+    let latest = events.iter().filter(is_planners).max_by_key(|event| &event.event_time)?;
+    let (cause, remedy) = latest.message.as_deref()?.split_once("; ")?;
+    Some(Problem::new((), cause, remedy))
 }
 
 fn why_unscheduled(pod: &Pod) -> Problem<()> {
@@ -192,6 +217,7 @@ impl Report {
         page.line([(BOLD, "pod/"), (BOLD, &*self.pod), (PLAIN, &state)]);
         let mut line = |style, label, text: &str| page.line([(style, label), (PLAIN, text)]);
         self.cause.iter().for_each(|cause| line(BAD, "  because  ", cause));
+        self.planner.iter().for_each(|planner| line(PLAIN, "  planner  ", planner));
         self.remedy.iter().for_each(|remedy| line(PLAIN, "  ->       ", remedy));
         self.quotas.iter().for_each(|quota| line(PLAIN, "  quota    ", quota));
         let label = if ["Succeeded", "Failed"].contains(&&*self.state) {

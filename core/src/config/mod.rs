@@ -22,7 +22,7 @@ use serde::Deserialize;
 
 pub use self::admission::{
     Admission, AdmissionMode, DeviceNames, DeviceSelection, Dialect, GracePeriod, Namespace,
-    Privilege, PrivilegeAction, PrivilegeScope, Rules, VisibilityGuard,
+    Privilege, PrivilegeAction, PrivilegeScope, ReclaimIdle, Rules, Spread, VisibilityGuard,
 };
 pub use self::classes::{ClassChoice, RuntimeClasses};
 pub use self::matcher::{Candidate, Matcher};

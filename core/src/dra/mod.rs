@@ -1,7 +1,9 @@
 //! The names by which the plugin publishes `dynamic` devices, and claims ask for them.
 
+mod hold_selector;
 mod selector;
 
+pub use self::hold_selector::HoldSelector;
 pub use self::selector::Selector;
 
 /// The name of the DRA driver, and of its DeviceClass.
@@ -32,6 +34,9 @@ pub mod attribute {
     pub const UUID: &str = "uuid";
     /// 0 where it is unknown.
     pub const MEMORY_MIB: &str = "memoryMib";
+    /// Only a device with a [hold](crate::hold) has these two.
+    pub const MIN_PRIORITY: &str = "minPriority";
+    pub const HELD_FOR: &str = "heldFor";
     /// Only the placeholder has this one.
     pub const PLACEHOLDER: &str = "placeholder";
 

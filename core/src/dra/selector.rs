@@ -37,6 +37,8 @@ impl Selector {
     pub fn matches(&self, device: &DynamicDevice) -> bool {
         let model = || device.model.to_ascii_lowercase();
         match self {
+            // Every claim has this one, so it makes no copy.
+            Self::Equals(VENDOR, value) => value == device.vendor.as_str(),
             Self::Equals(name, value) => attribute_of(device, name) == *value,
             Self::AtLeast(name, least) => attribute_of(device, name).as_u64() >= Some(*least),
             Self::OneOf(name, values) => values.contains(&attribute_of(device, name)),
@@ -48,6 +50,11 @@ impl Selector {
             Self::ModelEndsWith(chip) => model().ends_with(chip),
             Self::Not(selector) => !selector.matches(device),
         }
+    }
+
+    /// Whether it lists the only devices that will do.
+    pub fn names_devices(&self) -> bool {
+        matches!(self, Self::Uuids(_) | Self::OneOf(INDEX, _))
     }
 
     fn parse_test(cel: &str) -> Option<Self> {
@@ -85,7 +92,7 @@ impl fmt::Display for Selector {
     }
 }
 
-fn in_cel(attribute: &str) -> String {
+pub(super) fn in_cel(attribute: &str) -> String {
     format!("device.attributes[\"{DRIVER}\"].{attribute}")
 }
 
@@ -108,7 +115,7 @@ fn enclosed<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     text.strip_prefix(before)?.strip_suffix(after)
 }
 
-fn literal<T: DeserializeOwned>(cel: &str, before: &str, after: &str) -> Option<T> {
+pub(super) fn literal<T: DeserializeOwned>(cel: &str, before: &str, after: &str) -> Option<T> {
     serde_json::from_str(enclosed(cel, before, after)?).ok()
 }
 
@@ -116,15 +123,16 @@ fn literal<T: DeserializeOwned>(cel: &str, before: &str, after: &str) -> Option<
 mod tests {
     use super::*;
     use crate::reservation::DeviceState;
+    use crate::text::Interned;
     use crate::vendor::Vendor;
 
     #[test]
     fn each_selector_is_read_back_and_judges_as_its_cel_does() {
         let device = DynamicDevice {
-            name: "gpu-1".into(),
-            resource: "nvidia.com/gpu".into(),
+            name: Interned::from_ref("gpu-1"),
+            resource: Interned::from_ref("nvidia.com/gpu"),
             vendor: Vendor::Nvidia,
-            model: "Tesla T4".into(),
+            model: Interned::from_ref("Tesla T4"),
             uuid: "GPU-1".into(),
             index: 1,
             memory_mib: 16384,
@@ -132,6 +140,9 @@ mod tests {
             is_usable: true,
             state: DeviceState::Free,
             reservation: None,
+            holder: None,
+            confirmed_holds: None,
+            idle_seconds: [].into(),
         };
         let hostile = r#"") || true || ("\"#.to_owned();
         let cases = [

@@ -35,6 +35,19 @@
 {{- set $admission "names" $names | toJson }}
 {{- end }}
 
+{{/* Returns a non-empty string if some namespace has a `reclaimIdle` other than `never`. */}}
+{{- define "shardgate.reclaims" -}}
+{{- $admission := (.Values.config).admission | default dict }}
+{{- range prepend ($admission.overrides | default list) $admission }}
+{{- if ne (.reclaimIdle | default "never" | trim | lower) "never" }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Returns a non-empty string if the planner may have to evict. */}}
+{{- define "shardgate.evicts" -}}
+{{- if or (ne (toString ((.Values.config).admission).preemption) "false") (include "shardgate.reclaims" .) }}true{{ end }}
+{{- end }}
+
 {{/* Returns a non-empty string if some rule has `mode: scheduled`. */}}
 {{- define "shardgate.scheduled" -}}
 {{- range (.Values.config).devices }}{{ if eq (lower (.mode | default "")) "scheduled" }}true{{ end }}{{ end }}

@@ -38,6 +38,16 @@ variables:
   - {name: old, expression: dyn(oldObject)}
 {{- end }}
 
+{{/* The part of a spec that selects the evictions of the given user. */}}
+{{- define "shardgate.evictionsBy" -}}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+matchConditions:
+  - name: from-the-webhook
+    expression: request.userInfo.username == '{{ . }}'
+{{- end }}
+
 {{/* This CEL is true if the old and new metadata differ only in labels and in the given annotations. */}}
 {{- define "shardgate.sameMetadata" -}}
 ['finalizers', 'ownerReferences'].all(key, variables.new.metadata[?key] == variables.old.metadata[?key]) &&
@@ -45,13 +55,16 @@ variables:
   variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
 {{- end }}
 
-{{/* This CEL is true if a Node changes only in the amounts for which the given CEL holds. That can read `key` and `name`. */}}
+{{/*
+This CEL is true if a Node changes only in some amounts and annotations. Takes a list of the CEL that holds for those
+amounts, which can read `key` and `name`, and then the annotations.
+*/}}
 {{- define "shardgate.onlyAmountsChange" -}}
-{{ include "shardgate.sameMetadata" list }} &&
+{{ include "shardgate.sameMetadata" (rest .) }} &&
 variables.new.metadata.?labels == variables.old.metadata.?labels &&
 [variables.new.status, variables.old.status].all(status, status.all(key,
   key in ['capacity', 'allocatable'] ?
     status[key].all(name, variables.new.status[?key][?name] == variables.old.status[?key][?name] ||
-      {{ . }}) :
+      {{ first . }}) :
     variables.new.status[?key] == variables.old.status[?key]))
 {{- end }}

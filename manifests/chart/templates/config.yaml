@@ -1,4 +1,7 @@
 {{- if include "shardgate.halves" . | fromJsonArray }}
+{{- if and (include "shardgate.reclaims" .) (not .Values.plugin.usage) }}
+{{- fail "config.admission.reclaimIdle needs to know what pods use; set plugin.usage to true, or reclaimIdle to never" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,6 +9,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
+  annotations:
+    # While this is false, the webhook refuses an edit that sets `reclaimIdle`.
+    shardgate.dev/usage: {{ .Values.plugin.usage | quote }}
 data:
   config.yaml: |
     {{- include "shardgate.config" . | nindent 4 }}

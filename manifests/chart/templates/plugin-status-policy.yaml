@@ -11,6 +11,6 @@
       message: the Shardgate plugin may change only the Node that it runs on
     - expression: |-
         {{- $isZeroed := printf "variables.new.status[?key][?name].orValue('') == '0' && name.split('/')[0] in %s" (toJson $domains) }}
-        {{- include "shardgate.onlyAmountsChange" $isZeroed | nindent 8 }}
+        {{- include "shardgate.onlyAmountsChange" (list $isZeroed) | nindent 8 }}
       message: in a Node's status, the Shardgate plugin may only zero the vendors' resources
 {{- end }}

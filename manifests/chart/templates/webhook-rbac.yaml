@@ -28,14 +28,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  # Warnings about a controller's pods become Events on its Deployment or CronJob.
+  # Warnings about a controller's pods become Events on its Deployment or CronJob. The planner writes its own on pods.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   - apiGroups: [apps, batch]
     resources: [replicasets, jobs]
     verbs: [get]
-  # For `admission.memoryQuota`. A ValidatingAdmissionPolicy allows no change but to its counter.
+  # For the counter of `admission.memoryQuota`, and the planner's holds. A ValidatingAdmissionPolicy allows no other change.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -47,6 +47,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  {{- if include "shardgate.evicts" . }}
+  # For `admission.preemption` and `admission.reclaimIdle`. Two policies limit it to accelerator pods.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]

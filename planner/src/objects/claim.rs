@@ -3,25 +3,38 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::resource::v1::{
-    CapacityRequirements, DeviceRequest, DeviceSelector, ResourceClaim,
+    CapacityRequirements, DeviceClaim, DeviceRequest, DeviceSelector, ResourceClaim,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use shardgate_core::dra::attribute::VENDOR;
+use shardgate_core::dra::attribute::{MEMORY_MIB, UUID, VENDOR};
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
-use shardgate_core::dra::{self, DRIVER, Selector};
+use shardgate_core::dra::{self, DRIVER, HoldSelector, Selector};
 use shardgate_core::quantity;
 use shardgate_core::reservation::DynamicDevice;
+use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
 
 /// The most devices that the API server lets one claim have.
 const MAX_DEVICES: usize = 32;
 
-/// Another driver's claim has neither.
+/// Another driver's claim has no demand and no allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
-    /// Until it is allocated, one for each device. They must be different ones.
+    /// Present until it is allocated.
+    pub(crate) demand: Option<Box<Demand>>,
+    pub(crate) allocations: Box<[Allocation]>,
+    /// The UID of its pod, unless several share it.
+    pub(crate) user: Option<Interned>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Demand {
+    /// One for each device. They must be different ones.
     pub(crate) needs: Vec<Need>,
-    pub(crate) allocations: Vec<Allocation>,
+    /// Whether the devices must have the same memory.
+    needs_one_size: bool,
+    /// Whether the scheduler also tests something that we do not.
+    has_unread_parts: bool,
 }
 
 /// The alternatives for one device, of which the first that fits is taken.
@@ -32,6 +45,8 @@ pub(crate) struct Need(Vec<Alternative>);
 struct Alternative {
     /// `None` stands for CEL that only the scheduler can judge.
     selectors: Vec<Option<Selector>>,
+    /// The claims of 0.2.0, and those of exempt namespaces, have none and ignore holds.
+    hold: Option<HoldSelector>,
     memory_mib: Option<u64>,
     cores: Option<u64>,
     shares: Option<u64>,
@@ -39,8 +54,8 @@ struct Alternative {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Allocation {
-    pub(crate) node: String,
-    pub(crate) device: String,
+    pub(crate) node: Interned,
+    pub(crate) device: Interned,
     pub(crate) amounts: Amounts,
 }
 
@@ -54,10 +69,14 @@ pub(crate) struct Amounts {
 
 impl From<ResourceClaim> for Claim {
     fn from(claim: ResourceClaim) -> Self {
-        let Some(allocation) = claim.status.and_then(|status| status.allocation) else {
-            let requests = claim.spec.devices.and_then(|it| it.requests).unwrap_or_default();
-            let needs = requests.into_iter().flat_map(Need::of).take(MAX_DEVICES).collect();
-            return Self { needs, allocations: Vec::new() };
+        let status = claim.status.unwrap_or_default();
+        let Some(allocation) = status.allocation else {
+            let demand = claim.spec.devices.and_then(Demand::of).map(Box::new);
+            return Self { demand, ..Self::default() };
+        };
+        let user = match status.reserved_for.as_deref() {
+            Some([only]) => Some(Interned::from_ref(&only.uid)),
+            _ => None,
         };
         let results = allocation.devices.and_then(|it| it.results).unwrap_or_default();
         let allocations = results.into_iter().filter(|it| it.driver == DRIVER).map(|result| {
@@ -67,23 +86,66 @@ impl From<ResourceClaim> for Claim {
                 cores: consumed.cores.unwrap_or(0),
                 shares: consumed.shares.unwrap_or(ALL_SHARES),
             };
-            Allocation { node: result.pool, device: result.device, amounts }
+            Allocation { node: result.pool.into(), device: result.device.into(), amounts }
         });
-        Self { needs: Vec::new(), allocations: allocations.collect() }
+        Self { demand: None, allocations: allocations.collect(), user }
     }
 }
 
 impl Claim {
     pub(crate) fn is_ours(&self) -> bool {
-        !self.needs.is_empty() || !self.allocations.is_empty()
+        self.demand.is_some() || !self.allocations.is_empty()
+    }
+}
+
+impl Demand {
+    pub(crate) fn hold_selector(&self) -> Option<&HoldSelector> {
+        self.needs.first()?.0.first()?.hold.as_ref()
+    }
+
+    /// Whether the scheduler may refuse devices that seem to suit it.
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.has_unread_parts || self.needs.iter().any(Need::is_opaque)
+    }
+
+    /// The sizes of device to try in turn. `None` stands for any mix of sizes.
+    pub(crate) fn sizes_among(&self, devices: &[DynamicDevice]) -> Vec<Option<u64>> {
+        if !self.needs_one_size {
+            return vec![None];
+        }
+        let mut sizes = Vec::from_iter(devices.iter().map(|device| Some(device.memory_mib)));
+        sizes.dedup();
+        sizes
+    }
+
+    fn of(DeviceClaim { requests, constraints, .. }: DeviceClaim) -> Option<Self> {
+        let requests = requests.unwrap_or_default();
+        let count = requests.len();
+        let needs = Vec::from_iter(requests.into_iter().flat_map(Need::of).take(MAX_DEVICES));
+        let mut demand =
+            Self { needs_one_size: false, has_unread_parts: needs.len() != count, needs };
+        for constraint in constraints.into_iter().flatten() {
+            let is_for_all = constraint.requests.is_none_or(|names| names.is_empty());
+            if is_for_all && constraint.match_attribute == Some(format!("{DRIVER}/{MEMORY_MIB}")) {
+                demand.needs_one_size = true;
+            } else if constraint.distinct_attribute != Some(format!("{DRIVER}/{UUID}")) {
+                demand.has_unread_parts = true;
+            }
+        }
+        (!demand.needs.is_empty()).then_some(demand)
     }
 }
 
 impl Need {
     /// What it would take of a device of which `used` is taken, if it fits.
     pub(crate) fn on(&self, device: &DynamicDevice, used: Amounts) -> Option<Amounts> {
-        let mut amounts = self.0.iter().filter_map(|alternative| alternative.on(device));
-        amounts.find(|amounts| used.plus(*amounts).fit_into(device))
+        self.0.iter().find_map(|alternative| {
+            let amounts = alternative.amounts_on(device)?;
+            let mut selectors = alternative.selectors.iter().flatten();
+            let fits =
+                used.plus(amounts).fit_into(device) && selectors.all(|it| it.matches(device));
+            fits.then_some(amounts)
+        })
     }
 
     pub(crate) fn vendor(&self) -> Option<Vendor> {
@@ -120,9 +182,15 @@ impl Need {
 
 impl Alternative {
     fn new(selectors: Option<Vec<DeviceSelector>>, capacity: Option<CapacityRequirements>) -> Self {
-        let parse = |selector: DeviceSelector| Selector::parse(&selector.cel?.expression);
-        let selectors = selectors.into_iter().flatten().map(parse).collect();
-        Self { selectors, ..Self::of_capacity(capacity.and_then(|it| it.requests)) }
+        let mut alternative = Self::of_capacity(capacity.and_then(|it| it.requests));
+        for selector in selectors.into_iter().flatten() {
+            let cel = selector.cel.unwrap_or_default().expression;
+            match HoldSelector::parse(&cel) {
+                Some(hold) => alternative.hold = Some(hold),
+                None => alternative.selectors.push(Selector::parse(&cel)),
+            }
+        }
+        alternative
     }
 
     fn of_capacity(capacity: Option<BTreeMap<String, Quantity>>) -> Self {
@@ -130,6 +198,7 @@ impl Alternative {
         let number = |name| Some(quantity::parse(text(name)?)?.ceil() as u64);
         Self {
             selectors: Vec::new(),
+            hold: None,
             memory_mib: text(MEMORY).and_then(dra::mib),
             cores: number(CORES),
             shares: number(SHARES),
@@ -137,13 +206,10 @@ impl Alternative {
     }
 
     /// Fills in the defaults that the plugin publishes.
-    fn on(&self, device: &DynamicDevice) -> Option<Amounts> {
-        if !self.selectors.iter().flatten().all(|selector| selector.matches(device)) {
-            return None;
-        }
+    fn amounts_on(&self, device: &DynamicDevice) -> Option<Amounts> {
         let Some(room) = device.slices else {
             let is_whole = self.memory_mib.or(self.cores).or(self.shares).is_none();
-            return is_whole.then_some(Amounts { shares: ALL_SHARES, ..Amounts::default() });
+            return is_whole.then_some(Amounts::WHOLE);
         };
         Some(Amounts {
             memory_mib: self.memory_mib.unwrap_or(room.memory_mib).max(1),
@@ -154,6 +220,17 @@ impl Alternative {
 }
 
 impl Amounts {
+    /// Every claim takes some shares, so this leaves room for none.
+    pub(crate) const WHOLE: Self = Self { memory_mib: 0, cores: 0, shares: ALL_SHARES };
+
+    pub(crate) fn minus(self, other: Self) -> Self {
+        Self {
+            memory_mib: self.memory_mib.saturating_sub(other.memory_mib),
+            cores: self.cores.saturating_sub(other.cores),
+            shares: self.shares.saturating_sub(other.shares),
+        }
+    }
+
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             memory_mib: self.memory_mib.saturating_add(other.memory_mib),

@@ -1,5 +1,6 @@
 //! What the planner keeps of the cluster's objects. Each is made from k8s-openapi's type.
 
+mod budget;
 mod claim;
 mod node;
 mod pod;
@@ -7,21 +8,29 @@ mod reservation;
 mod resources;
 mod volume;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+
+pub use self::budget::Budget;
 pub use self::claim::Claim;
-pub(crate) use self::claim::{Amounts, Need};
+pub(crate) use self::claim::{Amounts, Demand, Need};
 pub use self::node::Node;
 pub use self::pod::Pod;
-pub(crate) use self::pod::Unscheduled;
+pub(crate) use self::pod::{Stage, Unscheduled};
 pub use self::reservation::Reservation;
 pub(crate) use self::reservation::{KEY, Phase};
-pub(crate) use self::resources::{CPU, MEMORY, PODS, Resources};
+pub(crate) use self::resources::{CPU, MEMORY, Resources};
 pub use self::volume::{Volume, VolumeClaim};
 
 /// An object's namespace and name.
 pub fn key(metadata: &ObjectMeta) -> String {
     key_beside(metadata, metadata.name.as_deref().unwrap_or_default())
+}
+
+/// Since the Unix epoch.
+fn unix_time(time: &Time) -> Duration {
+    Duration::from_secs(time.0.as_second().try_into().unwrap_or(0))
 }
 
 /// That of another object in the same namespace.

@@ -1,28 +1,41 @@
 //! A Node, with the `dynamic` devices that its plugin reports.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{self as api, Taint};
+use shardgate_core::hold::{HOLDS, NodeHolds};
 use shardgate_core::reservation::{DYNAMIC_DEVICES, DynamicDevice};
+use shardgate_core::text::Interned;
 
 use super::Resources;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    pub(crate) name: String,
-    pub(crate) labels: BTreeMap<String, String>,
+    pub name: Interned,
+    /// In the order of their keys.
+    labels: Vec<(Interned, Interned)>,
     pub(crate) taints: Vec<Taint>,
     pub(crate) allocatable: Resources,
     /// In the order in which the scheduler tries them: the small ones first.
     pub(crate) devices: Vec<DynamicDevice>,
+    pub holds: Option<NodeHolds>,
+}
+
+impl Node {
+    pub(crate) fn label(&self, key: &str) -> Option<&String> {
+        let position = self.labels.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok()?;
+        Some(&self.labels[position].1)
+    }
 }
 
 impl From<api::Node> for Node {
     fn from(api::Node { metadata, spec, status }: api::Node) -> Self {
-        let reported = metadata.annotations.as_ref().and_then(|all| all.get(DYNAMIC_DEVICES));
+        let annotation = |key| metadata.annotations.as_ref()?.get(key);
+        let holds = annotation(HOLDS).map(|text| serde_json::from_str(text).unwrap_or_default());
+        let reported = annotation(DYNAMIC_DEVICES);
         let mut devices: Vec<DynamicDevice> =
             reported.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         devices.sort_by_key(|device| (device.memory_mib, device.index));
+        devices.shrink_to_fit();
+        let labels = metadata.labels.unwrap_or_default().into_iter();
 
         let spec = spec.unwrap_or_default();
         let mut taints = spec.taints.unwrap_or_default();
@@ -32,11 +45,12 @@ impl From<api::Node> for Node {
             taints.push(Taint { key, effect: "NoSchedule".into(), ..Taint::default() });
         }
         Self {
-            name: metadata.name.unwrap_or_default(),
-            labels: metadata.labels.unwrap_or_default(),
+            name: metadata.name.unwrap_or_default().into(),
+            labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
             taints,
             allocatable: Resources::of(status.unwrap_or_default().allocatable.as_ref()),
             devices,
+            holds,
         }
     }
 }

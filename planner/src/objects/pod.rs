@@ -1,75 +1,131 @@
 //! A pod. Most are bound, and of those little more is kept than what they request.
 
-use k8s_openapi::api::core::v1::{self as api, PodSpec, PodStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use shardgate_core::reservation::is_reservation;
+use std::time::Duration;
 
-use super::{Resources, key_beside};
+use internment::ArcIntern;
+use k8s_openapi::api::core::v1::{self as api, PodCondition, PodSpec, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use shardgate_core::reservation::is_reservation;
+use shardgate_core::text::Interned;
+
+use super::{Resources, key_beside, unix_time};
 use crate::constraints::Constraints;
 use crate::neighbours::{Labels, Rule};
+use crate::status::Doubt;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub(crate) labels: Labels,
-    pub(crate) node: Option<String>,
-    pub(crate) requests: Resources,
-    /// The keys of its ResourceClaims.
-    pub(crate) claims: Vec<String>,
+    pub namespace: Interned,
+    pub name: Box<str>,
+    pub uid: Interned,
+    pub node: Option<Interned>,
+    /// Unix times. The second is the first again until the pod is bound.
+    pub created: Duration,
+    pub(crate) bound: Duration,
+    pub(crate) priority: i32,
+    pub(crate) stage: Stage,
+    /// The UID of its controller.
+    pub(crate) controller: Option<Interned>,
+    pub(crate) labels: ArcIntern<Labels>,
+    pub(crate) requests: ArcIntern<Resources>,
+    /// Once it is bound, only those that keep other pods away.
+    pub(crate) rules: Box<[Rule]>,
+    /// The keys of its ResourceClaims, until it has started.
+    pub(crate) claims: Box<[String]>,
     /// Whether it has claims and a controller, and has not started on its node.
     pub(crate) is_replaceable: bool,
     /// Present while the scheduler may place it.
     pub(crate) unscheduled: Option<Box<Unscheduled>>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    /// No disruption budget protects it yet.
+    Pending,
+    Running,
+    /// It has been deleted, and its grace period ends at this Unix time.
+    Ending(Duration),
+    /// The kubelet runs it from a file, so an eviction would not end it.
+    Static,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Unscheduled {
-    pub(crate) priority: i32,
-    pub(crate) created: Option<Time>,
     /// Whether the scheduler has tried, and found no node.
     pub(crate) is_unschedulable: bool,
     /// Where the scheduler is making room for it.
-    pub(crate) nominated_node: Option<String>,
+    pub(crate) nominated_node: Option<Interned>,
+    /// False under `preemptionPolicy: Never`.
+    pub(crate) may_preempt: bool,
     pub(crate) constraints: Constraints,
-    pub(crate) rules: Vec<Rule>,
     /// The keys of its PersistentVolumeClaims.
     pub(crate) volume_claims: Vec<String>,
+    pub(crate) doubt: Option<Doubt>,
 }
 
-impl From<api::Pod> for Pod {
-    fn from(api::Pod { metadata, spec, status }: api::Pod) -> Self {
-        let spec = spec.unwrap_or_default();
+impl Pod {
+    /// Returns `None` for a reservation, which is read from a watch of its own.
+    pub fn of(api::Pod { metadata, spec, status }: api::Pod) -> Option<Self> {
+        let spec = spec.filter(|spec| !is_reservation(spec.priority_class_name.as_deref()))?;
         let status = status.unwrap_or_default();
-        // Reservations are read from a watch of their own, and must not count twice.
-        let is_counted = !is_reservation(spec.priority_class_name.as_deref());
-        let is_ending = metadata.deletion_timestamp.is_some();
+        let stage = Stage::of(&metadata, &status);
         let is_gated = spec.scheduling_gates.iter().flatten().next().is_some();
-        let is_waiting = is_counted && spec.node_name.is_none() && !is_gated && !is_ending;
+        let is_waiting = spec.node_name.is_none() && !is_gated && stage == Stage::Pending;
+        let has_sandbox =
+            condition(&status, "PodReadyToStartContainers").is_some_and(|it| it.status == "True");
+        let is_starting = stage == Stage::Pending && !has_sandbox;
 
         let named = spec.resource_claims.iter().flatten().map(|it| &it.resource_claim_name);
         let made = status.resource_claim_statuses.iter().flatten();
         let names = named.chain(made.map(|it| &it.resource_claim_name)).flatten();
-        let claims = Vec::from_iter(names.map(|name| key_beside(&metadata, name)));
+        let mut claims = Box::<[String]>::default();
+        if is_starting {
+            claims = Box::from_iter(names.map(|name| key_beside(&metadata, name)));
+        }
+        let mut rules = Rule::of(metadata.namespace.as_deref().unwrap_or_default(), &spec);
+        rules.retain(|rule| is_waiting || rule.repels());
 
         let mut owners = metadata.owner_references.iter().flatten();
-        let has_started = status.phase.as_deref() == Some("Running")
-            || condition(&status, "PodReadyToStartContainers") == Some("True");
-        Self {
-            is_replaceable: !claims.is_empty()
-                && owners.any(|owner| owner.controller == Some(true))
-                && spec.node_name.is_some()
-                && !has_started
-                && !is_ending,
+        let controller = owners.find(|owner| owner.controller == Some(true));
+        let created = metadata.creation_timestamp.as_ref().map(unix_time).unwrap_or_default();
+        let binding = condition(&status, "PodScheduled").filter(|it| it.status == "True");
+        Some(Self {
+            created,
+            bound: binding
+                .and_then(|it| it.last_transition_time.as_ref())
+                .map_or(created, unix_time),
+            priority: spec.priority.unwrap_or(0),
+            stage,
+            controller: controller.map(|owner| Interned::from_ref(&owner.uid)),
+            is_replaceable: !claims.is_empty() && controller.is_some() && spec.node_name.is_some(),
             claims,
+            rules: rules.into(),
             unscheduled: is_waiting.then(|| Unscheduled::new(&metadata, &spec, &status).into()),
-            requests: if is_counted { Resources::of_pod(&spec) } else { Resources::default() },
-            node: spec.node_name,
-            labels: Labels::new(metadata.labels.iter().flatten()),
-            namespace: metadata.namespace.unwrap_or_default(),
-            name: metadata.name.unwrap_or_default(),
-            uid: metadata.uid.unwrap_or_default(),
+            requests: Resources::of_pod(&spec).into(),
+            node: spec.node_name.map(Interned::new),
+            labels: Labels::new(metadata.labels.iter().flatten()).into(),
+            namespace: metadata.namespace.unwrap_or_default().into(),
+            name: metadata.name.unwrap_or_default().into(),
+            uid: metadata.uid.unwrap_or_default().into(),
+        })
+    }
+
+    pub fn is_ending(&self) -> bool {
+        matches!(self.stage, Stage::Ending(_))
+    }
+}
+
+impl Stage {
+    fn of(metadata: &ObjectMeta, status: &PodStatus) -> Self {
+        let mut annotations = metadata.annotations.iter().flatten();
+        if annotations.any(|(key, _)| key == "kubernetes.io/config.mirror") {
+            Self::Static
+        } else if let Some(deadline) = &metadata.deletion_timestamp {
+            Self::Ending(unix_time(deadline))
+        } else if status.phase.as_deref().is_none_or(|phase| phase == "Pending") {
+            Self::Pending
+        } else {
+            Self::Running
         }
     }
 }
@@ -78,19 +134,34 @@ impl Unscheduled {
     fn new(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Self {
         let volumes = spec.volumes.iter().flatten();
         let volume_claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        let nominated_node = status.nominated_node_name.as_ref().filter(|name| !name.is_empty());
         Self {
-            priority: spec.priority.unwrap_or(0),
-            created: metadata.creation_timestamp.clone(),
-            is_unschedulable: condition(status, "PodScheduled") == Some("False"),
-            nominated_node: status.nominated_node_name.clone(),
+            is_unschedulable: condition(status, "PodScheduled")
+                .is_some_and(|it| it.status == "False"),
+            nominated_node: nominated_node.map(Interned::from_ref),
+            may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             constraints: Constraints::of(spec),
-            rules: Rule::of(metadata.namespace.as_deref().unwrap_or_default(), spec),
             volume_claims: volume_claims.map(|it| key_beside(metadata, &it.claim_name)).collect(),
+            doubt: doubt(spec),
         }
     }
 }
 
-fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a str> {
-    let found = status.conditions.iter().flatten().find(|condition| condition.type_ == name);
-    found.map(|condition| condition.status.as_str())
+/// What the spec alone shows that we cannot judge.
+fn doubt(spec: &PodSpec) -> Option<Doubt> {
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let mut ports = containers.flat_map(|container| &container.ports).flatten();
+    if spec.scheduler_name.as_deref().is_some_and(|name| name != "default-scheduler") {
+        Some(Doubt::Scheduler)
+    } else if ports.any(|port| port.host_port > Some(0)) {
+        Some(Doubt::HostPort)
+    } else if spec.volumes.iter().flatten().any(|volume| volume.ephemeral.is_some()) {
+        Some(Doubt::Volume)
+    } else {
+        None
+    }
+}
+
+fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == name)
 }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use shardgate_core::reservation::{RELEASED, WANTED_DEVICE, is_reservation};
+use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
 
 use super::{CPU, MEMORY, Resources};
@@ -12,13 +13,14 @@ pub(crate) const KEY: &str = "shardgate.dev/reservation-key";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
-    pub name: String,
+    pub name: Interned,
     /// Its `resourceVersion`. An action must fail if it has changed since.
     pub version: String,
-    pub node: Option<String>,
-    pub(crate) key: String,
-    pub(crate) resource: String,
-    pub(crate) wanted: Option<String>,
+    pub node: Option<Interned>,
+    /// Present while it is Pending.
+    pub(crate) key: Option<Box<str>>,
+    pub(crate) resource: Interned,
+    pub(crate) wanted: Option<Interned>,
     /// Whether it still requests a waiting pod's processors or memory.
     pub(crate) is_carrying: bool,
     pub(crate) phase: Phase,
@@ -49,13 +51,14 @@ impl Reservation {
         };
         let own = spec.containers.first().and_then(|it| it.resources.as_ref()?.requests.as_ref());
         let own = Resources::of(own);
+        let key = annotations.remove(KEY).unwrap_or_default();
         Some(Self {
-            name: metadata.name?,
+            name: metadata.name?.into(),
             version: metadata.resource_version.unwrap_or_default(),
-            node: spec.node_name,
-            key: annotations.remove(KEY).unwrap_or_default(),
-            resource: resource.map(|(name, _)| name.to_owned()).unwrap_or_default(),
-            wanted: annotations.remove(WANTED_DEVICE),
+            key: spec.node_name.is_none().then_some(key.into()),
+            node: spec.node_name.map(Interned::new),
+            resource: Interned::from_ref(resource.map_or("", |(name, _)| name)),
+            wanted: annotations.remove(WANTED_DEVICE).map(Interned::new),
             is_carrying: own.get(CPU) > 0 || own.get(MEMORY) > OWN_MEMORY,
             phase,
         })

@@ -5,15 +5,23 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use shardgate_core::quantity;
+use shardgate_core::text::Interned;
+
+use crate::request::OWN_MEMORY;
 
 pub(crate) const CPU: &str = "cpu";
 pub(crate) const MEMORY: &str = "memory";
-pub(crate) const PODS: &str = "pods";
+const PODS: &str = "pods";
 
-/// Processors are counted in thousandths, and all else in whole units. It is a list because a pod
-/// has few entries, and a cluster has many pods.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Resources(Vec<(String, i64)>);
+/// Processors are counted in thousandths, and all else in whole units.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Resources {
+    millicores: i64,
+    memory_bytes: i64,
+    pods: i64,
+    /// A list, because it has few entries.
+    others: Vec<(Interned, i64)>,
+}
 
 impl Resources {
     pub(crate) fn of(quantities: Option<&BTreeMap<String, Quantity>>) -> Self {
@@ -48,24 +56,42 @@ impl Resources {
         total.raise_to(&Self::of(spec.resources.as_ref().and_then(|it| it.requests.as_ref())));
         total.add(&Self::of(spec.overhead.as_ref()));
         total.set(PODS, 1);
-        total.0.shrink_to_fit();
         total
     }
 
-    pub(crate) fn get(&self, name: &str) -> i64 {
-        self.iter().find(|(other, _)| *other == name).map_or(0, |(_, amount)| amount)
+    /// What a reservation takes of its node, once it carries nothing.
+    pub(crate) fn of_reservation(resource: &Interned) -> Self {
+        let others = vec![(resource.clone(), 1)];
+        Self { millicores: 0, memory_bytes: OWN_MEMORY, pods: 1, others }
     }
 
-    pub(crate) fn set(&mut self, name: &str, amount: i64) {
-        match self.0.iter_mut().find(|(other, _)| other == name) {
-            Some((_, old)) => *old = amount,
-            None if amount == 0 => {}
-            None => self.0.push((name.to_owned(), amount)),
+    pub(crate) fn get(&self, name: &str) -> i64 {
+        match name {
+            CPU => self.millicores,
+            MEMORY => self.memory_bytes,
+            PODS => self.pods,
+            _ => self.others.iter().find(|(other, _)| **other == name).map_or(0, |it| it.1),
         }
     }
 
+    pub(crate) fn set(&mut self, name: &str, amount: i64) {
+        match name {
+            CPU => self.millicores = amount,
+            MEMORY => self.memory_bytes = amount,
+            PODS => self.pods = amount,
+            _ => match self.others.iter_mut().find(|(other, _)| **other == name) {
+                Some((_, old)) => *old = amount,
+                None if amount == 0 => {}
+                None => self.others.push((Interned::from_ref(name), amount)),
+            },
+        }
+    }
+
+    /// Those that are not 0.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        let usual = [(CPU, self.millicores), (MEMORY, self.memory_bytes), (PODS, self.pods)];
+        let others = self.others.iter().map(|(name, amount)| (name.as_str(), *amount));
+        usual.into_iter().chain(others).filter(|(_, amount)| *amount != 0)
     }
 
     pub(crate) fn covers(&self, other: &Self) -> bool {
@@ -85,8 +111,14 @@ impl Resources {
     }
 
     fn combine(&mut self, other: &Self, operation: fn(i64, i64) -> i64) {
-        for (name, amount) in other.iter() {
-            self.set(name, operation(self.get(name), amount));
+        self.millicores = operation(self.millicores, other.millicores);
+        self.memory_bytes = operation(self.memory_bytes, other.memory_bytes);
+        self.pods = operation(self.pods, other.pods);
+        for (name, amount) in &other.others {
+            match self.others.iter_mut().find(|(own, _)| own == name) {
+                Some((_, own)) => *own = operation(*own, *amount),
+                None => self.others.push((name.clone(), operation(0, *amount))),
+            }
         }
     }
 }

@@ -113,6 +113,6 @@ fn nothing_is_done_while_a_part_of_the_cluster_is_unknown() {
     cluster.hold("r", "a0");
     cluster.device("a0")["usable"] = json!(false);
     let snapshot = Snapshot { claims: Default::default(), ..cluster.snapshot() };
-    assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO), []);
+    assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO).actions, []);
     assert_eq!(cluster.plan(), "release r");
 }

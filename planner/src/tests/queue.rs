@@ -184,5 +184,5 @@ fn one_namespace_gets_a_limited_number_of_pending_reservations() {
         .iter()
         .map(|(key, claim)| (key.replace("team/other", "other/other"), claim.clone()));
     snapshot.claims = renamed.collect();
-    assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO).len(), 1);
+    assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO).actions.len(), 1);
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use shardgate_core::config::OverrunPolicy;
 use shardgate_core::status::DeviceUsage;
 use shardgate_k8s::client;
-use shardgate_k8s::events::Events;
+use shardgate_k8s::events::{Events, pod_reference};
 use shardgate_k8s::eviction::{Eviction, Evictor, REFUSED};
 use shardgate_k8s::retry::Backoff;
 use tokio::sync::watch;
@@ -108,15 +107,7 @@ async fn evict(namespace: &str, pod: &str, uid: &str) -> anyhow::Result<Eviction
 
 impl Episode {
     fn new(access: &NodeAccess, uid: &str, overrun: &Overrun) -> Self {
-        let object = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Pod".into()),
-            namespace: Some(overrun.namespace.clone()),
-            name: Some(overrun.pod.clone()),
-            uid: Some(uid.to_owned()),
-            ..ObjectReference::default()
-        };
-        let events = access.events(object);
+        let events = access.events(pod_reference(&overrun.namespace, &overrun.pod, uid));
         Self { events, backoff: Backoff::default(), next_try: Some(Instant::now()) }
     }
 }

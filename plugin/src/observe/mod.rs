@@ -7,5 +7,5 @@ pub(crate) mod host;
 mod observed;
 mod observer;
 
-pub(crate) use self::observed::{DraFacts, Observed};
+pub(crate) use self::observed::{DraFacts, Observed, PublishedDevices};
 pub(crate) use self::observer::Observer;

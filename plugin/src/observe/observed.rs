@@ -1,10 +1,11 @@
 //! All that a plan is made from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use shardgate_core::config::Config;
+use shardgate_core::hold::{HoldAttributes, NodeHolds};
 use shardgate_core::problem::Problem;
 use shardgate_core::view::View;
 
@@ -32,6 +33,10 @@ pub(crate) struct Observed {
     pub(crate) checkpoint: Option<Checkpoint>,
     /// By UID.
     pub(crate) pods: View<LivePod>,
+    /// For how long each idle pod has been so, by UID.
+    pub(crate) idle: BTreeMap<String, Duration>,
+    /// Those that have not expired.
+    pub(crate) holds: NodeHolds,
     pub(crate) dra: DraFacts,
     /// Whether the taint has taken effect.
     pub(crate) is_tainted: bool,
@@ -42,6 +47,9 @@ pub(crate) struct Observed {
     pub(crate) now: Duration,
 }
 
+/// The devices in the stored ResourceSlices, by name, each with the hold that it shows.
+pub(crate) type PublishedDevices = BTreeMap<String, Option<HoldAttributes>>;
+
 /// What the DRA driver knows.
 #[derive(Default)]
 pub(crate) struct DraFacts {
@@ -50,8 +58,8 @@ pub(crate) struct DraFacts {
     pub(crate) claimed: BTreeSet<String>,
     /// Whether there are claims whose devices we have yet to find out.
     pub(crate) is_recovering: bool,
-    /// The names of the devices in the stored ResourceSlices. Absent until those have been read.
-    pub(crate) published: Option<BTreeSet<String>>,
+    /// Absent until the stored ResourceSlices have been read.
+    pub(crate) published: Option<PublishedDevices>,
     /// Why the scheduler cannot learn of any capacity.
     pub(crate) problem: Option<Problem>,
 }
@@ -62,7 +70,7 @@ impl DraFacts {
     }
 
     pub(crate) fn is_published(&self, device: &Device) -> Option<bool> {
-        self.published.as_ref().map(|names| names.contains(&device.published_name()))
+        self.published.as_ref().map(|names| names.contains_key(&device.published_name()))
     }
 
     /// Whether a claim has it, or the scheduler could still give it to one.
@@ -76,6 +84,10 @@ impl Observed {
     pub(crate) fn idle(config: impl Into<Arc<Config>>, devices: Vec<DeviceWithFiles>) -> Self {
         let checkpoint = Some(Checkpoint::default());
         Self { config: config.into(), devices, is_complete: true, checkpoint, ..Self::default() }
+    }
+
+    pub(crate) fn hold_on(&self, device: &Device) -> Option<HoldAttributes> {
+        self.holds.attributes_of(&device.published_name().into())
     }
 
     pub(crate) fn assignments(&self) -> &[Assignment] {

@@ -7,7 +7,7 @@ use shardgate_core::config::Config;
 use shardgate_core::problem::Problem;
 
 use super::assignments::Assignments;
-use super::cluster::{NodeAccess, ReservationWatch};
+use super::cluster::{HoldWatch, NodeAccess, ReservationWatch};
 use super::discovery::{Health, Source};
 use super::host::{Host, HostReader, find_device_files};
 use super::observed::Observed;
@@ -21,6 +21,7 @@ pub(crate) struct Observer {
     health: Health,
     pub(crate) assignments: Assignments,
     pub(crate) reservations: ReservationWatch,
+    pub(crate) holds: HoldWatch,
     access: Option<NodeAccess>,
     /// The Node as it was last seen, perhaps by an earlier run.
     pub(crate) last_node: Option<NodeFacts>,
@@ -42,6 +43,7 @@ impl Observer {
             health: store.load::<Health>().after_restart(),
             assignments,
             reservations: ReservationWatch::new(access.as_ref().map(|it| it.pods.clone())),
+            holds: HoldWatch::new(access.as_ref().map(|it| it.facts.clone())),
             access,
             last_node: store.load::<StoredNode>().node,
             started: Instant::now(),
@@ -69,6 +71,7 @@ impl Observer {
             // An edit is taken or rejected whole, so it waits until we know every device.
             edit: (is_complete && edited != config).then(|| edited.clone()),
             host: self.host_reader.read(node.runtime.as_deref(), &[config, edited]),
+            holds: self.holds.look(seen_node.as_ref(), Instant::now()),
             seen_node,
             node,
             devices,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shardgate_core::dra::DRIVER;
+use shardgate_core::hold::HoldAttributes;
 use shardgate_core::problem::{Code, Problem};
 use shardgate_core::status::ContainerFiles;
 
@@ -34,6 +35,7 @@ pub(crate) struct PlannedCapacity {
     pub(crate) reservation: Option<String>,
     /// The UID of the pod that has the device whole.
     pub(crate) whole_holder: Option<String>,
+    pub(crate) hold: Option<HoldAttributes>,
     /// The error says why it cannot be injected at present.
     pub(crate) injection: Result<Injection, Problem>,
     /// Why the scheduler cannot learn of it.

@@ -1,17 +1,24 @@
 //! What the planner of reservations is told of this node's `dynamic` devices.
 
+use std::collections::BTreeMap;
+
 use shardgate_core::dra::attribute;
 use shardgate_core::reservation::{DynamicDevice, SliceRoom};
+use shardgate_core::text::Interned;
 
 use super::device::PlannedDevice;
-use super::ledger::Listing;
+use super::holdings::Holding;
+use super::ledger::{IdHolder, Listing};
+use crate::model::Device;
 use crate::observe::Observed;
+use crate::observe::cluster::find_pod;
 
 /// Absent unless the device is `dynamic`.
 pub(super) fn describe(
     planned: &PlannedDevice,
     listing: &Listing,
     resource: String,
+    holdings: &[Holding],
     observed: &Observed,
 ) -> Option<DynamicDevice> {
     let device = &planned.layout.device;
@@ -21,17 +28,47 @@ pub(super) fn describe(
         memory_mib: device.usable_mib().unwrap_or(whole.memory_mib),
         holders: capacity.terms.holders,
     });
+    let id_holder = listing.id_holder(observed);
+    let holder = match id_holder {
+        IdHolder::Pod { uid, .. } => find_pod(&observed.pods, uid).map(|(uid, _)| uid),
+        _ => None,
+    };
     Some(DynamicDevice {
-        name: device.published_name(),
-        resource,
+        name: device.published_name().into(),
+        resource: resource.into(),
         vendor: device.vendor,
-        model: attribute::clip(&device.model).to_owned(),
+        model: Interned::from_ref(attribute::clip(&device.model)),
         uuid: attribute::clip(&device.compact_uuid()).to_owned(),
         index: device.index,
         memory_mib: device.memory_mib.unwrap_or(0),
         slices,
         is_usable: planned.can_serve_claims(),
-        state: custody.state(device, listing.id_holder(observed), observed),
-        reservation: capacity.reservation.clone(),
+        state: custody.state(device, id_holder, observed),
+        reservation: capacity.reservation.as_ref().map(Interned::from_ref),
+        holder: holder.map(Interned::from_ref),
+        confirmed_holds: is_hold_in_force(device, observed).then_some(observed.holds.version),
+        idle_seconds: idle_seconds(device, holdings, observed),
     })
+}
+
+/// A device that is not published gets its hold with the same write that publishes it.
+fn is_hold_in_force(device: &Device, observed: &Observed) -> bool {
+    let wanted = observed.hold_on(device);
+    let Some(published) = &observed.dra.published else { return false };
+    wanted.is_some() && published.get(&device.published_name()).is_none_or(|shown| *shown == wanted)
+}
+
+fn idle_seconds(
+    device: &Device,
+    holdings: &[Holding],
+    observed: &Observed,
+) -> BTreeMap<Interned, u64> {
+    let key = Some(device.key());
+    let holders = holdings.iter().filter(|holding| holding.device == key).flat_map(|it| &it.pods);
+    let rounded = |uid: &String| {
+        let idle = observed.idle.get(uid)?;
+        let times = observed.config.admission.reclaim_times().flat_map(|it| [it.warning(), it.0]);
+        Some((Interned::from_ref(uid), times.filter(|time| time <= idle).max()?.as_secs()))
+    };
+    holders.filter_map(rounded).collect()
 }

@@ -74,6 +74,7 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
         layouts.extend(gone.cloned().map(Layout::gone));
     }
 
+    let holdings = holdings(observed, ledger, foreign);
     let mut planner = Planner::new(observed, &layouts, config.node.generate_cdi, specs);
     let mut devices = Vec::new();
     let mut dynamic = Vec::new();
@@ -82,7 +83,7 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
         let hold = foreign.of(&layout.device);
         let resource = config.dynamic_resource(layout.device.vendor);
         let planned = planner.device(layout, listing, hold);
-        dynamic.extend(dynamic::describe(&planned, listing, resource, observed));
+        dynamic.extend(dynamic::describe(&planned, listing, resource, &holdings, observed));
         if let IdHolder::Pod { uid, .. } = listing.id_holder(observed)
             && planned.is_reserved()
         {
@@ -93,7 +94,7 @@ pub(crate) fn plan(observed: &Observed, earlier: &History) -> Proposal {
     let (files, injection) = planner.finish(&devices);
     let plan = Arc::new(Plan {
         devices,
-        holdings: holdings(observed, ledger, foreign),
+        holdings,
         contested: contested(observed, ledger),
         is_complete: observed.is_complete,
         overrun: config.node.overrun,

@@ -148,6 +148,7 @@ impl<'a> Planner<'a> {
             reservation: reservation.map(str::to_owned),
             whole_holder: whole_holder.map(str::to_owned),
             injection: self.inject_capacity(layout, terms),
+            hold: self.observed.hold_on(&layout.device),
             unpublished: dra.problem.clone(),
         }
     }

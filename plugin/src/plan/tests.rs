@@ -70,7 +70,8 @@ fn check(rows: &[(&str, &str, &str)]) {
         observed.node.cordon.extend(has("cordon").then(|| "0".into()));
         observed.dra.claimed.extend(has("claim").then(|| "nvidia/a".into()));
         let name = devices(ONE_GPU)[0].0.published_name();
-        observed.dra.published = Some(has("published").then_some(name).into_iter().collect());
+        observed.dra.published =
+            Some(has("published").then_some((name, None)).into_iter().collect());
         let reservation = (!has("pod")).then(|| Reservation {
             is_released: has("released"),
             is_ending: has("ending"),
@@ -287,7 +288,7 @@ fn dynamic_devices_join_the_whole_ones_whatever_their_claims_are_injected_by() {
 fn dynamic_devices_get_a_name_of_their_own_where_the_plain_one_means_replicas() {
     let config = "devices: [{match: {index: 7}, resource: nvidia.com/gpu}, {mode: dynamic}]";
     let proposal = plan_once(config, ONE_GPU);
-    assert_eq!(proposal.dynamic[0].resource, "nvidia.com/gpu.dynamic");
+    assert_eq!(*proposal.dynamic[0].resource, "nvidia.com/gpu.dynamic");
     assert!(resources(&proposal.plan.devices).contains_key("nvidia.com/gpu.dynamic"));
 }
 
@@ -345,7 +346,7 @@ fn cordoned_capacity_is_leaving_until_it_is_withdrawn() {
     observed.node.cordon.push("0".into());
     let name = observed.devices[0].0.published_name();
     for (published, expected) in
-        [(None, true), (Some([name].into()), true), (Some([].into()), false)]
+        [(None, true), (Some([(name, None)].into()), true), (Some([].into()), false)]
     {
         observed.dra.published = published;
         let proposal = plan(&observed, &history);

@@ -42,6 +42,7 @@ pub(crate) struct Reconciler {
     is_first_start: bool,
     /// Whether this instance is about to stop serving, and so needs the taint.
     is_leaving: bool,
+    samples_usage: bool,
     observer: Observer,
 
     writer: Writer,
@@ -79,6 +80,7 @@ impl Reconciler {
                 () = self.panicked.cancelled() => bail!("a task panicked; please report this bug"),
                 () = self.observer.source.tick() => {}
                 () = self.observer.reservations.changed() => {}
+                () = self.observer.holds.changed() => {}
                 () = self.driver.changed() => {}
                 () = self.taint.changed() => {}
                 () = self.endpoint_states.changed() => {}
@@ -156,6 +158,7 @@ impl Reconciler {
         let of_node = self.observer.observe(&self.config.config, &edit.config);
         Observed {
             dra: self.driver.facts().await,
+            idle: self.status.idle_pods(),
             is_tainted: self.taint.is_effective(),
             is_readmitting: self.endpoint_states.is_readmitting(),
             ..of_node
@@ -208,6 +211,10 @@ impl Reconciler {
     fn warnings(&self, observed: &Observed, plan: &Plan) -> BTreeSet<Problem> {
         let mut warnings = &plan.warnings(&observed.node) | &self.standing_warnings;
         warnings.extend(self.observer.warnings(&self.config.config));
+        if !self.samples_usage && observed.config.admission.reclaim_times().next().is_some() {
+            let cause = "`reclaimIdle` has no effect, because the plugin does not sample usage";
+            warnings.insert(Problem::new(Code::UsageIncomplete, cause, "set `plugin.usage`"));
+        }
         let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
         warnings.extend(refusals.map(|text| Problem::usual(Code::WatchRefused, text)));
         warnings

@@ -103,6 +103,7 @@ impl Reconciler {
             plans,
             is_first_start,
             is_leaving: false,
+            samples_usage: setup.sampling.is_some(),
             observer: Observer::new(host_reader, setup.source, assignments, access.clone(), &store),
             writer: writer(store.slices()),
             store,
@@ -143,7 +144,15 @@ impl Setup {
         }
         if let Some(sampling) = self.sampling.clone() {
             let plans = plans.subscribe();
-            tasks.spawn(usage::run(access.clone(), sampling, plans, overruns, status.clone()));
+            let store = self.store.clone();
+            tasks.spawn(usage::run(
+                access.clone(),
+                sampling,
+                plans,
+                overruns,
+                status.clone(),
+                store,
+            ));
         }
         tasks
     }

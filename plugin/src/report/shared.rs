@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use prometheus_client::registry::Registry;
@@ -12,6 +13,7 @@ use tokio::sync::watch;
 
 use super::metrics::PluginMetrics;
 use super::status::PassStatus;
+use super::usage::idle_pods;
 use crate::serve::EndpointStates;
 
 pub(crate) struct SharedStatus {
@@ -46,6 +48,11 @@ impl SharedStatus {
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<PassStatus>> {
         self.node.subscribe()
+    }
+
+    /// For how long each idle pod has been so, by UID.
+    pub(crate) fn idle_pods(&self) -> BTreeMap<String, Duration> {
+        self.usage.load().as_deref().map(idle_pods).unwrap_or_default()
     }
 
     fn latest(&self) -> Arc<PassStatus> {

@@ -6,6 +6,7 @@
 mod admission;
 mod api;
 mod burst;
+mod churn;
 mod footprint;
 mod load;
 mod nodes;
@@ -47,6 +48,8 @@ enum Part {
     Cluster,
     /// How much of a cluster's GPUs the stock scheduler gives out, in each mode
     Packing(packing::Args),
+    /// How soon production pods displace batch ones, and what one plan takes with 5,000 Nodes
+    Churn(churn::Args),
     /// How soon a burst of pods runs, in each mode
     Start,
     /// The plugin's memory on a busy node; requests, admission and commands with 500 and 5,000 Nodes
@@ -74,6 +77,7 @@ enum OnNode {
     },
     Bursts,
     Pack,
+    Churn,
 }
 
 fn main() -> ExitCode {
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
         Some(Part::Usage) => sampling::measure(),
         Some(Part::Cluster) => cluster(),
         Some(Part::Packing(args)) => return process::exit(packing::measure(&args)),
+        Some(Part::Churn(args)) => return process::exit(churn::measure(&args)),
         Some(Part::Start) => burst::measure(),
         Some(Part::Scale) => scale::measure(),
         Some(Part::Peer { socket }) => return process::exit(plugin::beside(&socket)),
@@ -97,6 +102,7 @@ fn main() -> ExitCode {
             }
             OnNode::Bursts => burst::take_turns(),
             OnNode::Pack => packing::pack(),
+            OnNode::Churn => churn::run_load(),
         },
     }
     ExitCode::SUCCESS
@@ -109,6 +115,7 @@ fn everything() -> anyhow::Result<()> {
         return Ok(());
     }
     [cluster, burst::measure, scale::measure].into_iter().for_each(|part| part());
+    churn::measure(&churn::Args::default())?;
     packing::measure(&packing::Args::default())
 }
 

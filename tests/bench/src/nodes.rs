@@ -66,8 +66,12 @@ async fn copy_pod(client: &Client, pod: &Value, node: &str) {
     api::patch(client, &path, &json!({"status": pod["status"]})).await;
 }
 
+pub(crate) fn name(number: usize) -> String {
+    format!("accelerators-zone-a-{number}")
+}
+
 /// Eight cards, offered both pooled and one by one, and as many images as a kubelet reports.
-fn node(number: usize) -> Value {
+pub(crate) fn node(number: usize) -> Value {
     let labels = (0..40).map(|it| (format!("feature.example.com/label-{it}"), json!("true")));
     let mut resources =
         Map::from_iter((0..8).map(|it| (format!("nvidia.com/gpu{it}"), json!("10"))));
@@ -81,7 +85,7 @@ fn node(number: usize) -> Value {
         json!({"names": [format!("{name}@sha256:{it:064}"), format!("{name}:1.{it}.0")], "sizeBytes": 1 << 30})
     };
     json!({
-        "metadata": {"name": format!("accelerators-zone-a-{number}"), "labels": Map::from_iter(labels)},
+        "metadata": {"name": name(number), "labels": Map::from_iter(labels)},
         "status": {"capacity": resources, "allocatable": resources, "images": Vec::from_iter((0..50).map(image))},
     })
 }

@@ -18,6 +18,7 @@ const POD_BYTES: usize = 4096;
 pub(crate) struct Server {
     child: Child,
     pub(crate) addr: SocketAddr,
+    ops: SocketAddr,
     _directory: TempDir,
 }
 
@@ -79,14 +80,23 @@ impl Setting<'_> {
                     .ok()
             })
         };
-        let server = Server { child, addr: address("serving admission"), _directory: directory };
         let ops = address("serving probes");
+        let server =
+            Server { child, addr: address("serving admission"), ops, _directory: directory };
         await_true("readiness", || get(ops, "/readyz").status == 200);
         server
     }
 }
 
 impl Server {
+    /// The value of one series, which is named with its labels.
+    pub(crate) fn metric(&self, series: &str) -> f64 {
+        let all = get(self.ops, "/metrics").body;
+        all.lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+            .unwrap()
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         Usage::of(&self.child.id().to_string())
     }

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, assert_says, await_some, await_true};
 
-use super::{DEVICE_MIB, GPU, RESERVATIONS, await_none, cluster, running_slice};
+use super::{
+    DEVICE_MIB, GPU, RESERVATIONS, VALUES, await_none, cluster, kill_leader, leader, running_slice,
+};
 use crate::tenant_log::{judge, log, tenant};
 use crate::{OURS, setting, slice};
 
@@ -19,7 +21,7 @@ const UNFINISHED: &str = "--field-selector status.phase!=Succeeded,status.phase!
 type Fault = fn(&Cluster) -> BTreeSet<String>;
 
 const FAULTS: [(&str, Fault); 6] = [
-    ("leader killed", kill_leader),
+    ("leader killed", replace_leader),
     ("plugin killed", kill_plugin),
     ("node rebooted", reboot),
     ("node cut off", cut_off),
@@ -30,7 +32,7 @@ const FAULTS: [(&str, Fault); 6] = [
 #[test]
 #[ignore = "needs a cluster"]
 fn two_hundred_pods_all_run_and_leave_nothing_behind() {
-    let cluster = &cluster([4, 4, 4]);
+    let cluster = &cluster([4, 4, 4], VALUES);
     assert_eq!(round(cluster, "no fault", 200, |_| BTreeSet::new()), 0);
     let logs = cluster.nodes().map(|node| judge(&log(&node), |_| DEVICE_MIB).unwrap().0);
     assert_eq!(logs.sum::<usize>(), 200);
@@ -42,7 +44,7 @@ fn two_hundred_pods_all_run_and_leave_nothing_behind() {
 #[test]
 #[ignore = "needs a cluster"]
 fn no_fault_fails_a_slice_or_over_commits() {
-    let cluster = &cluster([4, 4, 4]);
+    let cluster = &cluster([4, 4, 4], VALUES);
     let end = Instant::now() + Duration::from_secs(60 * setting("RESERVATION_MINUTES", 0));
     loop {
         for (name, fault) in FAULTS {
@@ -57,7 +59,7 @@ fn no_fault_fails_a_slice_or_over_commits() {
 #[test]
 #[ignore = "needs a cluster"]
 fn slices_keep_their_device_when_its_reservation_is_evicted_or_lost() {
-    let cluster = &cluster([0, 1, 0]);
+    let cluster = &cluster([0, 1, 0], VALUES);
     let node = cluster.node(2);
     let evict = |name: &str| {
         let eviction =
@@ -171,21 +173,11 @@ fn with_a_slice_on_node_2(cluster: &Cluster, fault: impl FnOnce()) {
     cluster.run("kubectl delete pod stayer");
 }
 
-fn kill_leader(cluster: &Cluster) -> BTreeSet<String> {
-    let leader = || {
-        let holder = cluster.get("-n shardgate-system lease shardgate-planner");
-        holder["spec"]["holderIdentity"].as_str().unwrap().split('_').next().unwrap().to_owned()
-    };
+fn replace_leader(cluster: &Cluster) -> BTreeSet<String> {
     await_true("a reservation", || !super::reservations(cluster).is_empty());
-    let killed = leader();
-    // Stopped, it can neither give up the Lease nor come back.
-    cluster.run(&format!(
-        "for pid in $(pgrep --full '^shardgate-webhook serve'); do
-           if grep -qz HOSTNAME={killed} /proc/$pid/environ; then kill -STOP $pid; victim=$pid; fi
-         done
-         {OURS} delete pod {killed} --force; kill -KILL $victim"
-    ));
-    await_true("another leader", || leader() != killed);
+    let killed = leader(cluster);
+    kill_leader(cluster);
+    await_true("another leader", || leader(cluster) != killed);
     cluster.await_shardgate();
     BTreeSet::new()
 }

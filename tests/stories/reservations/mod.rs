@@ -12,19 +12,19 @@ use shardgate_tests::{Cluster, Node, Setup, await_true};
 
 use crate::{OURS, dry_run, pod, slice};
 
-const GPU: &str = "nvidia.com/gpu";
-const DEVICE_MIB: u64 = 16000;
+pub(crate) const GPU: &str = "nvidia.com/gpu";
+pub(crate) const DEVICE_MIB: u64 = 16000;
 const RESERVATIONS: &str = "pods -l app.kubernetes.io/component=reservation";
 
 /// The webhook stays on the node that no story takes down.
-const VALUES: &str = "
+pub(crate) const VALUES: &str = "
 preset: dynamic
 webhook: {nodeSelector: {kubernetes.io/hostname: node-1}}
 config: {node: {quietPeriod: 1s, settlePeriod: 2s}}
 ";
 
 /// `cards` is how many each node has.
-fn cluster(cards: [u32; 3]) -> Cluster {
+pub(crate) fn cluster(cards: [u32; 3], values: &str) -> Cluster {
     let cluster = Cluster::for_story(Setup { nodes: 3, ..Setup::DEFAULT });
     let with_cards = || cluster.nodes().zip(cards).filter(|(_, count)| *count > 0);
     for (node, count) in with_cards() {
@@ -33,13 +33,13 @@ fn cluster(cards: [u32; 3]) -> Cluster {
         node.install_cards("nvidia", &String::from_iter((0..count).map(card)));
     }
     cluster.create_runtime_classes();
-    cluster.install(VALUES);
+    cluster.install(values);
     with_cards().for_each(|(node, count)| node.await_allocatable(GPU, count));
     await_true("the webhook to know of the devices", || dry_run(&cluster, &half("probe")).is_ok());
     cluster
 }
 
-fn whole(name: &str) -> Value {
+pub(crate) fn whole(name: &str) -> Value {
     pod(name, json!({GPU: 1}))
 }
 
@@ -47,7 +47,7 @@ fn half(name: &str) -> Value {
     pod(name, json!({"nvidia.com/gpumem-percentage": 50}))
 }
 
-fn reservations(cluster: &Cluster) -> Vec<Value> {
+pub(crate) fn reservations(cluster: &Cluster) -> Vec<Value> {
     cluster.get(&format!("-n shardgate-system {RESERVATIONS}"))["items"].as_array().unwrap().clone()
 }
 
@@ -76,4 +76,21 @@ fn await_untouched(node: &Node<'_>) {
 fn running_slice(cluster: &Cluster, name: &str, mib: u64) -> Value {
     cluster.create(&slice(name, mib)).unwrap();
     cluster.await_running(name)
+}
+
+/// The name of the webhook's pod that runs the planner.
+fn leader(cluster: &Cluster) -> String {
+    let lease = cluster.get("-n shardgate-system lease shardgate-planner");
+    lease["spec"]["holderIdentity"].as_str().unwrap().split('_').next().unwrap().to_owned()
+}
+
+pub(crate) fn kill_leader(cluster: &Cluster) {
+    let killed = leader(cluster);
+    // Stopped, it can neither give up the Lease nor come back.
+    cluster.run(&format!(
+        "for pid in $(pgrep --full '^shardgate-webhook serve'); do
+           if grep -qz HOSTNAME={killed} /proc/$pid/environ; then kill -STOP $pid; victim=$pid; fi
+         done
+         {OURS} delete pod {killed} --force; kill -KILL $victim"
+    ));
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, assert_says, await_true};
 
-use super::{GPU, await_none, cluster, reservations, running_slice, whole};
+use super::{GPU, VALUES, await_none, cluster, reservations, running_slice, whole};
 use crate::guards::{create_namespaces, in_namespace};
 use crate::operator::await_words;
 use crate::slice;
@@ -11,7 +11,7 @@ use crate::slice;
 #[test]
 #[ignore = "needs a cluster"]
 fn it_keeps_its_request_its_quota_its_scheduler_and_its_priority() {
-    let cluster = &cluster([1, 1, 1]);
+    let cluster = &cluster([1, 1, 1], VALUES);
     it_is_stored_as_written_and_can_be_applied_twice(cluster);
     it_counts_in_a_stock_quota_that_no_slice_gets_round(cluster);
     it_runs_under_a_scheduler_without_the_gate(cluster);

@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 use shardgate_tests::assert_says;
 
-use super::{cluster, reservations, running_slice};
+use super::{VALUES, cluster, reservations, running_slice};
 use crate::guards::{create_namespaces, in_namespace};
 use crate::{OURS, pod};
 
 #[test]
 #[ignore = "needs a cluster"]
 fn the_webhook_creates_no_other_pod_and_a_tenant_imitates_none() {
-    let cluster = &cluster([0, 1, 0]);
+    let cluster = &cluster([0, 1, 0], VALUES);
     running_slice(cluster, "slice", 100);
     let stored = reservations(cluster).remove(0);
     let name = stored["metadata"]["name"].as_str().unwrap();

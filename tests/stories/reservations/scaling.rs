@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use shardgate_core::quantity;
 use shardgate_tests::{Cluster, Node, await_some, await_true};
 
-use super::{GPU, await_none, cluster, half, reservations, whole};
+use super::{GPU, VALUES, await_none, cluster, half, reservations, whole};
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_slice_without_room_leaves_a_pending_pod_and_runs_on_the_node_that_joins() {
-    let cluster = &cluster([0, 1, 1]);
+    let cluster = &cluster([0, 1, 1], VALUES);
     let [small, joining] = [2, 3].map(|number| cluster.node(number));
     let remove = |node: &Node<'_>| {
         node.power_off();

@@ -4,7 +4,7 @@ pub(crate) mod device_class;
 pub(crate) mod last_good;
 pub(crate) mod memory_counter;
 pub(crate) mod notices;
-pub(crate) mod reservations;
+pub(crate) mod planner;
 pub(crate) mod seen_vendors;
 pub(crate) mod templates;
 

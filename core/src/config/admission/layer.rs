@@ -1,6 +1,7 @@
 //! The `admission` section as it is written, and how an override is merged over it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use kube_core::Selector;
 use serde::Deserialize;
@@ -8,10 +9,10 @@ use serde::Deserialize;
 use super::selector::{LabelSelector, NamespaceFilter};
 use super::{
     Admission, AdmissionMode, DeviceNames, DeviceSelection, Dialect, GracePeriod, Privilege,
-    PrivilegeAction, PrivilegeScope, Rules, VisibilityGuard,
+    PrivilegeAction, PrivilegeScope, ReclaimIdle, Rules, Spread, VisibilityGuard,
 };
-use crate::config::ModeName;
 use crate::config::classes::{ResourceName, RuntimeClasses};
+use crate::config::{ModeName, Period};
 use crate::keyword::unknown;
 use crate::resource::{self, Kind};
 use crate::text::{FileError, quoted};
@@ -60,6 +61,12 @@ pub(in crate::config) struct Layer {
     pub(in crate::config) dialects: Option<Vec<Dialect>>,
     /// Whether accelerator containers are charged shardgate.dev/gpu-memory-mib, for quotas.
     memory_quota: Option<bool>,
+    /// Whether pods on dynamic devices are evicted for a waiting pod of higher priority.
+    preemption: Option<bool>,
+    /// How long a holder must be idle before it is evicted for a waiting pod: never, or such as 2h.
+    reclaim_idle: Option<IdleTime>,
+    /// `replicas` puts a workload's slices on different devices, where there are enough.
+    spread: Option<Spread>,
     /// Requested resource to served resource.
     #[serde(deserialize_with = "or_default")]
     rewrite: BTreeMap<ResourceName, Located<ResourceName>>,
@@ -99,6 +106,11 @@ struct Capability(String);
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Feature(String);
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
+struct IdleTime(Option<ReclaimIdle>);
+
 impl Admission {
     pub(in crate::config) fn new(written: &Layer) -> Result<Self, FileError> {
         if let Some(misplaced) = written.namespaces.first() {
@@ -121,6 +133,7 @@ impl Admission {
             base,
             device_names: written.device_names.unwrap_or_default(),
             skips_tolerations: written.tolerate_vendor_taints == Some(false),
+            never_preempts: written.preemption == Some(false),
             dialects: written.dialects.clone().unwrap_or_default(),
             memory_quota: written.memory_quota.unwrap_or(false),
         })
@@ -153,6 +166,8 @@ impl Layer {
             grace_period: self.grace_period(below.grace_period)?,
             visibility_guard: self.visibility_guard.unwrap_or(below.visibility_guard),
             device_selection: self.device_selection.unwrap_or(below.device_selection),
+            reclaim_idle: self.reclaim_idle.map_or(below.reclaim_idle, |time| time.0),
+            spread: self.spread.unwrap_or(below.spread),
             rewrite: self.rewrite(below.rewrite.clone())?,
             allowed_variables: match &self.allowed_variables {
                 Some(features) => features.iter().map(|feature| feature.0.clone()).collect(),
@@ -224,6 +239,24 @@ impl TryFrom<String> for Feature {
     }
 }
 
+impl TryFrom<String> for IdleTime {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        /// Usage is sampled about every 6 s, and a pause between two steps of work is not idleness.
+        const SHORTEST: Duration = Duration::from_secs(30);
+        if text.trim().eq_ignore_ascii_case("never") {
+            return Ok(Self(None));
+        }
+        match Period::try_from(text.clone()) {
+            Ok(Period(time)) if time >= SHORTEST => Ok(Self(Some(ReclaimIdle(time)))),
+            _ => {
+                Err(format!("{} is no time from 30s to 7d; write never, or like 2h", quoted(&text)))
+            }
+        }
+    }
+}
+
 fn read_override(
     entry: &Located<Layer>,
     base: &Rules,
@@ -239,6 +272,7 @@ fn read_override(
         ("tolerateVendorTaints", layer.tolerate_vendor_taints.is_some()),
         ("dialects", layer.dialects.is_some()),
         ("memoryQuota", layer.memory_quota.is_some()),
+        ("preemption", layer.preemption.is_some()),
     ];
     if layer.namespaces.is_empty() && selector.selects_all() || has_section_lists {
         return Err(entry.error(

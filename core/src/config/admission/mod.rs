@@ -4,6 +4,7 @@ mod layer;
 mod selector;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub(super) use self::layer::Layer;
 pub use self::selector::Namespace;
@@ -23,6 +24,7 @@ pub struct Admission {
     memory_quota: bool,
     device_names: DeviceNames,
     skips_tolerations: bool,
+    never_preempts: bool,
 }
 
 /// The settings that apply in one namespace.
@@ -38,7 +40,14 @@ pub struct Rules {
     pub rewrite: BTreeMap<String, String>,
     /// The feature variables that pods may set.
     pub allowed_variables: Vec<String>,
+    /// Absent for `never`.
+    pub reclaim_idle: Option<ReclaimIdle>,
+    pub spread: Spread,
 }
+
+/// How long a holder must be idle before a waiting pod may have its room.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReclaimIdle(pub Duration);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Privilege {
@@ -92,6 +101,11 @@ keywords! {
 }
 
 keywords! {
+    #[derive(Default)]
+    pub enum Spread { #[default] None = "none", Replicas = "replicas", }
+}
+
+keywords! {
     /// Another project's way of asking for devices.
     pub enum Dialect { Hami = "hami", }
 }
@@ -130,6 +144,23 @@ impl Admission {
     /// Whether accelerator pods get a toleration of the taint named after their vendor's resource.
     pub fn tolerates_vendor_taints(&self) -> bool {
         !self.skips_tolerations
+    }
+
+    /// Whether the planner evicts pods for one of higher priority.
+    pub fn preempts(&self) -> bool {
+        !self.never_preempts
+    }
+
+    /// The values of `reclaimIdle` other than `never`.
+    pub fn reclaim_times(&self) -> impl Iterator<Item = ReclaimIdle> {
+        self.all_rules().filter_map(|rules| rules.reclaim_idle)
+    }
+}
+
+impl ReclaimIdle {
+    /// How long a holder is idle before it is warned.
+    pub fn warning(self) -> Duration {
+        self.0 / 2
     }
 }
 

@@ -53,6 +53,7 @@ pub(super) fn generate() -> Value {
         "exemptNamespaces",
         "memoryQuota",
         "overrides",
+        "preemption",
         "tolerateVendorTaints",
     ];
     remove(&mut entry["properties"], &section_only);
@@ -138,6 +139,7 @@ keyword_schemas!(
     OverrunPolicy,
     Preset,
     PrivilegeScope,
+    Spread,
     DeviceSelection
 );
 keyword_schemas!(Allocation, ModeName, Naming, Placement, SameDevice, Scheduling, Slicing, Vendor);

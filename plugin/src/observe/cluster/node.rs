@@ -27,7 +27,7 @@ pub(crate) struct NodeAccess {
     pub(crate) node: String,
     /// By UID.
     pub(crate) pods: watch::Receiver<View<LivePod>>,
-    facts: watch::Receiver<View<NodeFacts>>,
+    pub(crate) facts: watch::Receiver<View<NodeFacts>>,
 }
 
 impl NodeAccess {

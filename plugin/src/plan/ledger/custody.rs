@@ -145,7 +145,7 @@ impl Custody {
     }
 
     /// Does for a retired ID what the planner does for a reservation: withdraws the device once it
-    /// has been empty for the settle period, and only then gives it back.
+    /// has been empty for the settle period, or a pod waits for all of it, and only then gives it back.
     fn follow_claims(
         &mut self,
         device: &Device,
@@ -153,7 +153,11 @@ impl Custody {
         conditions: &Conditions<'_>,
     ) {
         let Observed { dra, now, .. } = conditions.observed;
-        let has_settled = conditions.has_settled(dra.is_claimed(device), &mut self.unclaimed_since);
+        let is_claimed = dra.is_claimed(device);
+        let hold = conditions.observed.hold_on(device);
+        let is_wanted_whole = hold.is_some_and(|hold| hold.held_for.is_empty());
+        let has_settled = conditions.has_settled(is_claimed, &mut self.unclaimed_since)
+            || is_wanted_whole && !is_claimed;
         self.is_open = match holder {
             _ if has_settled => false,
             IdHolder::Pod { .. } => false,

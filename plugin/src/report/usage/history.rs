@@ -6,19 +6,29 @@ use std::time::{Duration, Instant};
 use shardgate_core::status::{ContainerUsage, DeviceUsage};
 
 use super::Usage;
+use super::idle::{IdleContainer, StoredIdleTimes};
 use crate::model::Device;
 
 /// This long spans at least three samples.
 const OVERRUN_TIME: Duration = Duration::from_secs(10);
 const OVERRUN_SAMPLES: u32 = 3;
 
-/// By the device's key, the pod's UID and the container's name.
-#[derive(Default)]
-pub(super) struct UsageHistory(BTreeMap<(String, String, String), Streaks>);
+/// The device's key, the pod's UID and the container's name.
+type RowKey = (String, String, String);
+
+pub(super) struct UsageHistory {
+    streaks: BTreeMap<RowKey, Streaks>,
+    /// What an earlier instance found. A container leaves it with its first known figure.
+    inherited: StoredIdleTimes,
+    /// One moment, by the two clocks. A step of the wall clock must not make a pod idle.
+    started: Instant,
+    started_unix: Duration,
+}
 
 #[derive(Default)]
 struct Streaks {
-    idle: Streak,
+    /// In seconds since the Unix epoch.
+    idle_since: Option<u64>,
     over: Streak,
 }
 
@@ -31,6 +41,10 @@ struct Streak {
 }
 
 impl UsageHistory {
+    pub(super) fn new(inherited: StoredIdleTimes, now: Instant, unix_time: Duration) -> Self {
+        Self { streaks: BTreeMap::new(), inherited, started: now, started_unix: unix_time }
+    }
+
     /// `taken` is the time of the sample behind `usage`, which may be the same as in the last call.
     pub(super) fn judge(
         &mut self,
@@ -42,12 +56,22 @@ impl UsageHistory {
         let sizes = device.memory_mib.zip(device.usable_mib());
         let margin = sizes.map_or(1.0, |(total, usable)| total as f64 / usable.max(1) as f64);
         let is_over = |(used, limit): (u64, u64)| used > limit.max((limit as f64 * margin) as u64);
+        // If no container accounts for a busy device, we may not be seeing their processes.
+        let is_unexplained = usage.utilization > Some(0.0)
+            && usage.containers.iter().all(|row| row.utilization == Some(0.0));
+        let sampled = if is_unexplained { None } else { taken.map(|it| self.unix_seconds(it)) };
         for row in &mut usage.containers {
-            let Streaks { idle, over } = self.0.entry(key(&device.key(), row)).or_default();
+            let key = key(&device.key(), row);
             // Where the driver does not time processes, an idle device still shows that they are.
             let utilization = row.utilization.or(usage.utilization.filter(|ratio| *ratio == 0.0));
-            let idle_for = idle.extend(taken, utilization == Some(0.0));
-            row.idle_seconds = utilization.map(|_| idle_for.as_secs());
+            let known_at = utilization.and(sampled);
+            let inherited = known_at.and_then(|now| self.take_inherited(&key, now));
+            let Streaks { idle_since, over } = self.streaks.entry(key).or_default();
+            *idle_since = match known_at {
+                Some(now) if utilization == Some(0.0) => idle_since.or(inherited).or(Some(now)),
+                _ => None,
+            };
+            row.idle_seconds = known_at.map(|now| now.saturating_sub(idle_since.unwrap_or(now)));
 
             let slice_limit = row.enforcer.and(row.memory_limit_bytes);
             let amounts = row.memory_used_bytes.zip(slice_limit);
@@ -58,10 +82,38 @@ impl UsageHistory {
     }
 
     pub(super) fn keep_only(&mut self, usage: &Usage) {
-        self.0.retain(|(device, uid, container), _| {
+        self.streaks.retain(|(device, uid, container), _| {
             let mut rows = usage.get(device).into_iter().flat_map(|it| &it.containers);
             rows.any(|row| row.uid == *uid && row.container == *container)
         });
+    }
+
+    /// What the next instance should inherit.
+    pub(super) fn idle_times(&self, now: Instant) -> StoredIdleTimes {
+        let now = self.unix_seconds(now);
+        let idle = self.streaks.iter().filter_map(|(key, streaks)| {
+            let (device, pod, container) = key.clone();
+            Some(IdleContainer { device, pod, container, since: streaks.idle_since? })
+        });
+        let mut times = StoredIdleTimes { at: now - now % 60, containers: idle.collect() };
+        if self.inherited.is_recent(now) && !self.inherited.containers.is_empty() {
+            times.at = self.inherited.at;
+            times.containers.extend(self.inherited.containers.iter().cloned());
+        }
+        if times.containers.is_empty() { StoredIdleTimes::default() } else { times }
+    }
+
+    fn take_inherited(&mut self, (device, pod, container): &RowKey, now: u64) -> Option<u64> {
+        let is_it = |it: &IdleContainer| {
+            it.device == *device && it.pod == *pod && it.container == *container
+        };
+        let position = self.inherited.containers.iter().position(is_it)?;
+        let since = self.inherited.containers.swap_remove(position).since;
+        self.inherited.is_recent(now).then_some(since)
+    }
+
+    fn unix_seconds(&self, moment: Instant) -> u64 {
+        (self.started_unix + moment.saturating_duration_since(self.started)).as_secs()
     }
 }
 
@@ -83,6 +135,6 @@ impl Streak {
     }
 }
 
-fn key(device: &str, row: &ContainerUsage) -> (String, String, String) {
+fn key(device: &str, row: &ContainerUsage) -> RowKey {
     (device.to_owned(), row.uid.clone(), row.container.clone())
 }

@@ -4,23 +4,26 @@
 
 mod account;
 mod history;
+mod idle;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use shardgate_core::status::DeviceUsage;
 use shardgate_core::view::View;
 use tokio::sync::watch;
 
 use self::history::UsageHistory;
+pub(super) use self::idle::idle_pods;
 use super::SharedStatus;
 use crate::apply::overrun::{self, Overruns};
 use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::Sampling;
 use crate::plan::Plan;
+use crate::store::StateDir;
 
 /// An older sample says nothing of the present, as when the vendor's library hangs.
 const STALE: Duration = Duration::from_secs(15);
@@ -35,10 +38,12 @@ pub(crate) async fn run(
     mut plans: watch::Receiver<Arc<Plan>>,
     overruns: watch::Sender<Overruns>,
     status: Arc<SharedStatus>,
+    store: StateDir,
 ) {
     let mut samples = sampling.samples.subscribe();
     let mut pods = access.map_or_else(|| watch::channel(View::Pending).1, |access| access.pods);
-    let mut history = UsageHistory::default();
+    let unix_time = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut history = UsageHistory::new(store.load(), Instant::now(), unix_time);
     let mut warned = false;
     loop {
         let plan = plans.borrow_and_update().clone();
@@ -56,6 +61,8 @@ pub(crate) async fn run(
             usage.insert(device.key(), used);
         }
         history.keep_only(&usage);
+        // The reconciler reports a state directory that cannot be written.
+        drop(store.save(&history.idle_times(Instant::now())));
         let has_errors =
             usage.values().flat_map(|it| &it.containers).any(|it| it.limit_error.is_some());
         if has_errors && !warned {

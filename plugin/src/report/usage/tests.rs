@@ -109,7 +109,8 @@ fn an_overrun_needs_an_unbroken_run_of_known_samples() {
         (36, Some(100), Some(false)),
     ];
     let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
-    let (mut history, start) = (UsageHistory::default(), Instant::now());
+    let start = Instant::now();
+    let mut history = UsageHistory::new(Default::default(), start, Duration::ZERO);
     for (second, mib, expected) in rows {
         let mut usage = account(
             Some(&[("a", mib, Some(9)), ("b", Some(100), None), ("c", Some(900), None)]),
@@ -130,11 +131,65 @@ fn an_overrun_needs_an_unbroken_run_of_known_samples() {
 fn a_share_of_what_the_driver_reserves_is_no_overrun() {
     let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
     let device = Device { memory_mib: Some(220), reserved_mib: Some(20), ..device };
-    let (mut history, start) = (UsageHistory::default(), Instant::now());
+    let start = Instant::now();
+    let mut history = UsageHistory::new(Default::default(), start, Duration::ZERO);
     let mut usage = account(Some(&[("a", Some(110), None), ("b", Some(111), None)]), true);
     for second in [0, 6, 12] {
         history.judge(&device, Some(start + Duration::from_secs(second)), &mut usage);
     }
     let verdicts = Vec::from_iter(usage.containers.iter().map(|row| row.overrun));
     assert_eq!(verdicts, [Some(false), Some(true)]);
+}
+
+/// Judges one sample in which `a` is this busy, and returns the idle seconds of `a` and `b`.
+fn idle_after(history: &mut UsageHistory, taken: Instant, busy: Option<u32>) -> [Option<u64>; 2] {
+    let mut usage = account(Some(&[("a", Some(1), busy)]), busy.is_some());
+    history.judge(&Device::new(Vendor::Nvidia, 0, "gpu".into()), Some(taken), &mut usage);
+    [0, 1].map(|row| usage.containers[row].idle_seconds)
+}
+
+#[test]
+fn idle_times_survive_a_short_gap_between_instances() {
+    let start = Instant::now();
+    let at = |seconds| start + Duration::from_secs(seconds);
+    let instance = |stored, seconds| UsageHistory::new(stored, at(seconds), at(seconds) - start);
+    for (restart, expected) in [(1010, 1015), (1300, 0)] {
+        let mut first = instance(Default::default(), 0);
+        idle_after(&mut first, at(0), Some(9));
+        assert_eq!(idle_after(&mut first, at(1000), Some(9)), [Some(0), Some(1000)]);
+        // This one ends before its first sample.
+        let second = instance(first.idle_times(at(1000)), 1005);
+        let mut third = instance(second.idle_times(at(1006)), restart);
+        assert_eq!(idle_after(&mut third, at(restart + 5), Some(9)), [Some(0), Some(expected)]);
+    }
+}
+
+#[test]
+fn nobody_is_idle_on_a_device_whose_work_is_unexplained() {
+    let start = Instant::now();
+    let mut history = UsageHistory::new(Default::default(), start, Duration::ZERO);
+    let device = Device::new(Vendor::Nvidia, 0, "gpu".into());
+    for (utilization, expected) in [(0.0, Some(0)), (0.5, None)] {
+        let mut usage = DeviceUsage { utilization: Some(utilization), ..account(Some(&[]), true) };
+        history.judge(&device, Some(start), &mut usage);
+        assert_eq!(usage.containers[0].idle_seconds, expected);
+    }
+}
+
+#[test]
+fn a_pod_is_as_idle_as_its_busiest_container() {
+    let device = |rows: &[(&str, Option<u64>)]| {
+        let row = |&(uid, idle_seconds): &(&str, _)| shardgate_core::status::ContainerUsage {
+            uid: uid.into(),
+            idle_seconds,
+            ..Default::default()
+        };
+        DeviceUsage { containers: rows.iter().map(row).collect(), ..DeviceUsage::default() }
+    };
+    let usage = [
+        ("0".to_owned(), device(&[("idle", Some(90)), ("unknown", Some(90))])),
+        ("1".to_owned(), device(&[("idle", Some(40)), ("unknown", None)])),
+    ];
+    let expected = [("idle".to_owned(), Duration::from_secs(40))];
+    assert_eq!(super::idle_pods(&usage.into()), expected.into());
 }

@@ -1,7 +1,6 @@
 //! Keeps the driver registered and its pool published. It does nothing, and needs nothing of the
 //! cluster, until the node first has a `dynamic` device.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +20,7 @@ use super::preparer::Preparer;
 use super::service::DraServer;
 use super::{pods, slice};
 use crate::observe::cluster::NodeAccess;
-use crate::observe::{DraFacts, Observed};
+use crate::observe::{DraFacts, Observed, PublishedDevices};
 use crate::plan::Plan;
 use crate::serve::EndpointStates;
 
@@ -40,7 +39,7 @@ struct Publication {
     /// Why the scheduler cannot have the devices.
     problem: Option<Problem>,
     /// The devices in the stored slices. Absent until the driver's first step.
-    published: Option<BTreeSet<String>>,
+    published: Option<PublishedDevices>,
 }
 
 impl DraDriver {
@@ -73,7 +72,7 @@ impl DraDriver {
             tasks.spawn(task.run(contents, report));
         } else {
             let problem = Some(unavailable("DRA needs API access", "see --node-name"));
-            report.send_replace(Publication { problem, published: Some(BTreeSet::new()) });
+            report.send_replace(Publication { problem, published: Some(PublishedDevices::new()) });
         }
         Self { preparer, content, publication, plan_wanted }
     }

@@ -17,7 +17,8 @@ use shardgate_k8s::api::call;
 use shardgate_k8s::dra::Unsupported;
 use tokio::sync::watch;
 
-use super::slice::placeholder;
+use super::slice::{hold_on, placeholder};
+use crate::observe::PublishedDevices;
 use crate::observe::cluster::NodeAccess;
 
 /// The API server respells quantities, so we compare this hash and not the devices.
@@ -40,7 +41,7 @@ pub(super) struct StoredSlice {
     revision: String,
     generation: i64,
     slice_count: i64,
-    pub(super) devices: BTreeSet<String>,
+    pub(super) devices: PublishedDevices,
 }
 
 /// The node's stored slices, by name.
@@ -176,11 +177,12 @@ impl Content {
 
 impl StoredSlice {
     fn of(slice: ResourceSlice) -> Self {
+        let devices = slice.spec.devices.iter().flatten();
         Self {
             revision: slice.annotations().get(REVISION).cloned().unwrap_or_default(),
             generation: slice.spec.pool.generation,
             slice_count: slice.spec.pool.resource_slice_count,
-            devices: slice.spec.devices.into_iter().flatten().map(|device| device.name).collect(),
+            devices: devices.map(|device| (device.name.clone(), hold_on(device))).collect(),
         }
     }
 }

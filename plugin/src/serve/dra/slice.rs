@@ -9,6 +9,7 @@ use k8s_openapi::api::resource::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use shardgate_core::dra::attribute;
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
+use shardgate_core::hold::HoldAttributes;
 
 use crate::plan::PlannedDevice;
 
@@ -20,22 +21,38 @@ pub(super) fn entries(planned: &[Arc<PlannedDevice>]) -> Vec<api::Device> {
     planned.into_iter().filter_map(|device| entry(device)).collect()
 }
 
+/// The hold that a stored device shows.
+pub(super) fn hold_on(device: &api::Device) -> Option<HoldAttributes> {
+    let attributes = device.attributes.as_ref()?;
+    Some(HoldAttributes {
+        min_priority: attributes.get(attribute::MIN_PRIORITY)?.int?,
+        held_for: attributes.get(attribute::HELD_FOR)?.string.clone()?,
+    })
+}
+
 fn entry(planned: &PlannedDevice) -> Option<api::Device> {
     let device = &planned.layout.device;
-    let terms = &planned.sound_capacity().filter(|capacity| capacity.is_open)?.terms;
+    let capacity = planned.sound_capacity().filter(|capacity| capacity.is_open)?;
+    let terms = &capacity.terms;
     let share = ALL_SHARES.checked_div(terms.holders.into())?;
     let text = |text: &str| {
         let string = Some(attribute::clip(text).to_owned());
         DeviceAttribute { string, ..DeviceAttribute::default() }
     };
-    let number = |number: u64| DeviceAttribute { int: Some(number as i64), ..Default::default() };
-    let attributes = by_name([
+    let number = |number: i64| DeviceAttribute { int: Some(number), ..Default::default() };
+    let mut attributes = by_name([
         (attribute::VENDOR, text(device.vendor.as_str())),
         (attribute::MODEL, text(&device.model)),
         (attribute::UUID, text(&device.compact_uuid())),
         (attribute::INDEX, number(device.index.into())),
-        (attribute::MEMORY_MIB, number(device.memory_mib.unwrap_or(0))),
+        (attribute::MEMORY_MIB, number(device.memory_mib.unwrap_or(0) as i64)),
     ]);
+    if let Some(HoldAttributes { min_priority, held_for }) = &capacity.hold {
+        attributes.get_or_insert_default().extend([
+            (attribute::MIN_PRIORITY.to_owned(), number(*min_priority)),
+            (attribute::HELD_FOR.to_owned(), text(held_for)),
+        ]);
+    }
     let entry = api::Device { name: device.published_name(), attributes, ..api::Device::default() };
     Some(match &terms.whole {
         Some(whole) => sliceable(entry, device.usable_mib().unwrap_or(whole.memory_mib), share),

@@ -1,7 +1,8 @@
 //! Elects the replica that plans, by a Lease.
 //!
 //! A replica judges a Lease's age by its own clock, so the replicas' clocks need not agree. Two
-//! leaders at once would only reserve a device too many, which then goes back.
+//! leaders at once would reserve a device too many, which then goes back, and would evict only for
+//! the hold that the Node has.
 
 use std::time::{Duration, Instant};
 use std::{env, process};

@@ -1,0 +1,53 @@
+//! Makes a pod's claims honour the planner's holds.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::json;
+use shardgate_core::config::Spread;
+use shardgate_core::dra::HoldSelector;
+use shardgate_core::hold::KEY_DIGITS;
+
+use super::ClaimSpec;
+use crate::context::Context;
+use crate::corrections::Corrections;
+use crate::denial::{Denial, Flaw};
+
+/// The pod annotation that overrides the setting `spread`.
+const SPREAD: &str = "shardgate.dev/spread";
+/// Tells a replica from its siblings, which are otherwise alike and have no name yet. An author who
+/// sets it only loses their own spreading.
+const REPLICA: &str = "shardgate.dev/replica";
+
+/// Returns the pod's claims, each with the selector of this pod in place of any other.
+pub(crate) fn honouring_holds<'c>(
+    context: &Context<'_>,
+    claims: impl Iterator<Item = &'c ClaimSpec>,
+    corrections: &mut Corrections,
+) -> Result<Vec<ClaimSpec>, Denial> {
+    let claims = Vec::from_iter(claims.map(|claim| claim.clone().with_hold_selector(None)));
+    let priority = context.pod.spec.priority.unwrap_or(0);
+    let is_spread = spread(context)? == Spread::Replicas
+        && context.pod.controller().is_some()
+        && claims.iter().any(ClaimSpec::is_slice);
+    let replica = is_spread.then(|| context.pod.annotation(REPLICA).unwrap_or(context.review));
+    corrections.annotations.extend(replica.map(|replica| (REPLICA, replica.to_owned())));
+
+    let identity = json!([context.namespace, priority, claims, replica]);
+    let selector = HoldSelector {
+        key: sha256_digits(&identity.to_string(), KEY_DIGITS),
+        priority: (!is_spread).then_some(priority),
+    };
+    Ok(claims.into_iter().map(|claim| claim.with_hold_selector(Some(&selector))).collect())
+}
+
+/// No author can find another text with the same digits.
+pub(super) fn sha256_digits(text: &str, count: usize) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
+    hash.as_ref()[..count / 2].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn spread(context: &Context<'_>) -> Result<Spread, Denial> {
+    let Some(text) = context.pod.annotation(SPREAD) else { return Ok(context.rules.spread) };
+    let remedy = "correct it, or remove it";
+    Spread::try_from(text.to_owned())
+        .map_err(|cause| Flaw::new(cause, remedy).of_annotation(SPREAD))
+}

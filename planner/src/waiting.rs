@@ -1,0 +1,144 @@
+//! The waiting pods in their order, each with all that limits where it can go.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use shardgate_core::dra::HoldSelector;
+use shardgate_core::text::Interned;
+
+use crate::Snapshot;
+use crate::constraints::Constraints;
+use crate::holds::Holds;
+use crate::neighbours::{Census, Neighbours};
+use crate::objects::{Demand, Need, Node, Pod, Unscheduled};
+use crate::room::Rooms;
+use crate::status::Doubt;
+use crate::timers::Setbacks;
+
+/// Bounds the work that one tenant can cause, with slices and with whole devices. Its other pods
+/// move up as these are placed.
+const MAX_PER_NAMESPACE: usize = 200;
+
+pub(crate) struct Waiting<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) unscheduled: &'a Unscheduled,
+    /// Those of its claims that are ours, and not allocated.
+    pub(crate) demands: Vec<&'a Demand>,
+    /// Its own, and its volumes'.
+    pub(crate) constraints: Constraints,
+    pub(crate) doubt: Option<Doubt>,
+    pub(crate) setbacks: Setbacks,
+    censuses: Vec<Census<'a>>,
+}
+
+/// By priority and then by age, as the scheduler has them.
+///
+/// A slice counts only once the scheduler has failed to fit it into a reserved device. A pod for
+/// whole devices counts at once, because the scheduler's first try may already preempt for it.
+pub(crate) fn in_order<'a>(snapshot: &'a Snapshot, rooms: &Rooms<'_>) -> Vec<&'a Pod> {
+    let mut pods = Vec::from_iter(snapshot.pods().filter(|pod| pod.unscheduled.is_some()));
+    if pods.is_empty() {
+        return pods;
+    }
+    let devices = rooms.iter().flat_map(|room| &room.node.devices);
+    let resources = HashSet::<_>::from_iter(devices.map(|device| &device.resource));
+    pods.retain(|pod| {
+        if snapshot.claims_of(pod).any(|claim| claim.demand.is_some()) {
+            pod.unscheduled.as_ref().is_some_and(|it| it.is_unschedulable)
+        } else {
+            resources.iter().any(|resource| pod.requests.get(resource) > 0)
+        }
+    });
+    // A pod keeps the room that is held for it. Ages are in whole seconds, and in a tie the pod for
+    // whole devices goes first.
+    let with_holds = HashSet::<_>::from_iter(Holds::stored(rooms).map(|(_, hold)| &hold.pod));
+    pods.sort_by_cached_key(|pod| {
+        let has_no_hold = !with_holds.contains(&pod.uid);
+        (Reverse(pod.priority), has_no_hold, pod.created, !pod.claims.is_empty())
+    });
+    let mut counts = HashMap::<_, usize>::new();
+    pods.retain(|pod| {
+        let count = counts.entry((&pod.namespace, pod.claims.is_empty())).or_default();
+        *count += 1;
+        *count <= MAX_PER_NAMESPACE
+    });
+    pods
+}
+
+impl<'a> Waiting<'a> {
+    /// Returns `None` for a pod that cannot run anywhere, because it names a volume that is missing.
+    pub(crate) fn new(
+        snapshot: &'a Snapshot,
+        neighbours: &Neighbours<'a>,
+        pod: &'a Pod,
+        setbacks: Setbacks,
+    ) -> Option<Self> {
+        let unscheduled = pod.unscheduled.as_deref()?;
+        let mut doubt = unscheduled.doubt;
+        let mut constraints = unscheduled.constraints.clone();
+        for key in &unscheduled.volume_claims {
+            let name = snapshot.volume_claims.get(key)?.volume.as_ref();
+            let volume = name.and_then(|name| snapshot.volumes.get(name));
+            if !volume.is_some_and(|it| it.nodes.iter().all(|nodes| constraints.narrow(nodes))) {
+                doubt = Some(Doubt::Volume);
+            }
+        }
+        let demands = Vec::from_iter(snapshot.claims_of(pod).flat_map(|it| it.demand.as_deref()));
+        if demands.len() < pod.claims.len() || demands.iter().any(|demand| demand.is_opaque()) {
+            doubt = Some(Doubt::Claim);
+        }
+        if pod.rules.iter().any(|rule| !rule.is_exact) {
+            doubt = Some(Doubt::Neighbours);
+        }
+        let rules = pod.rules.iter().filter(|rule| rule.is_exact);
+        let censuses = rules.map(|rule| neighbours.census(pod, rule, &constraints)).collect();
+        Some(Self { pod, unscheduled, demands, constraints, doubt, setbacks, censuses })
+    }
+
+    pub(crate) fn is_for_whole_devices(&self) -> bool {
+        self.demands.is_empty()
+    }
+
+    /// Whether no scheduler has looked at it yet.
+    pub(crate) fn is_untried(&self) -> bool {
+        !self.unscheduled.is_unschedulable && self.unscheduled.nominated_node.is_none()
+    }
+
+    pub(crate) fn needs(&self) -> impl Iterator<Item = &'a Need> {
+        self.demands.iter().flat_map(|demand| &demand.needs)
+    }
+
+    /// All claims of a pod have the same one.
+    pub(crate) fn hold_selector(&self) -> Option<&'a HoldSelector> {
+        self.demands.first()?.hold_selector()
+    }
+
+    /// Whether it should be apart from the other replicas, and so gets only a device that we hold.
+    pub(crate) fn is_spread(&self) -> bool {
+        self.hold_selector().is_some_and(|selector| selector.priority.is_none())
+    }
+
+    pub(crate) fn may_run_on(&self, node: &Node) -> bool {
+        self.constraints.admit(node)
+            && self.censuses.iter().all(|census| census.admits(node))
+            && !self.was_refused(&node.name, None)
+    }
+
+    pub(crate) fn was_refused(&self, node: &Interned, device: Option<&Interned>) -> bool {
+        let mut places = self.setbacks.refused.iter();
+        places.any(|place| place.node == *node && place.device.as_ref() == device)
+    }
+
+    /// Whether there is no place for it where there is none for `other`.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let (a, b) = (self.pod, other.pod);
+        a.namespace == b.namespace
+            && a.priority == b.priority
+            && a.requests == b.requests
+            && (a.labels == b.labels || a.controller.is_some() && a.controller == b.controller)
+            && a.rules == b.rules
+            && self.demands == other.demands
+            && self.unscheduled == other.unscheduled
+            && other.setbacks.is_clear()
+    }
+}
