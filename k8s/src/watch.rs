@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt as _};
 use kube::core::Status;
 use kube::runtime::watcher::{self, Event};
@@ -77,17 +78,20 @@ impl ApiServer {
         key: fn(&K) -> String,
         extract: fn(K) -> T,
     ) -> watch::Receiver<View<T>> {
-        self.follow_some(api, fields, key, move |object| Some(extract(object)))
+        let (receiver, run) = self.mirror(api, fields, key, move |object| Some(extract(object)));
+        tokio::spawn(run);
+        receiver
     }
 
-    /// Leaves out the objects for which `extract` returns `None`.
-    pub fn follow_some<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
+    /// The view changes only while the future is polled. It leaves out the objects for which
+    /// `extract` returns `None`.
+    pub fn mirror<K: ApiObject, T: Clone + PartialEq + Send + Sync + 'static>(
         &self,
         api: Api<K>,
         fields: &str,
         key: fn(&K) -> String,
         extract: impl Fn(K) -> Option<T> + Send + Sync + 'static,
-    ) -> watch::Receiver<View<T>> {
+    ) -> (watch::Receiver<View<T>>, BoxFuture<'static, ()>) {
         let extract = Box::new(extract);
         let (view, receiver) = watch::channel(View::Pending);
         let refusal = watch::Sender::default();
@@ -95,13 +99,13 @@ impl ApiServer {
         let mut config = watcher::Config::default().page_size(100);
         config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let mut mirror = Mirror { key, extract, view: view.clone(), refusal, has_warned: false };
-        tokio::spawn(async move {
+        let run = Box::pin(async move {
             tokio::select! {
                 () = mirror.run(api, config) => {}
                 () = view.closed() => {}
             }
         });
-        receiver
+        (receiver, run)
     }
 
     /// Says which of the running watches lack a permission.

@@ -8,7 +8,7 @@ use crate::Snapshot;
 use crate::cost::{Rivals, cost};
 use crate::holds::Holds;
 use crate::neighbours::Neighbours;
-use crate::objects::Pod;
+use crate::objects::{Need, Pod};
 use crate::occupants::{self, Occupant};
 use crate::placement::Placement;
 use crate::request::NewReservation;
@@ -27,6 +27,8 @@ pub(crate) struct Forecast<'f, 'a> {
     pub(crate) neighbours: Neighbours<'a>,
     /// The victims so far, which their disruption budgets do not count yet.
     pub(crate) victims: Vec<&'a Pod>,
+    /// The largest that each room had at the start. In a full cluster this rules out most nodes.
+    gaps_mib: Vec<u64>,
     rivals: Rivals<'a>,
     replicas: Vec<ExpectedReplica<'a>>,
 }
@@ -50,6 +52,7 @@ impl<'f, 'a> Forecast<'f, 'a> {
             occupants: occupants::of_rooms(snapshot, rooms, timers),
             neighbours: Neighbours::new(snapshot),
             victims: Vec::new(),
+            gaps_mib: rooms.iter().map(NodeRoom::largest_gap_mib).collect(),
             rivals: Rivals::among(waiting.iter().copied().filter(|pod| !pod.claims.is_empty())),
             replicas: Vec::new(),
             snapshot,
@@ -91,7 +94,10 @@ impl<'f, 'a> Forecast<'f, 'a> {
     /// The best place that needs no pod to end.
     pub(crate) fn free_place(&self, waiting: &Waiting<'a>) -> Option<Clearance<'a>> {
         let judge = |room: &NodeRoom<'_>, position| self.judge(waiting, room, position);
-        let rooms = self.rooms.iter().filter(|room| waiting.may_run_on(room.node));
+        let least_mib = waiting.needs().map(Need::least_mib).max().unwrap_or(0);
+        let rooms = self.rooms.iter().filter(|room| {
+            self.gaps_mib[room.number] >= least_mib && waiting.may_run_on(room.node)
+        });
         let options =
             rooms.filter_map(|room| Some((room, Placement::find(room, waiting, &judge)?)));
         let (room, placement) = if waiting.is_for_whole_devices() {

@@ -3,9 +3,10 @@
 //! They are stored on the Nodes, so a new leader goes on with them. They do not list their victims.
 //! Each pass finds those anew, and counts the pods that are already leaving as gone.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ahash::{HashMap, HashSet};
 use shardgate_core::hold::{Hold, LIFETIME, MAX_KEYS, NodeHolds, Purpose};
 use shardgate_core::text::Interned;
 
@@ -24,7 +25,7 @@ impl Holds {
     /// Starts with the stored holds of these pods, and with only one of each.
     pub(crate) fn new(rooms: &Rooms<'_>, waiting: &[&Pod]) -> Self {
         let mut pods = HashSet::<_>::from_iter(waiting.iter().map(|pod| &pod.uid));
-        let mut holds = Self(HashMap::new());
+        let mut holds = Self(HashMap::default());
         for (room, hold) in Self::stored(rooms).filter(|(_, hold)| pods.remove(&hold.pod)) {
             holds.add(room, hold.clone());
         }
@@ -73,24 +74,24 @@ impl Holds {
     }
 
     /// The writes that make the Nodes have these holds, and keep them from expiring.
-    pub(crate) fn into_actions<'a>(
+    pub(crate) fn into_actions(
         mut self,
-        snapshot: &'a Snapshot,
+        snapshot: &Snapshot,
         rooms: &Rooms<'_>,
         timers: &mut Timers,
-    ) -> Vec<Action<'a>> {
+    ) -> Vec<Action> {
         let mut actions = Vec::new();
         for (_, node) in snapshot.nodes.iter() {
             let wanted = rooms.get(&node.name).and_then(|room| self.0.remove(&room.number));
             let mut holds = wanted.unwrap_or_default();
             holds.sort_by(|a, b| a.pod.cmp(&b.pod));
             if holds.is_empty() {
-                actions.extend(node.holds.as_ref().map(|_| Action::Hold(node, None)));
+                actions.extend(node.holds.as_ref().map(|_| Action::Hold(Node::clone(node), None)));
             } else if !is_current(node, &holds, timers) {
                 // By the clock, so that no old confirmation can match it.
                 let earlier = node.holds.as_ref().map_or(0, |stored| stored.version);
                 let version = earlier.saturating_add(1).max(timers.now().as_millis() as u64);
-                actions.push(Action::Hold(node, Some(NodeHolds { version, holds })));
+                actions.push(Action::Hold(Node::clone(node), Some(NodeHolds { version, holds })));
             }
         }
         actions

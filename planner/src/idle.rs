@@ -1,8 +1,8 @@
 //! Which holders may be evicted for being idle. Only the plugins' reports on the Nodes count.
 
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use ahash::{HashMap, HashSet};
 use shardgate_core::text::Interned;
 
 use crate::timers::{Condition, Timers};
@@ -17,12 +17,12 @@ pub(crate) fn reclaimable<'a>(
     timers: &mut Timers,
     notices: &mut Vec<Notice<'a>>,
 ) -> HashSet<&'a Interned> {
-    let mut reclaimable = HashSet::new();
+    let mut reclaimable = HashSet::default();
     if snapshot.config.admission.reclaim_times().next().is_none() {
         return reclaimable;
     }
     let devices = snapshot.nodes.iter().flat_map(|(_, node)| &node.devices);
-    for (uid, seconds) in HashMap::<_, _>::from_iter(devices.flat_map(|it| &it.idle_seconds)) {
+    for (uid, seconds) in HashMap::from_iter(devices.flat_map(|it| &it.idle_seconds)) {
         let Some(pod) = snapshot.pods.get(uid).filter(|pod| !pod.is_ending()) else { continue };
         let Some(limit) = snapshot.rules_for(pod).and_then(|it| it.reclaim_idle) else { continue };
         if *seconds < limit.warning().as_secs() {

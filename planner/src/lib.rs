@@ -56,14 +56,14 @@ const REMINDER: Duration = Duration::from_secs(3000);
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub config: Arc<Config>,
-    pub nodes: View<Arc<Node>>,
+    pub nodes: View<Box<Node>>,
     /// The labels of each.
     pub namespaces: View<BTreeMap<String, String>>,
     /// Those that have not ended and are no reservations, by UID.
-    pub pods: View<Arc<Pod>>,
-    pub reservations: View<Arc<Reservation>>,
+    pub pods: View<Box<Pod>>,
+    pub reservations: View<Box<Reservation>>,
     /// These three are by [`objects::key`].
-    pub claims: View<Arc<Claim>>,
+    pub claims: View<Box<Claim>>,
     pub budgets: View<Budget>,
     pub volume_claims: View<VolumeClaim>,
     pub volumes: View<Volume>,
@@ -71,35 +71,36 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub struct Plan<'a> {
-    pub actions: Vec<Action<'a>>,
+    pub actions: Vec<Action>,
     pub notices: Vec<Notice<'a>>,
     /// The pods whose claims the scheduler has found no room for.
     pub waiting: Vec<&'a Pod>,
 }
 
+/// It has copies of its objects, so that the snapshot need not be kept while it is carried out.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Action<'a> {
+pub enum Action {
     Reserve(NewReservation),
     /// Gives up the processors and memory that it carried for a waiting pod.
-    Shrink(&'a Reservation),
+    Shrink(Reservation),
     /// Asks the plugin to withdraw its device.
-    Release(&'a Reservation),
+    Release(Reservation),
     /// Takes that back.
-    Keep(&'a Reservation),
+    Keep(Reservation),
     /// Without a grace period, since no claim depends on it.
-    Delete(&'a Reservation),
+    Delete(Reservation),
     /// Deletes a pod that cannot start, so that its controller makes another.
-    Replace(&'a Pod),
+    Replace(Pod),
     /// Replaces a node's holds, or removes them.
-    Hold(&'a Node, Option<NodeHolds>),
-    Evict(Eviction<'a>),
+    Hold(Node, Option<NodeHolds>),
+    Evict(Eviction),
 }
 
 /// The victims for one waiting pod. Unless all of them can go, none should.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Eviction<'a> {
-    pub waiting: &'a Pod,
-    pub victims: Vec<(&'a Pod, Ground)>,
+pub struct Eviction {
+    pub waiting: Pod,
+    pub victims: Vec<(Pod, Ground)>,
 }
 
 /// Why a victim may be evicted.
@@ -186,7 +187,7 @@ impl Snapshot {
     }
 }
 
-impl Action<'_> {
+impl Action {
     /// The values of [`name`](Self::name).
     pub const NAMES: [&'static str; 8] =
         ["reserve", "shrink", "release", "keep", "delete", "replace", "hold", "evict"];

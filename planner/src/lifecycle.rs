@@ -25,11 +25,7 @@ pub(crate) fn note_failures(snapshot: &Snapshot, timers: &mut Timers) {
     failed.flat_map(|reservation| &reservation.node).for_each(|node| timers.pause_node(node));
 }
 
-pub(crate) fn of_bound<'a>(
-    snapshot: &'a Snapshot,
-    rooms: &Rooms<'_>,
-    timers: &mut Timers,
-) -> Vec<Action<'a>> {
+pub(crate) fn of_bound(snapshot: &Snapshot, rooms: &Rooms<'_>, timers: &mut Timers) -> Vec<Action> {
     let settle_period = snapshot.config.node.settle_period.0;
     let mut actions = Vec::new();
     for reservation in snapshot.reservations() {
@@ -42,18 +38,18 @@ pub(crate) fn of_bound<'a>(
             _ => of_unlinked(reservation, node, timers),
         };
         let can_shrink = reservation.is_carrying && reservation.phase == Phase::Live;
-        actions.extend(action.or(can_shrink.then_some(Action::Shrink(reservation))));
+        actions.extend(action.or(can_shrink.then(|| Action::Shrink(reservation.clone()))));
     }
     actions
 }
 
 /// Makes the Pending reservations those that are `wanted`.
-pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -> Vec<Action<'_>> {
+pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -> Vec<Action> {
     let mut actions = Vec::new();
     for reservation in snapshot.reservations().filter(|it| it.node.is_none()) {
         match wanted.iter().position(|new| reservation.key.as_deref() == Some(&new.key)) {
             Some(position) if reservation.phase == Phase::Live => drop(wanted.remove(position)),
-            _ => actions.push(Action::Delete(reservation)),
+            _ => actions.push(Action::Delete(reservation.clone())),
         }
     }
     actions.extend(wanted.into_iter().map(Action::Reserve));
@@ -62,7 +58,7 @@ pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -
 
 /// A claim can be allocated from a device just as that is given out whole. A pod without a
 /// controller stays, and gets the device when its holder ends.
-pub(crate) fn of_stuck_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<Action<'a>> {
+pub(crate) fn of_stuck_pods(snapshot: &Snapshot, timers: &mut Timers) -> Vec<Action> {
     let mut actions = Vec::new();
     for pod in snapshot.pods().filter(|pod| pod.is_replaceable) {
         let is_stuck = snapshot.claims_of(pod).flat_map(|it| &it.allocations).any(|allocation| {
@@ -71,38 +67,34 @@ pub(crate) fn of_stuck_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> 
             devices.any(|it| it.name == allocation.device && it.state == DeviceState::Whole)
         });
         if is_stuck && timers.has_lasted(Condition::Stuck(pod.uid.clone()), STUCK_TIME) {
-            actions.push(Action::Replace(pod));
+            actions.push(Action::Replace(pod.clone()));
         }
     }
     actions
 }
 
-fn of_linked<'a>(
-    reservation: &'a Reservation,
+fn of_linked(
+    reservation: &Reservation,
     room: &DeviceRoom<'_>,
     settle_period: Duration,
     timers: &mut Timers,
-) -> Option<Action<'a>> {
-    let name = reservation.name.clone();
+) -> Option<Action> {
     if !room.is_empty() {
-        return (reservation.phase == Phase::Released).then_some(Action::Keep(reservation));
+        return (reservation.phase == Phase::Released).then(|| Action::Keep(reservation.clone()));
     }
+    let name = reservation.name.clone();
     if reservation.phase == Phase::Live {
         let is_due = room.access != Access::Reserved
             || timers.has_lasted(Condition::Empty(name), settle_period);
-        return is_due.then_some(Action::Release(reservation));
+        return is_due.then(|| Action::Release(reservation.clone()));
     }
     let is_over = room.device.state == DeviceState::Withdrawn
         && timers.has_lasted(Condition::Withdrawn(name), WITHDRAWAL_TIME);
-    is_over.then_some(Action::Delete(reservation))
+    is_over.then(|| Action::Delete(reservation.clone()))
 }
 
 /// No device depends on it. If it is ending, the plugin has retired the device's ID in its place.
-fn of_unlinked<'a>(
-    reservation: &'a Reservation,
-    node: &Interned,
-    timers: &mut Timers,
-) -> Option<Action<'a>> {
+fn of_unlinked(reservation: &Reservation, node: &Interned, timers: &mut Timers) -> Option<Action> {
     let unlinked = Condition::Unlinked(reservation.name.clone());
     let is_over = match reservation.phase {
         Phase::Ending | Phase::Failed => true,
@@ -114,5 +106,5 @@ fn of_unlinked<'a>(
     if is_over && reservation.phase == Phase::Live {
         timers.pause_node(node);
     }
-    is_over.then_some(Action::Delete(reservation))
+    is_over.then(|| Action::Delete(reservation.clone()))
 }

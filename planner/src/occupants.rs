@@ -1,7 +1,8 @@
 //! Who has the room of each node's `dynamic` devices.
 
-use std::collections::HashMap;
 use std::time::Duration;
+
+use ahash::{HashMap, HashMapExt as _};
 
 use crate::Snapshot;
 use crate::objects::{Amounts, Pod, Stage};
@@ -26,7 +27,8 @@ pub(crate) fn of_rooms<'a>(
     rooms: &Rooms<'_>,
     timers: &mut Timers,
 ) -> Vec<Vec<Occupant<'a>>> {
-    let pods = HashMap::<_, _>::from_iter(snapshot.pods().map(|pod| (&pod.uid, pod)));
+    let mut pods = HashMap::with_capacity(snapshot.pods.iter().count());
+    pods.extend(snapshot.pods().map(|pod| (&pod.uid, pod)));
     let new = |room: &NodeRoom<'_>| Vec::with_capacity(room.devices.len());
     let mut all: Vec<Vec<Occupant<'_>>> = rooms.iter().map(new).collect();
     let mut add = |room: usize, uid, part: Part| {

@@ -1,7 +1,6 @@
 //! Decides whether pods may be evicted for a waiting one, and on which node that does the least harm.
 
-use std::collections::HashSet;
-
+use ahash::HashSet;
 use shardgate_core::config::AdmissionMode;
 use shardgate_core::text::Interned;
 
@@ -16,7 +15,9 @@ use crate::waiting::Waiting;
 
 /// Like the scheduler, we stop looking for fewer victims once this many nodes would do. We never stop
 /// looking for victims of a lower rank.
-const ENOUGH_NODES: usize = 100;
+pub(crate) const ENOUGH_NODES: usize = 100;
+/// Only Kubernetes' own system classes are above this, and the chart's policy protects their pods.
+const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 pub(crate) struct Preemption<'a> {
     /// The UIDs of the pods that have been idle for long enough.
@@ -109,7 +110,7 @@ impl<'a> Preemption<'a> {
         };
         let is_enforced = snapshot.rules_for(pod)?.mode == AdmissionMode::Enforce;
         let is_needed = waiting.pod.rules.iter().any(|rule| rule.needs(pod));
-        (is_enforced && !is_needed).then_some(rank)
+        (is_enforced && !is_needed && pod.priority <= HIGHEST_USER_PRIORITY).then_some(rank)
     }
 
     fn best(

@@ -23,8 +23,8 @@ use crate::{Eviction, turn};
 /// that was freed sooner could go to a pod of any priority.
 const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 
-pub(crate) struct Pursuits<'a> {
-    pub(crate) evictions: Vec<Eviction<'a>>,
+pub(crate) struct Pursuits {
+    pub(crate) evictions: Vec<Eviction>,
     pub(crate) reservations: Vec<NewReservation>,
     /// That of the waiting slices.
     lowest_priority: Option<i32>,
@@ -38,14 +38,14 @@ pub(crate) enum Resumed<'a> {
     Lost,
 }
 
-impl<'a> Pursuits<'a> {
+impl Pursuits {
     pub(crate) fn new(waiting: &[&Pod]) -> Self {
         let slices = waiting.iter().filter(|pod| !pod.claims.is_empty());
         let lowest_priority = slices.map(|pod| pod.priority).min();
         Self { evictions: Vec::new(), reservations: Vec::new(), lowest_priority }
     }
 
-    pub(crate) fn resume(
+    pub(crate) fn resume<'a>(
         &mut self,
         forecast: &mut Forecast<'_, 'a>,
         preemption: &Preemption<'a>,
@@ -94,7 +94,7 @@ impl<'a> Pursuits<'a> {
     }
 
     /// For room that is free. Most of that needs no hold.
-    pub(crate) fn place(
+    pub(crate) fn place<'a>(
         &mut self,
         forecast: &mut Forecast<'_, 'a>,
         waiting: &Waiting<'a>,
@@ -122,7 +122,7 @@ impl<'a> Pursuits<'a> {
     }
 
     /// Evicts once nothing but the waiting pod could get the room. `stored` is its hold, if it has one.
-    pub(crate) fn evict(
+    pub(crate) fn evict<'a>(
         &mut self,
         forecast: &mut Forecast<'_, 'a>,
         waiting: &Waiting<'a>,
@@ -140,8 +140,8 @@ impl<'a> Pursuits<'a> {
         if place.victims.is_empty() {
             // Enough pods are leaving anyway.
         } else if has_reservations && is_confirmed(node, &hold) {
-            let victims = place.victims.iter().map(|it| (it.pod, it.ground())).collect();
-            self.evictions.push(Eviction { waiting: waiting.pod, victims });
+            let victims = place.victims.iter().map(|it| (it.pod.clone(), it.ground())).collect();
+            self.evictions.push(Eviction { waiting: waiting.pod.clone(), victims });
         } else if timers
             .has_lasted(Condition::Unconfirmed(uid.clone(), node.name.clone()), PATIENCE)
         {
@@ -152,7 +152,7 @@ impl<'a> Pursuits<'a> {
         self.commit(forecast, waiting, place, hold)
     }
 
-    fn commit(
+    fn commit<'a>(
         &mut self,
         forecast: &mut Forecast<'_, 'a>,
         waiting: &Waiting<'a>,

@@ -8,9 +8,9 @@
 //! Pods that wait for whole devices take their turn too, since a reservation outranks them and
 //! would otherwise take what is theirs.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
+use ahash::HashSet;
 use shardgate_core::hold::{Hold, Purpose};
 use shardgate_core::text::Interned;
 
@@ -32,7 +32,7 @@ const NOTICE_DELAY: Duration = Duration::from_secs(3);
 struct Queue<'f, 'a> {
     forecast: Forecast<'f, 'a>,
     preemption: Preemption<'a>,
-    pursuits: Pursuits<'a>,
+    pursuits: Pursuits,
     unpinned: Unpinned<'a>,
     /// The namespaces of which a pod has a hold for its turn. Each gets only one at a time.
     turns: HashSet<&'a Interned>,
@@ -58,7 +58,7 @@ pub(crate) fn serve<'a>(
         preemption: Preemption::new(&forecast.occupants, reclaimable),
         pursuits: Pursuits::new(pods),
         unpinned: Unpinned::new(&snapshot.config),
-        turns: HashSet::new(),
+        turns: HashSet::default(),
         unplaced: Vec::new(),
         forecast,
     };

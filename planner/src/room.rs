@@ -1,8 +1,8 @@
 //! What is left of each accelerator node and its devices.
 
-use std::collections::{BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
 
+use ahash::{HashMap, HashSet};
 use shardgate_core::reservation::{DeviceState, DynamicDevice};
 use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
@@ -56,14 +56,22 @@ pub(crate) enum Access {
 
 impl<'a> Rooms<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
-        let pending = BTreeSet::from_iter(snapshot.reservations().flat_map(|it| it.key.as_deref()));
+        let pending = Vec::from_iter(snapshot.reservations().filter(|it| it.node.is_none()));
+        let keys = HashSet::from_iter(pending.iter().flat_map(|it| it.key.as_deref()));
+        // Few devices are wanted, which spares us making a key for each.
+        let wanted = HashSet::from_iter(pending.iter().flat_map(|it| &it.wanted));
+        let is_requested = |node: &Node, device: &DynamicDevice| {
+            wanted.contains(&device.name)
+                && keys.contains(&*NewReservation::pinned_key(node, device))
+        };
         let nodes =
             snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| has_accelerators(it));
         let all = Vec::from_iter(nodes.enumerate().map(|(number, node)| NodeRoom {
             number,
             node,
             free: node.allocatable.clone(),
-            devices: node.devices.iter().map(|it| DeviceRoom::new(node, it, &pending)).collect(),
+            devices:
+                node.devices.iter().map(|it| DeviceRoom::new(it, is_requested(node, it))).collect(),
             is_contended: false,
             preemptor: None,
         }));
@@ -152,6 +160,17 @@ impl<'a> NodeRoom<'a> {
         unused
     }
 
+    /// The most free memory that one device has.
+    pub(crate) fn largest_gap_mib(&self) -> u64 {
+        let gap = |room: &DeviceRoom<'_>| match room.device.slices {
+            Some(all) if room.used != Amounts::WHOLE => {
+                all.memory_mib.saturating_sub(room.used.memory_mib)
+            }
+            _ => 0,
+        };
+        self.devices.iter().map(gap).max().unwrap_or(0)
+    }
+
     /// The plugin has yet to say which device it got, and that a pod which held it has ended.
     fn guess_device(&mut self, reservation: &'a Reservation) {
         let candidates = self.devices.iter_mut().filter(|room| {
@@ -172,14 +191,12 @@ impl<'a> NodeRoom<'a> {
 }
 
 impl<'a> DeviceRoom<'a> {
-    /// `pending` are the keys of the Pending reservations.
-    fn new(node: &Node, device: &'a DynamicDevice, pending: &BTreeSet<&str>) -> Self {
-        let is_requested =
-            || !pending.is_empty() && pending.contains(&*NewReservation::pinned_key(node, device));
+    /// `is_requested` says whether a reservation for it is Pending.
+    fn new(device: &'a DynamicDevice, is_requested: bool) -> Self {
         let access = match device.state {
             _ if !device.is_usable => Access::Unavailable,
             DeviceState::Reserved => Access::Reserved,
-            DeviceState::Free | DeviceState::Whole if is_requested() => Access::Requested,
+            DeviceState::Free | DeviceState::Whole if is_requested => Access::Requested,
             DeviceState::Free | DeviceState::Whole => Access::Free,
             DeviceState::Withdrawn => Access::Unavailable,
         };

@@ -1,9 +1,10 @@
 //! All that one pass hands on to the next. A new leader starts without it, and only waits longer.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
+use ahash::HashMap;
 use shardgate_core::text::Interned;
 
 use crate::status::Status;
@@ -94,6 +95,7 @@ impl Timers {
     /// Makes the next plans do without a victim whose eviction was refused.
     pub fn spare(&mut self, uid: &Interned) {
         self.spared.insert(uid.clone(), self.now + SPARING_TIME);
+        self.due = Some(self.now);
     }
 
     pub(crate) fn start_pass(&mut self, now: Duration, is_waiting: impl Fn(&str) -> bool) {

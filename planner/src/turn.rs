@@ -10,6 +10,7 @@ use shardgate_core::reservation::DeviceState;
 use crate::forecast::Forecast;
 use crate::objects::Pod;
 use crate::placement::Judge;
+use crate::preemption::ENOUGH_NODES;
 use crate::room::NodeRoom;
 use crate::victims::{Clearance, Rank, Search};
 use crate::waiting::Waiting;
@@ -36,7 +37,7 @@ pub(crate) fn search<'a>(
     };
     let rooms = 0..forecast.occupants.len();
     let options = rooms.filter_map(|room| search_in(forecast, waiting, room, &judge));
-    options.min_by_key(|place| place.victims.len())
+    options.take(ENOUGH_NODES).min_by_key(|place| place.victims.len())
 }
 
 pub(crate) fn search_in<'a>(

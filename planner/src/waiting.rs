@@ -1,8 +1,8 @@
 //! The waiting pods in their order, each with all that limits where it can go.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 
+use ahash::{HashMap, HashSet};
 use shardgate_core::dra::HoldSelector;
 use shardgate_core::text::Interned;
 
@@ -56,7 +56,7 @@ pub(crate) fn in_order<'a>(snapshot: &'a Snapshot, rooms: &Rooms<'_>) -> Vec<&'a
         let has_no_hold = !with_holds.contains(&pod.uid);
         (Reverse(pod.priority), has_no_hold, pod.created, !pod.claims.is_empty())
     });
-    let mut counts = HashMap::<_, usize>::new();
+    let mut counts = HashMap::<_, usize>::default();
     pods.retain(|pod| {
         let count = counts.entry((&pod.namespace, pod.claims.is_empty())).or_default();
         *count += 1;

@@ -6,7 +6,7 @@ use shardgate_core::config::Spread;
 use shardgate_core::dra::HoldSelector;
 use shardgate_core::hold::KEY_DIGITS;
 
-use super::ClaimSpec;
+use super::{ClaimSpec, PodClaims};
 use crate::context::Context;
 use crate::corrections::Corrections;
 use crate::denial::{Denial, Flaw};
@@ -17,26 +17,42 @@ const SPREAD: &str = "shardgate.dev/spread";
 /// sets it only loses their own spreading.
 const REPLICA: &str = "shardgate.dev/replica";
 
-/// Returns the pod's claims, each with the selector of this pod in place of any other.
-pub(crate) fn honouring_holds<'c>(
-    context: &Context<'_>,
-    claims: impl Iterator<Item = &'c ClaimSpec>,
-    corrections: &mut Corrections,
-) -> Result<Vec<ClaimSpec>, Denial> {
-    let claims = Vec::from_iter(claims.map(|claim| claim.clone().with_hold_selector(None)));
-    let priority = context.pod.spec.priority.unwrap_or(0);
-    let is_spread = spread(context)? == Spread::Replicas
-        && context.pod.controller().is_some()
-        && claims.iter().any(ClaimSpec::is_slice);
-    let replica = is_spread.then(|| context.pod.annotation(REPLICA).unwrap_or(context.review));
-    corrections.annotations.extend(replica.map(|replica| (REPLICA, replica.to_owned())));
+/// Why a claim is changed.
+pub(crate) const OWN_SELECTOR: &str = "made each claim state its own pod's namespace and priority";
 
-    let identity = json!([context.namespace, priority, claims, replica]);
-    let selector = HoldSelector {
-        key: sha256_digits(&identity.to_string(), KEY_DIGITS),
-        priority: (!is_spread).then_some(priority),
-    };
-    Ok(claims.into_iter().map(|claim| claim.with_hold_selector(Some(&selector))).collect())
+impl PodClaims {
+    /// Their specs, each with the selector of this pod in place of any other.
+    pub(crate) fn honouring_holds(
+        &self,
+        context: &Context<'_>,
+        corrections: &mut Corrections,
+    ) -> Result<Vec<ClaimSpec>, Denial> {
+        let is_spread = spread(context)? == Spread::Replicas
+            && context.pod.controller().is_some()
+            && self.0.iter().any(|claim| claim.spec.is_slice());
+        let replica = is_spread.then(|| context.pod.annotation(REPLICA).unwrap_or(context.review));
+        corrections.annotations.extend(replica.map(|replica| (REPLICA, replica.to_owned())));
+        Ok(self.with_selector(context, replica))
+    }
+
+    /// Whether they can get no room that is held for others. Spreading is the author's own concern.
+    pub(crate) fn honour_holds(&self, context: &Context<'_>) -> bool {
+        [None, context.pod.annotation(REPLICA)].into_iter().any(|replica| {
+            self.0.iter().map(|claim| &claim.spec).eq(&self.with_selector(context, replica))
+        })
+    }
+
+    fn with_selector(&self, context: &Context<'_>, replica: Option<&str>) -> Vec<ClaimSpec> {
+        let specs =
+            Vec::from_iter(self.0.iter().map(|it| it.spec.clone().with_hold_selector(None)));
+        let priority = context.pod.spec.priority.unwrap_or(0);
+        let identity = json!([context.namespace, priority, specs, replica]);
+        let selector = HoldSelector {
+            key: sha256_digits(&identity.to_string(), KEY_DIGITS),
+            priority: replica.is_none().then_some(priority),
+        };
+        specs.into_iter().map(|spec| spec.with_hold_selector(Some(&selector))).collect()
+    }
 }
 
 /// No author can find another text with the same digits.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use shardgate_core::text::quoted;
 
-use crate::claim::{ANNOTATION, ClaimOrigin, ClaimSpec, MAX_DESCRIPTION_BYTES, honouring_holds};
+use crate::claim::{ANNOTATION, ClaimOrigin, ClaimSpec, MAX_DESCRIPTION_BYTES, OWN_SELECTOR};
 use crate::context::Context;
 use crate::corrections::{ChangeKind, Corrections};
 use crate::denial::{Denial, Flaw};
@@ -22,7 +22,7 @@ pub(super) fn write(
         return Ok(());
     };
     let claims = &routed.claims.0;
-    let specs = honouring_holds(context, claims.iter().map(|claim| &claim.spec), corrections)?;
+    let specs = routed.claims.honouring_holds(context, corrections)?;
     let names = Vec::from_iter(specs.iter().map(ClaimSpec::template_name));
     let description = json!(BTreeMap::from_iter(names.iter().zip(&specs))).to_string();
     if description.len() > MAX_DESCRIPTION_BYTES {
@@ -36,9 +36,7 @@ pub(super) fn write(
     for (claim, name) in claims.iter().zip(&names) {
         let (index, reason) = match &claim.origin {
             ClaimOrigin::Kept { template, .. } if template == name => continue,
-            ClaimOrigin::Kept { index, .. } => {
-                (index, "a claim states its own pod's namespace and priority".to_owned())
-            }
+            ClaimOrigin::Kept { index, .. } => (index, OWN_SELECTOR.to_owned()),
             ClaimOrigin::Copied { index, template } => {
                 (index, format!("a copy of {} that cannot be swapped", quoted(template)))
             }

@@ -2,8 +2,9 @@
 
 use super::destination::plain_name_is_whole;
 use super::indexes::{self, SelectionMethod};
+use crate::claim::OWN_SELECTOR;
 use crate::context::Context;
-use crate::corrections::{Change, Remarks};
+use crate::corrections::{Change, ChangeKind, Remarks};
 use crate::denial::Denial;
 use crate::mutation::WrittenTemplates;
 use crate::parse::{self, change_of_resources};
@@ -19,6 +20,9 @@ pub(crate) struct Standing<'a> {
 pub(crate) fn standing<'a>(context: &Context<'a>) -> Result<Standing<'a>, Denial> {
     let pod = parse::pod(context, &WrittenTemplates::new(), &mut Remarks::default())?;
     let mut standing = Standing { recipients: Vec::new(), unrouted: Vec::new() };
+    if !pod.claims.honour_holds(context) {
+        standing.unrouted.push(ChangeKind::Claim.at("/spec/resourceClaims", OWN_SELECTOR));
+    }
     for parsed in pod.containers {
         let container = parsed.container;
         let mut all = Vec::new();

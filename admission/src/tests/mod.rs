@@ -3,6 +3,7 @@ mod charges;
 mod claims;
 mod codes;
 mod guards;
+mod holds;
 mod injection;
 mod namespaces;
 mod neighbours;

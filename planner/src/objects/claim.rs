@@ -148,6 +148,11 @@ impl Need {
         })
     }
 
+    /// No device with less free memory has room for it.
+    pub(crate) fn least_mib(&self) -> u64 {
+        self.0.iter().map(|alternative| alternative.memory_mib.unwrap_or(0)).min().unwrap_or(0)
+    }
+
     pub(crate) fn vendor(&self) -> Option<Vendor> {
         let selectors = &self.0.first()?.selectors;
         let names = |vendor: &Vendor| Some(Selector::Equals(VENDOR, vendor.as_str().into()));

@@ -35,5 +35,5 @@ fn unix_time(time: &Time) -> Duration {
 
 /// That of another object in the same namespace.
 fn key_beside(metadata: &ObjectMeta, name: &str) -> String {
-    format!("{}/{name}", metadata.namespace.as_deref().unwrap_or_default())
+    [metadata.namespace.as_deref().unwrap_or_default(), name].join("/")
 }

@@ -10,7 +10,6 @@ mod spread;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{self as api, PodTemplate};
@@ -232,7 +231,7 @@ impl Cluster {
         self.after(0)
     }
 
-    fn apply(&mut self, action: &Action<'_>) -> String {
+    fn apply(&mut self, action: &Action) -> String {
         let subject = match action {
             Action::Reserve(new) => {
                 let spec = json!({"priorityClassName": NAME, "containers": [{"name": CONTAINER}]});
@@ -293,11 +292,11 @@ impl Cluster {
             let mut node = node.clone();
             let devices = json!(self.devices[name]).to_string();
             node["metadata"]["annotations"][DYNAMIC_DEVICES] = json!(devices);
-            (name.clone(), Arc::new(from_value::<api::Node>(node).unwrap().into()))
+            (name.clone(), Box::new(from_value::<api::Node>(node).unwrap().into()))
         };
         let claim = |(name, claim): (&String, &Value)| {
             let claim: ResourceClaim = from_value(claim.clone()).unwrap();
-            (format!("team/{name}"), Arc::new(claim.into()))
+            (format!("team/{name}"), Box::new(claim.into()))
         };
         let pods = || {
             let typed = |pod: &Value| from_value::<api::Pod>(pod.clone()).unwrap();

@@ -37,7 +37,8 @@ fn it_holds_then_evicts_and_a_new_leader_evicts_no_more() {
 
 #[test]
 fn it_takes_the_fewest_of_the_lowest_priority() {
-    let cases: [(&[(u64, i32)], &[(u64, i32)], &str); 5] = [
+    type Slices = &'static [(u64, i32)];
+    let cases: [(Slices, Slices, &str); 5] = [
         (&[(500, 5), (500, 5)], &[(250, 1), (250, 1), (500, 9)], "b0-0 b0-1"),
         (&[(250, 1), (250, 1), (500, 9)], &[(500, 1), (500, 9)], "b0-0"),
         (&[(100, 1), (400, 1), (500, 1)], &[(1000, 1)], "a0-2"),
@@ -136,7 +137,8 @@ fn it_evicts_nothing_for_a_pod_that_may_not_or_might_not_get_the_room() {
         assert_eq!((cluster.victims(), cluster.holds()), ("".into(), "".into()), "{field}");
         assert!(cluster.told("urgent").contains(words), "{field}: {}", cluster.told("urgent"));
     }
-    let changes: [(fn(&mut Cluster), &str); 7] = [
+    type Change = fn(&mut Cluster);
+    let changes: [(Change, &str); 7] = [
         (|it| it.admission = "preemption: false", "`admission.preemption` is false"),
         (|it| it.admission = "exemptNamespaces: [team]", "would fit no node"),
         (|it| it.admission = "mode: audit", "would fit no node"),

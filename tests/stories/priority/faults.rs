@@ -9,7 +9,7 @@ use super::{
 };
 use crate::operator::await_words;
 use crate::reservations::{DEVICE_MIB, kill_leader};
-use crate::slice;
+use crate::{OURS, slice};
 
 const GRACE_SECONDS: u32 = 30;
 
@@ -34,6 +34,18 @@ fn a_deleted_pod_a_killed_leader_and_a_stubborn_victim_cost_one_set() {
     assert_eq!(victims(cluster), first_set);
     let running = cluster.run("kubectl get pods --field-selector status.phase=Running -o name");
     assert_eq!(running.matches("pod/node-").count(), 4, "{running}");
+    a_hold_expires_without_a_leader(cluster);
+}
+
+fn a_hold_expires_without_a_leader(cluster: &Cluster) {
+    cluster.await_shardgate();
+    let is_held = || cluster.run("kubectl get resourceslices -o yaml").contains("minPriority");
+    await_true("the last hold to go", || !is_held());
+    cluster.create(&of_class("production", slice("orphan", DEVICE_MIB))).unwrap();
+    await_true("the hold", is_held);
+    cluster.run(&format!("{OURS} scale deployment shardgate-webhook --replicas=0"));
+    await_true("the hold to expire", || !is_held());
+    assert!(holds(cluster).contains("eviction"), "the planner has removed it");
 }
 
 /// A stopped plugin cannot confirm the hold, which keeps the plan at that step.

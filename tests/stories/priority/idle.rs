@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, Hardware, assert_says, await_true, yaml};
 
-use super::{HALF, assert_waits, events, of_class, on, run_all, with_classes};
+use super::{HALF, assert_waits, events, leaders_metrics, of_class, on, run_all, with_classes};
 use crate::guards::{create_namespaces, in_namespace};
 use crate::reservations::{self, DEVICE_MIB, VALUES, whole};
 use crate::{OURS, slice};
@@ -24,6 +24,7 @@ fn only_a_holder_that_is_known_to_be_idle_is_reclaimed_and_only_for_a_waiting_po
     create_namespaces(cluster, &["notebooks"]);
     let notebook = |node, pod| in_namespace("notebooks", of_class("production", on(node, pod)));
     let mut busy = notebook("node-1", slice("busy", HALF));
+    busy["spec"]["containers"][0]["image"] = json!("debian:13-slim");
     busy["spec"]["containers"][0]["command"] = json!(["sleep", "7777"]);
     // What a tenant writes counts for nothing.
     busy["metadata"]["annotations"] = json!({"shardgate.dev/idle": "99h"});
@@ -61,6 +62,7 @@ fn only_a_holder_that_is_known_to_be_idle_is_reclaimed_and_only_for_a_waiting_po
     cluster.run("kubectl delete pod polite");
     run_all(cluster, [on("node-1", slice("batch", HALF)), whole("batch-whole")]);
     assert_waits(cluster, &slice("more", HALF), "");
+    assert_says(&leaders_metrics(cluster), &["_reclaims_total 2\n", "_waiting_slices 1\n"]);
     let mut reclaimed = events(cluster, "Reclaimed");
     reclaimed.sort();
     assert_eq!(Vec::from_iter(reclaimed.iter().map(|it| &it.0)), ["idle", "idle-whole"]);

@@ -14,7 +14,7 @@ use shardgate_tests::{Cluster, await_true};
 
 use crate::operator::await_words;
 use crate::reservations::{self, DEVICE_MIB, VALUES};
-use crate::slice;
+use crate::{OURS, slice};
 
 const HALF: u64 = DEVICE_MIB / 2;
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
@@ -85,6 +85,11 @@ fn events(cluster: &Cluster, reason: &str) -> Vec<(String, String)> {
 fn victims(cluster: &Cluster) -> Vec<String> {
     let names = BTreeSet::from_iter(events(cluster, "Preempted").into_iter().map(|it| it.0));
     names.into_iter().collect()
+}
+
+fn leaders_metrics(cluster: &Cluster) -> String {
+    let leader = reservations::leader(cluster);
+    cluster.run(&format!("{OURS} exec -q {leader} -- wget -qO- http://127.0.0.1:8080/metrics"))
 }
 
 fn holds(cluster: &Cluster) -> String {

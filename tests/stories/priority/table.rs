@@ -4,7 +4,8 @@ use serde_json::json;
 use shardgate_tests::{Cluster, assert_says, await_true};
 
 use super::{
-    HALF, NODES, cluster, create_all, events, halves, of_class, on, reset, run_all, victims,
+    HALF, NODES, cluster, create_all, events, halves, leaders_metrics, of_class, on, reset,
+    run_all, victims,
 };
 use crate::guards::{create_namespaces, in_namespace};
 use crate::reservations::{DEVICE_MIB, await_none, whole};
@@ -22,6 +23,12 @@ fn production_gets_the_room_of_batch_pods_of_either_kind() {
     whole_for_slices_without_a_reservation(cluster);
     reset(cluster);
     a_victim_learns_of_no_other_teams_pod(cluster);
+    let metrics = leaders_metrics(cluster);
+    assert_says(
+        &metrics,
+        &["_preemptions_total 7\n", "_reclaims_total 0\n", "_waiting_slices 0\n"],
+    );
+    assert!(!metrics.contains("slice_wait_seconds_count 0\n"), "{metrics}");
 }
 
 fn whole_for_whole(cluster: &Cluster) {

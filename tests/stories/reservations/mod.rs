@@ -79,7 +79,7 @@ fn running_slice(cluster: &Cluster, name: &str, mib: u64) -> Value {
 }
 
 /// The name of the webhook's pod that runs the planner.
-fn leader(cluster: &Cluster) -> String {
+pub(crate) fn leader(cluster: &Cluster) -> String {
     let lease = cluster.get("-n shardgate-system lease shardgate-planner");
     lease["spec"]["holderIdentity"].as_str().unwrap().split('_').next().unwrap().to_owned()
 }

@@ -57,7 +57,7 @@ struct Objects {
     /// The first devices of each node have a slice, and the others a whole-device pod.
     slices_per_node: usize,
     events: broadcast::Sender<(Kind, String)>,
-    created: AtomicUsize,
+    counter: AtomicUsize,
 }
 
 pub(super) fn start(slices_per_node: usize) -> LargeCluster {
@@ -74,7 +74,7 @@ pub(super) fn start(slices_per_node: usize) -> LargeCluster {
     let objects = Arc::new(Objects {
         slices_per_node,
         events: broadcast::channel(4096).0,
-        created: AtomicUsize::new(0),
+        counter: AtomicUsize::new(0),
     });
     let routes = Router::new().fallback(answer).with_state(objects.clone());
     let serving = RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() });
@@ -91,7 +91,6 @@ async fn stir(objects: Arc<Objects>) {
     for number in 0.. {
         for kind in [Kind::Pods, Kind::Claims, Kind::Reservations] {
             let mut object = objects.get(kind, objects.count(kind) - 1);
-            object["metadata"]["resourceVersion"] = json!(format!("{number}"));
             object["metadata"]["labels"]["round"] = json!(format!("{number}"));
             object["status"]["reservedFor"] =
                 json!([{"resource": "pods", "name": "", "uid": format!("{number}")}]);
@@ -182,8 +181,7 @@ impl Objects {
             json_patch::merge(&mut node, &object);
             self.announce(Kind::Nodes, "MODIFIED", &node);
         } else if kind == Kind::Reservations {
-            object["metadata"]["name"] =
-                json!(format!("{NAME}-new-{}", self.created.fetch_add(1, Ordering::Relaxed)));
+            object["metadata"]["name"] = json!(format!("{NAME}-new-{}", self.next_number()));
             object["spec"]["nodeName"] = Value::Null;
             self.announce(kind, "ADDED", &object);
         } else if let Some(name) = path.strip_prefix("/api/v1/namespaces/default/pods/") {
@@ -194,7 +192,13 @@ impl Objects {
     }
 
     fn announce(&self, kind: Kind, change: &str, object: &Value) {
+        let mut object = object.clone();
+        object["metadata"]["resourceVersion"] = json!(self.next_number().to_string());
         drop(self.events.send((kind, format!("{}\n", json!({"type": change, "object": object})))));
+    }
+
+    fn next_number(&self) -> usize {
+        self.counter.fetch_add(1, Ordering::Relaxed)
     }
 
     fn is_slice(&self, device: usize) -> bool {
@@ -226,7 +230,7 @@ impl Objects {
     }
 }
 
-/// A workload has 20 pods, and a namespace has 20 workloads.
+/// A workload has 20 pods, and a namespace has 10 workloads.
 fn pod(number: usize, is_slice: bool) -> Value {
     let workload = number / 20;
     let mut requests = json!({"cpu": "4", "memory": "16Gi"});
@@ -304,7 +308,7 @@ fn uid(number: usize) -> String {
 }
 
 fn namespace(number: usize) -> String {
-    format!("team-{}", number / 400)
+    format!("team-{}", number / 200)
 }
 
 fn pod_name(number: usize) -> String {

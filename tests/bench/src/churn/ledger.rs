@@ -59,6 +59,8 @@ struct Entry {
 pub(super) struct Outcome {
     /// Of the production pods, in seconds.
     pub(super) waits: Vec<f64>,
+    /// The same, of those that had victims.
+    pub(super) waits_with_victims: Vec<f64>,
     pub(super) unbound: usize,
     pub(super) allocated_percent: f64,
     pub(super) working_percent: f64,
@@ -101,8 +103,9 @@ impl Ledger {
         manifest
     }
 
-    pub(super) fn waiting_batch_pods(&self) -> usize {
-        self.entries.values().filter(|it| !it.is_production && it.bound.is_none()).count()
+    pub(super) fn waiting_batch_pods(&self, eighths: u64) -> usize {
+        let batch = self.entries.values().filter(|it| !it.is_production && it.eighths == eighths);
+        batch.filter(|it| it.bound.is_none()).count()
     }
 
     pub(super) fn look(&mut self, is_measured: bool) {
@@ -148,7 +151,9 @@ impl Ledger {
         for entry in self.entries.values().filter(|entry| entry.is_production) {
             let wait = entry.bound.unwrap_or_else(Instant::now) - entry.created;
             let grace = if entry.has_victims { GRACE } else { Duration::ZERO };
-            outcome.waits.push(wait.saturating_sub(grace).as_secs_f64());
+            let seconds = wait.saturating_sub(grace).as_secs_f64();
+            outcome.waits.push(seconds);
+            outcome.waits_with_victims.extend(entry.has_victims.then_some(seconds));
             outcome.unbound += usize::from(entry.bound.is_none());
         }
         let all = (self.looks * u64::from(NODES) * u64::from(DEVICES_PER_NODE) * 8) as f64;

@@ -12,7 +12,10 @@ use super::DEVICE_MIB;
 use super::ledger::{GRACE, Ledger};
 use crate::api;
 
-const QUEUE: usize = 8;
+/// In eighths of a device. All eight make a whole-device pod.
+const PRODUCTION_SIZES: [u64; 8] = [1, 2, 2, 3, 4, 4, 6, 8];
+/// Two of each always wait, so that every gap is filled at once.
+const BATCH_SIZES: [u64; 5] = [8, 6, 4, 3, 2];
 const TICK: Duration = Duration::from_millis(50);
 /// The cluster fills, and then its first pods end.
 const WARM_UP: Duration = Duration::from_secs(90);
@@ -23,7 +26,7 @@ const MEAN_GAP_SECONDS: f64 = 3.0;
 /// Reads its minutes and seed from standard input, and prints the outcome as JSON.
 pub(crate) fn run() {
     let (minutes, seed): (u64, u64) = serde_json::from_reader(std::io::stdin().lock()).unwrap();
-    // Each kind has its own sequence, so that both runs get the same pods.
+    // Each kind has its own sequence, so that both runs get the same production pods.
     let mut batch = Rng::with_seed(seed);
     let mut production = batch.fork();
     RUNTIME.block_on(async {
@@ -38,11 +41,12 @@ pub(crate) fn run() {
             let pod = if (next_arrival..end).contains(&now) {
                 next_arrival +=
                     Duration::from_secs_f64(-MEAN_GAP_SECONDS * (1.0 - production.f64()).ln());
-                Some(ledger.add(true, random_share(&mut production), production.u32(10..=30)))
-            } else if ledger.waiting_batch_pods() < QUEUE {
-                Some(ledger.add(false, random_share(&mut batch), batch.u32(40..=120)))
+                let eighths = production.choice(PRODUCTION_SIZES).unwrap();
+                Some(ledger.add(true, eighths, production.u32(10..=30)))
             } else {
-                None
+                let lacking =
+                    BATCH_SIZES.into_iter().find(|size| ledger.waiting_batch_pods(*size) < 2);
+                lacking.map(|eighths| ledger.add(false, eighths, batch.u32(60..=180)))
             };
             if let Some(pod) = pod {
                 api::post(&client, api::PODS, &pod).await.unwrap();
@@ -51,11 +55,6 @@ pub(crate) fn run() {
         }
         println!("{}", json!(ledger.outcome(&client).await));
     });
-}
-
-/// In eighths of a device. All eight make a whole-device pod.
-fn random_share(random: &mut Rng) -> u64 {
-    *random.choice(&[1, 1, 2, 2, 2, 3, 3, 4, 6, 8]).unwrap()
 }
 
 /// It ignores SIGTERM, so an eviction takes all of its grace period.

@@ -51,16 +51,15 @@ pub(crate) fn measure(args: &Args) -> anyhow::Result<()> {
     heading("Two priorities on a full cluster, without preemption");
     report(&without, [Target::None; 2]);
     let with = run(args, true);
-    heading("The same pods, with preemption");
+    heading("The same production pods, with preemption");
     report(&with, [Target::AtMost(5.0), Target::AtMost(15.0)]);
     let lost = without.allocated_percent - with.allocated_percent;
     row("Capacity lost to preemption", lost, "points", Target::AtMost(2.0));
-    figure("Evictions", with.evictions as f64, "");
-    figure("  whose pod found other room before that was free", with.overtaken as f64, "");
-    row(
-        "  whose room no production pod got, though it was free",
-        with.useless as f64,
-        "",
+    count("Evictions", with.evictions, Target::None);
+    count("  whose pod found other room before that was free", with.overtaken, Target::None);
+    count(
+        "  whose room was free, and went to no production pod",
+        with.useless,
         Target::AtMost(0.0),
     );
     Ok(())
@@ -88,14 +87,25 @@ fn run(args: &Args, preemption: bool) -> Outcome {
         .unwrap()
 }
 
-fn report(outcome: &Outcome, [median, tail]: [Target; 2]) {
+fn report(outcome: &Outcome, targets: [Target; 2]) {
+    waits("Production pods", &outcome.waits, targets);
+    count("  still waiting at the end, and counted so", outcome.unbound, Target::None);
+    if !outcome.waits_with_victims.is_empty() {
+        waits("Those that had victims", &outcome.waits_with_victims, targets);
+    }
+    figure("Allocated capacity", outcome.allocated_percent, "%");
+    figure("  without the pods that are being evicted", outcome.working_percent, "%");
+}
+
+fn waits(label: &str, seconds: &[f64], [median, tail]: [Target; 2]) {
     let mut waits = Samples::default();
-    outcome.waits.iter().for_each(|seconds| waits.add(*seconds));
-    figure("Production pods", outcome.waits.len() as f64, "");
-    figure("  still waiting at the end, and counted so", outcome.unbound as f64, "");
+    seconds.iter().for_each(|seconds| waits.add(*seconds));
+    count(label, seconds.len(), Target::None);
     row("  bound after, beyond their victims' grace period, p50", waits.median(), "s", median);
     row("  p99", waits.percentile(99), "s", tail);
     figure("  the longest", waits.percentile(100), "s");
-    figure("Allocated capacity", outcome.allocated_percent, "%");
-    figure("  without the pods that are being evicted", outcome.working_percent, "%");
+}
+
+fn count(label: &str, count: usize, target: Target) {
+    row(label, count as f64, "", target);
 }

@@ -56,7 +56,7 @@ impl Executor<'_> {
     /// An action on an object that has changed or gone since the plan is left to the next plan.
     pub(super) async fn apply(
         &self,
-        action: &Action<'_>,
+        action: &Action,
         written: &mut Vec<Written>,
     ) -> anyhow::Result<()> {
         let pods = self.own_pods();

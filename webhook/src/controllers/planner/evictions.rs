@@ -12,7 +12,7 @@ impl Executor<'_> {
     /// A victim that cannot be evicted is returned as [`Written::Refusal`], beside any error.
     pub(super) async fn evict(
         &self,
-        Eviction { waiting, victims }: &Eviction<'_>,
+        Eviction { waiting, victims }: &Eviction,
         written: &mut Vec<Written>,
     ) -> anyhow::Result<()> {
         // If a later one were refused, the earlier ones would have gone for nothing.

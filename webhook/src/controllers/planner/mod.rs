@@ -5,10 +5,11 @@ mod election;
 mod events;
 mod evictions;
 mod metrics;
+mod term;
 mod watches;
 
 use std::future::pending;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::{FutureExt as _, StreamExt as _, stream};
 use k8s_openapi::api::core::v1::PodTemplate;
@@ -23,9 +24,10 @@ use shardgate_k8s::eviction::Evictor;
 use shardgate_k8s::objects::Pod;
 use shardgate_k8s::retry::{self, Backoff, LastError};
 use shardgate_k8s::watch::{ApiServer, await_answer};
-use shardgate_planner::{Action, Plan, Snapshot, Timers, plan};
+use shardgate_planner::Action;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -33,7 +35,7 @@ use self::actions::{Executor, Written};
 use self::election::Election;
 use self::events::PodEvents;
 pub(crate) use self::metrics::PlannerMetrics;
-use self::metrics::Waits;
+use self::term::{Pass, Term};
 use self::watches::Watches;
 use super::device_class::Support;
 use crate::review::Labels;
@@ -70,6 +72,25 @@ pub(crate) struct PlannerController {
 impl PlannerController {
     pub(crate) async fn run(self, shutdown: CancellationToken) {
         self.await_need().await;
+        // A plan can take 100 ms, in which a worker could answer no review. A thread of its own
+        // also keeps the allocator from holding a plan's memory once for each worker.
+        let dropped = CancellationToken::new();
+        let _guard = dropped.clone().drop_guard();
+        let thread = spawn_blocking(move || {
+            Handle::current().block_on(async {
+                tokio::select! {
+                    biased;
+                    () = dropped.cancelled() => {}
+                    () = self.campaign(shutdown) => {}
+                }
+            });
+        });
+        if let Err(error) = thread.await {
+            tracing::error!(%error, "the planner has ended");
+        }
+    }
+
+    async fn campaign(&self, shutdown: CancellationToken) {
         // The same settings have made the server's client. Should they fail now, the process restarts.
         let Ok(evictor) = client::own_config().await.and_then(Evictor::new) else { return };
         let evictor = evictor.labelled(PLANNED);
@@ -116,11 +137,9 @@ impl PlannerController {
             self.report(&mut last_error, &outcome, PlannerState::default());
             if outcome == Ok(true) {
                 tracing::info!("this replica now runs the planner");
-                let (events, recording) = PodEvents::new(self.server.client.clone());
                 tokio::select! {
-                    () = recording => {}
                     () = election.hold() => tracing::warn!("this replica has lost the planner's Lease"),
-                    () = self.lead(template, evictor, &events) => {}
+                    () = self.lead(template, evictor) => {}
                 }
             } else {
                 sleep(election::PERIOD).await;
@@ -128,58 +147,49 @@ impl PlannerController {
         }
     }
 
-    async fn lead(&self, template: &Template, evictor: &Evictor, events: &PodEvents) {
-        let watches = Watches::follow(&self.server, self.config.clone(), self.namespaces.clone());
+    async fn lead(&self, template: &Template, evictor: &Evictor) {
+        let (watches, watching) =
+            Watches::follow(&self.server, self.config.clone(), self.namespaces.clone());
+        let (events, recording) = PodEvents::new(self.server.client.clone());
+        let term = Term::new(&watches, events, &self.metrics);
+        tokio::join!(watching, recording, self.keep_planning(term, &watches, template, evictor));
+    }
+
+    async fn keep_planning(
+        &self,
+        mut term: Term<'_>,
+        watches: &Watches,
+        template: &Template,
+        evictor: &Evictor,
+    ) {
         let mut changes = watches.changes();
         changes.push(retry::changes(&self.support));
-        let mut timers = Timers::default();
-        let mut waits = Waits::default();
         let mut last_error = LastError::default();
-        // Pods' times are the wall clock's, but a step of that clock must not move the timers.
-        let (start, unix_start) = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
-        let clock = || unix_start + start.elapsed();
         loop {
-            let snapshot = watches.snapshot();
-            let now = clock();
-            let Plan { actions, notices, waiting } =
-                block_in_place(|| plan(&snapshot, &mut timers, now));
-            let took = clock() - now;
-            self.metrics.plans.observe(took.as_secs_f64());
-            waits.update(&self.metrics, &snapshot, &waiting, now);
-            notices.iter().for_each(|notice| events.send(notice));
-
+            let Pass { actions, state, took } = term.plan();
             let template = template.borrow().get(NAME).cloned();
             let client = &self.server.client;
             let executor =
                 Executor { client, evictor, template: template.as_ref(), metrics: &self.metrics };
             let (written, outcome) = self.apply(&executor, actions).await;
-            self.report(&mut last_error, &outcome, leading(&snapshot, waiting.len()));
-            drop(snapshot);
-            drop(timeout(CALL_DEADLINE, await_shown(&watches, &written)).await);
-            let mut due = timers.due();
-            for written in &written {
-                if let Written::Refusal(uid) = written {
-                    timers.spare(uid);
-                    due = Some(now);
-                }
-            }
+            self.report(&mut last_error, &outcome, state);
+            term.learn(&written).await;
 
             // In a large cluster, planning must leave most of the time to reviews.
             let pause = LEAST_PAUSE.max(took * 4);
             if outcome.is_err() {
                 sleep(pause.max(PAUSE_AFTER_FAILURE)).await;
-                continue;
+            } else {
+                sleep(pause).await;
+                drop(timeout(term.time_to_next_plan(), changes.next()).await);
             }
-            sleep(pause).await;
-            let patience = due.map_or(Duration::MAX, |due| due.saturating_sub(clock()));
-            drop(timeout(patience, changes.next()).await);
         }
     }
 
     async fn apply(
         &self,
         executor: &Executor<'_>,
-        mut actions: Vec<Action<'_>>,
+        mut actions: Vec<Action>,
     ) -> (Vec<Written>, anyhow::Result<()>) {
         if *self.support.borrow() != Support::Fine {
             actions.retain(|action| !matches!(action, Action::Reserve(_)));
@@ -209,18 +219,4 @@ impl PlannerController {
         let error = last_error.current().map(str::to_owned);
         self.state.send_replace(PlannerState { error, ..state });
     }
-}
-
-/// Returns once the watches show all that was done.
-async fn await_shown(watches: &Watches, written: &[Written]) {
-    let mut changes = watches.changes();
-    while !written.iter().all(|it| it.is_shown_by(&watches.snapshot())) {
-        changes.next().await;
-    }
-}
-
-fn leading(snapshot: &Snapshot, waiting: usize) -> PlannerState {
-    let bound = snapshot.reservations().filter(|reservation| reservation.node.is_some()).count();
-    let pending = snapshot.reservations().count() - bound;
-    PlannerState { is_leader: true, error: None, waiting, pending, bound }
 }

@@ -1,7 +1,7 @@
 //! What the leader watches. The watches end when this is dropped.
 
-use std::sync::Arc;
-
+use futures_util::FutureExt as _;
+use futures_util::future::join_all;
 use futures_util::stream::{self, SelectAll};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -22,40 +22,50 @@ use crate::review::Labels;
 pub(super) struct Watches {
     config: Receiver<Loaded>,
     namespaces: Receiver<View<Labels>>,
-    /// A change copies a view while a snapshot has it, and the `Arc`s keep that cheap.
-    reservations: Receiver<View<Arc<Reservation>>>,
-    nodes: Receiver<View<Arc<Node>>>,
-    pods: Receiver<View<Arc<Pod>>>,
-    claims: Receiver<View<Arc<Claim>>>,
+    reservations: Receiver<View<Box<Reservation>>>,
+    nodes: Receiver<View<Box<Node>>>,
+    pods: Receiver<View<Box<Pod>>>,
+    claims: Receiver<View<Box<Claim>>>,
     budgets: Receiver<View<Budget>>,
     volume_claims: Receiver<View<VolumeClaim>>,
     volumes: Receiver<View<Volume>>,
 }
 
 impl Watches {
+    /// The future keeps the large views current.
+    ///
+    /// A change copies a whole view if a snapshot has it at that moment. So the task that takes the
+    /// snapshots should poll this future, and keep none across an `await`.
     pub(super) fn follow(
         server: &ApiServer,
         config: Receiver<Loaded>,
         namespaces: Receiver<View<Labels>>,
-    ) -> Self {
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let client = || server.client.clone();
         let live = "status.phase!=Succeeded,status.phase!=Failed";
         let uid = |pod: &core::Pod| pod.uid().unwrap_or_default();
-        let ours = Api::<core::Pod>::default_namespaced(client());
-        let reservation = |pod| Reservation::of(pod).map(Arc::new);
+        let (pods, of_pods) =
+            server.mirror(Api::all(client()), live, uid, |pod| Pod::of(pod).map(Box::new));
+        let ours = Api::default_namespaced(client());
+        let (reservations, of_reservations) =
+            server.mirror(ours, "", core::Pod::name_any, |pod| Reservation::of(pod).map(Box::new));
+        let (nodes, of_nodes) = server.mirror(Api::all(client()), "", core::Node::name_any, boxed);
+        let (claims, of_claims) =
+            server.mirror(Api::<ResourceClaim>::all(client()), "", key, boxed);
         let budgets = Api::<PodDisruptionBudget>::all(client());
         let volume_claims = Api::<core::PersistentVolumeClaim>::all(client());
-        Self {
+        let watches = Self {
             config,
             namespaces,
-            reservations: server.follow_some(ours, "", core::Pod::name_any, reservation),
-            nodes: server.follow(Api::<core::Node>::all(client()), "", shared),
-            pods: server.follow_some(Api::all(client()), live, uid, |it| Pod::of(it).map(Arc::new)),
-            claims: server.follow_by(Api::<ResourceClaim>::all(client()), "", key, shared),
+            reservations,
+            nodes,
+            pods,
+            claims,
             budgets: server.follow_by(budgets, "", key, From::from),
             volume_claims: server.follow_by(volume_claims, "", key, From::from),
             volumes: server.follow(Api::<core::PersistentVolume>::all(client()), "", From::from),
-        }
+        };
+        (watches, join_all([of_pods, of_reservations, of_nodes, of_claims]).map(drop))
     }
 
     pub(super) fn changes(&self) -> SelectAll<Changes> {
@@ -91,6 +101,7 @@ fn key(object: &impl Resource) -> String {
     objects::key(object.meta())
 }
 
-fn shared<K, T: From<K>>(object: K) -> Arc<T> {
-    Arc::new(object.into())
+/// A map's nodes are half empty, so large values take less memory outside it.
+fn boxed<K, T: From<K>>(object: K) -> Option<Box<T>> {
+    Some(Box::new(object.into()))
 }
