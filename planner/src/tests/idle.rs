@@ -14,6 +14,8 @@ fn with_notebook(seconds: u64) -> Cluster {
 #[test]
 fn a_holder_is_warned_and_then_evicted_only_for_a_waiting_pod() {
     let mut cluster = with_notebook(1800);
+    cluster.plan();
+    cluster.after(1700);
     cluster.slice("batch", 500);
     assert_eq!((cluster.victims().as_str(), cluster.told("a0-0")), ("", "idle"));
     cluster.end("batch");
