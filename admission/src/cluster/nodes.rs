@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shardgate_core::node::{INJECTION, InjectionReport};
+use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
 use shardgate_core::view::View;
 use shardgate_core::{quantity, resource};
@@ -41,8 +42,8 @@ pub struct NodeSummary {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeOffer {
     resources: Vec<ListedResource>,
-    /// The annotation [`INJECTION`]. It stays unparsed, because the text takes less memory.
-    injection: Option<String>,
+    /// The annotation [`INJECTION`]. It stays unparsed, because nodes that are alike share the text.
+    injection: Option<Interned>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,7 +139,7 @@ impl NodeOffer {
         allocatable: &BTreeMap<String, Quantity>,
     ) -> Self {
         let annotations = metadata.annotations.as_ref();
-        let injection = annotations.and_then(|all| all.get(INJECTION)).cloned();
+        let injection = annotations.and_then(|all| all.get(INJECTION)).map(Interned::from_ref);
         // HAMi's plugin fails every pod that its own scheduler did not send.
         let mut keys = annotations.into_iter().flat_map(BTreeMap::keys);
         let is_hamis = injection.is_none()
