@@ -205,8 +205,15 @@ fn new_pods_get_what_is_left(cluster: &Cluster) {
     for (name, _, holding) in cases {
         assert_eq!(holding_of(cluster, name), holding, "{name}");
     }
-    let templates = |name| cluster.get(&format!("pod {name}"))["spec"]["resourceClaims"].take();
-    assert_eq!(templates("new-amount"), templates("amount"), "a size keeps its template");
+    let claim = |name| {
+        let pod = cluster.get(&format!("pod {name}"));
+        let all = yaml(pod["metadata"]["annotations"]["shardgate.dev/claims"].as_str().unwrap());
+        all.as_object().unwrap().values().next().unwrap().clone()
+    };
+    let mut new = claim("new-amount");
+    let added = new["requests"][0]["exactly"]["selectors"].as_array_mut().unwrap().pop().unwrap();
+    assert!(added.to_string().contains("heldFor"), "{added}");
+    assert_eq!(new, claim("amount"), "a size gains only the selector for holds");
 }
 
 #[track_caller]

@@ -28,7 +28,11 @@ fn each_container_gets_its_own_devices_and_limits() {
         container("amd", json!({"amd.com/gpumem": 1024, "amd.com/gpucores": 20})),
         container("plain", json!({})),
     ]});
-    let template = json!({"metadata": {"labels": {"app": "many"}}, "spec": spec});
+    // A percentage gets devices of different sizes only if the pod lists them.
+    let picks =
+        json!({"nvidia.com/devices": "0,1,2", "kubectl.kubernetes.io/default-container": "three"});
+    let metadata = json!({"labels": {"app": "many"}, "annotations": picks});
+    let template = json!({"metadata": metadata, "spec": spec});
     let spec = json!({"selector": {"matchLabels": {"app": "many"}}, "template": template});
     cluster.create(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "many"}, "spec": spec})).unwrap();
     let name = await_some("its pod", || {
@@ -82,7 +86,7 @@ fn each_container_gets_its_own_devices_and_limits() {
     await_words(
         cluster,
         "explain pod/waits",
-        &["none that it may use has that much free", "preempts no pod"],
+        &["none that it may use has that much free", "Shardgate evicts nothing"],
     );
     assert_says(
         &cluster.create(&slice("huge", 50000)).unwrap(),
