@@ -8,6 +8,7 @@ use shardgate_core::config::{
 use shardgate_core::dra::CLAIM_PREFIX;
 use shardgate_core::hami;
 use shardgate_core::node::InjectionReport;
+use shardgate_core::pod::MIRROR;
 use shardgate_core::resource::Kind;
 use shardgate_core::vendor::Vendor;
 
@@ -39,7 +40,7 @@ impl<'a> Context<'a> {
         pod: &'a ReviewedPod,
     ) -> Option<Self> {
         // The kubelet runs a mirror pod from its static manifest, so a patch would have no effect.
-        if pod.annotation("kubernetes.io/config.mirror").is_some() {
+        if pod.annotation(MIRROR).is_some() {
             return None;
         }
         let rules = config.admission.rules_in(namespace)?;

@@ -14,6 +14,8 @@ pub const SHORTAGE: &str = "shardgate.dev/shortage";
 pub const DEVICES: &str = "shardgate.dev/held-devices";
 /// The annotation that the plugin changes to make the kubelet prepare the pod's claims again.
 pub const PREPARE_AGAIN: &str = "shardgate.dev/prepare-again";
+/// The kubelet's annotation on the mirror of a static pod, with the UID by which it knows that pod.
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
 /// GPUStack's annotation, by which an author picks the devices of any vendor.
 pub const GPUSTACK_DEVICES: &str = "gpustack.ai/devices";
 

@@ -37,6 +37,9 @@ impl PodClaims {
 
     /// Whether they can get no room that is held for others. Spreading is the author's own concern.
     pub(crate) fn honour_holds(&self, context: &Context<'_>) -> bool {
+        if self.0.is_empty() {
+            return true;
+        }
         [None, context.pod.annotation(REPLICA)].into_iter().any(|replica| {
             self.0.iter().map(|claim| &claim.spec).eq(&self.with_selector(context, replica))
         })
@@ -55,7 +58,7 @@ impl PodClaims {
     }
 }
 
-/// No author can find another text with the same digits.
+/// Authors choose the text, so this is a hash that they can only match by trying.
 pub(super) fn sha256_digits(text: &str, count: usize) -> String {
     let hash = digest(&SHA256, text.as_bytes());
     hash.as_ref()[..count / 2].iter().map(|byte| format!("{byte:02x}")).collect()

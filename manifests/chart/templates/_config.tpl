@@ -35,6 +35,11 @@
 {{- set $admission "names" $names | toJson }}
 {{- end }}
 
+{{/* Returns as JSON the names of our own namespace and of the exempt ones. */}}
+{{- define "shardgate.exempt" -}}
+{{- prepend (((.Values.config).admission).exemptNamespaces | default list) .Release.Namespace | toStrings | uniq | toJson }}
+{{- end }}
+
 {{/* Returns a non-empty string if some namespace has a `reclaimIdle` other than `never`. */}}
 {{- define "shardgate.reclaims" -}}
 {{- $admission := (.Values.config).admission | default dict }}

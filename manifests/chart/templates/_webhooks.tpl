@@ -56,7 +56,7 @@ it is stricter than the entries above, and none where it is more lenient. */}}
 
 {{/* The selector of the namespaces that admission covers. */}}
 {{- define "shardgate.namespaces" -}}
-{{- $exempt := prepend (((.Values.config).admission).exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
+{{- $exempt := include "shardgate.exempt" . | fromJsonArray }}
 {{- $selector := .Values.webhook.namespaceSelector | deepCopy }}
 {{- $terms := append ($selector.matchExpressions | default list) (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt) }}
 {{- set $selector "matchExpressions" $terms | toYaml }}

@@ -1,6 +1,6 @@
 {{- if and (include "shardgate.webhook" .) (include "shardgate.evicts" .) }}
 {{- $webhook := printf "system:serviceaccount:%s:shardgate-webhook" .Release.Namespace }}
-{{- $exempt := prepend (((.Values.config).admission).exemptNamespaces | default list) .Release.Namespace | toStrings | uniq }}
+{{- $exempt := include "shardgate.exempt" . | fromJsonArray }}
 # RBAC would let the webhook evict any pod, with no grace period. This policy judges the Eviction, and the next one its pod.
 {{ include "shardgate.policy" (list . "shardgate-evictions") }}
   {{- include "shardgate.evictionsBy" $webhook | nindent 2 }}

@@ -5,6 +5,7 @@ use std::time::Duration;
 use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{self as api, PodCondition, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use shardgate_core::pod::MIRROR;
 use shardgate_core::reservation::is_reservation;
 use shardgate_core::text::Interned;
 
@@ -117,8 +118,7 @@ impl Pod {
 
 impl Stage {
     fn of(metadata: &ObjectMeta, status: &PodStatus) -> Self {
-        let mut annotations = metadata.annotations.iter().flatten();
-        if annotations.any(|(key, _)| key == "kubernetes.io/config.mirror") {
+        if metadata.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR)) {
             Self::Static
         } else if let Some(deadline) = &metadata.deletion_timestamp {
             Self::Ending(unix_time(deadline))

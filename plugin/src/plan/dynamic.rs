@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use shardgate_core::dra::attribute;
+use shardgate_core::hold::HoldAttributes;
 use shardgate_core::reservation::{DynamicDevice, SliceRoom};
 use shardgate_core::text::Interned;
 
 use super::device::PlannedDevice;
 use super::holdings::Holding;
-use super::ledger::{IdHolder, Listing};
+use super::ledger::Listing;
 use crate::model::Device;
 use crate::observe::Observed;
 use crate::observe::cluster::find_pod;
@@ -28,11 +29,9 @@ pub(super) fn describe(
         memory_mib: device.usable_mib().unwrap_or(whole.memory_mib),
         holders: capacity.terms.holders,
     });
-    let id_holder = listing.id_holder(observed);
-    let holder = match id_holder {
-        IdHolder::Pod { uid, .. } => find_pod(&observed.pods, uid).map(|(uid, _)| uid),
-        _ => None,
-    };
+    // The kubelet knows a static pod by another UID than the API server does.
+    let holder = capacity.whole_holder.as_ref().and_then(|uid| find_pod(&observed.pods, uid));
+    let is_held = capacity.hold.as_ref().is_some_and(|hold| is_in_force(hold, device, observed));
     Some(DynamicDevice {
         name: device.published_name().into(),
         resource: resource.into(),
@@ -43,19 +42,18 @@ pub(super) fn describe(
         memory_mib: device.memory_mib.unwrap_or(0),
         slices,
         is_usable: planned.can_serve_claims(),
-        state: custody.state(device, id_holder, observed),
+        state: custody.state(device, listing.id_holder(observed), observed),
         reservation: capacity.reservation.as_ref().map(Interned::from_ref),
-        holder: holder.map(Interned::from_ref),
-        confirmed_holds: is_hold_in_force(device, observed).then_some(observed.holds.version),
+        holder: holder.map(|(uid, _)| Interned::from_ref(uid)),
+        confirmed_holds: is_held.then_some(observed.holds.version),
         idle_seconds: idle_seconds(device, holdings, observed),
     })
 }
 
 /// A device that is not published gets its hold with the same write that publishes it.
-fn is_hold_in_force(device: &Device, observed: &Observed) -> bool {
-    let wanted = observed.hold_on(device);
+fn is_in_force(hold: &HoldAttributes, device: &Device, observed: &Observed) -> bool {
     let Some(published) = &observed.dra.published else { return false };
-    wanted.is_some() && published.get(&device.published_name()).is_none_or(|shown| *shown == wanted)
+    published.get(&device.published_name()).is_none_or(|shown| shown.as_ref() == Some(hold))
 }
 
 fn idle_seconds(

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use kube::Api;
-use shardgate_core::pod::DEVICES;
+use shardgate_core::pod::{DEVICES, MIRROR};
 use shardgate_core::reservation::{RELEASED, WANTED_DEVICE, is_reservation};
 use shardgate_core::view::View;
 use shardgate_k8s::objects::{Container, Pod};
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 
-use super::pods::{MIRROR, annotation, awaits_devices, containers};
+use super::pods::{annotation, awaits_devices, containers};
 use crate::model::Reservation;
 
 #[derive(Clone, Debug, Default, PartialEq)]

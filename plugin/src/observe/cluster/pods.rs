@@ -2,13 +2,12 @@
 
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
+use shardgate_core::pod::MIRROR;
 use shardgate_core::vendor::Vendor;
 use shardgate_k8s::api::call;
 use shardgate_k8s::objects::{Container, Pod};
 
 use super::node::NodeAccess;
-
-pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// The pods that have not ended.
 pub(crate) async fn live(NodeAccess { server, node, .. }: &NodeAccess) -> anyhow::Result<Vec<Pod>> {
