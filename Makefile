@@ -40,10 +40,14 @@ bench: tools
 
 # Long rounds of upgrades on a busy node, then pod churn under random faults. SEED picks another order of those.
 soak: tools
-	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=3 $(STORIES) --nocapture busy::
+	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=20 $(STORIES) --nocapture busy::
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture churn::
 	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
 	RESERVATION_PODS=200 RESERVATION_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture reservations::churn::no_fault
+	FLOOD_SCALE=100 FLOOD_SLOWDOWN=2 $(STORIES) --nocapture resilience::floods
+	FLOOD_SCALE=1000 FLOOD_SLOWDOWN=2 $(STORIES) --nocapture resilience::floods
+	RECOVERY_SECONDS=30 $(STORIES) --nocapture resilience::outages
+	RESILIENCE_MINUTES=$(MINUTES) $(STORIES) --nocapture resilience::soak
 
 # Needs cargo-fuzz. No target reaches unsafe code, so a stable compiler without sanitizers will do.
 fuzz: $(patsubst fuzz/targets/%.rs,fuzz-%,$(wildcard fuzz/targets/*.rs))

@@ -218,7 +218,7 @@ rules:
   # The planner reads what pods wait for, and where they could run. Another policy limits what it deletes.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [get, list, watch, delete]
   # For `admission.preemption` and `admission.reclaimIdle`. Two policies limit it to accelerator pods.
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -229,9 +229,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  # It replaces a waiting percentage's claim when a new size of device joins. A policy allows no other write.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [list, watch]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     resourceNames: [gpu.shardgate.dev]
@@ -337,6 +338,11 @@ rules:
     resources: [configmaps]
     resourceNames: [shardgate-last-good, shardgate-vendors]
     verbs: [list, watch, patch]
+  # To see whether an edit of a Node's labels would stop its plugin.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [shardgate-plugin]
+    verbs: [get]
   # For reservations. ValidatingAdmissionPolicies let the webhook write no other pod.
   - apiGroups: [""]
     resources: [pods]
@@ -453,7 +459,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      # The plugin takes at most 57 s to hand over.
+      # The plugin takes at most 59 s to hand over.
       terminationGracePeriodSeconds: 60
       affinity:
         nodeAffinity:
@@ -471,7 +477,7 @@ spec:
         - name: plugin
           image: "shardgate:0.3.0-dev"
           imagePullPolicy: IfNotPresent
-          command: [shardgate-plugin, serve]
+          command: [shardgate-plugin, supervise]
           env:
             - {name: SHARDGATE_CONFIG, value: /etc/shardgate/config.yaml}
             - {name: SHARDGATE_CONFIG_MAP, value: shardgate}
@@ -548,6 +554,8 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      # After an outage of the API server, an ending replica serves on for up to 70 s.
+      terminationGracePeriodSeconds: 85
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -713,6 +721,38 @@ webhooks:
       - name: of-this-release
         expression: |-
           object.metadata.?labels[?'app.kubernetes.io/version'].orValue('0.3.0-dev') == '0.3.0-dev'
+  # These two refuse an edit that would take the plugin off a node where pods have claims.
+  - name: nodes.shardgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /validate-departure}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+    matchConditions:
+      - name: labels-of-a-node-with-a-reserved-device
+        expression: |-
+          object.metadata.?labels != oldObject.metadata.?labels &&
+          oldObject.metadata.?annotations[?'shardgate.dev/dynamic-devices'].orValue('').contains('"state":"reserved"')
+  - name: plugin.shardgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: shardgate-webhook, namespace: "shardgate-system", path: /validate-departure}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [UPDATE, DELETE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "shardgate-system"}
+    matchConditions:
+      - name: could-stop-a-plugin
+        expression: |-
+          oldObject.metadata.name == 'shardgate-plugin' && (object == null ?
+            dyn(request.options).?propagationPolicy.orValue('') != 'Orphan' :
+            ['nodeSelector', 'affinity'].exists(key, object.spec.template.spec[?key] != oldObject.spec.template.spec[?key]))
 ---
 # The webhook adds the device, and the waiting pod's tolerations and choice of nodes. This object owns the reservations.
 apiVersion: v1
@@ -788,6 +828,7 @@ spec:
     # The claim controller and administrators may write a claim's status, and tenants may not.
     - name: isTrusted
       expression: |-
+        request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook' ||
         authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').namespace(request.namespace)
           .check('update').allowed()
   validations:
@@ -819,6 +860,31 @@ spec:
         object.?status.?reservedFor.orValue([]).all(it, it.uid in variables.owners ||
           oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == it.uid))
       message: a claim that Shardgate made is for one pod alone; ask for a device in the other pod too
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shardgate-webhook-claims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE, DELETE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:shardgate-system:shardgate-webhook'
+  variables:
+    - {name: claim, expression: "dyn(object == null ? oldObject : object)"}
+  validations:
+    - expression: |-
+        'shardgate.dev/admitted' in variables.claim.metadata.?labels.orValue({}) &&
+        !variables.claim.?status.?allocation.hasValue() &&
+        variables.claim.spec.devices.requests.all(it,
+          (has(it.exactly) ? [it.exactly] : it.firstAvailable).all(choice, choice.deviceClassName == 'gpu.shardgate.dev'))
+      message: the Shardgate webhook may create and delete only its own claims, and only while they are unallocated
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1149,6 +1215,18 @@ metadata:
     app.kubernetes.io/version: 0.3.0-dev
 spec:
   policyName: shardgate-claims
+  validationActions: [Deny]
+---
+# RBAC would let the webhook create and delete any claim. It only swaps one of ours for a wider one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shardgate-webhook-claims
+  labels:
+    app.kubernetes.io/name: shardgate
+    app.kubernetes.io/version: 0.3.0-dev
+spec:
+  policyName: shardgate-webhook-claims
   validationActions: [Deny]
 ---
 # Only the webhook may write our templates, and it may write no others.

@@ -26,9 +26,11 @@ keywords! {
         Unguarded = "unguarded",
         UncountedClaim = "uncounted-claim",
         UnknownNamespace = "unknown-namespace",
+        NamespaceLimit = "namespace-limit",
         TemplateUnavailable = "template-unavailable",
         UnreadableReview = "unreadable-review",
         InvalidConfig = "invalid-config",
+        StrandsClaims = "strands-claims",
     }
 }
 

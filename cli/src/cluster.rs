@@ -1,15 +1,17 @@
 //! Finds the cluster as kubectl would, and reads objects from it.
 
+use std::future::ready;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
+use futures_util::TryStreamExt as _;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use shardgate_admission::cluster::SeenVendors;
-use shardgate_k8s::api::call;
+use shardgate_k8s::api::{call, in_pages};
 use shardgate_k8s::client;
 use shardgate_k8s::watch::ApiObject;
 
@@ -52,7 +54,7 @@ impl ClusterTarget {
     }
 
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
-        client::new(self.config().await?)
+        client::for_commands(self.config().await?)
     }
 
     pub(crate) async fn config(&self) -> anyhow::Result<Config> {
@@ -88,18 +90,13 @@ pub(crate) async fn for_each<K: ApiObject>(
     selector: ListParams,
     mut visit: impl FnMut(K),
 ) -> anyhow::Result<()> {
-    let mut selector = selector.limit(250);
     let listed = counter(format!("Listing {}", K::plural(&())), None);
-    loop {
-        let page = call(api.list(&selector)).await;
-        let page = page.with_context(|| format!("cannot list {}", K::plural(&())))?;
-        listed.inc(page.items.len() as u64);
-        page.items.into_iter().for_each(&mut visit);
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => selector = selector.continue_token(&token),
-            None => return Ok(()),
-        }
-    }
+    let visited = in_pages(api, selector.limit(250)).try_for_each(|object| {
+        listed.inc(1);
+        visit(object);
+        ready(Ok(()))
+    });
+    visited.await.with_context(|| format!("cannot list {}", K::plural(&())))
 }
 
 pub(crate) async fn all<K: ApiObject>(client: &Client) -> anyhow::Result<Vec<K>> {

@@ -65,8 +65,8 @@ enum KubectlCommand {
     Uncordon(device::DeviceArgs),
     /// Offer a device again that needed a reset, and has had one
     ClearFault(device::DeviceArgs),
-    /// Delete the plugin and lift its taints, so that Shardgate can be removed
-    PreUninstall,
+    /// Delete the plugin and clean up the Nodes, so that Shardgate can be removed
+    PreUninstall(pre_uninstall::PreUninstallArgs),
     /// Print a shell's completions for kubectl-shardgate
     Completion { shell: clap_complete::Shell },
 }
@@ -99,7 +99,7 @@ async fn run(KubectlCli { command, target, hook }: KubectlCli) -> anyhow::Result
         KubectlCommand::Drain(args) => drain::run(args, &target).await,
         KubectlCommand::Doctor(args) => doctor::run(args, &target).await,
         KubectlCommand::Validate(args) => validate::run(args, &target).await,
-        KubectlCommand::PreUninstall => pre_uninstall::run(&target).await,
+        KubectlCommand::PreUninstall(args) => pre_uninstall::run(args, &target).await,
         KubectlCommand::Cordon(args) => cordon::run(args, &target, CordonEdit::Cordon(None)).await,
         KubectlCommand::Uncordon(args) => cordon::run(args, &target, CordonEdit::Uncordon).await,
         KubectlCommand::ClearFault(args) => clear_fault::run(args, &target).await,

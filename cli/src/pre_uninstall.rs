@@ -1,56 +1,114 @@
-//! `pre-uninstall` stops the plugin while it still has its permissions, and lifts any taint that
-//! is left. The chart runs it as a hook.
+//! `pre-uninstall` stops the servers while they still have their permissions, and removes what they
+//! have written on the Nodes. The chart runs it as a hook.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use k8s_openapi::api::apps::v1::DaemonSet;
-use kube::api::DeleteParams;
-use kube::{Api, ResourceExt as _};
-use shardgate_core::node::TAINT;
-use shardgate_k8s::api::call;
+use futures_util::{StreamExt as _, TryStreamExt as _, stream};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt as _};
+use serde_json::json;
+use shardgate_core::hold::HOLDS;
+use shardgate_core::node::{INJECTION, TAINT, is_device_label};
+use shardgate_core::reservation::DYNAMIC_DEVICES;
+use shardgate_core::resource::MEMORY_COUNTER;
+use shardgate_k8s::api::{call, merge_patch};
+use shardgate_k8s::claims::stranded;
 use shardgate_k8s::node::{has_taint, set_taint};
 use shardgate_k8s::objects::Node;
+use shardgate_k8s::watch::ApiObject;
 
 use crate::cluster::{ClusterTarget, all, get};
 use crate::exit::Exit;
 use crate::install::{DAEMON_SET, Install};
 use crate::output;
 
-/// A little more than the plugin's grace period. The pod of a node that is down never ends.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(70);
+const DEPLOYMENT: &str = "shardgate-webhook";
+/// As long as either server can take. The pod of a node that is down never ends.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(80);
+const PARALLEL_CALLS: usize = 16;
 
-pub(crate) async fn run(target: &ClusterTarget) -> anyhow::Result<Exit> {
+#[derive(Debug, clap::Args)]
+pub(crate) struct PreUninstallArgs {
+    /// Also delete the webhook, and remove what it has written on the Nodes
+    #[arg(long)]
+    all: bool,
+}
+
+pub(crate) async fn run(args: PreUninstallArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     let client = target.connect().await?;
     if let Some(install) = Install::find(&client, target).await? {
-        stop_plugin(Api::namespaced(client.clone(), &install.namespace)).await?;
+        let daemon_sets = Api::<DaemonSet>::namespaced(client.clone(), &install.namespace);
+        if get(daemon_sets.clone(), DAEMON_SET).await?.is_some() {
+            let found = stranded(&client, |_| true).await.context("cannot look for claims")?;
+            if let Some(problem) = found {
+                output::complain("error", &problem.context("nothing was removed").to_string());
+                return Ok(Exit::Finding);
+            }
+            output::progress("Stopping the plugin; this takes about 20 seconds.");
+            stop(daemon_sets, DAEMON_SET).await?;
+        }
+        if args.all {
+            stop(Api::<Deployment>::namespaced(client.clone(), &install.namespace), DEPLOYMENT)
+                .await?;
+        }
     }
-    for node in all::<Node>(&client).await?.into_iter().filter(has_taint) {
+    let cleanings = stream::iter(all::<Node>(&client).await?).map(async |node| {
         let name = node.name_any();
-        set_taint(&client, &name, false).await.with_context(|| format!("cannot untaint {name}"))?;
-        output::print(&format!("node/{name} untainted\n"))?;
-    }
+        clean(&client, node, args.all).await.with_context(|| format!("cannot clean node/{name}"))
+    });
+    cleanings.buffer_unordered(PARALLEL_CALLS).try_collect::<()>().await?;
     output::print(&format!("No node has the taint {TAINT}. Shardgate can be removed.\n"))?;
     Ok(Exit::Fine)
 }
 
-async fn stop_plugin(daemon_sets: Api<DaemonSet>) -> anyhow::Result<()> {
-    if get(daemon_sets.clone(), DAEMON_SET).await?.is_none() {
-        return Ok(());
+async fn stop<K: ApiObject>(api: Api<K>, name: &str) -> anyhow::Result<()> {
+    if let Err(error) = call(api.delete(name, &DeleteParams::foreground())).await
+        && error.code() != Some(404)
+    {
+        return Err(error).with_context(|| format!("cannot delete {} {name}", K::kind(&())));
     }
-    output::progress("Stopping the plugin; this takes about 20 seconds.");
-    let deleted = call(daemon_sets.delete(DAEMON_SET, &DeleteParams::foreground())).await;
-    deleted.with_context(|| format!("cannot delete DaemonSet {DAEMON_SET}"))?;
     let began = Instant::now();
-    while get(daemon_sets.clone(), DAEMON_SET).await?.is_some() {
+    while get(api.clone(), name).await?.is_some() {
         if began.elapsed() > EXIT_TIMEOUT {
             output::complain(
                 "warning",
-                "some of the plugin's pods have not ended; is a node down?",
+                &format!("some pods of {name} have not ended; is a node down?"),
             );
             break;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
+}
+
+/// Cordons stay, so that a later installation does not offer a device that was taken out.
+async fn clean(client: &Client, node: Node, without_webhook: bool) -> anyhow::Result<()> {
+    let nodes = Api::<Node>::all(client.clone());
+    let name = node.name_any();
+    if has_taint(&node) {
+        set_taint(client, &name, false).await?;
+        output::print(&format!("node/{name} untainted\n"))?;
+    }
+    let labels = removal(node.labels(), is_device_label);
+    let annotations = removal(node.annotations(), |key| {
+        [INJECTION, DYNAMIC_DEVICES].contains(&key) || without_webhook && key == HOLDS
+    });
+    if !labels.is_empty() || !annotations.is_empty() {
+        let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        merge_patch(&nodes, &name, patch).await?;
+    }
+    if without_webhook && node.status.capacity.contains_key(MEMORY_COUNTER) {
+        let none = json!({MEMORY_COUNTER: null});
+        let patch = Patch::Merge(json!({"status": {"capacity": none, "allocatable": none}}));
+        call(nodes.patch_status(&name, &PatchParams::default(), &patch)).await?;
+    }
+    Ok(())
+}
+
+/// The merge patch that removes some keys of a map.
+fn removal(map: &BTreeMap<String, String>, is_ours: impl Fn(&str) -> bool) -> BTreeMap<&str, ()> {
+    map.keys().filter(|key| is_ours(key)).map(|key| (key.as_str(), ())).collect()
 }

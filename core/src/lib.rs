@@ -4,6 +4,7 @@
 
 pub mod config;
 pub mod dra;
+pub mod footprint;
 pub mod hami;
 pub mod hold;
 pub mod keyword;

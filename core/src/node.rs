@@ -69,6 +69,13 @@ keywords! {
     }
 }
 
+/// Whether it is one of the labels by which the plugin describes its node's devices.
+pub fn is_device_label(key: &str) -> bool {
+    let Some(name) = key.strip_prefix("shardgate.dev/") else { return false };
+    let vendor = name.split_once('.').map(|(vendor, _)| vendor);
+    name == "vendor" || Vendor::ALL.iter().any(|known| Some(known.as_str()) == vendor)
+}
+
 /// The entries of an annotation that holds a comma-separated list.
 pub fn entries(annotation: &str) -> Vec<String> {
     annotation.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()

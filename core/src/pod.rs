@@ -25,7 +25,8 @@ pub const PLACING: &str = "Placing";
 pub const EVICTING: &str = "MakingRoom";
 pub const WAITING_FOR_TURN: &str = "WaitingForTurn";
 pub const NOT_EVICTING: &str = "NotPreempting";
-pub const PLANNER_REASONS: [&str; 4] = [PLACING, EVICTING, WAITING_FOR_TURN, NOT_EVICTING];
+pub const STUCK: &str = "Stuck";
+pub const PLANNER_REASONS: [&str; 5] = [PLACING, EVICTING, WAITING_FOR_TURN, NOT_EVICTING, STUCK];
 
 /// An entry of [`CHANGES`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -29,6 +29,12 @@ pub fn is_reservation(priority_class: Option<&str>) -> bool {
     priority_class == Some(NAME)
 }
 
+/// The devices that a Node with these annotations reports.
+pub fn reported_devices(annotations: Option<&BTreeMap<String, String>>) -> Vec<DynamicDevice> {
+    let text = annotations.and_then(|all| all.get(DYNAMIC_DEVICES));
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DynamicDevice {
@@ -47,6 +53,9 @@ pub struct DynamicDevice {
     /// Whether it would be published once it is reserved.
     #[serde(rename = "usable")]
     pub is_usable: bool,
+    /// Whether it is unusable through a fault, so that even a prepared claim is of no use.
+    #[serde(rename = "failed", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed: bool,
     pub state: DeviceState,
     /// The name of the reservation that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, anyhow, ensure};
 use serde::Serialize;
 use shardgate_core::text::FileError;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 
 /// A ConfigMap can hold no more than this either.
 pub(crate) const MAX_BYTES: u64 = 1 << 20;
@@ -68,6 +70,14 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 ///
 /// A reader sees the old file or the new one, never a part, even after a power cut.
 pub fn write(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
+    // A sync can take seconds, in which the runtime must go on answering the kubelet and the probes.
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => block_in_place(|| write_blocking(path, content)),
+        _ => write_blocking(path, content),
+    }
+}
+
+fn write_blocking(path: &Path, content: &[u8]) -> anyhow::Result<bool> {
     if fs::read(path).is_ok_and(|old| old == content) {
         return Ok(false);
     }
@@ -98,4 +108,30 @@ pub fn remove_drafts(directory: &Path) {
 /// Writes `value` as indented JSON, with the guarantees of [`write`].
 pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<bool> {
     write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Nobody writes to the pipe, so comparing its content blocks as a slow disk does.
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn a_slow_write_leaves_the_only_worker_to_other_tasks() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("slow");
+        assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
+        let slow = path.clone();
+        let writing = tokio::spawn(async move { write(&slow, b"new") });
+        let pipe = File::options().write(true).open(&path).unwrap();
+        let (answer, answered) = mpsc::channel();
+        tokio::spawn(async move { answer.send(()) });
+        let outcome = answered.recv_timeout(Duration::from_secs(10));
+        drop(pipe);
+        assert!(writing.await.unwrap().unwrap());
+        assert_eq!(outcome, Ok(()));
+    }
 }

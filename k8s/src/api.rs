@@ -3,8 +3,9 @@
 use std::error::Error;
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
 use kube::Api;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Status;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -12,6 +13,8 @@ use tokio::time::timeout;
 use crate::watch::ApiObject;
 
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// The page for objects that tenants write, each of which can have 1.5 MiB.
+pub const SMALL_PAGE: u32 = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -32,6 +35,11 @@ impl ApiError {
             Self::Timeout | Self::Transport(_) => None,
         }
     }
+
+    /// Whether the API server is away or broken, as opposed to refusing.
+    pub fn is_outage(&self) -> bool {
+        self.code().is_none_or(|code| code >= 500)
+    }
 }
 
 /// Gives an API call a deadline, so that a silent API server cannot stall the caller.
@@ -42,6 +50,24 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
         Ok(Err(error)) => Err(ApiError::Transport(error.into())),
         Err(_) => Err(ApiError::Timeout),
     }
+}
+
+/// Lists in pages of the `limit` of `params`, and holds only one page at a time.
+pub fn in_pages<K: ApiObject>(
+    api: Api<K>,
+    params: ListParams,
+) -> impl Stream<Item = Result<K, ApiError>> {
+    let pages = stream::try_unfold(Some(params), move |params| {
+        let api = api.clone();
+        async move {
+            let Some(params) = params else { return Ok(None) };
+            let page = call(api.list(&params)).await?;
+            let token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let next = token.map(|token| params.continue_token(&token));
+            Ok(Some((stream::iter(page.items).map(Ok), next)))
+        }
+    });
+    pages.try_flatten()
 }
 
 /// Applies a JSON merge patch to one object.

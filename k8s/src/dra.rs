@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::try_join_all;
 use k8s_openapi::api::resource::v1::{
     CapacityRequirements, DeviceClaim, DeviceRequest, ExactDeviceRequest, ResourceClaimSpec,
     ResourceClaimTemplate, ResourceClaimTemplateSpec,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, PostParams};
-use kube::{Api, Client, ResourceExt as _};
+use kube::{Api, Client};
 use serde_json::Value;
 use shardgate_core::dra::capacity::MEMORY;
 use shardgate_core::dra::{CLAIM_PREFIX, DRIVER};
@@ -97,7 +96,12 @@ pub async fn template_devices(
 ) -> Result<BTreeMap<String, Value>, ApiError> {
     let kind = ApiResource::erase::<ResourceClaimTemplate>(&());
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
-    let calls = Vec::from_iter(names.into_iter().map(|name| call(api.get_opt(name))));
-    let found = try_join_all(calls).await?.into_iter().flatten();
-    Ok(found.map(|it| (it.name_any(), it.data["spec"]["spec"]["devices"].clone())).collect())
+    let mut found = BTreeMap::new();
+    // One at a time, since each can be large, and most pods name only one.
+    for name in names {
+        if let Some(template) = call(api.get_opt(name)).await? {
+            found.insert(name.to_owned(), template.data["spec"]["spec"]["devices"].clone());
+        }
+    }
+    Ok(found)
 }

@@ -1,6 +1,7 @@
 //! How the servers and the kubectl plugin talk to the API server.
 
 pub mod api;
+pub mod claims;
 pub mod client;
 pub mod dra;
 pub mod events;

@@ -10,6 +10,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_stream::wrappers::WatchStream;
 
+use crate::api::ApiError;
+
+/// An attempt costs an absent API server nothing, and a longer pause would outlast its return.
+pub(crate) const LONGEST_PAUSE_IN_OUTAGE: Duration = Duration::from_secs(5);
+
 /// When [`keep`] makes its next attempt, after one that succeeded.
 pub enum Next {
     OnChange,
@@ -49,9 +54,17 @@ pub async fn keep<F: Future<Output = anyhow::Result<Next>>>(
             Ok(Next::Within(limit)) => _ = timeout(limit, changes.next()).await,
             Ok(Next::AfterPause) => backoff.pause().await,
             Ok(Next::Never) => return,
-            Err(_) => _ = timeout(backoff.next_pause(), changes.next()).await,
+            Err(error) => {
+                let longest =
+                    if is_outage(&error) { LONGEST_PAUSE_IN_OUTAGE } else { Duration::MAX };
+                drop(timeout(backoff.next_pause().min(longest), changes.next()).await);
+            }
         }
     }
+}
+
+fn is_outage(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.downcast_ref().is_some_and(ApiError::is_outage))
 }
 
 /// The changes of `value` from now on.
@@ -143,6 +156,15 @@ mod tests {
             assert_eq!(attempts.get(), expected);
             input.send_replace(());
         }
+    }
+
+    #[tokio::test]
+    async fn an_outage_is_retried_within_seconds_however_long_the_back_off() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let mut outcomes = [Err(anyhow::Error::new(ApiError::Timeout).context("no"))].into_iter();
+        let attempt = || ready(outcomes.next().unwrap_or(Ok(Next::Never)));
+        let kept = keep("", Backoff::new(HOUR, HOUR), Vec::new(), attempt);
+        timeout(LONGEST_PAUSE_IN_OUTAGE * 4, kept).await.unwrap();
     }
 
     #[tokio::test]

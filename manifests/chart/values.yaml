@@ -39,7 +39,7 @@ logFormat: text
 # Creates the ResourceQuota without which GKE refuses the critical priority classes in this namespace.
 priorityQuota: true
 
-# Has `helm uninstall` stop the plugin first, with a Job, so that no node keeps its taint.
+# Has `helm uninstall` first run a Job, which refuses while pods have claims, and cleans up the Nodes.
 # `helm template` leaves the Job out, unless this is `always`, as Argo CD needs; see docs/install.md.
 uninstallHook: true
 

@@ -3,7 +3,8 @@
 //!
 //! [`plan`] works out each node's `room`, and goes through the `queue` of waiting pods as the
 //! scheduler would. That shows which devices are needed, which `holds` keep them, and who the
-//! `victims` are. The `lifecycle` then says what that means for the reservations that exist.
+//! `victims` are. The `lifecycle` then says what that means for the reservations that exist. Pods
+//! that are `stuck` get replaced, and claims that lack some of the devices' `sizes` get widened.
 //!
 //! The planner only guesses what the scheduler will do. A wrong guess never gives a device out
 //! twice: the scheduler counts the reservations, and the plugin publishes only their devices. So that
@@ -24,7 +25,9 @@ mod pursuit;
 mod queue;
 mod request;
 mod room;
+mod sizes;
 mod status;
+mod stuck;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -46,7 +49,9 @@ use self::holds::Holds;
 use self::objects::{Budget, Claim, Node, Pod, Reservation, Volume, VolumeClaim};
 pub use self::request::{NewReservation, shrunk};
 use self::room::Rooms;
+pub use self::sizes::Widening;
 pub use self::status::{Doubt, Obstacle, Status};
+pub use self::stuck::Impasse;
 pub use self::timers::Timers;
 
 /// A notice that still holds is repeated after this long, since an Event is kept for an hour.
@@ -62,8 +67,10 @@ pub struct Snapshot {
     /// Those that have not ended and are no reservations, by UID.
     pub pods: View<Box<Pod>>,
     pub reservations: View<Box<Reservation>>,
-    /// These three are by [`objects::key`].
+    /// These four are by namespace and name.
     pub claims: View<Box<Claim>>,
+    /// The hand-written ResourceClaimTemplates that ask for our devices.
+    pub templates: View<()>,
     pub budgets: View<Budget>,
     pub volume_claims: View<VolumeClaim>,
     pub volumes: View<Volume>,
@@ -90,7 +97,8 @@ pub enum Action {
     /// Without a grace period, since no claim depends on it.
     Delete(Reservation),
     /// Deletes a pod that cannot start, so that its controller makes another.
-    Replace(Pod),
+    Replace(Pod, Impasse),
+    Widen(Widening),
     /// Replaces a node's holds, or removes them.
     Hold(Node, Option<NodeHolds>),
     Evict(Eviction),
@@ -114,6 +122,8 @@ pub enum Ground {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice<'a> {
     Waiting(&'a Pod, Status),
+    /// It cannot start, and is not ours to replace.
+    Stuck(&'a Pod, Impasse),
     /// It has been idle for half of this time.
     Idle(&'a Pod, ReclaimIdle),
 }
@@ -132,6 +142,9 @@ pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> P
     let mut rooms = Rooms::new(snapshot);
     lifecycle::note_failures(snapshot, timers);
     let waiting = waiting::in_order(snapshot, &rooms);
+    let mut stuck = stuck::find(snapshot, &rooms);
+    plan.actions.extend(sizes::widen(snapshot, &waiting, timers, &mut stuck));
+    stuck::resolve(stuck, timers, &mut plan);
     let mut holds = Holds::new(&rooms, &waiting);
     let mut wanted = Vec::new();
     if !waiting.is_empty() {
@@ -141,7 +154,6 @@ pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> P
     plan.actions.extend(holds.into_actions(snapshot, &rooms, timers));
     plan.actions.extend(lifecycle::of_bound(snapshot, &rooms, timers));
     plan.actions.extend(lifecycle::of_pending(snapshot, wanted));
-    plan.actions.extend(lifecycle::of_stuck_pods(snapshot, timers));
     plan.waiting.extend(waiting.into_iter().filter(|pod| !pod.claims.is_empty()));
     plan
 }
@@ -159,14 +171,16 @@ impl Snapshot {
     fn is_quiet(&self) -> bool {
         self.reservations().next().is_none()
             && self.claims.iter().all(|(_, claim)| !claim.is_ours())
+            && self.templates.iter().next().is_none()
             && self.nodes.iter().all(|(_, node)| node.holds.is_none())
     }
 
-    fn is_known(&self) -> bool {
+    pub fn is_known(&self) -> bool {
         self.nodes.is_known()
             && self.pods.is_known()
             && self.reservations.is_known()
             && self.claims.is_known()
+            && self.templates.is_known()
             && self.budgets.is_known()
             && self.volume_claims.is_known()
             && self.volumes.is_known()
@@ -189,8 +203,8 @@ impl Snapshot {
 
 impl Action {
     /// The values of [`name`](Self::name).
-    pub const NAMES: [&'static str; 8] =
-        ["reserve", "shrink", "release", "keep", "delete", "replace", "hold", "evict"];
+    pub const NAMES: [&'static str; 9] =
+        ["reserve", "shrink", "release", "keep", "delete", "replace", "widen", "hold", "evict"];
 
     pub fn name(&self) -> &'static str {
         match self {
@@ -199,7 +213,8 @@ impl Action {
             Self::Release(_) => "release",
             Self::Keep(_) => "keep",
             Self::Delete(_) => "delete",
-            Self::Replace(_) => "replace",
+            Self::Replace(..) => "replace",
+            Self::Widen(_) => "widen",
             Self::Hold(..) => "hold",
             Self::Evict(_) => "evict",
         }

@@ -16,8 +16,6 @@ use crate::{Action, Snapshot};
 
 /// How long the scheduler gets to store an allocation that it made before a device was withdrawn.
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(1);
-/// A Job counts a deleted pod as failed, so a pod first gets time for a short holder to end.
-const STUCK_TIME: Duration = Duration::from_secs(30);
 
 /// Slows the reservations on a node whose kubelet refuses them.
 pub(crate) fn note_failures(snapshot: &Snapshot, timers: &mut Timers) {
@@ -53,23 +51,6 @@ pub(crate) fn of_pending(snapshot: &Snapshot, mut wanted: Vec<NewReservation>) -
         }
     }
     actions.extend(wanted.into_iter().map(Action::Reserve));
-    actions
-}
-
-/// A claim can be allocated from a device just as that is given out whole. A pod without a
-/// controller stays, and gets the device when its holder ends.
-pub(crate) fn of_stuck_pods(snapshot: &Snapshot, timers: &mut Timers) -> Vec<Action> {
-    let mut actions = Vec::new();
-    for pod in snapshot.pods().filter(|pod| pod.is_replaceable) {
-        let is_stuck = snapshot.claims_of(pod).flat_map(|it| &it.allocations).any(|allocation| {
-            let mut devices =
-                snapshot.nodes.get(&allocation.node).into_iter().flat_map(|it| &it.devices);
-            devices.any(|it| it.name == allocation.device && it.state == DeviceState::Whole)
-        });
-        if is_stuck && timers.has_lasted(Condition::Stuck(pod.uid.clone()), STUCK_TIME) {
-            actions.push(Action::Replace(pod.clone()));
-        }
-    }
     actions
 }
 

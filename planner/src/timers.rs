@@ -8,6 +8,7 @@ use ahash::HashMap;
 use shardgate_core::text::Interned;
 
 use crate::status::Status;
+use crate::stuck::Impasse;
 
 /// How long the scheduler gets to use a place, before we take it that it knows better.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
@@ -43,12 +44,13 @@ pub(crate) enum Condition {
     Unlinked(Interned),
     /// The node of this name has this version of its holds.
     Unrenewed(Interned, u64),
+    /// The claim of this key lacks a size of device.
+    Narrow(String),
     /// The others name a pod by its UID. This one should get this place.
     Expected(Interned, Place),
     /// No scheduler has looked at it.
     Untried(Interned),
-    /// It waits for a device that another holds whole.
-    Stuck(Interned),
+    Stuck(Interned, Impasse),
     /// Its hold or its reservations on this node are not in place yet.
     Unconfirmed(Interned, Interned),
     /// The reservations for its victims' devices are Pending.

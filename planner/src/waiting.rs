@@ -15,9 +15,10 @@ use crate::room::Rooms;
 use crate::status::Doubt;
 use crate::timers::Setbacks;
 
-/// Bounds the work that one tenant can cause, with slices and with whole devices. Its other pods
-/// move up as these are placed.
+/// These bound the work that one tenant can cause: with claims, with pods for whole devices, and
+/// with the constraints of either. Its other pods move up as these are placed.
 const MAX_PER_NAMESPACE: usize = 200;
+const MAX_BYTES_PER_NAMESPACE: usize = 1 << 20;
 
 pub(crate) struct Waiting<'a> {
     pub(crate) pod: &'a Pod,
@@ -56,13 +57,28 @@ pub(crate) fn in_order<'a>(snapshot: &'a Snapshot, rooms: &Rooms<'_>) -> Vec<&'a
         let has_no_hold = !with_holds.contains(&pod.uid);
         (Reverse(pod.priority), has_no_hold, pod.created, !pod.claims.is_empty())
     });
-    let mut counts = HashMap::<_, usize>::default();
-    pods.retain(|pod| {
-        let count = counts.entry((&pod.namespace, pod.claims.is_empty())).or_default();
-        *count += 1;
-        *count <= MAX_PER_NAMESPACE
-    });
+    let mut loads = HashMap::<_, Load>::default();
+    pods.retain(|pod| loads.entry((&pod.namespace, pod.claims.is_empty())).or_default().add(pod));
     pods
+}
+
+/// What one plan has taken on for a namespace.
+#[derive(Default)]
+struct Load {
+    count: usize,
+    bytes: usize,
+}
+
+impl Load {
+    /// Returns `false` if the pod must wait for a later plan.
+    fn add(&mut self, pod: &Pod) -> bool {
+        let bytes = self.bytes + pod.unscheduled.as_ref().map_or(0, |it| it.bytes);
+        let fits = self.count < MAX_PER_NAMESPACE && bytes <= MAX_BYTES_PER_NAMESPACE;
+        if fits {
+            *self = Self { count: self.count + pod.claims.len().max(1), bytes };
+        }
+        fits
+    }
 }
 
 impl<'a> Waiting<'a> {

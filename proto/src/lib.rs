@@ -1,4 +1,4 @@
-//! The kubelet's device plugin API, `v1beta1`, and beside it the two APIs of a DRA driver.
+//! The kubelet's device plugin API, `v1beta1`, and beside it the APIs of a DRA driver.
 
 tonic::include_proto!("v1beta1");
 
@@ -15,7 +15,23 @@ pub mod dra {
 
     /// What a driver tells the plugin watcher that it is, and speaks.
     pub const TYPE: &str = "DRAPlugin";
-    pub const VERSION: &str = "v1.DRAPlugin";
+    pub const SERVICES: [&str; 3] =
+        ["v1.DRAPlugin", "v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"];
+}
+
+/// Up to 1.36 the kubelet calls `v1alpha1`. Both versions have the same messages.
+pub mod dra_health {
+    tonic::include_proto!("drahealth");
+
+    pub mod v1 {
+        pub use self::dra_resource_health_server::{DraResourceHealth, DraResourceHealthServer};
+        tonic::include_proto!("v1");
+    }
+
+    pub mod v1alpha1 {
+        pub use self::dra_resource_health_server::{DraResourceHealth, DraResourceHealthServer};
+        tonic::include_proto!("v1alpha1");
+    }
 }
 
 pub mod registration {

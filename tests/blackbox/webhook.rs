@@ -86,14 +86,16 @@ fn follows_runtime_classes_without_a_call_per_pod() {
     api.delete_class("nvidia");
     await_true("the class to be left out", || class(&webhook).is_null());
     api.await_watches(Webhook::WATCHES);
-    // One list and one watch of each kind, and one look for reservations that are left over.
-    await_true("that look", || api.requests() > 2 * Webhook::WATCHES);
-    assert_eq!(api.requests(), 2 * Webhook::WATCHES + 1);
+    // One list and one watch of each kind, two tries to stream a list, and one look for
+    // reservations that are left over.
+    let at_rest = 2 * Webhook::WATCHES + 2 + 1;
+    await_true("that look", || api.requests() >= at_rest);
+    assert_eq!(api.requests(), at_rest);
 
     api.add_class("nvidia");
     await_true("the class to be set", || class(&webhook) == "nvidia");
     api.set_silent(true);
-    await_true("the watches to break", || api.requests() > 3 * Webhook::WATCHES);
+    await_true("the watches to break", || api.requests() >= at_rest + Webhook::WATCHES);
     assert!(webhook.is_ready() && class(&webhook) == "nvidia", "it answers from its caches");
 }
 

@@ -190,6 +190,31 @@ stop_node() {
   kill_node "$1"
 }
 
+# kube-proxy runs on, since a real cluster has it on the nodes.
+cut_power() {
+  local file unit
+  for file in "$state"/node-?.pid; do unplug_node "$(basename "$file" .pid)"; done
+  # The kernel must give up on the closed connections before it can tell their peers.
+  echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries
+  for unit in scheduler controllers apiserver etcd; do
+    touch "/run/$unit.off"
+    kill -KILL "$(<"/run/$unit.unit")"
+  done
+  await "the connections to be forgotten" has_no_connections
+}
+
+has_no_connections() {
+  [[ -z $(ss --no-header --tcp state connected exclude time-wait exclude fin-wait-2 "sport = :6443") ]]
+}
+
+restore_power() {
+  local file
+  for file in "$state"/node-?.pid; do plug_node "$(basename "$file" .pid)"; done
+  rm /run/{etcd,apiserver}.off
+  await "the API server" kubectl get --raw /readyz
+  rm /run/{controllers,scheduler}.off
+}
+
 kill_node() {
   local first
   first=$(<"$state/$1.pid")

@@ -17,6 +17,7 @@ supervise() {
   local unit
   for unit in "${@:2}"; do
     while :; do
+      while [[ -e /run/$unit.off ]]; do sleep 0.2; done
       run_unit "$unit" "$1" >>"$state/log/$1.$unit.log" 2>&1 &
       echo $! >"/run/$unit.unit"
       wait $! || sleep 0.3

@@ -331,6 +331,10 @@ async fn answer(
     if *shared.forbidden_kind.lock().unwrap() == selection.plural {
         return Err(Refusal(StatusCode::FORBIDDEN, "forbidden".into()));
     }
+    // As a server without the gate WatchList does.
+    if parameter("sendInitialEvents") == "true" {
+        return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, "sendInitialEvents is off".into()));
+    }
     let body_as = |content_type: &str| {
         if request.headers.get(CONTENT_TYPE).is_none_or(|it| it != content_type) {
             let message = format!("the body must be {content_type}");

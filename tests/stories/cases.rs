@@ -60,9 +60,8 @@ fn forty_pods_start_after_a_forced_deletion_and_a_kill() {
     cluster.run("pkill -STOP --full '^shardgate-plugin serve'");
     cluster.create(&pod("doomed", json!({SHARED: 1}))).unwrap();
     await_true("the binding", || cluster.get("pod doomed")["spec"]["nodeName"].is_string());
-    cluster.run(
-        "sleep 1; kubectl delete pod doomed --force; pkill -KILL --full '^shardgate-plugin serve'",
-    );
+    cluster
+        .run("sleep 1; kubectl delete pod doomed --force; pkill -KILL --full '^shardgate-plugin '");
     await_true("a new plugin", || {
         let status = &cluster.get("-n shardgate-system pods -l app.kubernetes.io/component=plugin")
             ["items"][0]["status"]["containerStatuses"][0];

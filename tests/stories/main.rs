@@ -25,6 +25,7 @@ mod priority;
 mod relayout;
 mod rendered;
 mod reservations;
+mod resilience;
 mod rivals;
 mod scheduled;
 mod sharing;

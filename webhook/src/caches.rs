@@ -21,6 +21,7 @@ use crate::controllers::device_class::Support;
 use crate::controllers::seen_vendors::Remembered;
 use crate::review::Labels;
 
+#[derive(Clone)]
 pub(crate) struct Caches {
     pub(crate) nodes: watch::Receiver<Nodes>,
     pub(crate) namespaces: watch::Receiver<View<Labels>>,
@@ -60,7 +61,9 @@ impl Caches {
 
     pub(crate) fn current(&self) -> Cluster {
         let earlier_vendors = match self.remembered.as_ref().map(|it| it.borrow()).as_deref() {
-            Some(View::Known(found)) => found.values().next().cloned().unwrap_or_default(),
+            Some(View::Known(found) | View::Stale(found)) => {
+                found.values().next().cloned().unwrap_or_default()
+            }
             Some(View::Pending | View::Forbidden) => SeenVendors::all(),
             None => SeenVendors::default(),
         };

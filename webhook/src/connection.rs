@@ -1,21 +1,30 @@
 //! All that the webhook has only if there is an API server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
-use shardgate_core::view::View;
+use kube::api::ListParams;
+use shardgate_core::resource::is_dns_subdomain;
 use shardgate_daemon::config::Loaded;
 use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::caches::Caches;
 use crate::controllers::device_class::ClassController;
 use crate::controllers::notices::Notices;
 use crate::controllers::planner::{PlannerController, PlannerState};
+use crate::controllers::registration::Registration;
 use crate::controllers::templates::Templates;
 use crate::controllers::{Controllers, last_good, memory_counter, seen_vendors};
 use crate::metrics::Metrics;
+use crate::review::Labels;
+use crate::turns::Turns;
+
+/// An ordinary pod may be waiting for the answer.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct ClusterConnection {
     pub(crate) server: ApiServer,
@@ -23,8 +32,8 @@ pub(crate) struct ClusterConnection {
     pub(crate) notices: Notices,
     pub(crate) templates: Arc<Templates>,
     pub(crate) planner: watch::Receiver<PlannerState>,
-    /// Our MutatingWebhookConfiguration.
-    pub(crate) registration: watch::Receiver<View<()>>,
+    pub(crate) registration: Registration,
+    pub(crate) turns: Turns,
 }
 
 impl ClusterConnection {
@@ -38,19 +47,20 @@ impl ClusterConnection {
         controllers: &mut Controllers,
     ) -> Self {
         let client = &server.client;
-        let registrations = Api::<MutatingWebhookConfiguration>::all(client.clone());
-        let registration = server.follow_named(registrations, &owner, drop);
+        let registration = Registration::follow(&server, &owner);
 
         let (sender, support) = watch::channel(Default::default());
         let class = ClassController {
             server: server.clone(),
             config: config.clone(),
-            owner,
+            registration: registration.clone(),
             support: sender,
         };
-        controllers.spawn("the DeviceClass", class.run());
-        let templates = Arc::new(Templates::new(server.clone(), support.clone()));
-        controllers.spawn("claim templates", templates.clone().keep_swept());
+        controllers.spawn("the DeviceClass", class.run(controllers.shutdown.clone()));
+        let templates =
+            Arc::new(Templates::new(server.clone(), support.clone(), registration.clone()));
+        let sweeping = templates.clone().keep_swept(controllers.shutdown.clone());
+        controllers.spawn("claim templates", sweeping);
         let (notices, recording) = Notices::new(client.clone());
         controllers.spawn("warnings", recording);
 
@@ -63,7 +73,7 @@ impl ClusterConnection {
             config: config.clone(),
             support,
             state,
-            namespaces: caches.namespaces.clone(),
+            caches: caches.clone(),
             metrics: metrics.planner.clone(),
         };
         controllers.spawn("the planner", planning.run(controllers.shutdown.clone()));
@@ -80,6 +90,17 @@ impl ClusterConnection {
                 last_good::report_rejections(client.clone(), name.clone(), config.clone());
             controllers.spawn("rejected edits", reporting);
         }
-        Self { server, caches, notices, templates, planner, registration }
+        Self { server, caches, notices, templates, planner, registration, turns: Turns::default() }
+    }
+
+    /// Asks the API server, for a namespace that the watch cannot vouch for.
+    pub(crate) async fn fetch_labels(&self, namespace: &str) -> Option<Labels> {
+        if !is_dns_subdomain(namespace) {
+            return None;
+        }
+        let api = Api::<Namespace>::all(self.server.client.clone());
+        let named = ListParams::default().fields(&format!("metadata.name={namespace}"));
+        let found = timeout(FETCH_TIMEOUT, api.list_metadata(&named)).await.ok()?.ok()?;
+        Some(found.items.into_iter().next()?.metadata.labels.unwrap_or_default())
     }
 }

@@ -5,12 +5,14 @@ mod caches;
 mod config_review;
 mod connection;
 mod controllers;
+mod departure_review;
 mod envelope;
 mod http;
 mod metrics;
 mod review;
 mod serve;
 mod state;
+mod turns;
 
 pub use self::envelope::Reply;
 pub use self::review::{Phase, Reviewer};

@@ -16,7 +16,7 @@ struct WebhookCli {
 
 #[derive(Debug, Subcommand)]
 enum WebhookCommand {
-    /// Answer admission reviews at POST /mutate, /validate and /validate-config
+    /// Answer admission reviews at POST /mutate, /validate, /validate-config and /validate-departure
     Serve(Box<ServeArgs>),
     /// Do nothing until killed; this is what a reservation runs
     #[command(hide = true)]

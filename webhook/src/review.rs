@@ -11,6 +11,7 @@ use shardgate_admission::{
 };
 use shardgate_core::config::{AdmissionMode, Config, Namespace};
 use shardgate_core::text::clipped;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::connection::ClusterConnection;
 use crate::controllers::notices::Notice;
@@ -93,7 +94,9 @@ impl<'a> Reviewer<'a> {
             PodOperation::Create => Subject::NewPod,
             _ => Subject::NewEphemeralContainers(before()?),
         };
-        let labels = self.labels_of(request.namespace());
+        let current = self.current_labels(request.namespace()).await;
+        let lacks_labels = current.is_none() && self.needs_labels();
+        let labels = current.or_else(|| self.last_seen_labels(request.namespace()));
         let namespace = Namespace { name: request.namespace(), labels: labels.as_ref() };
         let creates_pod = operation == PodOperation::Create && request.dry_run != Some(true);
         let review = PodReview { namespace, pod, subject, creates_pod };
@@ -102,7 +105,10 @@ impl<'a> Reviewer<'a> {
             return Ok(ReviewResponse::allowed());
         };
         let context = context.in_review(&request.uid);
-        let outcome = if self.lacks_labels(namespace) && context.asks_for_devices() {
+        let turn = self.await_turn(&context, &review).await;
+        let outcome = if let Err(refusal) = &turn {
+            Err(refusal.clone())
+        } else if lacks_labels && context.asks_for_devices() {
             Err(Refusal::UnknownNamespace.with(
                 "the webhook does not know this namespace's labels, which pick its rules",
                 "try again, or ask an administrator to run `kubectl shardgate doctor`",
@@ -120,6 +126,21 @@ impl<'a> Reviewer<'a> {
             tracing::info!(namespace, pod = review.name(), code, reason = %denial, "refused");
             ReviewResponse::refusal(denial.code, &denial).in_phase(phase)
         }))
+    }
+
+    /// Ordinary pods never wait, and audit mode refuses none.
+    async fn await_turn(
+        &self,
+        context: &Context<'_>,
+        review: &PodReview<'_>,
+    ) -> Result<Option<OwnedSemaphorePermit>, Denial> {
+        let is_costly = context.asks_for_devices() || review.pod.templates().next().is_some();
+        match self.connection {
+            Some(connection) if is_costly && !context.is_audited() => {
+                connection.turns.take(review.namespace.name).await.map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     async fn mutate(
@@ -174,22 +195,31 @@ impl<'a> Reviewer<'a> {
         })
     }
 
-    fn labels_of(&self, namespace: &str) -> Option<Labels> {
+    /// The namespace may be newer than the watch, or the watch may be broken.
+    async fn current_labels(&self, namespace: &str) -> Option<Labels> {
+        let connection = self.connection?;
+        let is_known = connection.caches.namespaces.borrow().is_known();
+        match self.last_seen_labels(namespace) {
+            Some(labels) if is_known => Some(labels),
+            _ if self.needs_labels() => connection.fetch_labels(namespace).await,
+            _ => None,
+        }
+    }
+
+    fn last_seen_labels(&self, namespace: &str) -> Option<Labels> {
         self.connection?.caches.namespaces.borrow().get(namespace).cloned()
     }
 
-    /// Whether a pod could slip past a stricter override, in a namespace that is so new that the
-    /// watch has not shown it.
-    fn lacks_labels(&self, namespace: Namespace<'_>) -> bool {
+    /// Whether a pod could slip past a stricter override if its namespace's labels were unknown.
+    fn needs_labels(&self) -> bool {
         let admission = &self.config.admission;
         self.connection.is_some()
-            && namespace.labels.is_none()
             && admission.selects_by_label()
             && admission.all_rules().any(|rules| rules.mode == AdmissionMode::Enforce)
     }
 
     fn unreadable<T>(&self, request: &ReviewRequest<T>, denial: &Denial) -> ReviewResponse {
-        let labels = self.labels_of(request.namespace());
+        let labels = self.last_seen_labels(request.namespace());
         let namespace = Namespace { name: request.namespace(), labels: labels.as_ref() };
         let rules = self.config.admission.rules_in(namespace);
         if rules.is_none_or(|rules| rules.mode == AdmissionMode::Audit) {

@@ -13,6 +13,7 @@ use shardgate_daemon::{config, ops, process};
 use shardgate_k8s::client;
 use shardgate_k8s::watch::ApiServer;
 use tokio::runtime::{self, Runtime};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::ClusterConnection;
@@ -24,6 +25,9 @@ use crate::state::ServerState;
 /// One thread keeps up with any API server, and a second answers while the first is busy with a
 /// large review. More would only cost memory.
 const MAX_WORKERS: usize = 2;
+/// After an outage of the API server, kube-proxy can take a minute to watch the Service again, and
+/// sends every review to the old replicas until then.
+const PROXY_BACKOFF: Duration = Duration::from_secs(65);
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
@@ -43,7 +47,8 @@ pub struct ServeArgs {
     #[arg(long, env = "SHARDGATE_OPS_LISTEN", default_value = "[::]:8080", value_name = "ADDR")]
     ops_listen: SocketAddr,
 
-    /// How long to keep answering after SIGTERM, while the Service stops sending reviews
+    /// How long to keep answering after SIGTERM, while the Service stops sending reviews;
+    /// if not 0, it is extended until 65 s after an outage of the API server
     #[arg(long, env = "SHARDGATE_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
     shutdown_delay: humantime::Duration,
 
@@ -105,6 +110,7 @@ pub struct Webhook {
     controllers: Controllers,
     shutdown: CancellationToken,
     shutdown_delay: Duration,
+    server: Option<ApiServer>,
 }
 
 pub fn runtime() -> anyhow::Result<Runtime> {
@@ -132,7 +138,7 @@ impl Webhook {
             certificate.serving.clone().tls_config()?,
             args.idle_timeout,
         )?;
-        let connection = server.map(|server| {
+        let connection = server.clone().map(|server| {
             let owner = args.tls.webhook_configuration;
             ClusterConnection::start(
                 server,
@@ -152,13 +158,34 @@ impl Webhook {
         });
         ops::spawn(args.ops_listen, state.clone())?;
         let shutdown_delay = args.shutdown_delay.into();
-        Ok(Self { routes: http::routes(state), https, controllers, shutdown, shutdown_delay })
+        Ok(Self {
+            routes: http::routes(state),
+            https,
+            controllers,
+            shutdown,
+            shutdown_delay,
+            server,
+        })
     }
 
     /// Answers reviews until SIGTERM or SIGINT, or until a controller fails.
     pub async fn run(mut self) -> anyhow::Result<()> {
+        let stop = async {
+            self.shutdown.cancelled().await;
+            sleep(self.shutdown_delay).await;
+            if !self.shutdown_delay.is_zero()
+                && let Some(outage) = self.server.as_ref().and_then(ApiServer::last_outage)
+                && let Some(left) = PROXY_BACKOFF.checked_sub(outage.elapsed())
+            {
+                tracing::info!(
+                    seconds = left.as_secs(),
+                    "serving on, after an outage of the API server"
+                );
+                sleep(left).await;
+            }
+        };
         tokio::select! {
-            () = self.https.run(self.routes, self.shutdown, self.shutdown_delay) => Ok(()),
+            () = self.https.run(self.routes, stop) => Ok(()),
             failure = self.controllers.failure() => Err(failure),
         }
     }

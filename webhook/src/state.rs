@@ -10,6 +10,7 @@ use shardgate_core::status;
 use shardgate_core::view::View;
 use shardgate_daemon::config::Loaded;
 use shardgate_daemon::ops::OpsReport;
+use shardgate_k8s::watch::ApiServer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +36,10 @@ impl ServerState {
         Reviewer { config: &config, cluster: &cluster, connection }.answer(phase, body).await
     }
 
+    pub(crate) fn server(&self) -> Option<&ApiServer> {
+        self.connection.as_ref().map(|connection| &connection.server)
+    }
+
     fn planner(&self) -> PlannerState {
         self.connection.as_ref().map(|it| it.planner.borrow().clone()).unwrap_or_default()
     }
@@ -56,10 +61,7 @@ impl OpsReport for ServerState {
 
     fn status(&self) -> serde_json::Value {
         let cluster = self.cluster();
-        let classes: Option<Vec<String>> = match cluster.runtime_classes {
-            View::Known(classes) => Some(classes.keys().cloned().collect()),
-            View::Pending | View::Forbidden => None,
-        };
+        let classes = cluster.runtime_classes.last_seen().map(|all| all.keys().cloned().collect());
         let expires = humantime::format_rfc3339_seconds(self.certificate.expires().into());
         let planner = self.planner();
         json!(status::WebhookStatus {
@@ -72,6 +74,11 @@ impl OpsReport for ServerState {
                 .connection
                 .iter()
                 .flat_map(|it| it.server.refused_watches())
+                .collect(),
+            watch_problems: self
+                .connection
+                .iter()
+                .flat_map(|it| it.server.watch_problems())
                 .collect(),
             dra_error: cluster.dra_problem.as_ref().map(|problem| problem.cause.clone()),
             dra_remedy: cluster.dra_problem.map(|problem| problem.remedy),
@@ -87,7 +94,7 @@ impl OpsReport for ServerState {
         config.refresh(loaded.rejected.is_none(), loaded.reloads);
         registered.clear();
         if let Some(connection) = &self.connection
-            && let View::Known(found) = &*connection.registration.borrow()
+            && let View::Known(found) = &*connection.registration.0.borrow()
         {
             registered.get_or_create(&[]).set(found.len() as i64);
         }

@@ -42,7 +42,7 @@ impl LimitRanges {
 
     /// Returns `None` if the LimitRanges could not be listed.
     pub(crate) fn in_namespace(&self, name: &str) -> Option<impl Iterator<Item = &ResourceBound>> {
-        self.0.is_known().then(|| self.0.in_namespace(name).flatten())
+        self.0.last_seen().map(|_| self.0.in_namespace(name).flatten())
     }
 }
 

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shardgate_core::problem::Problem;
+use shardgate_core::vendor::Vendor;
 use shardgate_core::view::View;
 
 pub use self::limit_ranges::{LimitRanges, ResourceBound};
@@ -56,6 +57,12 @@ impl Cluster {
         let entry =
             |class: RuntimeClass| (class.metadata.name.clone().unwrap_or_default(), class.into());
         Self::new(classes.into_iter().map(entry).collect(), Nodes::of(nodes))
+    }
+
+    /// What slices can have of every device of this size.
+    pub(crate) fn usable_mib(&self, vendor: Vendor, size: u64) -> u64 {
+        let now = self.nodes.summary().and_then(|nodes| nodes.vendors.reserved_mib(vendor, size));
+        size.saturating_sub(now.or(self.earlier_vendors.reserved_mib(vendor, size)).unwrap_or(0))
     }
 
     /// The vendors whose devices some Node has, or once had.

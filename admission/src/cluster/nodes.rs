@@ -65,7 +65,7 @@ impl From<View<NodeOffer>> for Nodes {
         let by_node = match view {
             View::Pending => return Self::Pending,
             View::Forbidden => return Self::Forbidden,
-            View::Known(by_node) => by_node,
+            View::Known(by_node) | View::Stale(by_node) => by_node,
         };
         let mut summary = NodeSummary { by_node: by_node.clone(), ..NodeSummary::default() };
         for offer in BTreeSet::from_iter(by_node.values()) {

@@ -48,7 +48,8 @@ fn check_quotas(
 ) -> Result<(), Denial> {
     let name = quoted(&container.name);
     let needs = format!("container {name} needs a claim, as a slice or a pick does");
-    if !context.cluster.quotas.0.is_known() {
+    // Stale quotas will do: the pod's template must then be written, which takes the API server.
+    if context.cluster.quotas.0.last_seen().is_none() {
         let cause = format!("{needs}, and the webhook cannot list the ResourceQuotas");
         let remedy = "try again, or ask an administrator to run `kubectl shardgate doctor`";
         return Err(Refusal::UncountedClaim.with(cause, remedy));

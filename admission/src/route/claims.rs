@@ -104,7 +104,7 @@ impl ClaimRequest {
         if let MemoryAmount::Mib(mib) = self.amounts.memory
             && let Some(size) = self.size_that_is_short(context, mib.into())
         {
-            let usable = self.usable_mib(context, size);
+            let usable = context.cluster.usable_mib(self.vendor, size);
             remarks.warn(format!(
                 "on a device of {size} MiB, the request for {mib} MiB gets {usable}, because the \
                  driver reserves the rest"
@@ -147,7 +147,13 @@ impl ClaimRequest {
     fn in_mib(&self, context: &Context<'_>, mib: u64) -> Vec<Alternative> {
         let exact = self.alternative(Some(mib), None);
         let Some(size) = self.size_that_is_short(context, mib) else { return vec![exact] };
-        vec![exact, self.alternative(Some(self.usable_mib(context, size).max(1)), Some(size))]
+        vec![
+            exact,
+            self.alternative(
+                Some(context.cluster.usable_mib(self.vendor, size).max(1)),
+                Some(size),
+            ),
+        ]
     }
 
     /// A claim has no percentages, so each size of device gets an alternative in MiB.
@@ -164,7 +170,7 @@ impl ClaimRequest {
             }
         }
         let alternative = |size| {
-            let mib = part.mib_of(self.usable_mib(context, size)).max(1);
+            let mib = part.mib_of(context.cluster.usable_mib(self.vendor, size)).max(1);
             self.alternative(Some(mib), Some(size))
         };
         sizes.into_iter().map(alternative).collect()
@@ -185,17 +191,10 @@ impl ClaimRequest {
         Alternative::new(self.selectors.iter().cloned().chain(of_size).collect(), capacity)
     }
 
-    /// What slices can have of every device of this size.
-    fn usable_mib(&self, context: &Context<'_>, size: u64) -> u64 {
-        let now = context.nodes().and_then(|nodes| nodes.vendors.reserved_mib(self.vendor, size));
-        let earlier = context.cluster.earlier_vendors.reserved_mib(self.vendor, size);
-        size.saturating_sub(now.or(earlier).unwrap_or(0))
-    }
-
     /// The size of device that has this amount only with what its driver reserves.
     fn size_that_is_short(&self, context: &Context<'_>, mib: u64) -> Option<u64> {
         let size = *context.dynamic_sizes(self.vendor)?.range(mib..).next()?;
-        (self.usable_mib(context, size) < mib).then_some(size)
+        (context.cluster.usable_mib(self.vendor, size) < mib).then_some(size)
     }
 
     fn shortage(&self, context: &Context<'_>) -> Option<String> {

@@ -36,16 +36,21 @@ pub(super) fn choose(context: &Context<'_>, all: &[Recipient<'_>], corrections: 
 
     // In each of these cases, naming the class could make the API server refuse the pod.
     let mut targets = all.iter().flat_map(|recipient| &recipient.targets);
-    let obstacle = match &context.cluster.runtime_classes {
-        View::Known(existing) => match existing.get(class) {
-            Some(existing) => clash(existing, context.pod),
-            None if !targets.any(|target| may_need_runtime(context, target)) => return,
-            None => Some("it does not exist; create it, or map the resource to \"\"".to_owned()),
-        },
-        View::Forbidden => {
+    let classes = &context.cluster.runtime_classes;
+    let obstacle = match (classes, classes.get(class)) {
+        (_, Some(existing)) => clash(existing, context.pod),
+        (View::Known(_) | View::Stale(_), None)
+            if !targets.any(|target| may_need_runtime(context, target)) =>
+        {
+            return;
+        }
+        (View::Known(_), None) => {
+            Some("it does not exist; create it, or map the resource to \"\"".to_owned())
+        }
+        (View::Forbidden, None) => {
             Some("the webhook has no permission to list RuntimeClasses (403)".into())
         }
-        View::Pending => {
+        (View::Pending | View::Stale(_), None) => {
             Some("the webhook cannot reach the cluster to see whether it exists".into())
         }
     };

@@ -1,6 +1,6 @@
 //! Tests whether the API server reaches and trusts the webhook, by sending a request through it.
 //!
-//! The request is a dry run of a pod with a mistake that our webhook refuses.
+//! The request is a dry run of an accelerator pod.
 
 use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
@@ -14,6 +14,14 @@ use crate::cluster::all;
 use crate::install::covers;
 
 const MISTAKE: &str = "a-test-by-kubectl-shardgate-doctor";
+
+#[derive(Clone, Copy)]
+pub(super) enum Probe {
+    /// A pod with a mistake that our mutation refuses.
+    Mutation,
+    /// A good pod, which goes on to validation. Only a failed call says anything.
+    Validation,
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum DryRun {
@@ -30,6 +38,7 @@ pub(super) async fn send(
     client: &Client,
     registration: &MutatingWebhookConfiguration,
     config: &Config,
+    probe: Probe,
 ) -> DryRun {
     let attempt = async {
         let mut namespaces: Vec<Namespace> = all(client).await?;
@@ -44,7 +53,8 @@ pub(super) async fn send(
         let path =
             format!("/api/v1/namespaces/{}/pods?dryRun=All&timeout=40s", namespace.name_any());
         let request = http::Request::post(path).header("content-type", "application/json");
-        let response = client.send(request.body(pod().to_string().into_bytes().into())?).await?;
+        let response =
+            client.send(request.body(pod(probe).to_string().into_bytes().into())?).await?;
         let (head, body) = response.into_parts();
         let body: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
         let warnings =
@@ -57,14 +67,15 @@ pub(super) async fn send(
     attempt.await.unwrap_or_else(|error| DryRun::Inconclusive(format!("{error:#}")))
 }
 
-fn pod() -> Value {
+fn pod(probe: Probe) -> Value {
+    let annotations = match probe {
+        Probe::Mutation => json!({"shardgate.dev/grace-period-seconds": MISTAKE}),
+        Probe::Validation => json!({}),
+    };
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {
-            "generateName": "shardgate-doctor-",
-            "annotations": {"shardgate.dev/grace-period-seconds": MISTAKE},
-        },
+        "metadata": {"generateName": "shardgate-doctor-", "annotations": annotations},
         "spec": {"containers": [
             {"name": "probe", "image": "none", "resources": {"limits": {"nvidia.com/gpu": "1"}}},
         ]},

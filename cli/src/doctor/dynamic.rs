@@ -11,6 +11,12 @@ use crate::output::count;
 use crate::scheduling;
 
 pub(super) fn check(survey: &Survey, findings: &mut Findings) {
+    for pod in &survey.stranded {
+        let message = "the pod has a claim on a node without the plugin, so it cannot end";
+        let remedy =
+            "let the plugin run there again until the pod has ended, or delete it with --force";
+        findings.problem(pod, message, remedy);
+    }
     if !survey.config.has_dynamic_rule() {
         return;
     }

@@ -15,6 +15,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod validation;
 mod webhook;
 
 use self::findings::{Finding, Findings, Severity};

@@ -8,16 +8,18 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt as _};
+use kube::{Api, Client, ResourceExt as _};
 use shardgate_admission::stored::Lapses;
 use shardgate_core::config::{self, Config, Rules};
 use shardgate_core::reservation::is_reservation;
 use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
+use shardgate_k8s::claims::{holders_on, may_have_claims};
 use shardgate_k8s::dra::{self, Unsupported};
 
-use super::dry_run::{self, DryRun};
+use super::dry_run::{self, DryRun, Probe};
 use super::lapses;
+use super::validation::Validation;
 use crate::cluster::{ClusterTarget, all, get, list};
 use crate::install::{self, DAEMON_SET, Install, ServerPod};
 use crate::scheduling::amount;
@@ -31,8 +33,7 @@ pub(super) struct Survey {
     pub(super) config_error: Option<String>,
     /// Absent if the API server knows of no webhook.
     pub(super) dry_run: Option<DryRun>,
-    /// Whether the ValidatingWebhookConfiguration is known to be missing.
-    pub(super) lacks_validation: bool,
+    pub(super) validation: Validation,
     /// Configured resources whose pods the API server does not send to validation.
     pub(super) unmatched: BTreeSet<String>,
     pub(super) webhook: Vec<ServerPod<status::WebhookStatus>>,
@@ -42,6 +43,8 @@ pub(super) struct Survey {
     pub(super) classes: BTreeSet<String>,
     pub(super) nodes: Vec<Node>,
     pub(super) unscheduled: Vec<Pod>,
+    /// The pods that have claims on a node without the plugin, by namespace and name.
+    pub(super) stranded: Vec<String>,
     /// The pods that admission has missed, by namespace and name. Absent without a webhook.
     pub(super) lapses: Option<Result<Vec<(String, Lapses)>, String>>,
     /// The labels of each namespace.
@@ -90,13 +93,25 @@ impl Survey {
             }
             survey.namespace = Some(install.namespace);
         }
-        if let Some(registration) = install::registration(&client).await? {
-            match get(Api::all(client.clone()), install::NAME).await {
-                Ok(Some(validation)) => survey.unmatched = unmatched(&validation, &survey.config),
-                Ok(None) => survey.lacks_validation = true,
-                Err(_) => {}
+        survey.stranded = survey.find_stranded(&client).await;
+        let registration = install::registration(&client).await?;
+        match get(Api::all(client.clone()), install::NAME).await {
+            Ok(Some(validation)) => {
+                survey.unmatched = unmatched(&validation, &survey.config);
+                survey.validation = Validation::compare(&validation, registration.as_ref());
             }
-            survey.dry_run = Some(dry_run::send(&client, &registration, &survey.config).await);
+            Ok(None) => survey.validation = Validation::Missing,
+            Err(_) => {}
+        }
+        if let Some(registration) = registration {
+            let send = |probe| dry_run::send(&client, &registration, &survey.config, probe);
+            let of_mutation = send(Probe::Mutation).await;
+            if of_mutation == DryRun::Answered
+                && let DryRun::Failed(cause) = send(Probe::Validation).await
+            {
+                survey.validation = Validation::Failing(cause);
+            }
+            survey.dry_run = Some(of_mutation);
             if survey.namespace.is_some() && survey.config_error.is_none() {
                 let found = match namespaces {
                     Ok(mut covered) => {
@@ -112,6 +127,16 @@ impl Survey {
             }
         }
         Ok(survey)
+    }
+
+    async fn find_stranded(&self, client: &Client) -> Vec<String> {
+        let has_plugin = |node: &Node| self.plugin.iter().any(|pod| pod.node == node.name_any());
+        let mut pods = Vec::new();
+        for node in self.nodes.iter().filter(|it| may_have_claims(&it.metadata) && !has_plugin(it))
+        {
+            pods.extend(holders_on(client, &node.name_any()).await.unwrap_or_default());
+        }
+        pods
     }
 
     /// Returns the start of a kubectl command in Shardgate's namespace.

@@ -4,6 +4,7 @@ use serde_json::{Value, from_value, json};
 use shardgate_core::problem::Problem;
 
 use super::dry_run::DryRun;
+use super::validation::Validation;
 use super::*;
 use crate::install::ServerPod;
 
@@ -51,6 +52,10 @@ fn names_each_fault_once_with_its_remedy() {
     check("expires at 1970-03-01", |it| it.now = "1970-02-27T00:00:00Z".parse().unwrap());
     check("expired at", |it| it.now = "1971-01-01T00:00:00Z".parse().unwrap());
     check("cannot reach it: timeout", |it| it.dry_run = Some(DryRun::Failed("timeout".into())));
+    check("is missing, so no pod is refused", |it| it.validation = Validation::Missing);
+    check("another caBundle", |it| it.validation = Validation::Different);
+    check("are refused: x509", |it| it.validation = Validation::Failing("x509".into()));
+    check("on a node without the plugin", |it| it.stranded = vec!["team/pod".into()]);
     check("got past it", |it| it.dry_run = Some(DryRun::Bypassed));
     check("MutatingWebhookConfiguration is missing", |it| it.dry_run = None);
     check("on 1 of 3 nodes", |it| it.plugins_wanted = Some(3));

@@ -10,6 +10,7 @@ use shardgate_core::vendor::Vendor;
 use super::dry_run::DryRun;
 use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::{Survey, capacities};
+use super::validation;
 use crate::output::count;
 
 /// Certificates are renewed with 30 days left, so one with less than this has missed its renewal.
@@ -18,24 +19,25 @@ const MIN_VALIDITY: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
     let kubectl = survey.kubectl();
     let read_logs = format!("read `{kubectl} logs deployment/shardgate-webhook`");
+    let is_registered = survey.dry_run.is_some() || survey.validation.exists();
+    let is_leftover =
+        survey.namespace.is_none() || survey.dry_run.is_none() && survey.webhook.is_empty();
     let dry_run = match &survey.dry_run {
+        _ if is_registered && is_leftover => {
+            let message = "the API server still calls the webhook, which blocks accelerator pods";
+            let remedy = "kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration \
+                          shardgate --ignore-not-found";
+            return findings.problem(CLUSTER, message, remedy);
+        }
         None if survey.namespace.is_none() => return,
         None if survey.webhook.is_empty() => return findings.otherwise_ok("switched off"),
         None => {
             let message = "the webhook runs, but its MutatingWebhookConfiguration is missing";
             return findings.problem(CLUSTER, message, "apply the chart again");
         }
-        Some(_) if survey.namespace.is_none() => {
-            let message = "the API server still calls the webhook, which blocks accelerator pods";
-            let remedy = "kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration shardgate";
-            return findings.problem(CLUSTER, message, remedy);
-        }
         Some(dry_run) => dry_run,
     };
-    if survey.lacks_validation {
-        let message = "the ValidatingWebhookConfiguration is missing, so no pod is refused while the webhook is down";
-        findings.problem(CLUSTER, message, "apply the chart again");
-    }
+    validation::check(survey, findings);
     if survey.webhook.is_empty() {
         let effect = if *dry_run == DryRun::Bypassed { "go unchecked" } else { "are refused" };
         let message = format!("no replica runs, so accelerator pods {effect}");
@@ -55,6 +57,9 @@ pub(super) fn availability(survey: &Survey, findings: &mut Findings) {
         }
         for refusal in pod.status.iter().flat_map(|status| &status.refused_watches) {
             findings.problem(&pod.name, refusal, Code::WatchRefused.usual_remedy());
+        }
+        for problem in pod.status.iter().flat_map(|status| &status.watch_problems) {
+            findings.report(Severity::Note, &pod.name, problem.clone());
         }
     }
     let check_network = "check that the Service shardgate-webhook has endpoints, and that firewalls and NetworkPolicies let the API server reach webhook.port on them; if it cannot reach pods at all, set webhook.hostNetwork";

@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Event, Pod, ResourceQuota};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt as _};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shardgate_core::pod::{
-    CHANGES, DEVICES, HeldDevice, ListedChange, PLANNER_REASONS, SHORTAGE, WARNINGS,
+    CHANGES, DEVICES, HeldDevice, ListedChange, PLANNER_REASONS, SHORTAGE, STUCK, WARNINGS,
 };
 use shardgate_core::problem::Problem;
 use shardgate_core::resource::{MEMORY_COUNTER, is_dns_subdomain};
@@ -26,6 +27,7 @@ use crate::output::{BAD, BOLD, GOOD, ODD, OutputFormat, PLAIN, Page};
 use crate::scheduling::{self, requests};
 
 const NOT_CREATED: &str = "NotCreated";
+const TIME_TO_END: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, Default, Serialize)]
 struct Report {
@@ -60,7 +62,7 @@ pub(super) async fn run(
     let client = target.connect().await?;
     let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
     let report = match get(Api::<Pod>::namespaced(client.clone(), namespace), name).await? {
-        Some(pod) if pod.spec.iter().any(|spec| spec.node_name.is_some()) => of_pod(&pod, &[]),
+        Some(pod) if !is_pending(&pod) => of_pod(&pod, &[]),
         Some(pod) => {
             let uid = pod.uid().unwrap_or_default();
             let own = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
@@ -97,9 +99,12 @@ fn of_pod(pod: &Pod, events: &[Event]) -> Report {
             format!("its node could not give it a device: {}", status.message.unwrap_or_default()),
             "create the pod again",
         )),
-        _ => None,
+        _ => why_not_ending(pod),
     };
-    let planner = planners_word(events);
+    let mut planner = planners_word(events, node.is_some());
+    if node.is_some() {
+        problem = problem.or(planner.take());
+    }
     // The planner knows more than the scheduler's message says, unless the pod never could fit.
     if let (Some(problem), Some(planner), None) =
         (&mut problem, &planner, scheduling::shortage(pod))
@@ -120,9 +125,24 @@ fn of_pod(pod: &Pod, events: &[Event]) -> Report {
     }
 }
 
-fn planners_word(events: &[Event]) -> Option<Problem<()>> {
+fn is_pending(pod: &Pod) -> bool {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).is_none_or(|it| it == "Pending")
+}
+
+/// The deletion time is the end of the pod's grace period.
+fn why_not_ending(pod: &Pod) -> Option<Problem<()>> {
+    let overdue = Timestamp::now().duration_since(pod.metadata.deletion_timestamp.as_ref()?.0);
+    (scheduling::has_our_claims(pod) && overdue > TIME_TO_END).then(|| {
+        let cause =
+            "it was deleted, and its node cannot release its claim without Shardgate's plugin";
+        Problem::new((), cause, "ask an administrator to run `kubectl shardgate doctor`")
+    })
+}
+
+fn planners_word(events: &[Event], is_bound: bool) -> Option<Problem<()>> {
+    let reasons = if is_bound { &[STUCK][..] } else { &PLANNER_REASONS };
     let is_planners =
-        |event: &&Event| event.reason.as_deref().is_some_and(|it| PLANNER_REASONS.contains(&it));
+        |event: &&Event| event.reason.as_deref().is_some_and(|it| reasons.contains(&it));
     let latest = events.iter().filter(is_planners).max_by_key(|event| &event.event_time)?;
     let (cause, remedy) = latest.message.as_deref()?.split_once("; ")?;
     Some(Problem::new((), cause, remedy))

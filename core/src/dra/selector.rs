@@ -138,6 +138,7 @@ mod tests {
             memory_mib: 16384,
             slices: None,
             is_usable: true,
+            has_failed: false,
             state: DeviceState::Free,
             reservation: None,
             holder: None,

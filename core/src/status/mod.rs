@@ -26,6 +26,8 @@ pub struct WebhookStatus {
     pub certificate_expires: String,
     /// The watches that lack a permission.
     pub refused_watches: Vec<String>,
+    /// The watches that are broken, or that leave out some of a namespace's objects.
+    pub watch_problems: Vec<Problem>,
     /// Why requests cannot become claims, though a rule has `mode: dynamic`.
     pub dra_error: Option<String>,
     pub dra_remedy: Option<String>,

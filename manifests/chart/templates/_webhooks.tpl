@@ -114,3 +114,13 @@ it is stricter than the entries above, and none where it is more lenient. */}}
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* It fails open, so that a webhook which is down blocks no maintenance. */}}
+{{- define "shardgate.departureWebhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+failurePolicy: Ignore
+timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+clientConfig:
+  {{- include "shardgate.clientConfig" (list . "/validate-departure") | nindent 2 }}
+{{- end }}

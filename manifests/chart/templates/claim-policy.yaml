@@ -25,6 +25,7 @@
     # The claim controller and administrators may write a claim's status, and tenants may not.
     - name: isTrusted
       expression: |-
+        request.userInfo.username == '{{ $webhook }}' ||
         authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').namespace(request.namespace)
           .check('update').allowed()
   validations:
@@ -56,6 +57,24 @@
         object.?status.?reservedFor.orValue([]).all(it, it.uid in variables.owners ||
           oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == it.uid))
       message: a claim that Shardgate made is for one pod alone; ask for a device in the other pod too
+---
+# RBAC would let the webhook create and delete any claim. It only swaps one of ours for a wider one.
+{{ include "shardgate.policy" (list . "shardgate-webhook-claims") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE, DELETE]}
+  matchConditions:
+    - name: from-the-webhook
+      expression: request.userInfo.username == '{{ $webhook }}'
+  variables:
+    - {name: claim, expression: "dyn(object == null ? oldObject : object)"}
+  validations:
+    - expression: |-
+        'shardgate.dev/admitted' in variables.claim.metadata.?labels.orValue({}) &&
+        !variables.claim.?status.?allocation.hasValue() &&
+        variables.claim.spec.devices.requests.all(it,
+          (has(it.exactly) ? [it.exactly] : it.firstAvailable).all(choice, choice.deviceClassName == 'gpu.shardgate.dev'))
+      message: the Shardgate webhook may create and delete only its own claims, and only while they are unallocated
 ---
 # Only the webhook may write our templates, and it may write no others.
 {{ include "shardgate.policy" (list . "shardgate-templates") }}

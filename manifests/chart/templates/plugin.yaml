@@ -34,7 +34,7 @@ spec:
       {{- include "shardgate.podMetadata" (list . "plugin") | nindent 6 }}
     spec:
       {{- include "shardgate.podSpec" (list . "plugin") | nindent 6 }}
-      # The plugin takes at most 57 s to hand over.
+      # The plugin takes at most 59 s to hand over.
       terminationGracePeriodSeconds: 60
       affinity:
         {{- toYaml $affinity | nindent 8 }}
@@ -77,7 +77,7 @@ spec:
       containers:
         - name: plugin
           {{- include "shardgate.image" . | nindent 10 }}
-          command: [shardgate-plugin, serve]
+          command: [shardgate-plugin, supervise]
           {{- with .Values.plugin.extraArgs }}
           args:
             {{- toYaml . | nindent 12 }}

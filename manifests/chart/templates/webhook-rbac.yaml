@@ -46,7 +46,7 @@ rules:
   # The planner reads what pods wait for, and where they could run. Another policy limits what it deletes.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [get, list, watch, delete]
   {{- if include "shardgate.evicts" . }}
   # For `admission.preemption` and `admission.reclaimIdle`. Two policies limit it to accelerator pods.
   - apiGroups: [""]
@@ -59,9 +59,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  # It replaces a waiting percentage's claim when a new size of device joins. A policy allows no other write.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [list, watch]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     resourceNames: [gpu.shardgate.dev]
@@ -94,6 +95,11 @@ rules:
     resources: [configmaps]
     resourceNames: [shardgate-last-good, shardgate-vendors]
     verbs: [list, watch, patch]
+  # To see whether an edit of a Node's labels would stop its plugin.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [shardgate-plugin]
+    verbs: [get]
   # For reservations. ValidatingAdmissionPolicies let the webhook write no other pod.
   - apiGroups: [""]
     resources: [pods]

@@ -24,6 +24,28 @@ webhooks:
       - name: of-this-release
         expression: |-
           object.metadata.?labels[?'app.kubernetes.io/version'].orValue('{{ .Chart.AppVersion }}') == '{{ .Chart.AppVersion }}'
+  # These two refuse an edit that would take the plugin off a node where pods have claims.
+  - name: nodes.shardgate.dev
+    {{- include "shardgate.departureWebhook" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+    matchConditions:
+      - name: labels-of-a-node-with-a-reserved-device
+        expression: |-
+          object.metadata.?labels != oldObject.metadata.?labels &&
+          oldObject.metadata.?annotations[?'shardgate.dev/dynamic-devices'].orValue('').contains('"state":"reserved"')
+  - name: plugin.shardgate.dev
+    {{- include "shardgate.departureWebhook" . | nindent 4 }}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [UPDATE, DELETE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    matchConditions:
+      - name: could-stop-a-plugin
+        expression: |-
+          oldObject.metadata.name == 'shardgate-plugin' && (object == null ?
+            dyn(request.options).?propagationPolicy.orValue('') != 'Orphan' :
+            ['nodeSelector', 'affinity'].exists(key, object.spec.template.spec[?key] != oldObject.spec.template.spec[?key]))
 ---
 # The webhook copies each good configuration here. A server that starts during a bad one reads the copy.
 apiVersion: v1

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::resource::v1::{
     CapacityRequirements, DeviceClaim, DeviceRequest, DeviceSelector, ResourceClaim,
+    ResourceClaimTemplate,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use shardgate_core::dra::attribute::{MEMORY_MIB, UUID, VENDOR};
 use shardgate_core::dra::capacity::{ALL_SHARES, CORES, MEMORY, SHARES};
-use shardgate_core::dra::{self, DRIVER, HoldSelector, Selector};
+use shardgate_core::dra::{self, CLAIM_PREFIX, DRIVER, HoldSelector, Selector};
+use shardgate_core::footprint::footprint;
 use shardgate_core::quantity;
 use shardgate_core::reservation::DynamicDevice;
 use shardgate_core::text::Interned;
@@ -16,6 +18,8 @@ use shardgate_core::vendor::Vendor;
 
 /// The most devices that the API server lets one claim have.
 const MAX_DEVICES: usize = 32;
+/// On a claim that was made from a template: the name of its entry in the pod.
+const POD_CLAIM_NAME: &str = "resource.kubernetes.io/pod-claim-name";
 
 /// Another driver's claim has no demand and no allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +39,8 @@ pub(crate) struct Demand {
     needs_one_size: bool,
     /// Whether the scheduler also tests something that we do not.
     has_unread_parts: bool,
+    /// Whether the webhook wrote it for a request, and did not copy it from a template.
+    is_generated: bool,
 }
 
 /// The alternatives for one device, of which the first that fits is taken.
@@ -71,7 +77,10 @@ impl From<ResourceClaim> for Claim {
     fn from(claim: ResourceClaim) -> Self {
         let status = claim.status.unwrap_or_default();
         let Some(allocation) = status.allocation else {
-            let demand = claim.spec.devices.and_then(Demand::of).map(Box::new);
+            let entry = claim.metadata.annotations.unwrap_or_default().remove(POD_CLAIM_NAME);
+            let is_generated = entry.is_some_and(|name| name.starts_with(CLAIM_PREFIX));
+            let demand = claim.spec.devices.and_then(Demand::of);
+            let demand = demand.map(|demand| Box::new(Demand { is_generated, ..demand }));
             return Self { demand, ..Self::default() };
         };
         let user = match status.reserved_for.as_deref() {
@@ -93,6 +102,16 @@ impl From<ResourceClaim> for Claim {
 }
 
 impl Claim {
+    /// Whether claims that are made from this template ask for devices of ours.
+    pub fn is_asked_by(template: ResourceClaimTemplate) -> bool {
+        template.spec.spec.devices.and_then(Demand::of).is_some()
+    }
+
+    /// What it counts against its namespace's allowance. The devices limit how many are allocated.
+    pub fn cost(&self) -> usize {
+        self.demand.as_ref().map_or(0, footprint)
+    }
+
     pub(crate) fn is_ours(&self) -> bool {
         self.demand.is_some() || !self.allocations.is_empty()
     }
@@ -106,6 +125,21 @@ impl Demand {
     /// Whether the scheduler may refuse devices that seem to suit it.
     pub(crate) fn is_opaque(&self) -> bool {
         self.has_unread_parts || self.needs.iter().any(Need::is_opaque)
+    }
+
+    /// If it stands for a percentage: its vendor, and the sizes of device that it was written for.
+    pub(crate) fn percentage_sizes(&self) -> Option<(Vendor, Vec<u64>)> {
+        if !self.is_generated {
+            return None;
+        }
+        let need = self.needs.first()?;
+        let size = |alternative: &Alternative| {
+            alternative.selectors.iter().find_map(|selector| match selector {
+                Some(Selector::Equals(MEMORY_MIB, size)) => size.as_u64(),
+                _ => None,
+            })
+        };
+        Some((need.vendor()?, need.0.iter().map(size).collect::<Option<_>>()?))
     }
 
     /// The sizes of device to try in turn. `None` stands for any mix of sizes.
@@ -122,8 +156,9 @@ impl Demand {
         let requests = requests.unwrap_or_default();
         let count = requests.len();
         let needs = Vec::from_iter(requests.into_iter().flat_map(Need::of).take(MAX_DEVICES));
+        let has_unread_parts = needs.len() != count;
         let mut demand =
-            Self { needs_one_size: false, has_unread_parts: needs.len() != count, needs };
+            Self { needs_one_size: false, has_unread_parts, is_generated: false, needs };
         for constraint in constraints.into_iter().flatten() {
             let is_for_all = constraint.requests.is_none_or(|names| names.is_empty());
             if is_for_all && constraint.match_attribute == Some(format!("{DRIVER}/{MEMORY_MIB}")) {
@@ -252,7 +287,7 @@ impl Amounts {
         parts.into_iter().fold(0.0, f64::max).min(1.0)
     }
 
-    fn fit_into(self, device: &DynamicDevice) -> bool {
+    pub(crate) fn fit_into(self, device: &DynamicDevice) -> bool {
         self.memory_mib <= device.slices.map_or(0, |room| room.memory_mib)
             && self.cores <= 100
             && self.shares <= ALL_SHARES

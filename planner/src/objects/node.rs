@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::{self as api, Taint};
 use shardgate_core::hold::{HOLDS, NodeHolds};
-use shardgate_core::reservation::{DYNAMIC_DEVICES, DynamicDevice};
+use shardgate_core::reservation::{DynamicDevice, reported_devices};
 use shardgate_core::text::Interned;
 
 use super::Resources;
+use crate::constraints::Constraints;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -20,6 +21,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether a pod's selector and affinity allow this node, whatever its taints.
+    pub fn is_selected_by(&self, spec: &api::PodSpec) -> bool {
+        Constraints::of(spec).select(self)
+    }
+
     pub(crate) fn label(&self, key: &str) -> Option<&String> {
         let position = self.labels.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok()?;
         Some(&self.labels[position].1)
@@ -30,9 +36,7 @@ impl From<api::Node> for Node {
     fn from(api::Node { metadata, spec, status }: api::Node) -> Self {
         let annotation = |key| metadata.annotations.as_ref()?.get(key);
         let holds = annotation(HOLDS).map(|text| serde_json::from_str(text).unwrap_or_default());
-        let reported = annotation(DYNAMIC_DEVICES);
-        let mut devices: Vec<DynamicDevice> =
-            reported.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let mut devices = reported_devices(metadata.annotations.as_ref());
         devices.sort_by_key(|device| (device.memory_mib, device.index));
         devices.shrink_to_fit();
         let labels = metadata.labels.unwrap_or_default().into_iter();

@@ -5,14 +5,18 @@ use std::time::Duration;
 use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{self as api, PodCondition, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use shardgate_core::footprint::footprint;
 use shardgate_core::pod::MIRROR;
 use shardgate_core::reservation::is_reservation;
 use shardgate_core::text::Interned;
+use shardgate_core::vendor::Vendor;
 
-use super::{Resources, key_beside, unix_time};
+use super::{Resources, Unstarted, key_beside, unix_time};
 use crate::constraints::Constraints;
 use crate::neighbours::{Labels, Rule};
 use crate::status::Doubt;
+
+const USUAL_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -33,8 +37,8 @@ pub struct Pod {
     pub(crate) rules: Box<[Rule]>,
     /// The keys of its ResourceClaims, until it has started.
     pub(crate) claims: Box<[String]>,
-    /// Whether it has claims and a controller, and has not started on its node.
-    pub(crate) is_replaceable: bool,
+    /// Present if it has claims, and none of its containers has ever started.
+    pub(crate) unstarted: Option<Box<Unstarted>>,
     /// Present while the scheduler may place it.
     pub(crate) unscheduled: Option<Box<Unscheduled>>,
 }
@@ -62,25 +66,32 @@ pub(crate) struct Unscheduled {
     /// The keys of its PersistentVolumeClaims.
     pub(crate) volume_claims: Vec<String>,
     pub(crate) doubt: Option<Doubt>,
+    /// The size of its constraints and rules, which each plan tests on every node.
+    pub(crate) bytes: usize,
 }
 
 impl Pod {
-    /// Returns `None` for a reservation, which is read from a watch of its own.
+    /// Returns `None` for a reservation, which is read from a watch of its own, and for a pod that
+    /// neither has a node nor waits for a device.
     pub fn of(api::Pod { metadata, spec, status }: api::Pod) -> Option<Self> {
         let spec = spec.filter(|spec| !is_reservation(spec.priority_class_name.as_deref()))?;
         let status = status.unwrap_or_default();
         let stage = Stage::of(&metadata, &status);
         let is_gated = spec.scheduling_gates.iter().flatten().next().is_some();
         let is_waiting = spec.node_name.is_none() && !is_gated && stage == Stage::Pending;
-        let has_sandbox =
-            condition(&status, "PodReadyToStartContainers").is_some_and(|it| it.status == "True");
-        let is_starting = stage == Stage::Pending && !has_sandbox;
+        let requests = Resources::of_pod(&spec);
+        let unstarted = Unstarted::of(&metadata, &spec, &status, stage);
+        let needs_device = unstarted.is_some()
+            || requests.iter().any(|(name, _)| Vendor::of_resource(name).is_some());
+        if spec.node_name.is_none() && !(is_waiting && needs_device) {
+            return None;
+        }
 
         let named = spec.resource_claims.iter().flatten().map(|it| &it.resource_claim_name);
         let made = status.resource_claim_statuses.iter().flatten();
         let names = named.chain(made.map(|it| &it.resource_claim_name)).flatten();
         let mut claims = Box::<[String]>::default();
-        if is_starting {
+        if unstarted.is_some() {
             claims = Box::from_iter(names.map(|name| key_beside(&metadata, name)));
         }
         let mut rules = Rule::of(metadata.namespace.as_deref().unwrap_or_default(), &spec);
@@ -98,17 +109,29 @@ impl Pod {
             priority: spec.priority.unwrap_or(0),
             stage,
             controller: controller.map(|owner| Interned::from_ref(&owner.uid)),
-            is_replaceable: !claims.is_empty() && controller.is_some() && spec.node_name.is_some(),
+            unstarted: unstarted.map(Box::new),
             claims,
+            unscheduled: is_waiting
+                .then(|| Unscheduled::new(&metadata, &spec, &status, &rules).into()),
             rules: rules.into(),
-            unscheduled: is_waiting.then(|| Unscheduled::new(&metadata, &spec, &status).into()),
-            requests: Resources::of_pod(&spec).into(),
+            requests: requests.into(),
             node: spec.node_name.map(Interned::new),
             labels: Labels::new(metadata.labels.iter().flatten()).into(),
             namespace: metadata.namespace.unwrap_or_default().into(),
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
         })
+    }
+
+    /// What it counts against its namespace's allowance. The nodes limit how many pods are bound, so
+    /// those count only if they are unusually large.
+    pub fn cost(&self) -> usize {
+        footprint(self).saturating_sub(if self.node.is_some() { USUAL_BYTES } else { 0 })
+    }
+
+    /// Its `resourceVersion`, if it has claims and has never started.
+    pub fn unstarted_version(&self) -> Option<&str> {
+        Some(&self.unstarted.as_ref()?.version)
     }
 
     pub fn is_ending(&self) -> bool {
@@ -131,7 +154,8 @@ impl Stage {
 }
 
 impl Unscheduled {
-    fn new(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Self {
+    fn new(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus, rules: &[Rule]) -> Self {
+        let constraints = Constraints::of(spec);
         let volumes = spec.volumes.iter().flatten();
         let volume_claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
         let nominated_node = status.nominated_node_name.as_ref().filter(|name| !name.is_empty());
@@ -140,7 +164,8 @@ impl Unscheduled {
                 .is_some_and(|it| it.status == "False"),
             nominated_node: nominated_node.map(Interned::from_ref),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
-            constraints: Constraints::of(spec),
+            bytes: footprint(&(&constraints, rules)),
+            constraints,
             volume_claims: volume_claims.map(|it| key_beside(metadata, &it.claim_name)).collect(),
             doubt: doubt(spec),
         }
@@ -162,6 +187,6 @@ fn doubt(spec: &PodSpec) -> Option<Doubt> {
     }
 }
 
-fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
+pub(super) fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
     status.conditions.iter().flatten().find(|condition| condition.type_ == name)
 }

@@ -12,6 +12,8 @@ use crate::request::OWN_MEMORY;
 pub(crate) const CPU: &str = "cpu";
 pub(crate) const MEMORY: &str = "memory";
 const PODS: &str = "pods";
+/// A pod can name tens of thousands, and each one is compared with the rest.
+const MAX_OTHERS: usize = 256;
 
 /// Processors are counted in thousandths, and all else in whole units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -79,9 +81,9 @@ impl Resources {
             CPU => self.millicores = amount,
             MEMORY => self.memory_bytes = amount,
             PODS => self.pods = amount,
-            _ => match self.others.iter_mut().find(|(other, _)| **other == name) {
-                Some((_, old)) => *old = amount,
-                None if amount == 0 => {}
+            _ => match self.others.iter().position(|(other, _)| **other == name) {
+                Some(position) => self.others[position].1 = amount,
+                None if amount == 0 || self.others.len() == MAX_OTHERS => {}
                 None => self.others.push((Interned::from_ref(name), amount)),
             },
         }
@@ -115,8 +117,10 @@ impl Resources {
         self.memory_bytes = operation(self.memory_bytes, other.memory_bytes);
         self.pods = operation(self.pods, other.pods);
         for (name, amount) in &other.others {
+            let is_full = self.others.len() == MAX_OTHERS;
             match self.others.iter_mut().find(|(own, _)| own == name) {
                 Some((_, own)) => *own = operation(*own, *amount),
+                None if is_full => {}
                 None => self.others.push((name.clone(), operation(0, *amount))),
             }
         }

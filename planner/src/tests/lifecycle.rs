@@ -1,5 +1,7 @@
 //! A reservation from its creation to its end.
 
+use shardgate_core::view::View;
+
 use super::*;
 
 #[test]
@@ -93,26 +95,13 @@ fn a_pending_reservation_goes_with_its_pod() {
 }
 
 #[test]
-fn only_an_unstarted_pod_with_a_controller_is_replaced_when_its_device_was_given_out_whole() {
-    let mut cluster = Cluster::new(&[("a", 2)]);
-    cluster.run_whole("w", "a0");
-    let owner =
-        json!({"apiVersion": "v1", "kind": "K", "name": "k", "uid": "k", "controller": true});
-    for (name, device) in [("stuck", "a0"), ("bare", "a0"), ("started", "a0"), ("fine", "a1")] {
-        cluster.run_slice(name, 1, device);
-        cluster.pod(name)["metadata"]["ownerReferences"] = json!([owner]);
-    }
-    cluster.pod("bare")["metadata"]["ownerReferences"] = json!([]);
-    cluster.pod("started")["status"]["phase"] = json!("Running");
-    assert_eq!([cluster.plan(), cluster.after(29), cluster.after(1)], ["", "", "replace stuck"]);
-}
-
-#[test]
 fn nothing_is_done_while_a_part_of_the_cluster_is_unknown() {
     let mut cluster = Cluster::new(&[("a", 1)]);
     cluster.hold("r", "a0");
     cluster.device("a0")["usable"] = json!(false);
-    let snapshot = Snapshot { claims: Default::default(), ..cluster.snapshot() };
-    assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO).actions, []);
+    for claims in [View::Pending, View::Stale(Default::default())] {
+        let snapshot = Snapshot { claims, ..cluster.snapshot() };
+        assert_eq!(plan(&snapshot, &mut Timers::default(), Duration::ZERO).actions, []);
+    }
     assert_eq!(cluster.plan(), "release r");
 }

@@ -7,6 +7,7 @@ mod preemption;
 mod properties;
 mod queue;
 mod spread;
+mod stuck;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -39,6 +40,8 @@ struct Cluster {
     /// The node affinity of a volume, and of the claim of the same name.
     volumes: BTreeMap<String, Value>,
     budgets: BTreeMap<String, Value>,
+    /// The names of the hand-written templates for our devices.
+    templates: Vec<&'static str>,
     /// The configuration's section.
     admission: &'static str,
     /// Each as its pod's name and its text.
@@ -222,6 +225,7 @@ impl Cluster {
         let plan = plan(&snapshot, &mut self.timers, self.now);
         self.notices.extend(plan.notices.iter().map(|notice| match notice {
             Notice::Waiting(pod, status) => format!("{}: {}", pod.name, status.describe()),
+            Notice::Stuck(pod, impasse) => format!("{}: {}", pod.name, impasse.describe()),
             Notice::Idle(pod, _) => format!("{}: idle", pod.name),
         }));
         Vec::from_iter(plan.actions.iter().map(|action| self.apply(action))).join(", ")
@@ -266,7 +270,8 @@ impl Cluster {
                 self.end(name);
                 name.to_string()
             }
-            Action::Replace(Pod { name, .. }) => {
+            Action::Widen(widening) => format!("{} by {:?}", widening.claim, widening.sizes),
+            Action::Replace(Pod { name, .. }, _) => {
                 self.end(name);
                 name.to_string()
             }
@@ -322,6 +327,7 @@ impl Cluster {
                 .filter_map(|(name, pod)| Some((name, Reservation::of(pod)?.into())))
                 .collect(),
             claims: self.claims.iter().map(claim).collect(),
+            templates: self.templates.iter().map(|name| (format!("team/{name}"), ())).collect(),
             volume_claims: self.volumes.keys().map(volume_claim).collect(),
             volumes: self.volumes.iter().map(volume).collect(),
         }

@@ -7,7 +7,10 @@
 use std::fs::File;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use serde_json::json;
+use shardgate_core::reservation::DYNAMIC_DEVICES;
+use shardgate_k8s::api::merge_patch;
+use tokio::time::{sleep, timeout};
 
 use crate::model::NodeFacts;
 use crate::observe::cluster::NodeAccess;
@@ -20,6 +23,7 @@ use crate::store::StateDir;
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(15);
 /// Twice the time between the kubelet's reports to the Node.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(20);
+const SIGN_OFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Waits for the lock, and looks for the devices meanwhile, so that the switch is short.
 ///
@@ -35,7 +39,7 @@ pub(super) async fn await_turn(setup: &mut Setup, offers: bool) -> anyhow::Resul
                 signal = verdict.as_ref().ok().and_then(|()| signal.or_else(|| store.stand_by()));
                 status.standby.store(Some(verdict.into()));
             }
-            source.tick().await;
+            source.idle().await;
         }
     };
     let lock = tokio::select! {
@@ -71,6 +75,10 @@ pub(super) async fn leave(
     lock: &mut Option<File>,
     wait: Duration,
 ) -> anyhow::Result<()> {
+    // A claim that arrived now could not be released unless a successor came.
+    if !store.has_standby() {
+        reconciler.close_to_claims();
+    }
     // An uninstall has revoked our permissions by the end of this wait, so we never set a taint
     // that we could not remove.
     let waited = reconciler.run(sleep(wait), |_| store.has_standby()).await;
@@ -80,7 +88,13 @@ pub(super) async fn leave(
     let tainted = reconciler.run(sleep(ADMISSION_TIMEOUT), Reconciler::is_tainted).await;
 
     let resources = reconciler.resources();
+    let claims = reconciler.claims().await;
     reconciler.stop().await;
+    if let Some(access) = access
+        && !store.has_standby()
+    {
+        sign_off(access, &claims).await;
+    }
     *lock = None;
     // Either the successor lifts the taint, or the scheduler learns that our resources are gone.
     let is_safe =
@@ -89,4 +103,20 @@ pub(super) async fn leave(
         access.await_facts(REPORT_TIMEOUT, is_safe).await;
     }
     waited.and(tainted)
+}
+
+/// Tells the planner that the node has no `dynamic` devices, so that it ends their reservations.
+/// Those must stay while there are claims.
+async fn sign_off(access: &NodeAccess, claims: &[String]) {
+    if !claims.is_empty() {
+        return tracing::warn!(?claims, "their pods cannot end until the plugin is back");
+    }
+    if access.facts().is_some_and(|node| node.annotations.contains_key(DYNAMIC_DEVICES)) {
+        let patch = json!({"metadata": {"annotations": {DYNAMIC_DEVICES: null}}});
+        let nodes = access.nodes();
+        let removal = timeout(SIGN_OFF_TIMEOUT, merge_patch(&nodes, &access.node, patch));
+        if !matches!(removal.await, Ok(Ok(()))) {
+            tracing::warn!("cannot remove {DYNAMIC_DEVICES} from the Node");
+        }
+    }
 }

@@ -7,6 +7,7 @@ mod devices;
 mod handover;
 mod preview;
 mod serve;
+mod supervise;
 
 use std::io::{self, Write as _};
 
@@ -19,6 +20,8 @@ use crate::observe::discovery::probe;
 pub enum Command {
     /// Offer the node's devices to the kubelet
     Serve(serve::PluginArgs),
+    /// Run `serve` with these flags, and keep a spare that takes over if it crashes
+    Supervise(serve::PluginArgs),
     /// List the devices, with mode, resource, policy and health
     Devices(devices::DevicesArgs),
     /// Print or write the CDI specs that we generate
@@ -37,6 +40,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,
+            Self::Supervise(_) => supervise::run().await,
             Self::Devices(args) => devices::run(args).await,
             Self::Cdi(args) => cdi::run(args).await,
             Self::Check(args) => check::run(args).await,

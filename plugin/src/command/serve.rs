@@ -13,7 +13,7 @@ use shardgate_k8s::watch::ApiServer;
 use tokio_util::sync::CancellationToken;
 
 use super::args::NodeArgs;
-use super::handover;
+use super::{handover, supervise};
 use crate::apply::taint::remove_taint;
 use crate::observe::cluster::NodeAccess;
 use crate::observe::discovery::Sampling;
@@ -61,6 +61,10 @@ pub struct PluginArgs {
     /// An instance that waits for its turn then counts as ready [default: exit at once]
     #[arg(long, env = "SHARDGATE_HANDOVER_WAIT", value_name = "DURATION")]
     handover_wait: Option<humantime::Duration>,
+
+    /// Get ready, and go on only at a word from `supervise`
+    #[arg(long, hide = true)]
+    spare: bool,
 }
 
 pub(super) async fn run(args: PluginArgs) -> anyhow::Result<()> {
@@ -107,9 +111,16 @@ async fn serve(
     let shutdown = process::shutdown_token()?;
     let endpoint_states = Arc::new(EndpointStates::default());
     let status = Arc::new(SharedStatus::new(endpoint_states.clone()));
-    ops::spawn(args.ops_listen, status.clone())?;
     let sampling = args.usage.then(Sampling::default);
-    let source = args.node.source(&edits.borrow().config, sampling.clone())?;
+    let mut source = args.node.source(&edits.borrow().config, sampling.clone())?;
+    if args.spare {
+        if shutdown.run_until_cancelled(supervise::await_promotion(&mut source)).await != Some(true)
+        {
+            return Ok(());
+        }
+        store.check_format()?;
+    }
+    ops::spawn(args.ops_listen, status.clone())?;
     let mut setup = Setup {
         server,
         access: access.clone(),

@@ -58,7 +58,7 @@ pub(crate) struct DraFacts {
     pub(crate) claimed: BTreeSet<String>,
     /// Whether there are claims whose devices we have yet to find out.
     pub(crate) is_recovering: bool,
-    /// Absent until the stored ResourceSlices have been read.
+    /// Absent while the stored ResourceSlices are unknown.
     pub(crate) published: Option<PublishedDevices>,
     /// Why the scheduler cannot learn of any capacity.
     pub(crate) problem: Option<Problem>,

@@ -42,6 +42,7 @@ pub(super) fn describe(
         memory_mib: device.memory_mib.unwrap_or(0),
         slices,
         is_usable: planned.can_serve_claims(),
+        has_failed: device.fault.is_some(),
         state: custody.state(device, listing.id_holder(observed), observed),
         reservation: capacity.reservation.as_ref().map(Interned::from_ref),
         holder: holder.map(|(uid, _)| Interned::from_ref(uid)),

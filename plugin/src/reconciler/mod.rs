@@ -77,7 +77,7 @@ impl Reconciler {
             self.pass().await?;
             tokio::select! {
                 () = &mut stop => break,
-                () = self.panicked.cancelled() => bail!("a task panicked; please report this bug"),
+                () = self.panicked.cancelled() => panic!("a task panicked; please report this bug"),
                 () = self.observer.source.tick() => {}
                 () = self.observer.reservations.changed() => {}
                 () = self.observer.holds.changed() => {}
@@ -93,6 +93,17 @@ impl Reconciler {
     /// The resources that are served to the kubelet.
     pub(crate) fn resources(&self) -> BTreeSet<String> {
         self.endpoints.healthy().into_keys().collect()
+    }
+
+    /// Has the following passes withdraw the reserved devices, so that no new claim gets one.
+    pub(crate) fn close_to_claims(&mut self) {
+        self.driver.is_closed = true;
+    }
+
+    /// Each as its namespace and name.
+    pub(crate) async fn claims(&self) -> Vec<String> {
+        let claims = self.driver.facts().await.claims.0.into_values();
+        claims.map(|claim| format!("{}/{}", claim.namespace, claim.name)).collect()
     }
 
     /// Has the following passes taint the node.
@@ -217,6 +228,7 @@ impl Reconciler {
         }
         let refusals = self.server.iter().flat_map(ApiServer::refused_watches);
         warnings.extend(refusals.map(|text| Problem::usual(Code::WatchRefused, text)));
+        warnings.extend(self.server.iter().flat_map(ApiServer::watch_problems));
         warnings
     }
 }

@@ -23,7 +23,7 @@ impl Holders {
         }
         let pods = access.map_or(View::Pending, |access| access.pods.borrow().clone());
         // While pods are unknown, a holder has only its UID.
-        let unknown = (!matches!(pods, View::Known(_))).then(LivePod::default);
+        let unknown = (!pods.is_known()).then(LivePod::default);
         let mut holders = Self::default();
         for ((device, uid, resource), ids) in ids_by_holder {
             let live = find_pod(&pods, uid).map(|(_, pod)| pod);

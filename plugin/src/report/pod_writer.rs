@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::status::PassStatus;
-use crate::observe::cluster::NodeAccess;
+use crate::observe::cluster::{NodeAccess, digest};
 
 /// Each write makes the kubelet sync its pod again, which would slow a burst of pods that are
 /// starting. So after the first few, writes are this far apart.
@@ -68,7 +68,7 @@ impl PodWriter {
             // A static pod is not found by its UID, and its mirror needs no annotation.
             let Some(pod) = self.access.pods.borrow().get(&uid).cloned() else { continue };
             let is_done =
-                pod.devices.as_ref() == Some(&value) || self.written.get(&uid) == Some(&value);
+                pod.devices == Some(digest(&value)) || self.written.get(&uid) == Some(&value);
             if is_done {
                 continue;
             }

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -115,6 +115,21 @@ impl Cluster {
         self.restart(unit);
     }
 
+    /// Takes the control plane's power away for this long, and returns when its API server is ready.
+    pub fn cut_power(&self, time: Duration) {
+        let began = Instant::now();
+        assert!(self.script("cut-power").status().unwrap().success(), "the power is still on");
+        thread::sleep(time.saturating_sub(began.elapsed()));
+        assert!(self.script("restore-power").status().unwrap().success(), "it does not boot");
+    }
+
+    /// Keeps every node from the control plane for this long.
+    pub fn partition(&self, time: Duration) {
+        self.nodes().for_each(|node| node.unplug());
+        thread::sleep(time);
+        self.nodes().for_each(|node| node.plug_in());
+    }
+
     /// The device nodes and RuntimeClasses that `manifests/examples/simulated.yaml` expects.
     pub fn simulate_cards(&self) {
         let paths = "/dev/{nvidia{ctl,-uvm,0,1,2},kfd,dri/{card{0,1},renderD{128,129}}}";
@@ -139,8 +154,7 @@ impl Cluster {
 
     /// Of the oldest process on `node-1` whose command line starts like this.
     pub fn usage(&self, command: &str) -> Usage {
-        let pid = self.run(&format!("pgrep --oldest --full '^{command}'"));
-        Usage::at(self.node(1).path(&format!("/proc/{pid}")).to_str().unwrap())
+        self.node(1).usages(command).remove(0)
     }
 
     /// Installs or upgrades the chart with `values`, and waits until it works.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::Cluster;
-use crate::{Hardware, Machine, await_true};
+use crate::{Hardware, Machine, Usage, await_true};
 
 pub struct Node<'a> {
     pub(super) cluster: &'a Cluster,
@@ -87,6 +87,19 @@ impl Node<'_> {
     /// Kills `kubelet` or `containerd`, which then starts again.
     pub fn restart(&self, unit: &str) {
         self.run(&format!("pkill -KILL --pidfile /run/{unit}.unit"));
+    }
+
+    /// Kills the plugin's process that serves, which is older than its spare.
+    pub fn kill_plugin(&self) {
+        self.run("pkill -KILL --oldest --full '^shardgate-plugin serve'");
+    }
+
+    /// Of the processes whose command lines start like this, the oldest first.
+    pub fn usages(&self, command: &str) -> Vec<Usage> {
+        let pids =
+            self.run(&format!("ps -o pid= --sort start_time -p $(pgrep -d, -f '^{command}')"));
+        let usage = |pid| Usage::at(self.path(&format!("/proc/{pid}")).to_str().unwrap());
+        pids.split_whitespace().map(usage).collect()
     }
 
     /// All that `kubelet` or `containerd` has logged.

@@ -1,6 +1,6 @@
 //! Upgrades, faults and typos on a node that is full and has a queue.
 //!
-//! `make soak` sets `BUSY_UPGRADES` and `BUSY_FAULTS` for longer rounds.
+//! `make soak` sets `BUSY_UPGRADES`, `BUSY_FAULTS` and `BUSY_KILLS` for longer rounds.
 
 mod queue;
 
@@ -20,23 +20,39 @@ const NONE: BTreeMap<String, String> = BTreeMap::new();
 #[test]
 #[ignore = "needs a cluster"]
 fn upgrades_faults_and_typos_spare_the_queue() {
-    let cluster = Cluster::for_story(Setup::DEFAULT.with_stock_clocks());
-    cluster.simulate_cards();
-    cluster.node(1).install_cards("nvidia", CARDS.lines().next().unwrap());
-    let rule = json!({"shards": SHARDS, "allocation": "cdi"});
-    let config = json!({"node": {"quietPeriod": "1s"}, "devices": [rule]});
-    cluster.install(&json!({"config": config}).to_string());
-    cluster.await_allocatable(SHARED, 10);
+    let cluster = cluster(1);
     record(&cluster, "node node-1", "{.spec.taints[*].key}", "/run/taints");
     record(&cluster, "pods", "{.metadata.name} {.spec.nodeName}", "/run/pods");
     Queue::during(&cluster, |queue| {
         assert_eq!(queue.await_progress(), NONE);
         (0..setting("BUSY_UPGRADES", 3)).for_each(|round| upgrade(&cluster, queue, round));
         (0..setting("BUSY_FAULTS", 1)).for_each(|_| fault(&cluster, queue));
-        (0..setting("BUSY_KILLS", 0)).for_each(|_| kill(&cluster, queue));
         pause(&cluster, queue);
         typos(&cluster, queue);
     });
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_spare_takes_over_from_a_killed_plugin_before_the_queue_fails() {
+    let cluster = cluster(3);
+    Queue::during(&cluster, |queue| {
+        assert_eq!(queue.await_progress(), NONE);
+        let failed: usize = (0..setting("BUSY_KILLS", 3)).map(|_| kill(&cluster, queue)).sum();
+        assert!(failed <= 2, "the kills failed {failed} pods");
+    });
+}
+
+/// Only `node-1` has a card, so the whole queue waits for one plugin.
+fn cluster(nodes: u8) -> Cluster {
+    let cluster = Cluster::for_story(Setup { nodes, ..Setup::DEFAULT.with_stock_clocks() });
+    cluster.simulate_cards();
+    cluster.node(1).install_cards("nvidia", CARDS.lines().next().unwrap());
+    let rule = json!({"shards": SHARDS, "allocation": "cdi"});
+    let config = json!({"node": {"quietPeriod": "1s"}, "devices": [rule]});
+    cluster.install(&json!({"config": config}).to_string());
+    cluster.await_allocatable(SHARED, 10);
+    cluster
 }
 
 fn upgrade(cluster: &Cluster, queue: &Queue, round: u64) {
@@ -71,23 +87,22 @@ fn fault(cluster: &Cluster, queue: &Queue) {
     }
 }
 
-/// This only measures, since the kubelet decides how soon a killed container returns.
-fn kill(cluster: &Cluster, queue: &Queue) {
-    // A new pod has no back-off yet.
-    replace_plugin(cluster, &format!("{OURS} delete pod {PLUGIN} --wait=false"));
-    assert_eq!(queue.await_progress(), NONE);
-    let killed = cluster.run("pkill -KILL --full '^shardgate-plugin serve'; date -Ins");
-    let failed = queue.await_progress();
-    let log = cluster.run(&format!("{OURS} logs ds/shardgate-plugin"));
-    let time_of = |words| {
-        let line = log.lines().find(|line| line.contains(words)).unwrap();
-        seconds(cluster, line.split(' ').next().unwrap()) - seconds(cluster, &killed)
+/// Returns how many pods failed.
+fn kill(cluster: &Cluster, queue: &Queue) -> usize {
+    let registrations = || {
+        cluster.run(&format!("{OURS} logs {PLUGIN} --tail=-1 | grep 'registered with the kubelet'"))
     };
-    let (started, back) = (time_of(""), time_of("registered with the kubelet"));
-    println!(
-        "kill -9: {} failed; started after {started:.2} s, back after {back:.2} s",
-        failed.len()
+    let before = registrations();
+    let killed = cluster.run(
+        "pid=$(pgrep --oldest --full '^shardgate-plugin serve'); echo $EPOCHREALTIME; kill -KILL $pid",
     );
+    let failed = queue.await_progress();
+    let after = registrations();
+    let registered = after.strip_prefix(&before).expect("the container was restarted").trim();
+    let gap =
+        seconds(cluster, registered.split(' ').next().unwrap()) - killed.parse::<f64>().unwrap();
+    println!("kill -9: {} pods failed; registered again after {:.0} ms", failed.len(), gap * 1e3);
+    failed.len()
 }
 
 /// No successor comes, as when the node leaves the DaemonSet's selector.

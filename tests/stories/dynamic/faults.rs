@@ -143,7 +143,7 @@ fn judge(cluster: &Cluster) -> Result<(usize, u64), String> {
 }
 
 fn kill(cluster: &Cluster) {
-    cluster.run("pkill -KILL --full '^shardgate-plugin serve'");
+    cluster.node(1).kill_plugin();
 }
 
 fn upgrade(cluster: &Cluster) {

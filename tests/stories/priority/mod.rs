@@ -23,7 +23,7 @@ fn cluster() -> Cluster {
     with_classes(reservations::cluster([1, 1, 1], VALUES))
 }
 
-fn with_classes(cluster: Cluster) -> Cluster {
+pub(crate) fn with_classes(cluster: Cluster) -> Cluster {
     cluster.run(
         "kubectl create priorityclass production --value=1000
          kubectl create priorityclass polite --value=1000 --preemption-policy=Never
@@ -37,11 +37,11 @@ fn with(mut pod: Value, spec: Value) -> Value {
     pod
 }
 
-fn of_class(class: &str, pod: Value) -> Value {
+pub(crate) fn of_class(class: &str, pod: Value) -> Value {
     with(pod, json!({"priorityClassName": class}))
 }
 
-fn on(node: &str, pod: Value) -> Value {
+pub(crate) fn on(node: &str, pod: Value) -> Value {
     with(pod, json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
 }
 
@@ -73,7 +73,7 @@ fn halves(nodes: &[&str]) -> Vec<Value> {
 }
 
 /// Each of the webhook's Events with this reason, as its pod's name and its message.
-fn events(cluster: &Cluster, reason: &str) -> Vec<(String, String)> {
+pub(crate) fn events(cluster: &Cluster, reason: &str) -> Vec<(String, String)> {
     let fields = format!("reason={reason},reportingComponent=shardgate-webhook");
     let list = cluster.get(&format!("events -A --field-selector {fields}"));
     let text = |value: &Value| value.as_str().unwrap().to_owned();

@@ -184,7 +184,7 @@ fn replace_leader(cluster: &Cluster) -> BTreeSet<String> {
 
 fn kill_plugin(cluster: &Cluster) -> BTreeSet<String> {
     with_a_slice_on_node_2(cluster, || {
-        cluster.node(2).run("pkill -KILL --full '^shardgate-plugin serve'");
+        cluster.node(2).kill_plugin();
     });
     BTreeSet::new()
 }

@@ -5,12 +5,11 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::resource::v1::{
     CELDeviceSelector, DeviceClass, DeviceClassSpec, DeviceSelector,
 };
+use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams};
-use kube::{Api, Resource as _};
 use shardgate_core::dra::DRIVER;
 use shardgate_core::dra::attribute::PLACEHOLDER;
 use shardgate_core::problem::{Code, Problem};
@@ -20,9 +19,15 @@ use shardgate_k8s::dra::{self, Unsupported};
 use shardgate_k8s::retry::{Backoff, Next, changes, keep};
 use shardgate_k8s::watch::{ApiServer, await_answer};
 use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::registration::Registration;
 
 /// The feature gate can be turned off while we run. Reviews rely on the latest test, and make none.
 const TEST_PERIOD: Duration = Duration::from_secs(30);
+/// If the class has gone with its owner, we may be about to get SIGTERM, and must not make it again.
+const UNINSTALL_TIME: Duration = Duration::from_secs(10);
 const FAILURE: &str = "requests cannot become claims";
 
 /// Whether the cluster can serve our claims.
@@ -46,24 +51,35 @@ impl Support {
 pub(crate) struct ClassController {
     pub(crate) server: ApiServer,
     pub(crate) config: watch::Receiver<Loaded>,
-    /// Our MutatingWebhookConfiguration, with which the class goes at an uninstall.
-    pub(crate) owner: String,
+    pub(crate) registration: Registration,
     pub(crate) support: watch::Sender<Support>,
 }
 
 impl ClassController {
-    pub(crate) async fn run(self) {
+    pub(crate) async fn run(mut self, shutdown: CancellationToken) {
+        await_answer(&mut self.registration.0, CALL_DEADLINE).await;
         // The class cannot be watched until the cluster is known to have the API.
-        keep(FAILURE, Backoff::default(), vec![changes(&self.config)], || async {
+        let inputs = vec![changes(&self.config), changes(&self.registration.0)];
+        keep(FAILURE, Backoff::default(), inputs, || async {
             let support = self.reconcile(false).await?;
             Ok(if support == Support::Fine { Next::Never } else { Next::OnChange })
         })
         .await;
-        let mut class = self.server.follow_named(self.classes(), DRIVER, drop);
+        let owners = |class: DeviceClass| class.metadata.owner_references.unwrap_or_default();
+        let mut class = self.server.follow_named(self.classes(), DRIVER, owners);
         await_answer(&mut class, CALL_DEADLINE).await;
-        let inputs = vec![changes(&self.config), changes(&class)];
+        let inputs = vec![changes(&self.config), changes(&class), changes(&self.registration.0)];
         keep(FAILURE, Backoff::default(), inputs, || async {
-            let has_class = class.borrow().get(DRIVER).is_some();
+            let is_gone = class.borrow().get(DRIVER).is_none();
+            if is_gone && self.registration.as_owner().is_none() {
+                sleep(UNINSTALL_TIME).await;
+            }
+            if shutdown.is_cancelled() {
+                return Ok(Next::OnChange);
+            }
+            let owner = self.registration.as_owner();
+            let is_owned = |owners: &Vec<_>| owner.iter().all(|owner| owners.contains(owner));
+            let has_class = class.borrow().get(DRIVER).is_some_and(is_owned);
             self.reconcile(has_class).await?;
             Ok(Next::Within(TEST_PERIOD))
         })
@@ -99,11 +115,9 @@ impl ClassController {
     }
 
     async fn create_class(&self) -> anyhow::Result<()> {
-        let owners = Api::<MutatingWebhookConfiguration>::all(self.server.client.clone());
-        let owner = call(owners.get_opt(&self.owner)).await?;
         let metadata = ObjectMeta {
             name: Some(DRIVER.to_owned()),
-            owner_references: owner.and_then(|owner| Some(vec![owner.owner_ref(&())?])),
+            owner_references: self.registration.as_owner().map(|owner| vec![owner]),
             ..ObjectMeta::default()
         };
         let expression = format!(

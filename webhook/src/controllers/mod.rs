@@ -1,10 +1,12 @@
 //! The loops that run beside the reviews, and write to the cluster.
 
 pub(crate) mod device_class;
+mod fair_queue;
 pub(crate) mod last_good;
 pub(crate) mod memory_counter;
 pub(crate) mod notices;
 pub(crate) mod planner;
+pub(crate) mod registration;
 pub(crate) mod seen_vendors;
 pub(crate) mod templates;
 

@@ -14,10 +14,12 @@ use shardgate_core::resource::is_dns_subdomain;
 use shardgate_core::text::short_hash;
 use shardgate_k8s::api::call;
 use shardgate_k8s::events::Events;
-use tokio::sync::mpsc;
+
+use super::fair_queue::FairQueue;
 
 const REASON: &str = "AdmissionWarning";
-const MAX_WAITING: usize = 256;
+/// In one namespace.
+const MAX_WAITING: usize = 32;
 const MAX_PER_POD: usize = 8;
 /// The limits below count anew after this long. An Event's name keeps it from repeating meanwhile.
 const WINDOW: Duration = Duration::from_secs(600);
@@ -33,13 +35,13 @@ pub(crate) struct Notice {
 }
 
 /// Reviews never wait for this. What exceeds a limit is dropped.
-pub(crate) struct Notices(mpsc::Sender<Notice>);
+pub(crate) struct Notices(FairQueue<Notice>);
 
 impl Notices {
     /// The future records what is sent.
     pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (sender, notices) = mpsc::channel(MAX_WAITING);
-        (Self(sender), record(client, notices))
+        let notices = FairQueue::new(MAX_WAITING);
+        (Self(notices.clone()), record(client, notices))
     }
 
     pub(crate) fn send(&self, mut notice: Notice) {
@@ -48,7 +50,7 @@ impl Notices {
         let is_short = [api_version, kind, uid].iter().all(|text| text.len() <= 253);
         if is_short && is_dns_subdomain(name) {
             notice.warnings.truncate(MAX_PER_POD);
-            drop(self.0.try_send(notice));
+            self.0.push(&notice.namespace.clone(), notice);
         }
     }
 }
@@ -71,10 +73,11 @@ impl Window {
     }
 }
 
-async fn record(client: Client, mut notices: mpsc::Receiver<Notice>) {
+async fn record(client: Client, notices: FairQueue<Notice>) {
     let mut window = Window { began: Instant::now(), sent: HashMap::new() };
     let mut events = Events::new(client.clone(), ObjectReference::default(), super::reporter());
-    while let Some(mut notice) = notices.recv().await {
+    loop {
+        let mut notice = notices.pop().await;
         window.admit(&mut notice, Instant::now());
         let Notice { namespace, controller, warnings } = notice;
         if warnings.is_empty() {

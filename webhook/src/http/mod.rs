@@ -18,9 +18,8 @@ use rustls::ServerConfig;
 use shardgate_daemon::connections::{Activity, Connections};
 use tokio::io::{self, AsyncWriteExt as _};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::routes::routes;
 
@@ -49,8 +48,8 @@ impl HttpsServer {
         Ok(Self { connections, tls: Arc::new(tls).into() })
     }
 
-    /// Serves until `delay` after the shutdown begins, then finishes the open reviews.
-    pub(crate) async fn run(self, routes: Router, shutdown: CancellationToken, delay: Duration) {
+    /// Serves until `stop`, then finishes the open reviews.
+    pub(crate) async fn run(self, routes: Router, stop: impl Future<Output = ()>) {
         let open = GracefulShutdown::new();
         let serving = self.connections.serve(|stream, activity| {
             let connection = serve_connection(
@@ -66,10 +65,6 @@ impl HttpsServer {
                 }
             }
         });
-        let stop = async {
-            shutdown.cancelled().await;
-            sleep(delay).await;
-        };
         tokio::select! {
             _ = serving => {}
             () = stop => {}

@@ -11,10 +11,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
 use super::intake::{self, Rejection};
-use crate::config_review;
 use crate::envelope::{Reply, ReviewOutcome, refuse_unread};
 use crate::review::Phase;
 use crate::state::ServerState;
+use crate::{config_review, departure_review};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const USAGE: &str = "send an AdmissionReview to POST /mutate\n";
@@ -24,6 +24,7 @@ pub(crate) fn routes(state: Arc<ServerState>) -> Router {
         .route("/mutate", post(mutate).fallback((StatusCode::METHOD_NOT_ALLOWED, USAGE)))
         .route("/validate", post(validate))
         .route("/validate-config", post(validate_config))
+        .route("/validate-departure", post(validate_departure))
         .fallback((StatusCode::NOT_FOUND, USAGE))
         .with_state(state)
 }
@@ -46,6 +47,14 @@ async fn validate(state: State<Arc<ServerState>>, request: Request) -> Response 
 
 async fn validate_config(state: State<Arc<ServerState>>, request: Request) -> Response {
     respond(&state, answer(request, async |body| config_review::answer(body)).await)
+}
+
+async fn validate_departure(state: State<Arc<ServerState>>, request: Request) -> Response {
+    let client = state.server().map(|server| &server.client);
+    respond(
+        &state,
+        answer(request, async |body| departure_review::answer(client, body).await).await,
+    )
 }
 
 fn respond(state: &ServerState, reply: Result<Reply, (StatusCode, String)>) -> Response {

@@ -10,5 +10,5 @@ pub(crate) use self::holds::HoldWatch;
 pub(crate) use self::node::NodeAccess;
 #[cfg(test)]
 pub(crate) use self::pod_cache::Arrival;
-pub(crate) use self::pod_cache::{LiveContainer, LivePod, find_pod};
+pub(crate) use self::pod_cache::{LiveContainer, LivePod, digest, find_pod};
 pub(crate) use self::reservations::ReservationWatch;

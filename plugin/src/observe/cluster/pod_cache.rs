@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use kube::Api;
 use shardgate_core::pod::{DEVICES, MIRROR};
 use shardgate_core::reservation::{RELEASED, WANTED_DEVICE, is_reservation};
+use shardgate_core::text::{clipped, short_hash};
+use shardgate_core::vendor::Vendor;
 use shardgate_core::view::View;
 use shardgate_k8s::objects::{Container, Pod};
 use shardgate_k8s::watch::ApiServer;
@@ -13,13 +15,16 @@ use tokio::sync::watch;
 use super::pods::{annotation, awaits_devices, containers};
 use crate::model::Reservation;
 
+/// Admission refuses an accelerator pod with more.
+const MAX_CONTAINERS: usize = 500;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LivePod {
     pub(crate) namespace: String,
     pub(crate) name: String,
     /// A mirror pod stands for a static one, which the kubelet knows by this UID.
     pub(crate) static_uid: Option<String>,
-    /// The annotation [`DEVICES`].
+    /// The annotation [`DEVICES`], as [`digest`] gives it.
     pub(crate) devices: Option<String>,
     /// The names of its ResourceClaims.
     pub(crate) claims: BTreeSet<String>,
@@ -61,9 +66,14 @@ pub(crate) fn find_pod<'a>(
     pods: &'a View<LivePod>,
     uid: &str,
 ) -> Option<(&'a String, &'a LivePod)> {
-    let View::Known(pods) = pods else { return None };
+    let pods = pods.last_seen()?;
     let mirror = || pods.iter().find(|(_, pod)| pod.static_uid.as_deref() == Some(uid));
     pods.get_key_value(uid).or_else(mirror)
+}
+
+/// An author can fill any annotation with 256 KiB.
+pub(crate) fn digest(annotation: &str) -> String {
+    short_hash(annotation, 16)
 }
 
 fn key(pod: &Pod) -> String {
@@ -73,14 +83,17 @@ fn key(pod: &Pod) -> String {
 fn live_pod(pod: Pod) -> LivePod {
     let mut conditions = pod.status.conditions.iter();
     LivePod {
-        static_uid: annotation(&pod, MIRROR).map(str::to_owned),
-        devices: annotation(&pod, DEVICES).map(str::to_owned),
+        static_uid: annotation(&pod, MIRROR).map(|uid| clipped(uid, 64).to_owned()),
+        devices: annotation(&pod, DEVICES).map(digest),
         claims: claim_names(&pod, |_| true),
         has_sandbox: conditions
             .any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True"),
         arrival: awaits_devices(&pod).then(|| arrival(&pod)),
         reservation: reservation(&pod),
-        containers: containers(&pod).map(|container| live_container(&pod, container)).collect(),
+        containers: containers(&pod)
+            .take(MAX_CONTAINERS)
+            .map(|container| live_container(&pod, container))
+            .collect(),
         namespace: pod.metadata.namespace.unwrap_or_default(),
         name: pod.metadata.name.unwrap_or_default(),
     }
@@ -92,7 +105,7 @@ fn arrival(pod: &Pod) -> Arrival {
     Arrival {
         version: version.unwrap_or_default(),
         resources: limits
-            .filter(|(_, count)| count.0 != "0")
+            .filter(|(name, count)| count.0 != "0" && Vendor::of_resource(name).is_some())
             .map(|(name, _)| name.clone())
             .collect(),
     }

@@ -1,20 +1,17 @@
 //! A fresh list of this node's pods, for decisions that a lagging watch could get wrong.
 
-use kube::Api;
-use kube::api::{ListParams, ObjectMeta};
+use futures_util::TryStreamExt as _;
+use kube::api::ObjectMeta;
 use shardgate_core::pod::MIRROR;
 use shardgate_core::vendor::Vendor;
-use shardgate_k8s::api::call;
+use shardgate_k8s::claims::live_pods;
 use shardgate_k8s::objects::{Container, Pod};
 
 use super::node::NodeAccess;
 
 /// The pods that have not ended.
 pub(crate) async fn live(NodeAccess { server, node, .. }: &NodeAccess) -> anyhow::Result<Vec<Pod>> {
-    let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let mut pods = call(Api::<Pod>::all(server.client.clone()).list(&selector)).await?.items;
-    pods.retain(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"));
-    Ok(pods)
+    Ok(live_pods(&server.client, node).try_collect().await?)
 }
 
 /// The UIDs that the kubelet may know this pod by. For a static pod it uses the last, which is in

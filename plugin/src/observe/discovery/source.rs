@@ -100,6 +100,12 @@ impl Source {
         }
     }
 
+    /// A tick while another process serves the node. That one judges the Xids.
+    pub(crate) async fn idle(&mut self) {
+        self.vendors.values_mut().for_each(|known| known.xids.clear());
+        self.tick().await;
+    }
+
     pub(crate) fn devices(&self) -> Vec<Device> {
         let mut devices = match &self.input {
             Input::Inventory { devices, .. } => devices.clone(),

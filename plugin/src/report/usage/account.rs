@@ -84,13 +84,11 @@ pub(super) fn usage<'a>(
     }
     let of = |container: &LiveContainer| container.id.as_deref().and_then(|id| processes.get(id));
     // A privileged container, or a vNPU, uses a device that it is not known to hold.
-    if let View::Known(pods) = pods {
-        for (uid, pod) in pods.iter() {
-            for container in pod.containers.iter().filter(|container| of(container).is_some()) {
-                holders
-                    .entry((uid, &container.name))
-                    .or_insert_with(|| (container, row(uid, pod, container)));
-            }
+    for (uid, pod) in pods.iter() {
+        for container in pod.containers.iter().filter(|container| of(container).is_some()) {
+            holders
+                .entry((uid, &container.name))
+                .or_insert_with(|| (container, row(uid, pod, container)));
         }
     }
     let fill = |(container, mut row): (&LiveContainer, ContainerUsage)| {

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::health::{self, HealthReport};
 use super::pool::{Content, Pool, Publisher, StoredSlice};
 use super::preparer::Preparer;
 use super::service::DraServer;
@@ -32,13 +33,16 @@ pub(crate) struct DraDriver {
     content: watch::Sender<Option<Content>>,
     publication: watch::Receiver<Publication>,
     plan_wanted: Arc<Notify>,
+    health: watch::Sender<HealthReport>,
+    /// Whether no device is published any more, because the plugin is leaving.
+    pub(crate) is_closed: bool,
 }
 
 #[derive(Default, PartialEq)]
 struct Publication {
     /// Why the scheduler cannot have the devices.
     problem: Option<Problem>,
-    /// The devices in the stored slices. Absent until the driver's first step.
+    /// The devices in the stored slices. Absent while they are unknown.
     published: Option<PublishedDevices>,
 }
 
@@ -56,6 +60,7 @@ impl DraDriver {
         let preparer = Arc::new(Mutex::new(preparer));
         let (content, contents) = watch::channel(None);
         let (report, publication) = watch::channel(Publication::default());
+        let health = watch::Sender::default();
         if let Some(access) = access {
             let bound = Arc::new(Notify::new());
             tasks.spawn(pods::follow(access.clone(), preparer.clone(), bound.clone()));
@@ -66,6 +71,7 @@ impl DraDriver {
                 registry,
                 states,
                 bound,
+                health: health.subscribe(),
                 server: None,
                 stored: None,
             };
@@ -74,7 +80,7 @@ impl DraDriver {
             let problem = Some(unavailable("DRA needs API access", "see --node-name"));
             report.send_replace(Publication { problem, published: Some(PublishedDevices::new()) });
         }
-        Self { preparer, content, publication, plan_wanted }
+        Self { preparer, content, publication, plan_wanted, health, is_closed: false }
     }
 
     /// Resolves when the pool has changed, or a claim is waiting for a newer plan.
@@ -105,7 +111,10 @@ impl DraDriver {
     /// Publishes this plan's reserved devices from now on.
     pub(crate) fn publish(&self, plan: &Plan, node_uid: Option<String>) {
         let is_needed = plan.devices.iter().any(|device| device.offer.capacity.is_some());
-        let new = Content { devices: slice::entries(&plan.devices), node_uid, is_needed };
+        let report = health::report(&plan.devices);
+        self.health.send_if_modified(|old| std::mem::replace(old, report) != *old);
+        let devices = if self.is_closed { Vec::new() } else { slice::entries(&plan.devices) };
+        let new = Content { devices, node_uid, is_needed };
         if self.content.borrow().as_ref().map_or(is_needed, |old| *old != new) {
             self.content.send_replace(Some(new));
         }
@@ -120,6 +129,7 @@ struct DriverTask {
     publisher: Publisher,
     /// Signals that the server has started.
     bound: Arc<Notify>,
+    health: watch::Receiver<HealthReport>,
     /// These two start once the cluster is known to have DRA.
     server: Option<DraServer>,
     stored: Option<watch::Receiver<View<StoredSlice>>>,
@@ -140,10 +150,7 @@ impl DriverTask {
             if outcome.is_ok() {
                 backoff.reset();
             }
-            let new = Publication {
-                problem: outcome.err(),
-                published: Some(self.seen().values().flat_map(|it| it.devices.clone()).collect()),
-            };
+            let new = Publication { problem: outcome.err(), published: self.published() };
             report.send_if_modified(|old| std::mem::replace(old, new) != *old);
             let stored_changes = async {
                 match &mut self.stored {
@@ -154,16 +161,22 @@ impl DriverTask {
             tokio::select! {
                 _ = contents.changed() => {}
                 () = stored_changes => {}
+                // This also ends the pause when the API server is back.
+                _ = self.access.facts.changed(), if !is_settled => {}
                 () = backoff.pause(), if !is_settled => {}
             }
         }
     }
 
     fn seen(&self) -> Arc<Pool> {
-        match self.stored.as_ref().map(|view| view.borrow().clone()) {
-            Some(View::Known(pool)) => pool,
-            _ => Arc::default(),
-        }
+        self.stored.as_ref().and_then(|view| view.borrow().last_seen().cloned()).unwrap_or_default()
+    }
+
+    /// Absent while the watch is broken, so that no device is taken for withdrawn.
+    fn published(&self) -> Option<PublishedDevices> {
+        let is_stale =
+            self.stored.as_ref().is_some_and(|it| matches!(*it.borrow(), View::Stale(_)));
+        (!is_stale).then(|| self.seen().values().flat_map(|it| it.devices.clone()).collect())
     }
 
     async fn step(&mut self, content: &Content) -> Result<(), Problem> {
@@ -210,6 +223,7 @@ impl DriverTask {
             &self.registry,
             self.access.clone(),
             self.preparer.clone(),
+            self.health.clone(),
             &self.states,
         );
         let directory = self.registry.display();

@@ -13,6 +13,7 @@ use shardgate_core::text::short_hash;
 use shardgate_k8s::api::call;
 use shardgate_proto::dra as proto;
 use shardgate_proto::dra::dra_plugin_server::{DraPlugin, DraPluginServer};
+use shardgate_proto::dra_health::{v1, v1alpha1};
 use shardgate_proto::registration::registration_server::{Registration, RegistrationServer};
 use shardgate_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
@@ -24,6 +25,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
 
 use super::fit::lost;
+use super::health::{HealthReport, HealthService};
 use super::preparer::Preparer;
 use crate::observe::cluster::NodeAccess;
 use crate::serve::{EndpointState, EndpointStates, socket};
@@ -55,6 +57,7 @@ impl DraServer {
         directory: &Path,
         access: NodeAccess,
         preparer: Arc<Mutex<Preparer>>,
+        health: watch::Receiver<HealthReport>,
         states: &Arc<EndpointStates>,
     ) -> io::Result<Self> {
         // The kubelet sends the escaped path as `:authority`, which HTTP/2 allows only before an `@`.
@@ -72,10 +75,14 @@ impl DraServer {
         let (sender, is_registered) = watch::channel(false);
         let stop = CancellationToken::new();
         let state = states.add(DRIVER);
+        let health =
+            HealthService { pool: access.node.clone(), report: health, stop: stop.clone() };
         let service =
             DraService { access, preparer, state, is_registered: sender, stop: stop.clone() };
         let routes = tonic::transport::Server::builder()
             .add_service(RegistrationServer::new(service.clone()))
+            .add_service(v1::DraResourceHealthServer::new(health.clone()))
+            .add_service(v1alpha1::DraResourceHealthServer::new(health))
             .add_service(DraPluginServer::new(service));
         tokio::spawn(routes.serve_with_incoming_shutdown(incoming, stop.clone().cancelled_owned()));
         Ok(Self { path, is_registered, _stop: stop.drop_guard() })
@@ -101,7 +108,7 @@ impl Registration for DraService {
             r#type: proto::TYPE.to_owned(),
             name: DRIVER.to_owned(),
             endpoint: String::new(),
-            supported_versions: vec![proto::VERSION.to_owned()],
+            supported_versions: proto::SERVICES.map(str::to_owned).into(),
         }))
     }
 

@@ -17,7 +17,7 @@ use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use futures_util::stream;
+use futures_util::{StreamExt as _, stream};
 use serde_json::{Value, json};
 use shardgate_core::dra::{DRIVER, HoldSelector, Selector};
 use shardgate_core::node::INJECTION;
@@ -133,7 +133,9 @@ async fn answer(
                 }
             }
         });
-        return Body::from_stream(lines).into_response();
+        let first = query.contains_key("sendInitialEvents").then(|| objects.initial_events(kind));
+        let first = stream::iter(first.into_iter().flatten()).map(Ok);
+        return Body::from_stream(first.chain(lines)).into_response();
     }
     let Some(limit) = query.get("limit") else {
         return Json(json!({"metadata": {"name": path.rsplit('/').next()}})).into_response();
@@ -147,6 +149,15 @@ async fn answer(
 }
 
 impl Objects {
+    fn initial_events(self: Arc<Self>, kind: Kind) -> impl Iterator<Item = String> {
+        let metadata =
+            json!({"resourceVersion": "1", "annotations": {"k8s.io/initial-events-end": "true"}});
+        let bookmark = json!({"apiVersion": "v1", "kind": "Any", "metadata": metadata});
+        let added = (0..self.count(kind)).map(move |number| ("ADDED", self.get(kind, number)));
+        let events = added.chain([("BOOKMARK", bookmark)]);
+        events.map(|(change, object)| format!("{}\n", json!({"type": change, "object": object})))
+    }
+
     fn count(&self, kind: Kind) -> usize {
         let slices = COUNT * self.slices_per_node;
         match kind {

@@ -15,9 +15,11 @@ use shardgate_planner::objects::{self, Reservation};
 use shardgate_planner::{Action, NewReservation, Snapshot, shrunk};
 
 use super::metrics::PlannerMetrics;
+use crate::caches::Caches;
 
 pub(super) struct Executor<'a> {
     pub(super) client: &'a Client,
+    pub(super) caches: &'a Caches,
     pub(super) evictor: &'a Evictor,
     pub(super) template: Option<&'a PodTemplate>,
     pub(super) metrics: &'a PlannerMetrics,
@@ -62,7 +64,8 @@ impl Executor<'_> {
         let pods = self.own_pods();
         let (reservation, outcome) = match action {
             Action::Reserve(new) => return self.reserve(new).await.map(|it| written.push(it)),
-            Action::Replace(pod) => return self.replace(pod).await,
+            Action::Replace(pod, impasse) => return self.replace(pod, *impasse).await,
+            Action::Widen(widening) => return self.widen(widening).await,
             Action::Hold(node, holds) => {
                 return self.hold(node, holds.as_ref()).await.map(|it| written.push(it));
             }
@@ -104,17 +107,6 @@ impl Executor<'_> {
         Ok(Written::Reservation { name, replaced: None })
     }
 
-    async fn replace(&self, pod: &objects::Pod) -> anyhow::Result<()> {
-        let same = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
-        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let deleted =
-            call(pods.delete(&pod.name, &DeleteParams::default().preconditions(same))).await;
-        unless_outdated(deleted.map(drop)).context("cannot replace a pod")?;
-        let namespace = pod.namespace.as_str();
-        tracing::warn!(namespace, pod = pod.name, "deleted a pod whose device was given out whole");
-        Ok(())
-    }
-
     /// A Node's `status` takes annotations too, so this needs no right to change its spec.
     async fn hold(
         &self,
@@ -140,7 +132,7 @@ async fn mark(pods: &Api<Pod>, reservation: &Reservation, value: Value) -> Resul
         .await
 }
 
-fn unless_outdated(outcome: Result<(), ApiError>) -> Result<(), ApiError> {
+pub(super) fn unless_outdated(outcome: Result<(), ApiError>) -> Result<(), ApiError> {
     outcome
         .or_else(|error| if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) })
 }

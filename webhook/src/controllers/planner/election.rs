@@ -36,11 +36,12 @@ impl Election {
         Self { leases: Api::default_namespaced(client), identity, seen: None }
     }
 
-    /// Returns whether this replica now leads. A new Lease gets `owner`, and goes with it.
+    /// Returns whether this replica now leads. A Lease is made only with an `owner` to go with.
     pub(super) async fn stand(&mut self, owner: Option<OwnerReference>) -> Result<bool, ApiError> {
-        let lease = match call(self.leases.get_opt(NAME)).await? {
-            Some(lease) => lease,
-            None => self.create(owner).await?,
+        let lease = match (call(self.leases.get_opt(NAME)).await?, owner) {
+            (Some(lease), _) => lease,
+            (None, Some(owner)) => self.create(owner).await?,
+            (None, None) => return Ok(false),
         };
         let is_vacant = holder(&lease).is_none_or(|holder| holder == self.identity);
         let since = match self.seen.take() {
@@ -75,8 +76,8 @@ impl Election {
     }
 
     /// Applying, unlike creating, can be granted for one name.
-    async fn create(&self, owner: Option<OwnerReference>) -> Result<Lease, ApiError> {
-        let owner_references = owner.map(|owner| vec![owner]);
+    async fn create(&self, owner: OwnerReference) -> Result<Lease, ApiError> {
+        let owner_references = Some(vec![owner]);
         let metadata =
             ObjectMeta { name: Some(NAME.into()), owner_references, ..Default::default() };
         let patch = Patch::Apply(Lease { metadata, spec: None });

@@ -7,16 +7,16 @@ use kube::Client;
 use shardgate_k8s::events::{Events, pod_reference};
 use shardgate_planner::objects::Pod;
 use shardgate_planner::{Notice, Status};
-use tokio::sync::mpsc;
 
+use crate::controllers::fair_queue::FairQueue;
 use crate::controllers::reporter;
 
-/// A notice that is dropped comes again with the planner's next reminder.
-const MAX_WAITING: usize = 4096;
+/// A notice that is dropped comes again with the planner's next reminder. This is for one namespace.
+const MAX_WAITING: usize = 512;
 /// Twenty Events a second.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) struct PodEvents(mpsc::Sender<PodEvent>);
+pub(super) struct PodEvents(FairQueue<PodEvent>);
 
 struct PodEvent {
     pod: ObjectReference,
@@ -28,8 +28,8 @@ struct PodEvent {
 impl PodEvents {
     /// The future records what is sent.
     pub(super) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (sender, events) = mpsc::channel(MAX_WAITING);
-        (Self(sender), record(client, events))
+        let events = FairQueue::new(MAX_WAITING);
+        (Self(events.clone()), record(client, events))
     }
 
     pub(super) fn send(&self, notice: &Notice<'_>) {
@@ -44,6 +44,11 @@ impl PodEvents {
                     note: problem.to_string(),
                 }
             }
+            Notice::Stuck(pod, impasse) => {
+                let problem = impasse.describe();
+                let note = problem.to_string();
+                PodEvent { pod: reference(pod), is_warning: true, reason: problem.code, note }
+            }
             Notice::Idle(pod, limit) => {
                 let note = format!(
                     "The pod has not used its devices for over {}. Once that is {}, it can be \
@@ -54,7 +59,7 @@ impl PodEvents {
                 PodEvent { pod: reference(pod), is_warning: true, reason: "Idle", note }
             }
         };
-        drop(self.0.try_send(event));
+        self.0.push(&event.pod.namespace.clone().unwrap_or_default(), event);
     }
 }
 
@@ -67,9 +72,10 @@ fn reference(pod: &Pod) -> ObjectReference {
     pod_reference(&pod.namespace, &pod.name, &pod.uid)
 }
 
-async fn record(client: Client, mut queue: mpsc::Receiver<PodEvent>) {
+async fn record(client: Client, queue: FairQueue<PodEvent>) {
     let mut events = Events::new(client, ObjectReference::default(), reporter());
-    while let Some(PodEvent { pod, is_warning, reason, note }) = queue.recv().await {
+    loop {
+        let PodEvent { pod, is_warning, reason, note } = queue.pop().await;
         events.object = pod;
         if is_warning {
             events.warning(reason, note).await;

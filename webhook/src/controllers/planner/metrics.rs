@@ -66,7 +66,7 @@ impl Waits {
                 metrics.waits.observe(now.saturating_sub(pod.created).as_secs_f64());
                 false
             }
-            pod => pod.is_some(),
+            pod => pod.is_some() || !snapshot.pods.is_known(),
         });
     }
 }

@@ -5,6 +5,7 @@ mod election;
 mod events;
 mod evictions;
 mod metrics;
+mod rescues;
 mod term;
 mod watches;
 
@@ -38,7 +39,7 @@ pub(crate) use self::metrics::PlannerMetrics;
 use self::term::{Pass, Term};
 use self::watches::Watches;
 use super::device_class::Support;
-use crate::review::Labels;
+use crate::caches::Caches;
 
 /// Lets one pass cover the changes of a burst.
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
@@ -65,7 +66,7 @@ pub(crate) struct PlannerController {
     pub(crate) config: watch::Receiver<Loaded>,
     pub(crate) support: watch::Receiver<Support>,
     pub(crate) state: watch::Sender<PlannerState>,
-    pub(crate) namespaces: watch::Receiver<View<Labels>>,
+    pub(crate) caches: Caches,
     pub(crate) metrics: PlannerMetrics,
 }
 
@@ -132,8 +133,13 @@ impl PlannerController {
         let mut last_error = LastError::default();
         loop {
             let owner = template.borrow().get(NAME).and_then(|template| template.owner_ref(&()));
-            let outcome = election.stand(owner).await;
-            let outcome = outcome.map_err(|error| format!("cannot use its Lease: {error}"));
+            let outcome = match owner {
+                Some(owner) => {
+                    let outcome = election.stand(Some(owner)).await;
+                    outcome.map_err(|error| format!("cannot use its Lease: {error}"))
+                }
+                None => Err(format!("podtemplate/{NAME} is missing")),
+            };
             self.report(&mut last_error, &outcome, PlannerState::default());
             if outcome == Ok(true) {
                 tracing::info!("this replica now runs the planner");
@@ -149,7 +155,7 @@ impl PlannerController {
 
     async fn lead(&self, template: &Template, evictor: &Evictor) {
         let (watches, watching) =
-            Watches::follow(&self.server, self.config.clone(), self.namespaces.clone());
+            Watches::follow(&self.server, self.config.clone(), self.caches.namespaces.clone());
         let (events, recording) = PodEvents::new(self.server.client.clone());
         let term = Term::new(&watches, events, &self.metrics);
         tokio::join!(watching, recording, self.keep_planning(term, &watches, template, evictor));
@@ -169,8 +175,13 @@ impl PlannerController {
             let Pass { actions, state, took } = term.plan();
             let template = template.borrow().get(NAME).cloned();
             let client = &self.server.client;
-            let executor =
-                Executor { client, evictor, template: template.as_ref(), metrics: &self.metrics };
+            let executor = Executor {
+                client,
+                caches: &self.caches,
+                evictor,
+                template: template.as_ref(),
+                metrics: &self.metrics,
+            };
             let (written, outcome) = self.apply(&executor, actions).await;
             self.report(&mut last_error, &outcome, state);
             term.learn(&written).await;

@@ -1,92 +1,145 @@
 //! Keeps exactly those of our templates that a pod may need. A scheduled pod has its claims already.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
+use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, ResourceExt as _};
-use shardgate_admission::claim::{ANNOTATION, ClaimSpec};
 use shardgate_core::view::View;
 use shardgate_k8s::api::call;
 use shardgate_k8s::objects::Pod;
-use shardgate_k8s::retry::{Backoff, Next, keep};
+use shardgate_k8s::retry::{Backoff, Next, changes, keep};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::{Lease, Support, Templates, key, lease};
+use super::views::{Lease, Views, WaitingPod, needed_by};
+use super::{IDLE, Support, Templates};
 
-/// Longer than a template counts as fresh, together with the 30 s that an admission can take.
-const IDLE: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(5);
+/// Lets one sweep cover a burst of pods, and the watch show the templates that reviews have written.
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// In one namespace's turn. Deletions get more, so that they keep up.
+const MAX_WRITES: usize = 32;
+const MAX_DELETIONS: usize = 64;
 
-/// The templates of ours that a pod names, by [`key`].
-type Needed = BTreeMap<String, ClaimSpec>;
+/// What one namespace gets of a sweep.
+#[derive(Debug, Default, PartialEq)]
+struct Chores {
+    /// The name of each missing template, with that of a pod which describes it.
+    missing: BTreeMap<String, String>,
+    /// The name of each template that no pod needs, with its `resourceVersion`.
+    unused: Vec<(String, Option<String>)>,
+}
 
 impl Templates {
-    pub(crate) async fn keep_swept(self: Arc<Self>) {
+    pub(crate) async fn keep_swept(self: Arc<Self>, shutdown: CancellationToken) {
         drop(self.support.clone().wait_for(|support| *support == Support::Fine).await);
-        let client = &self.server.client;
-        let key_of = |template: &ResourceClaimTemplate| {
-            key(&template.namespace().unwrap_or_default(), &template.name_any())
-        };
-        let ours = self
-            .ours
-            .get_or_init(|| self.server.follow_by(Api::all(client.clone()), "", key_of, lease));
-        let unscheduled = "spec.nodeName=,status.phase=Pending";
-        let uid = |pod: &Pod| pod.uid().unwrap_or_default();
-        let pods = self.server.follow_by(Api::all(client.clone()), unscheduled, uid, needed_by);
+        let (views, watching) = Views::follow(&self.server, self.advances.clone());
+        let views = self.views.get_or_init(|| views);
         let sweep = || async {
-            let stored = ours.borrow().clone();
-            let pods = pods.borrow().clone();
-            if let (View::Known(stored), View::Known(pods)) = (stored, pods) {
-                self.sweep(&stored, pods.values().flatten().collect()).await?;
+            sleep(LEAST_PAUSE).await;
+            self.advances.expire(Instant::now());
+            let chores = chores(&views.templates.borrow(), &views.pods.borrow());
+            let pause = if chores.is_empty() { PERIOD } else { Duration::ZERO };
+            let mut outcome = Ok(Next::Within(pause));
+            for (namespace, chores) in chores {
+                // During an uninstall, a template that we wrote now would stay for ever.
+                if shutdown.is_cancelled() && self.owner().is_none() {
+                    break;
+                }
+                outcome = self.work_off(&namespace, chores).await.and(outcome);
             }
-            Ok(Next::Within(PERIOD))
+            outcome
         };
         let failure = "cannot keep the ResourceClaimTemplates up to date";
-        keep(failure, Backoff::new(PERIOD, IDLE), Vec::new(), sweep).await;
+        let inputs = vec![changes(&views.pods)];
+        tokio::join!(watching, keep(failure, Backoff::new(LEAST_PAUSE, PERIOD), inputs, sweep));
     }
 
-    async fn sweep(
-        &self,
-        stored: &BTreeMap<String, Option<Lease>>,
-        needed: BTreeMap<&String, &ClaimSpec>,
-    ) -> anyhow::Result<()> {
-        let mut outcome = Ok(());
-        // Validation may have failed open, or someone may have deleted the template.
-        for (key, claim) in &needed {
-            if !stored.contains_key(*key) {
-                let (namespace, name) = key.split_once('/').unwrap_or_default();
-                outcome = outcome.and(self.apply(namespace, name, claim).await.map_err(Into::into));
+    async fn work_off(&self, namespace: &str, chores: Chores) -> anyhow::Result<()> {
+        for (name, resource_version) in chores.unused {
+            // A review may have renewed it since, or another replica deleted it.
+            let unchanged = Preconditions { resource_version, uid: None };
+            let params = DeleteParams::default().preconditions(unchanged);
+            match call(self.api(namespace).delete(&name, &params)).await {
+                Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error.into()),
+                _ => {}
             }
         }
-        for (key, lease) in stored {
-            if let Some(lease) = lease
-                && !needed.contains_key(key)
-                && lease.used.elapsed().is_ok_and(|age| age > IDLE)
-            {
-                outcome = outcome.and(self.delete(key, lease).await);
+        let pods = Api::<Pod>::namespaced(self.server.client.clone(), namespace);
+        let mut specs = BTreeMap::new();
+        for (name, pod) in chores.missing {
+            if !specs.contains_key(&name) {
+                specs.extend(call(pods.get_opt(&pod)).await?.iter().flat_map(needed_by));
+            }
+            if let Some(spec) = specs.remove(&name) {
+                self.write(namespace, &name, &spec).await?;
             }
         }
-        outcome
-    }
-
-    async fn delete(&self, key: &str, lease: &Lease) -> anyhow::Result<()> {
-        let (namespace, name) = key.split_once('/').unwrap_or_default();
-        // A review may have renewed it since, or another replica deleted it.
-        let unchanged = Preconditions { resource_version: lease.version.clone(), uid: None };
-        let params = DeleteParams::default().preconditions(unchanged);
-        match call(self.api(namespace).delete(name, &params)).await {
-            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
-fn needed_by(pod: Pod) -> Needed {
-    let namespace = pod.namespace().unwrap_or_default();
-    let claims = pod.spec.resource_claims.iter();
-    let named = claims.filter_map(|claim| claim.resource_claim_template_name.as_deref());
-    let needed = ClaimSpec::needed(pod.annotations().get(ANNOTATION).map(String::as_str), named);
-    needed.into_iter().map(|(name, claim)| (key(&namespace, &name), claim)).collect()
+/// By namespace. There are none while either view is unknown.
+fn chores(templates: &View<Option<Lease>>, pods: &View<WaitingPod>) -> BTreeMap<String, Chores> {
+    let mut all = BTreeMap::<String, Chores>::new();
+    if !templates.is_known() || !pods.is_known() {
+        return all;
+    }
+    let stored =
+        HashSet::<_>::from_iter(templates.iter().filter_map(|(key, _)| key.split_once('/')));
+    let mut needed = HashSet::new();
+    for (key, pod) in pods.iter() {
+        let (namespace, pod_name) = key.split_once('/').unwrap_or_default();
+        for name in &pod.templates {
+            let template = (namespace, name.as_str());
+            if needed.insert(template) && !stored.contains(&template) {
+                let missing = &mut all.entry(namespace.to_owned()).or_default().missing;
+                if missing.len() < MAX_WRITES {
+                    missing.insert(name.clone(), pod_name.to_owned());
+                }
+            }
+        }
+    }
+    for (key, lease) in templates.iter() {
+        let template @ (namespace, name) = key.split_once('/').unwrap_or_default();
+        if let Some(lease) = lease
+            && !needed.contains(&template)
+            && lease.used.elapsed().is_ok_and(|age| age > IDLE)
+        {
+            let unused = &mut all.entry(namespace.to_owned()).or_default().unused;
+            if unused.len() < MAX_DELETIONS {
+                unused.push((name.to_owned(), lease.version.clone()));
+            }
+        }
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+
+    #[test]
+    fn each_namespace_gets_a_bounded_turn_and_nothing_is_deleted_while_the_pods_are_unknown() {
+        let old =
+            |key: String| (key, Some(Lease { used: UNIX_EPOCH, version: None, has_sizes: true }));
+        let unused = (0..1000).map(|number| format!("flood/old-{number}"));
+        let templates = View::from_iter(unused.chain(["other/kept".into()]).map(old));
+        let pod = |key: &str, templates: Vec<String>| {
+            (key.to_owned(), WaitingPod { templates: templates.into(), devices: 1 })
+        };
+        let pods = View::from_iter([
+            pod("flood/p", (0..1000).map(|number| number.to_string()).collect()),
+            pod("other/q", vec!["kept".into(), "lost".into()]),
+        ]);
+        let all = chores(&templates, &pods);
+        assert_eq!((all["flood"].missing.len(), all["flood"].unused.len()), (32, 64));
+        let missing = [("lost".into(), "q".into())].into();
+        assert_eq!(all["other"], Chores { missing, unused: Vec::new() });
+        assert!(chores(&templates, &View::Pending).is_empty());
+    }
 }

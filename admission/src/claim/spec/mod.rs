@@ -3,6 +3,8 @@
 //! A template is named by a hash of this, and its pod carries a copy in [`ANNOTATION`]. So any
 //! replica can tell from the pod alone what it will get, and no author can forge that.
 
+mod widening;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -89,17 +91,9 @@ struct DeviceConstraint {
 
 impl ClaimSpec {
     /// `count` different devices, each by the first of these alternatives that has room.
-    pub(crate) fn new(count: usize, mut alternatives: Vec<Alternative>) -> Self {
-        let exactly = (alternatives.len() == 1).then(|| alternatives.remove(0));
-        for (number, alternative) in alternatives.iter_mut().enumerate() {
-            alternative.name = Some(format!("size-{number}"));
-        }
+    pub(crate) fn new(count: usize, alternatives: Vec<Alternative>) -> Self {
         // Before 1.36, one request with a `count` can get one device several times.
-        let request = |number| OneDevice {
-            name: format!("device-{number}"),
-            exactly: exactly.clone(),
-            first_available: alternatives.clone(),
-        };
+        let request = |number| OneDevice::new(format!("device-{number}"), alternatives.clone());
         Self { requests: (0..count).map(request).collect(), constraints: Vec::new() }.distinct()
     }
 
@@ -196,6 +190,10 @@ impl ClaimSpec {
         self.requests.len() > 1 && !self.constraints.contains(&DeviceConstraint::distinct())
     }
 
+    pub fn devices(&self) -> usize {
+        self.requests.len()
+    }
+
     pub fn is_slice(&self) -> bool {
         self.alternatives().any(|alternative| alternative.capacity.is_some())
     }
@@ -222,6 +220,14 @@ impl ClaimSpec {
 }
 
 impl OneDevice {
+    fn new(name: String, mut alternatives: Vec<Alternative>) -> Self {
+        let exactly = (alternatives.len() == 1).then(|| alternatives.remove(0));
+        for (number, alternative) in alternatives.iter_mut().enumerate() {
+            alternative.name = Some(format!("size-{number}"));
+        }
+        Self { name, exactly, first_available: alternatives }
+    }
+
     fn alternatives(&self) -> impl Iterator<Item = &Alternative> {
         self.exactly.iter().chain(&self.first_available)
     }

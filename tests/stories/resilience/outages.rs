@@ -1,0 +1,59 @@
+//! The control plane goes away without a word, while our servers run on.
+
+use std::time::{Duration, Instant};
+
+use shardgate_tests::{Cluster, await_true};
+
+use super::assert_no_restarts;
+use crate::priority::on;
+use crate::reservations::{VALUES, cluster, whole};
+use crate::{OURS, dry_run, setting, slice};
+
+/// `make soak` lowers this to the promised 30 s. Other stories take much of the processors.
+fn time_to_recover() -> Duration {
+    Duration::from_secs(setting("RECOVERY_SECONDS", 90))
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn slices_run_again_soon_after_a_power_cut_and_a_partition_and_a_rollout_refuses_none() {
+    let cluster = &cluster([1, 2, 1], VALUES);
+    cluster.create(&on("node-2", slice("stayer", 16000))).unwrap();
+    let container = || cluster.await_running("stayer")["status"]["containerStatuses"][0].take();
+    let before = container()["containerID"].take();
+
+    cluster.cut_power(Duration::from_secs(8));
+    runs_soon(cluster, "power-cut", "node-2");
+    cluster.partition(Duration::from_secs(25));
+    runs_soon(cluster, "partition", "node-3");
+
+    // By the end of this cut, kube-proxy pauses for up to a minute between its attempts.
+    cluster.cut_power(Duration::from_secs(25));
+    cluster.run(&format!("{OURS} rollout restart deployment/shardgate-webhook"));
+    let replicas = format!("{OURS} get pods -l app.kubernetes.io/component=webhook -o name");
+    let old = cluster.run(&replicas);
+    let mut size = 100;
+    while old.lines().filter(|name| cluster.run(&replicas).contains(name)).count()
+        > old.lines().count() - 2
+    {
+        size += 1;
+        assert!(size < 400, "the old replicas do not end");
+        dry_run(cluster, &whole("probe")).unwrap();
+        cluster.create(&on("nowhere", slice(&format!("probe-{size}"), size))).unwrap();
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    assert_eq!(container()["containerID"], before);
+    assert_no_restarts(cluster);
+}
+
+/// The slice needs a new template, a new reservation and a new device in its node's ResourceSlice.
+#[track_caller]
+fn runs_soon(cluster: &Cluster, fault: &str, node: &str) {
+    let returned = Instant::now();
+    cluster.create(&on(node, slice(fault, 1000 + fault.len() as u64))).unwrap();
+    let admitted = returned.elapsed();
+    await_true(fault, || cluster.get(&format!("pod {fault}"))["status"]["phase"] == "Running");
+    let running = returned.elapsed();
+    println!("after a {fault}, a slice was admitted in {admitted:.1?} and ran in {running:.1?}");
+    assert!(running < time_to_recover(), "{running:?}");
+}
