@@ -175,8 +175,10 @@ impl Snapshot {
             && self.nodes.iter().all(|(_, node)| node.holds.is_none())
     }
 
-    pub fn is_known(&self) -> bool {
-        self.nodes.is_known()
+    /// Namespaces that may not be listed have no labels, as in admission.
+    fn is_known(&self) -> bool {
+        !matches!(self.namespaces, View::Stale(_))
+            && self.nodes.is_known()
             && self.pods.is_known()
             && self.reservations.is_known()
             && self.claims.is_known()

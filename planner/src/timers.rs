@@ -50,6 +50,7 @@ pub(crate) enum Condition {
     Expected(Interned, Place),
     /// No scheduler has looked at it.
     Untried(Interned),
+    /// It cannot start.
     Stuck(Interned, Impasse),
     /// Its hold or its reservations on this node are not in place yet.
     Unconfirmed(Interned, Interned),

@@ -85,15 +85,13 @@ fn pod(probe: Probe) -> Value {
 /// Under `mode: audit` the webhook answers with a warning instead of a refusal. The API server names
 /// the webhook that refused or failed only in its message.
 fn interpret(refusal: Option<&str>, warnings: &str) -> DryRun {
+    if let Some((_, call)) = refusal.and_then(|text| text.split_once(".shardgate.dev\": ")) {
+        return DryRun::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned());
+    }
     match refusal {
         _ if warnings.contains(WARNING_PREFIX) => DryRun::Answered,
         Some(refusal) if refusal.contains("shardgate.dev\" denied") => DryRun::Answered,
-        Some(refusal) => match refusal.split_once(".shardgate.dev\": ") {
-            Some((_, call)) => {
-                DryRun::Failed(call.rsplit("\": ").next().unwrap_or(call).to_owned())
-            }
-            None => DryRun::Inconclusive(refusal.to_owned()),
-        },
+        Some(refusal) => DryRun::Inconclusive(refusal.to_owned()),
         None => DryRun::Bypassed,
     }
 }

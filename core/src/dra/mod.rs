@@ -51,3 +51,11 @@ pub fn mib(quantity: &str) -> Option<u64> {
     let bytes = crate::quantity::parse(quantity).filter(|bytes| *bytes >= 0.0)?;
     Some((bytes / f64::from(1 << 20)).ceil() as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_attribute_is_clipped_to_64_bytes_between_characters() {
+        assert_eq!(super::attribute::clip(&"卡".repeat(64)), "卡".repeat(21));
+    }
+}

@@ -131,9 +131,7 @@ impl<K: ApiObject, T: Kept> Mirror<K, T> {
             if failure.progress == Progress::Watching {
                 while_refused.reset();
             }
-            if failure.code() == Some(403)
-                || failure.progress == Progress::Listed && !failure.is_outage()
-            {
+            if failure.code() == Some(403) || failure.progress == Progress::Listed {
                 while_refused.pause().await;
             } else {
                 in_outage.pause().await;

@@ -35,7 +35,8 @@ impl Cluster {
 
 #[test]
 fn only_a_pod_with_a_controller_that_never_started_is_replaced() {
-    let faults: [(fn(&mut Cluster), &str); 3] = [
+    type Fault = fn(&mut Cluster);
+    let faults: [(Fault, &str); 3] = [
         (|cluster| _ = cluster.run_whole("w", "a0"), "given out whole"),
         (|cluster| cluster.device("a0")["usable"] = json!(false), "has failed"),
         (|cluster| _ = cluster.devices.get_mut("a").unwrap().remove(0), "has failed"),

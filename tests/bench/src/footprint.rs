@@ -26,6 +26,10 @@ pub(crate) fn as_installed(cluster: &Cluster) {
         cluster.usage("shardgate-plugin serve"),
         IDLE_MIB,
     );
+    let all = cluster.node(1).usages("shardgate-plugin");
+    let [supervisor, _, spare] = all[..] else { panic!("not three processes: {all:?}") };
+    let added = mib(supervisor.anonymous_kib + spare.anonymous_kib);
+    row("  and its spare and supervisor, which share its code", added, "MiB", Target::None);
     resident("The webhook, with its own certificates", webhook(), IDLE_MIB);
 
     // Otherwise the controllers would spend both cores on Nodes that never report.

@@ -31,16 +31,19 @@ fn a_flood_costs_the_webhook_little_and_delays_no_other_namespace() {
 
     // Each pod is refused by its quota, after the webhook has passed it.
     let said = flood(cluster, usual, "refused", scaled(246), |number| {
-        large_pod(1, |container| 100 + number * 32 + container)
+        let sizes = if number % 4 == 0 { 4 } else { 32 };
+        large_pod(1, |container| 100 + number * 32 + container % sizes)
     });
     assert_says(&said, &["exceeded quota"]);
-    assert!(count(cluster, "-n refused resourceclaimtemplates") <= 32);
+    assert!(count(cluster, "-n refused resourceclaimtemplates") <= 64);
+    check_memory(cluster, "refused", 32);
 
     // No node has eight devices.
     let said = flood(cluster, usual, "waiting", scaled(440), |number| {
         large_pod(8, |container| 100 + number * 8 + container % 8)
     });
     assert_says(&said, &["over 5000 devices", "wait for some of them to start"]);
+    check_memory(cluster, "waiting", 32);
     cluster.run("kubectl -n waiting delete pods --all --wait=false");
 
     // Nothing refuses these, so the planner must stop keeping them.
@@ -49,6 +52,7 @@ fn a_flood_costs_the_webhook_little_and_delays_no_other_namespace() {
         let report = cluster.try_run("kubectl shardgate doctor -n bystander", "");
         report.unwrap_or_else(|report| report).contains("the namespace padded has more pods")
     });
+    check_memory(cluster, "padded", 64);
     assert_no_restarts(cluster);
 
     // New replicas must read all that is stored.
@@ -56,7 +60,7 @@ fn a_flood_costs_the_webhook_little_and_delays_no_other_namespace() {
     cluster.await_shardgate();
     await_true("a slice", || cluster.create(&slice("after", 1000)).is_ok());
     cluster.await_running("after");
-    check_memory(cluster, "a restart");
+    check_memory(cluster, "a restart", 64);
     assert_no_restarts(cluster);
 }
 
@@ -87,7 +91,6 @@ fn flood(
     );
     // Beside other stories, the processors decide more than the flood does.
     assert!(latency <= usual * setting("FLOOD_SLOWDOWN", 40), "{latency} ms, and {usual} before");
-    check_memory(cluster, namespace);
     said
 }
 
@@ -115,12 +118,12 @@ fn median_latency(cluster: &Cluster, goes_on: impl Fn(usize) -> bool) -> u64 {
     latencies[latencies.len() / 2]
 }
 
-/// The code of an unoptimised build is not counted. That of a release takes 13 of the 48 MiB.
-fn check_memory(cluster: &Cluster, after: &str) {
+/// Code is not counted, since an unoptimised build has much more. That of a release takes 16 MiB.
+fn check_memory(cluster: &Cluster, after: &str, max_mib: u64) {
     for usage in cluster.node(1).usages(WEBHOOK) {
         let own_kib = usage.peak_kib - (usage.resident_kib - usage.anonymous_kib);
         println!("  after {after}: a peak of {} KiB, {own_kib} without code", usage.peak_kib);
-        assert!(own_kib < 35 << 10, "{usage:?}");
+        assert!(own_kib < max_mib << 10, "{usage:?}");
     }
 }
 

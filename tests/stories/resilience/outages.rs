@@ -29,13 +29,11 @@ fn slices_run_again_soon_after_a_power_cut_and_a_partition_and_a_rollout_refuses
 
     // By the end of this cut, kube-proxy pauses for up to a minute between its attempts.
     cluster.cut_power(Duration::from_secs(25));
-    cluster.run(&format!("{OURS} rollout restart deployment/shardgate-webhook"));
     let replicas = format!("{OURS} get pods -l app.kubernetes.io/component=webhook -o name");
     let old = cluster.run(&replicas);
+    cluster.run(&format!("{OURS} rollout restart deployment/shardgate-webhook"));
     let mut size = 100;
-    while old.lines().filter(|name| cluster.run(&replicas).contains(name)).count()
-        > old.lines().count() - 2
-    {
+    while cluster.run(&replicas).lines().any(|name| old.contains(name)) {
         size += 1;
         assert!(size < 400, "the old replicas do not end");
         dry_run(cluster, &whole("probe")).unwrap();

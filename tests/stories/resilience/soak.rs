@@ -86,7 +86,7 @@ fn strike(cluster: &Cluster, length: Duration) -> Vec<Vec<Usage>> {
             let before = ran();
             await_true(&format!("pods to run after a {name}"), || ran() >= before + 10);
         }
-        let usages = cluster.node(1).usages("shardgate-(webhook|plugin) ");
+        let usages = cluster.node(1).usages("shardgate-(webhook serve|plugin)");
         println!(
             "{:5.0?}: {} pods; {} templates, {} claims, {} pods of ours; KiB and files {:?}",
             began.elapsed(),
