@@ -95,7 +95,10 @@ fn the_chart_refuses_wrong_values_and_renders_each_half() {
     for (off, on) in [("webhook", "plugin"), ("plugin", "webhook")] {
         let values = json!({off: {"enabled": false}, "monitoring": {"serviceMonitor": true, "alerts": true, "dashboard": true}});
         let rendered = render(&values.to_string()).unwrap();
-        assert!(!rendered.contains(&format!("shardgate-{off}")), "{rendered}");
+        // The webhook still names the DaemonSet, since it guards the upgrade that deletes that.
+        let others =
+            rendered.replace("[shardgate-plugin]", "").replace("== 'shardgate-plugin'", "");
+        assert!(!others.contains(&format!("shardgate-{off}")), "{rendered}");
         let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
         let find = |kind: &str| objects.iter().rfind(|it| it["kind"] == kind).unwrap();
         assert_eq!(find("PrometheusRule")["spec"]["groups"][0]["name"], format!("shardgate-{on}"));
