@@ -23,6 +23,7 @@ use kube::client::{Body, ConfigExt as _};
 use kube::{Client, Config};
 use rustls::crypto::aws_lc_rs;
 use tower::retry::RetryLayer;
+use tower::timeout::TimeoutLayer;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use crate::pinned::{self, Pinned};
@@ -132,8 +133,13 @@ where
         .http2_keep_alive_while_idle(true)
         .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
         .build(connector);
+    // A server can also answer pings, and never begin to answer a watch.
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
+        .layer(TimeoutLayer::new(match protocol {
+            Protocol::Http1 => Duration::MAX,
+            Protocol::Http2 => PING_AFTER + PING_TIMEOUT,
+        }))
         .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)

@@ -220,6 +220,16 @@ fn labels_pick_the_override_and_a_namespace_that_is_unknown_gets_no_device() {
     let refusal = webhook.answer(&shardgate_tests::review(&pod("new", "nvidia.com/gpu")));
     assert_eq!(refusal["status"]["details"]["causes"][0]["reason"], "unknown-namespace");
     webhook.admit(&pod("new", "cpu"));
+
+    // Its labels may have changed while the watch is broken.
+    api.set_watch_forbidden(true);
+    api.set_silent(true);
+    let review = shardgate_tests::review(&pod("a-1", "nvidia.com/gpu"));
+    await_true("a refusal", || webhook.answer(&review)["allowed"] == false);
+    api.put("namespaces", json!({"metadata": {"name": "a-1", "labels": {"tier": "silver"}}}));
+    api.set_silent(false);
+    let stored = webhook.admit(&pod("a-1", "nvidia.com/gpu")).0;
+    assert_eq!(stored["spec"]["terminationGracePeriodSeconds"], 2);
 }
 
 #[test]

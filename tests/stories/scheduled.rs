@@ -108,7 +108,7 @@ fn a_killed_plugin_leaves_no_lock_and_then_serves_a_hard_slice() {
     assert_says(&failure("stranger"), &["did not come through the vNPU scheduler"]);
 
     // Stopped, it holds the kubelet's call open until it is killed.
-    let plugin = cluster.run("pgrep --full '^shardgate-plugin serve'");
+    let plugin = cluster.run("pgrep --oldest --full '^shardgate-plugin serve'");
     cluster.run(&format!("kill -STOP {plugin}"));
     schedule(&cluster, "victim", "0,D0,NPU,0,0,0,vir01:");
     cluster.run(&format!("sleep 2; kill -KILL {plugin}"));

@@ -76,7 +76,7 @@ fn containerd_puts_each_vendors_nodes_into_a_container() {
 
     // For a driver upgrade, nothing of ours may hold the library.
     let holders = format!("grep -l {library} /proc/[0-9]*/maps 2>/dev/null | wc -l || true");
-    assert_eq!(cluster.run(&holders), "1");
+    await_true("the probes of the plugin and its spare", || cluster.run(&holders) == "2");
     cluster.run("kubectl label node node-1 shardgate.dev/plugin=paused");
     await_true("the plugin to leave", || cluster.run(&holders) == "0");
 }

@@ -2,6 +2,8 @@
 //!
 //! That is an edit of a Node's labels, or an edit or the deletion of the plugin's DaemonSet.
 
+use std::time::Duration;
+
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ObjectMeta;
@@ -13,10 +15,13 @@ use shardgate_core::problem::Problem;
 use shardgate_k8s::api::call;
 use shardgate_k8s::claims::{stranded, stranded_on};
 use shardgate_planner::objects;
+use tokio::time::timeout;
 
 use crate::envelope::{Reply, Review, ReviewRequest, ReviewResponse};
 
 const DAEMON_SET: &str = "shardgate-plugin";
+/// If the API server gave up on us first, it would allow the edit.
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Fails only if the body is not a review. An edit that cannot be judged is allowed.
 pub(crate) async fn answer(client: Option<&Client>, body: &[u8]) -> Result<Reply, String> {
@@ -31,7 +36,10 @@ pub(crate) async fn answer(client: Option<&Client>, body: &[u8]) -> Result<Reply
             tracing::info!(%problem, "refused an edit");
             ReviewResponse::refusal(Refusal::StrandsClaims, problem)
         }
-        Err(error) => ReviewResponse::warning(&[format!("not checked for claims: {error:#}")]),
+        Err(error) => {
+            tracing::warn!(error = format!("{error:#}"), "cannot check an edit for claims");
+            ReviewResponse::warning(&[format!("not checked for claims: {error:#}")])
+        }
     })
 }
 
@@ -54,7 +62,10 @@ async fn check(
     let after = Node::deserialize(after)?;
     let plugin = call(Api::default_namespaced(client.clone()).get_opt(DAEMON_SET)).await?;
     if plugin.is_some_and(|it| runs_on(&it, &before.metadata) && !runs_on(&it, &after.metadata)) {
-        return Ok(stranded_on(client, &after.name_any()).await?);
+        // The chart sends only nodes with a reserved device, and those seldom have no claim.
+        let cause = "the API server is slow to say whether pods on this node have claims";
+        let found = timeout(LIST_TIMEOUT, stranded_on(client, &after.name_any())).await;
+        return Ok(found.unwrap_or_else(|_| Ok(Some(Problem::new((), cause, "try again"))))?);
     }
     Ok(None)
 }

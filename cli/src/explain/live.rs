@@ -132,9 +132,11 @@ fn is_pending(pod: &Pod) -> bool {
 /// The deletion time is the end of the pod's grace period.
 fn why_not_ending(pod: &Pod) -> Option<Problem<()>> {
     let overdue = Timestamp::now().duration_since(pod.metadata.deletion_timestamp.as_ref()?.0);
-    (scheduling::has_our_claims(pod) && overdue > TIME_TO_END).then(|| {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    let has_ended = matches!(phase, Some("Succeeded" | "Failed"));
+    (scheduling::has_our_claims(pod) && !has_ended && overdue > TIME_TO_END).then(|| {
         let cause =
-            "it was deleted, and its node cannot release its claim without Shardgate's plugin";
+            "it was deleted, and cannot release its claim while its node or Shardgate's plugin is away";
         Problem::new((), cause, "ask an administrator to run `kubectl shardgate doctor`")
     })
 }

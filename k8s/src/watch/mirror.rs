@@ -1,21 +1,21 @@
 //! Keeps one [`View`] in step with the API server.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt as _;
-use kube::core::Status;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, ResourceExt as _};
-use shardgate_core::problem::Problem;
 use shardgate_core::view::View;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::allowance::{self, Allowances};
+use super::allowance::Allowances;
+use super::condition::Condition;
+use super::failure::{Failure, Progress};
 use super::{ApiObject, Kept};
 use crate::api::{SMALL_PAGE, root_cause};
 use crate::retry::{Backoff, LONGEST_PAUSE_IN_OUTAGE};
@@ -42,16 +42,6 @@ pub(super) enum Writers<T> {
     RationedTenants(fn(&T) -> usize),
 }
 
-/// What is wrong with a watch.
-#[derive(Clone, Default)]
-pub(super) struct Condition {
-    kind: String,
-    /// The API server's answer, while it forbids the list or the watch.
-    pub(super) refusal: Option<String>,
-    is_in_outage: bool,
-    exceeded: BTreeSet<String>,
-}
-
 pub(super) struct Mirror<K, T> {
     pub(super) view: watch::Sender<View<T>>,
     pub(super) condition: watch::Sender<Condition>,
@@ -60,19 +50,6 @@ pub(super) struct Mirror<K, T> {
     writers: Writers<T>,
     allowances: Allowances,
     has_warned: bool,
-}
-
-struct Failure {
-    progress: Progress,
-    error: watcher::Error,
-}
-
-/// How far a watcher has come.
-#[derive(PartialEq)]
-enum Progress {
-    Listing,
-    Listed,
-    Watching,
 }
 
 impl<K, T> Source<K, T> {
@@ -283,50 +260,6 @@ impl<K: ApiObject, T: Kept> Mirror<K, T> {
         if !self.has_warned && failure.code() != Some(410) {
             self.has_warned = true;
             tracing::warn!(%kind, error = %root_cause(&failure.error), "cannot watch; trying again");
-        }
-    }
-}
-
-impl Condition {
-    pub(super) fn problems(&self) -> Vec<Problem> {
-        let exceeded = self.exceeded.iter().map(|namespace| {
-            let cause = format!(
-                "the namespace {namespace} has more {} than fit into {} MiB, so some are ignored",
-                self.kind,
-                allowance::MIB
-            );
-            Problem::advice(cause, "delete those that it does not need, or set a ResourceQuota")
-        });
-        let outage = self.is_in_outage.then(|| {
-            let cause = "its watches cannot reach the API server";
-            Problem::advice(cause, "if this lasts, check the network and any NetworkPolicy")
-        });
-        exceeded.chain(outage).collect()
-    }
-}
-
-impl Failure {
-    fn is_outage(&self) -> bool {
-        self.code().is_none_or(|code| code >= 500)
-    }
-
-    /// Kubernetes streams lists by default only in 1.32 and from 1.34, and needs a recent etcd.
-    fn may_lack_streaming(&self) -> bool {
-        self.progress == Progress::Listing && self.code().is_some_and(|code| code != 403)
-    }
-
-    fn code(&self) -> Option<u16> {
-        self.status().map(|status| status.code)
-    }
-
-    fn status(&self) -> Option<&Status> {
-        use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-        match &self.error {
-            InitialListFailed(kube::Error::Api(status))
-            | WatchStartFailed(kube::Error::Api(status))
-            | WatchFailed(kube::Error::Api(status))
-            | WatchError(status) => Some(status),
-            _ => None,
         }
     }
 }

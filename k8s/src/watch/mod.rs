@@ -1,6 +1,8 @@
 //! Keeps watched objects in memory.
 
 mod allowance;
+mod condition;
+mod failure;
 mod mirror;
 
 use std::collections::BTreeSet;
@@ -15,7 +17,8 @@ use shardgate_core::view::View;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use self::mirror::{Condition, Mirror, Source, Writers};
+use self::condition::Condition;
+use self::mirror::{Mirror, Source, Writers};
 
 /// The bounds that kube's `Api` needs to read a kind of object.
 pub trait ApiObject:

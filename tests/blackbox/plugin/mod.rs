@@ -21,6 +21,7 @@ mod recovery;
 mod relayout;
 mod scheduled;
 mod slices;
+mod spare;
 mod stored;
 mod unknown;
 pub(crate) mod usage;

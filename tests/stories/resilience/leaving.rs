@@ -36,6 +36,12 @@ fn leaving_is_refused_while_it_would_strand_a_holder_and_an_uninstall_leaves_not
         format!("{UPGRADE} --set plugin.enabled=false"),
     ];
     for way in ways {
+        // The webhook's checks fail open, which a busy machine can cause.
+        await_true("the webhook to refuse", || {
+            let said = cluster.try_run(&format!("{PAUSE} --dry-run=server"), "");
+            said.inspect(|said| println!("not refused: {said}"))
+                .is_err_and(|it| it.contains("default/holder"))
+        });
         let refusal = cluster.try_run(&way, "").expect_err(&way);
         assert_says(&refusal, &["pods on node-2 have claims", "default/holder", "kubectl drain"]);
     }
@@ -75,7 +81,9 @@ fn leaving_is_refused_while_it_would_strand_a_holder_and_an_uninstall_leaves_not
     let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
         leases,podtemplates,priorityclasses,deviceclasses,resourceslices,resourceclaims,resourceclaimtemplates";
     await_true("everything to go", || {
-        !cluster.run(&format!("kubectl get {kinds} -A -o name")).contains("shardgate")
+        let left = cluster.run(&format!("kubectl get {kinds} -A -o name | grep shardgate || true"));
+        println!("left: {left:?}");
+        left.is_empty()
     });
     for node in cluster.nodes() {
         let mut object = node.object();

@@ -72,6 +72,14 @@ fn nothing_is_over_committed_gets_stuck_or_grows() {
         await_true("the templates to go", || count(cluster, "resourceclaimtemplates -A") == 0);
         assert_flat(&samples[samples.len() / 3], &samples[samples.len() - 1]);
     }
+
+    // Without the hook, the webhook sees its DeviceClass go before it ends.
+    cluster.run("helm -n shardgate-system uninstall shardgate --no-hooks");
+    await_true("the servers to end", || count(cluster, "pods -n shardgate-system") == 0);
+    await_true("their objects to go", || {
+        count(cluster, "-n shardgate-system deviceclasses,leases") == 0
+            && count(cluster, "resourceclaimtemplates -A") == 0
+    });
 }
 
 /// Returns what the servers of `node-1` use after each round of faults.
