@@ -554,8 +554,8 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      # After an outage of the API server, an ending replica serves on for up to 70 s.
-      terminationGracePeriodSeconds: 85
+      # After an outage of the API server, an ending replica serves on for up to 130 s.
+      terminationGracePeriodSeconds: 145
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -26,8 +26,9 @@ use crate::install::{DAEMON_SET, Install};
 use crate::output;
 
 const DEPLOYMENT: &str = "shardgate-webhook";
-/// As long as either server can take. The pod of a node that is down never ends.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(80);
+/// A little more than each server's grace period. The pod of a node that is down never ends.
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(70);
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(150);
 const PARALLEL_CALLS: usize = 16;
 
 #[derive(Debug, clap::Args)]
@@ -48,11 +49,15 @@ pub(crate) async fn run(args: PreUninstallArgs, target: &ClusterTarget) -> anyho
                 return Ok(Exit::Finding);
             }
             output::progress("Stopping the plugin; this takes about 20 seconds.");
-            stop(daemon_sets, DAEMON_SET).await?;
+            stop(daemon_sets, DAEMON_SET, PLUGIN_TIMEOUT).await?;
         }
         if args.all {
-            stop(Api::<Deployment>::namespaced(client.clone(), &install.namespace), DEPLOYMENT)
-                .await?;
+            stop(
+                Api::<Deployment>::namespaced(client.clone(), &install.namespace),
+                DEPLOYMENT,
+                WEBHOOK_TIMEOUT,
+            )
+            .await?;
         }
     }
     let cleanings = stream::iter(all::<Node>(&client).await?).map(async |node| {
@@ -64,7 +69,7 @@ pub(crate) async fn run(args: PreUninstallArgs, target: &ClusterTarget) -> anyho
     Ok(Exit::Fine)
 }
 
-async fn stop<K: ApiObject>(api: Api<K>, name: &str) -> anyhow::Result<()> {
+async fn stop<K: ApiObject>(api: Api<K>, name: &str, limit: Duration) -> anyhow::Result<()> {
     if let Err(error) = call(api.delete(name, &DeleteParams::foreground())).await
         && error.code() != Some(404)
     {
@@ -72,7 +77,7 @@ async fn stop<K: ApiObject>(api: Api<K>, name: &str) -> anyhow::Result<()> {
     }
     let began = Instant::now();
     while get(api.clone(), name).await?.is_some() {
-        if began.elapsed() > EXIT_TIMEOUT {
+        if began.elapsed() > limit {
             output::complain(
                 "warning",
                 &format!("some pods of {name} have not ended; is a node down?"),

@@ -25,9 +25,9 @@ use crate::state::ServerState;
 /// One thread keeps up with any API server, and a second answers while the first is busy with a
 /// large review. More would only cost memory.
 const MAX_WORKERS: usize = 2;
-/// After an outage of the API server, kube-proxy can take a minute to watch the Service again, and
-/// sends every review to the old replicas until then.
-const PROXY_BACKOFF: Duration = Duration::from_secs(65);
+/// After an outage of the API server, kube-proxy pauses for up to a minute before it resumes its
+/// watch, and as long again before it lists. Until then it sends every review to the old replicas.
+const PROXY_BACKOFF: Duration = Duration::from_secs(125);
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
@@ -48,7 +48,7 @@ pub struct ServeArgs {
     ops_listen: SocketAddr,
 
     /// How long to keep answering after SIGTERM, while the Service stops sending reviews;
-    /// if not 0, it is extended until 65 s after an outage of the API server
+    /// if not 0, it is extended until 125 s after an outage of the API server
     #[arg(long, env = "SHARDGATE_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
     shutdown_delay: humantime::Duration,
 

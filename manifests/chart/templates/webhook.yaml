@@ -56,8 +56,8 @@ spec:
       {{- include "shardgate.podMetadata" (list . "webhook") | nindent 6 }}
     spec:
       {{- include "shardgate.podSpec" (list . "webhook") | nindent 6 }}
-      # After an outage of the API server, an ending replica serves on for up to 70 s.
-      terminationGracePeriodSeconds: 85
+      # After an outage of the API server, an ending replica serves on for up to 130 s.
+      terminationGracePeriodSeconds: 145
       {{- if .Values.webhook.hostNetwork }}
       hostNetwork: true
       {{- end }}

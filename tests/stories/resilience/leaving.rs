@@ -45,6 +45,8 @@ fn leaving_is_refused_while_it_would_strand_a_holder_and_an_uninstall_leaves_not
         let refusal = cluster.try_run(&way, "").expect_err(&way);
         assert_says(&refusal, &["pods on node-2 have claims", "default/holder", "kubectl drain"]);
     }
+    // Helm would otherwise uninstall only the objects of the upgrade that failed.
+    cluster.run(&format!("{HELM} rollback shardgate 2"));
     cluster.run("kubectl label node node-2 other=label; kubectl label node node-1 pool-");
 
     // The check fails open, so the plugin can still be made to leave.

@@ -23,9 +23,12 @@ fn slices_run_again_soon_after_a_power_cut_and_a_partition_and_a_rollout_refuses
     let before = container()["containerID"].take();
 
     cluster.cut_power(Duration::from_secs(8));
-    runs_soon(cluster, "power-cut", "node-2");
-    cluster.partition(Duration::from_secs(25));
+    assert_eq!(runs_soon(cluster, "power-cut", "node-2"), Vec::<String>::new());
+    // After 30 s the nodes count as lost, and the webhook's Service has no endpoints for a while.
+    cluster.partition(Duration::from_secs(35));
     runs_soon(cluster, "partition", "node-3");
+    cluster.nodes().for_each(|node| node.await_ready("True"));
+    cluster.await_shardgate();
 
     // By the end of this cut, kube-proxy pauses for up to a minute between its attempts.
     cluster.cut_power(Duration::from_secs(25));
@@ -45,13 +48,17 @@ fn slices_run_again_soon_after_a_power_cut_and_a_partition_and_a_rollout_refuses
 }
 
 /// The slice needs a new template, a new reservation and a new device in its node's ResourceSlice.
+/// Returns the refusals that it met first.
 #[track_caller]
-fn runs_soon(cluster: &Cluster, fault: &str, node: &str) {
+fn runs_soon(cluster: &Cluster, fault: &str, node: &str) -> Vec<String> {
     let returned = Instant::now();
-    cluster.create(&on(node, slice(fault, 1000 + fault.len() as u64))).unwrap();
+    let pod = on(node, slice(fault, 1000 + fault.len() as u64));
+    let mut refusals = Vec::new();
+    await_true("admission", || cluster.create(&pod).map_err(|said| refusals.push(said)).is_ok());
     let admitted = returned.elapsed();
     await_true(fault, || cluster.get(&format!("pod {fault}"))["status"]["phase"] == "Running");
     let running = returned.elapsed();
     println!("after a {fault}, a slice was admitted in {admitted:.1?} and ran in {running:.1?}");
     assert!(running < time_to_recover(), "{running:?}");
+    refusals
 }
