@@ -98,6 +98,8 @@ impl Server {
         command.arg0(args.next().unwrap_or_default());
         command.args(args.by_ref().take_while(|arg| arg != "supervise"));
         command.args(["serve", "--spare"]).args(args).stdin(Stdio::piped());
+        // A slow write moves the worker to another thread, and glibc would give each its own heap.
+        command.env("MALLOC_ARENA_MAX", "1");
         let mut child = command.spawn().context("cannot start the plugin")?;
         let input = child.stdin.take().context("the plugin has no input")?;
         Ok(Self { pid: Pid::from_child(&child), input })
