@@ -40,8 +40,8 @@ pub use self::webhook::{Webhook, review};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// This can be generous, because only a failing test waits for all of it.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
+/// Only a failing test waits for all of it. A webhook replica can take 140 s to end.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
 /// Polls until `probe` returns something.
 #[track_caller]

@@ -117,6 +117,8 @@ impl Cluster {
 
     /// Takes the control plane's power away for this long, and returns when its API server is ready.
     pub fn cut_power(&self, time: Duration) {
+        // Its kube-proxy would lag for the next story too.
+        self.is_reusable.store(false, Relaxed);
         let began = Instant::now();
         assert!(self.script("cut-power").status().unwrap().success(), "the power is still on");
         thread::sleep(time.saturating_sub(began.elapsed()));
