@@ -537,6 +537,8 @@ metadata:
     app.kubernetes.io/version: 0.3.0-dev
 spec:
   replicas: 2
+  # kube-proxy routes to a replica up to a second after it is ready, and `helm --wait` should cover that.
+  minReadySeconds: 2
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:

@@ -41,6 +41,8 @@ metadata:
     {{- include "shardgate.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.webhook.replicas }}
+  # kube-proxy routes to a replica up to a second after it is ready, and `helm --wait` should cover that.
+  minReadySeconds: 2
   strategy:
     {{- if .Values.webhook.hostNetwork }}
     # A new replica may find no node on which its ports are free until an old one has left.
