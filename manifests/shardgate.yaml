@@ -172,6 +172,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  # For the Events on its Node, and on a pod whose device fails or whose slice overruns.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -311,20 +315,6 @@ rules:
     resourceNames: [privileged]
     verbs: [use]
 ---
-# Kubernetes keeps the Events of a Node in this namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: shardgate-plugin-events
-  namespace: default
-  labels:
-    app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.3.0-dev
-rules:
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -389,18 +379,6 @@ metadata:
     app.kubernetes.io/name: shardgate
     app.kubernetes.io/version: 0.3.0-dev
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-scc}
-subjects:
-  - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: shardgate-plugin-events
-  namespace: default
-  labels:
-    app.kubernetes.io/name: shardgate
-    app.kubernetes.io/version: 0.3.0-dev
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: "shardgate-system"}
 ---

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use shardgate_core::keywords;
 use shardgate_core::pod::ListedChange;
+use shardgate_core::problem::Problem;
 
 /// The API server passes on only the first 4096 characters of warnings, so more would be lost.
 pub(crate) const MAX_WARNINGS: usize = 64;
@@ -49,7 +50,7 @@ keywords! {
 #[derive(Default)]
 pub(crate) struct Remarks {
     pub(crate) lines: Vec<String>,
-    /// The first of them that says why no node can take the pod.
+    /// The first reason why no node can take the pod.
     pub(crate) shortage: Option<String>,
 }
 
@@ -99,9 +100,9 @@ impl Remarks {
     }
 
     /// A shortage is only a warning, because an autoscaler may yet add a node.
-    pub(crate) fn warn_of_shortage(&mut self, warning: String) {
-        self.shortage.get_or_insert_with(|| warning.clone());
-        self.warn(warning);
+    pub(crate) fn warn_of_shortage(&mut self, shortage: Problem<()>) {
+        self.warn(format!("Pending for now: {shortage}"));
+        self.shortage.get_or_insert_with(|| shortage.to_string());
     }
 }
 

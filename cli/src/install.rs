@@ -1,7 +1,7 @@
 //! The installation in a cluster: its configuration, and the status that its pods report.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context as _;
 use futures_util::{StreamExt as _, stream};
@@ -19,6 +19,7 @@ use shardgate_daemon::config::{Document, KEY, last_good_name, text_of};
 use crate::cluster::{ClusterTarget, get, list};
 use crate::output::counter;
 use crate::port_forward;
+use crate::scheduling::node_of;
 
 /// The name of both the ConfigMap and the MutatingWebhookConfiguration.
 pub(crate) const NAME: &str = "shardgate";
@@ -90,6 +91,16 @@ impl Install {
         component: &str,
         node: Option<&str>,
     ) -> anyhow::Result<Vec<ServerPod<T>>> {
+        self.pods_among(component, node, None).await
+    }
+
+    /// Works like [`pods`](Self::pods), but asks only the pods on these `nodes`, if any are given.
+    pub(crate) async fn pods_among<T: DeserializeOwned>(
+        &self,
+        component: &str,
+        node: Option<&str>,
+        nodes: Option<&BTreeSet<String>>,
+    ) -> anyhow::Result<Vec<ServerPod<T>>> {
         let mut ours = ListParams::default().labels(&format!(
             "app.kubernetes.io/name=shardgate,app.kubernetes.io/component={component}"
         ));
@@ -97,10 +108,13 @@ impl Install {
         let mut pods: Vec<Pod> =
             list(Api::namespaced(self.client.clone(), &self.namespace), ours).await?;
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        if let Some(nodes) = nodes {
+            pods.retain(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
+        }
         pods.sort_by_key(|pod| Reverse(pod.creation_timestamp()));
         let ask = async |pod: &Pod| ServerPod {
             name: pod.name_any(),
-            node: pod.spec.as_ref().and_then(|it| it.node_name.clone()).unwrap_or_default(),
+            node: node_of(pod).unwrap_or_default().to_owned(),
             status: self.status_of(component, pod).await,
         };
         let asked = counter(format!("Asking each {component}"), Some(pods.len()));

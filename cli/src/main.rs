@@ -1,5 +1,7 @@
 //! `kubectl shardgate`. Each command gathers what it needs, decides in plain functions, and prints.
 
+mod admitted;
+mod capacity;
 mod clear_fault;
 mod cluster;
 mod completion;
@@ -13,13 +15,16 @@ mod hook;
 mod input;
 mod install;
 mod output;
+mod own;
 mod port_forward;
 mod pre_uninstall;
 mod scheduling;
 mod smoke_test;
+mod snapshot;
 mod status;
 mod top;
 mod validate;
+mod version;
 
 use std::process::ExitCode;
 
@@ -45,8 +50,10 @@ struct KubectlCli {
 
 #[derive(Debug, Subcommand)]
 enum KubectlCommand {
-    /// Show what would happen to a manifest, or what has happened to a pod
+    /// Show what would happen to a manifest, or why a pod or workload waits
     Explain(explain::Args),
+    /// Show how much room is left, and what waits
+    Capacity(capacity::CapacityArgs),
     /// Show who holds which device
     Status(status::StatusArgs),
     /// Show what pods or devices really use
@@ -67,6 +74,8 @@ enum KubectlCommand {
     ClearFault(device::DeviceArgs),
     /// Delete the plugin and clean up the Nodes, so that Shardgate can be removed
     PreUninstall(pre_uninstall::PreUninstallArgs),
+    /// Show the version of this program, and of the servers
+    Version(version::VersionArgs),
     /// Print a shell's completions for kubectl-shardgate
     Completion { shell: clap_complete::Shell },
 }
@@ -87,6 +96,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(KubectlCli { command, target, hook }: KubectlCli) -> anyhow::Result<Exit> {
+    target.apply_timeout();
     if let Some(name) = hook
         && hook::remove_if_applied(&name, &target).await?
     {
@@ -94,6 +104,8 @@ async fn run(KubectlCli { command, target, hook }: KubectlCli) -> anyhow::Result
     }
     match command {
         KubectlCommand::Explain(args) => explain::run(args, &target).await,
+        KubectlCommand::Capacity(args) => capacity::run(args, &target).await,
+        KubectlCommand::Version(args) => version::run(args, &target).await,
         KubectlCommand::Status(args) => status::run(args, &target).await,
         KubectlCommand::Top(args) => top::run(args, &target).await,
         KubectlCommand::Drain(args) => drain::run(args, &target).await,

@@ -1,6 +1,5 @@
 //! Printing. Only a terminal gets colour, and control characters in the text become spaces.
 
-use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write as _};
 
 use anstyle::{AnsiColor, Style};
@@ -17,6 +16,7 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum OutputFormat {
     Text,
+    Wide,
     Json,
     Yaml,
 }
@@ -49,6 +49,10 @@ impl Page {
 }
 
 impl OutputFormat {
+    pub(crate) fn is_for_people(self) -> bool {
+        matches!(self, Self::Text | Self::Wide)
+    }
+
     /// Prints `value` as JSON or YAML, or as the text that `describe` writes.
     pub(crate) fn print<T: Serialize>(
         self,
@@ -58,7 +62,7 @@ impl OutputFormat {
         print(&match self {
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
             Self::Yaml => serde_saphyr::to_string(value)?,
-            Self::Text => {
+            Self::Text | Self::Wide => {
                 let mut page = Page::default();
                 describe(value, &mut page);
                 page.0
@@ -93,22 +97,29 @@ pub(crate) fn complain(level: &str, text: &str) {
     drop(writeln!(anstream::stderr(), "{BOLD}{level}:{BOLD:#} {}", printable(text)));
 }
 
-/// Lists the first few names of nodes or pods, and counts the rest.
-pub(crate) fn some_of(names: &BTreeSet<String>) -> String {
-    const MAX_NAMED: usize = 5;
-    let first = Vec::from_iter(names.iter().take(MAX_NAMED).cloned()).join(", ");
-    let rest = names.len().saturating_sub(MAX_NAMED);
-    if rest == 0 { first } else { format!("{first} and {rest} more") }
+/// A row without styles.
+pub(crate) fn plain<const N: usize>(cells: [&str; N]) -> [(Style, String); N] {
+    cells.map(|text| (PLAIN, text.to_owned()))
 }
 
-/// Returns `3 nodes` or `1 node`, for example.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// A figure that is unknown is a dash.
+pub(crate) fn percent(ratio: Option<f64>) -> String {
+    ratio.map_or("-".to_owned(), |ratio| format!("{:.0}%", ratio * 100.0))
 }
 
 /// The bar is empty only when `part` is 0, and full only when it is all.
 pub(crate) fn bar(part: u64, all: u64) -> String {
+    layered_bar(part, 0, all)
+}
+
+/// Shows what is `used` in a dark shade, and what is `reserved` beyond that in a lighter one.
+pub(crate) fn layered_bar(used: u64, reserved: u64, all: u64) -> String {
     const WIDTH: u64 = 10;
-    let filled = (part.saturating_mul(WIDTH) / all.max(1)).clamp(part.min(1), WIDTH);
-    format!("{}{}", "█".repeat(filled as usize), "░".repeat((WIDTH - filled) as usize))
+    let cells = |part: u64| (part.saturating_mul(WIDTH) / all.max(1)).clamp(part.min(1), WIDTH);
+    let shade = |cell| match cell {
+        _ if cell < cells(used) => '█',
+        _ if cell < cells(reserved) => '▒',
+        _ => '░',
+    };
+    (0..WIDTH).map(shade).collect()
 }

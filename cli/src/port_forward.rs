@@ -12,7 +12,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use shardgate_k8s::api::{CALL_DEADLINE, call};
+use shardgate_k8s::api::{call, deadline};
 use tokio::io::DuplexStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -29,7 +29,7 @@ pub(crate) async fn get(
     let mut forwarder = call(pods.portforward(pod, &[port])).await?;
     let stream = forwarder.take_stream(port).context("the port was not forwarded")?;
     let complaint = forwarder.take_error(port).context("the port was not forwarded")?;
-    let answer = timeout(CALL_DEADLINE, exchange(stream, path)).await;
+    let answer = timeout(deadline(), exchange(stream, path)).await;
     // A forwarder that is only dropped keeps its connection open.
     forwarder.abort();
     match answer.context("the pod did not answer")? {

@@ -4,20 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::Style;
 use anyhow::ensure;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use serde::Serialize;
 use shardgate_core::config::ModeName;
 use shardgate_core::status::{Claimed, DeviceStatus, EnforcedBy, Holder, PluginStatus};
+use shardgate_core::text::some_of;
 
-use crate::cluster::ClusterTarget;
+use crate::cluster::{ClusterTarget, Selection};
 use crate::exit::Exit;
 use crate::install::{Install, ServerPod};
-use crate::output::{BAD, GOOD, ODD, OutputFormat, PLAIN, Page, bar, some_of};
+use crate::output::{BAD, GOOD, ODD, OutputFormat, PLAIN, Page, layered_bar, percent, plain};
+use crate::own;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct StatusArgs {
     /// Show only this node
     node: Option<String>,
 
+    #[command(flatten)]
+    selection: Selection,
+
+    /// wide adds each device's size and UUID
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
     output: OutputFormat,
 }
@@ -50,15 +58,22 @@ struct HealthCell {
     reason: Option<String>,
 }
 
-type StatusRow = [(Style, String); 7];
+type StatusRow = [(Style, String); 9];
 
 pub(crate) async fn run(args: StatusArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
+    own::if_forbidden(show(&args, target).await, &args.selection, args.output, target).await
+}
+
+async fn show(args: &StatusArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     let install = Install::require(&target.connect().await?, target).await?;
-    let pods = install.pods("plugin", args.node.as_deref()).await?;
-    let place = args.node.as_deref().unwrap_or("any node");
+    let selected = args.selection.keys::<Node>(Api::all(install.client.clone())).await?;
+    let pods = install.pods_among("plugin", args.node.as_deref(), selected.as_ref()).await?;
+    let any = if selected.is_some() { "any such node" } else { "any node" };
+    let place = args.node.as_deref().unwrap_or(any);
     ensure!(!pods.is_empty(), "no plugin runs on {place}; `kubectl shardgate doctor` says why");
-    let nodes = Vec::from_iter(pods.into_iter().map(|it| node(it, target.namespace.as_deref())));
-    args.output.print(&nodes, |nodes, page| describe(nodes, page))?;
+    let nodes = Vec::from_iter(pods.into_iter().map(|it| node(it, target.only_namespace())));
+    args.output
+        .print(&nodes, |nodes, page| describe(nodes, args.output == OutputFormat::Wide, page))?;
     let is_healthy = |node: &NodeDevices| {
         node.error.is_none() && node.devices.iter().all(|it| it.device.healthy)
     };
@@ -91,24 +106,38 @@ fn node(
     NodeDevices { node, error, devices: devices.into_iter().map(usage).collect(), unplaced }
 }
 
-fn describe(nodes: &[NodeDevices], page: &mut Page) {
-    let plain = |cells: [&str; 7]| cells.map(|text| (PLAIN, text.to_owned()));
-    let mut rows = vec![plain(["NODE", "DEVICE", "MODEL", "MODE", "HEALTH", "IN USE", "PODS"])];
+fn describe(nodes: &[NodeDevices], is_wide: bool, page: &mut Page) {
+    let shares = ["MEMORY USED/RESERVED", "CORES USED/RESERVED"];
+    let mut rows = vec![plain([
+        "NODE", "DEVICE", "MODEL", "MODE", "HEALTH", shares[0], shares[1], "HELD", "PODS",
+    ])];
     let mut notes = Vec::new();
     for NodeDevices { node, error, devices, unplaced } in nodes {
         notes.extend(error.as_ref().map(|error| (BAD, format!("{node}: {error}"))));
         for usage in devices {
-            let DeviceStatus { vendor, index, model, mode, holders, .. } = &usage.device;
+            let DeviceStatus { vendor, index, mode, holders, .. } = &usage.device;
             let name = format!("{vendor} {index}");
             let HealthCell { style, word, reason } = health(&usage.device);
-            let mut row = plain([node, &name, model, &mode.to_string(), "", &in_use(usage), ""]);
+            let model = model(&usage.device, is_wide);
+            let (memory, cores) = (memory(&usage.device), cores(&usage.device));
+            let mut row = plain([
+                node,
+                &name,
+                &model,
+                &mode.to_string(),
+                "",
+                &memory,
+                &cores,
+                &held(usage),
+                "",
+            ]);
             row[4] = (style, word.to_owned());
             rows.extend(with_holders(row, holders, &usage.device));
             notes.extend(reason.map(|it| (style, format!("{node}, {name}: {it}"))));
         }
         if !unplaced.is_empty() {
             rows.extend(with_holders(
-                plain([node, "any", "", ModeName::Scheduled.as_str(), "", "", ""]),
+                plain([node, "any", "", ModeName::Scheduled.as_str(), "", "", "", "", ""]),
                 unplaced,
                 &DeviceStatus::default(),
             ));
@@ -149,7 +178,7 @@ fn with_holders(first: StatusRow, holders: &[Holder], device: &DeviceStatus) -> 
     let mut rows = vec![first];
     rows.resize_with(names.len().max(1), StatusRow::default);
     for (row, name) in rows.iter_mut().zip(names) {
-        row[6].1 = name;
+        row[8].1 = name;
     }
     rows
 }
@@ -197,14 +226,35 @@ fn health(device: &DeviceStatus) -> HealthCell {
     }
 }
 
-fn in_use(Occupancy { device, shards, held, claimed_mib }: &Occupancy) -> String {
+fn model(device: &DeviceStatus, is_wide: bool) -> String {
+    let DeviceStatus { model, uuid, memory_mib, .. } = device;
+    let size = memory_mib.map(|mib| format!("{mib} MiB, ")).unwrap_or_default();
+    if is_wide { format!("{model} ({size}{uuid})") } else { model.clone() }
+}
+
+fn held(Occupancy { device, shards, held, .. }: &Occupancy) -> String {
     if *shards == 0 || device.mode == ModeName::Scheduled {
         return "-".to_owned();
     }
-    match claimed_mib.zip(device.memory_mib) {
-        Some((claimed, all)) if device.reserved || claimed > 0 => {
-            format!("{} {claimed}/{all} MiB", bar(claimed, all))
-        }
-        _ => format!("{} {held}/{shards}", bar(*held as u64, *shards as u64)),
+    format!("{held}/{shards}")
+}
+
+fn memory(device: &DeviceStatus) -> String {
+    let part = |mib: Option<u64>| Some(mib? as f64 / device.memory_mib?.max(1) as f64);
+    let used = device.usage.as_ref().and_then(|usage| usage.memory_used_bytes);
+    share(part(used.map(|bytes| bytes >> 20)), part(device.memory_reserved_mib))
+}
+
+fn cores(device: &DeviceStatus) -> String {
+    share(device.usage.as_ref().and_then(|usage| usage.utilization), device.cores_reserved)
+}
+
+/// Each part is from 0 to 1, and is a dash if it is unknown.
+fn share(used: Option<f64>, reserved: Option<f64>) -> String {
+    if used.or(reserved).is_none() {
+        return "-".to_owned();
     }
+    let of_bar = |part: Option<f64>| (part.unwrap_or(0.0) * 100.0).round() as u64;
+    let bar = layered_bar(of_bar(used), of_bar(reserved), 100);
+    format!("{bar} {}/{}", percent(used), percent(reserved))
 }

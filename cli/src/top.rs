@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use anstyle::Style;
 use anyhow::ensure;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
 use serde::Serialize;
 use shardgate_core::status::{ContainerUsage, DeviceStatus, PluginStatus};
 
-use crate::cluster::ClusterTarget;
+use crate::cluster::{ClusterTarget, Selection, api_in};
 use crate::device::qualified_name;
 use crate::exit::Exit;
 use crate::install::{Install, ServerPod};
-use crate::output::{self, BAD, OutputFormat, PLAIN, Page, bar};
+use crate::output::{self, BAD, OutputFormat, PLAIN, Page, bar, percent, plain};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TopArgs {
     #[arg(default_value = "pods")]
     subject: TopView,
 
-    /// Show the pods of every namespace
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    #[command(flatten)]
+    selection: Selection,
 
     /// Show only the holders that have done nothing for this long, such as 1h
     #[arg(long, value_name = "DURATION")]
@@ -65,8 +65,13 @@ pub(crate) async fn run(args: TopArgs, target: &ClusterTarget) -> anyhow::Result
         args.idle.is_none() || args.subject == TopView::Pods,
         "--idle lists pods; leave out `devices`"
     );
-    let install = Install::require(&target.connect().await?, target).await?;
-    let mut plugins = install.pods::<PluginStatus>("plugin", None).await?;
+    let client = target.connect().await?;
+    let install = Install::require(&client, target).await?;
+    let nodes = match args.subject {
+        TopView::Devices => args.selection.keys::<Node>(Api::all(client.clone())).await?,
+        TopView::Pods => None,
+    };
+    let mut plugins = install.pods_among::<PluginStatus>("plugin", None, nodes.as_ref()).await?;
     // During a rollout, the older plugin serves the node.
     plugins.reverse();
     plugins.dedup_by(|a, b| a.node == b.node);
@@ -90,9 +95,11 @@ pub(crate) async fn run(args: TopArgs, target: &ClusterTarget) -> anyhow::Result
     if args.subject == TopView::Devices {
         args.output.print(&device_rows(devices), |rows, page| describe_devices(rows, page))?;
     } else {
-        let own = target.namespace.as_deref().unwrap_or(install.client.default_namespace());
-        let namespace = if args.all_namespaces { None } else { Some(own) };
-        let rows = pod_rows(devices, namespace, args.idle.map(Into::into));
+        let namespace = target.own_or_all(&client);
+        let mut rows = pod_rows(devices, namespace, args.idle.map(Into::into));
+        if let Some(pods) = args.selection.keys::<Pod>(api_in(&client, namespace)).await? {
+            rows.retain(|row| pods.contains(&format!("{}/{}", row.usage.namespace, row.usage.pod)));
+        }
         args.output.print(&rows, |rows, page| describe_pods(rows, namespace, page))?;
     }
     Ok(Exit::finding_if(has_errors))
@@ -153,9 +160,8 @@ fn describe_pods(rows: &[PodRow], namespace: Option<&str>, page: &mut Page) {
             namespace.map_or(String::new(), |it| format!(" in the namespace {it}; -A shows all"));
         return page.line([(PLAIN, "No such pod has a device"), (PLAIN, &*place), (PLAIN, ".")]);
     }
-    let mut table = vec![plain(
-        ["POD", "CONTAINER", "NODE", "DEVICE", "ASKED", "USED", "BUSY", "IDLE"].map(String::from),
-    )];
+    let mut table =
+        vec![plain(["POD", "CONTAINER", "NODE", "DEVICE", "ASKED", "USED", "BUSY", "IDLE"])];
     for PodRow { node, device, usage } in rows {
         let pod = if namespace.is_some() {
             usage.pod.clone()
@@ -167,16 +173,8 @@ fn describe_pods(rows: &[PodRow], namespace: Option<&str>, page: &mut Page) {
             .map_or_else(|| percent(usage.fraction), |bytes| mib(Some(bytes)));
         let idle = usage.idle_seconds.filter(|seconds| *seconds > 0).map(span).unwrap_or_default();
         let used = memory(usage.memory_used_bytes, usage.memory_limit_bytes);
-        let mut row = plain([
-            pod,
-            usage.container.clone(),
-            node.clone(),
-            device.clone(),
-            asked,
-            used,
-            busy(usage.utilization),
-            idle,
-        ]);
+        let busy = busy(usage.utilization);
+        let mut row = plain([&pod, &usage.container, node, device, &asked, &used, &busy, &idle]);
         if usage.overrun == Some(true) {
             row[5] = (BAD, format!("{} overrun", row[5].1));
         }
@@ -186,27 +184,14 @@ fn describe_pods(rows: &[PodRow], namespace: Option<&str>, page: &mut Page) {
 }
 
 fn describe_devices(rows: &[DeviceRow], page: &mut Page) {
-    let mut table = vec![plain(
-        ["NODE", "DEVICE", "MODEL", "MEMORY", "ASKED", "USED", "BUSY"].map(String::from),
-    )];
+    let mut table = vec![plain(["NODE", "DEVICE", "MODEL", "MEMORY", "ASKED", "USED", "BUSY"])];
     table.extend(rows.iter().map(|row| {
         let total = mib(row.memory_total_bytes);
         let used = memory(row.memory_used_bytes, row.memory_total_bytes);
-        plain([
-            row.node.clone(),
-            row.device.clone(),
-            row.model.clone(),
-            total,
-            percent(row.fraction),
-            used,
-            busy(row.utilization),
-        ])
+        let (asked, busy) = (percent(row.fraction), busy(row.utilization));
+        plain([&row.node, &row.device, &row.model, &total, &asked, &used, &busy])
     }));
     page.table(&table);
-}
-
-fn plain<const N: usize>(cells: [String; N]) -> [(Style, String); N] {
-    cells.map(|text| (PLAIN, text))
 }
 
 fn memory(used: Option<u64>, all: Option<u64>) -> String {
@@ -222,10 +207,6 @@ fn busy(ratio: Option<f64>) -> String {
 /// A figure that is unknown is a dash.
 fn mib(bytes: Option<u64>) -> String {
     bytes.map_or("-".to_owned(), |bytes| format!("{} MiB", bytes.div_ceil(1 << 20)))
-}
-
-fn percent(ratio: Option<f64>) -> String {
-    ratio.map_or("-".to_owned(), |ratio| format!("{:.0}%", ratio * 100.0))
 }
 
 fn permille(ratio: Option<f64>) -> Option<u64> {

@@ -1,6 +1,9 @@
 //! HAMi's resource names. The webhook translates requests for them, and the plugin withholds the
 //! devices that pods still hold under them.
 
+use std::sync::LazyLock;
+
+use crate::keyword;
 use crate::vendor::Vendor;
 
 /// The chips in HAMi's names for Ascend, each with the end of its model's name.
@@ -61,6 +64,30 @@ pub fn vendor_of_count(name: &str) -> Option<Vendor> {
     if is_count { vendor_of(name) } else { None }
 }
 
+/// The name that an author has probably misspelt as this one: a vendor's plain one, or one of HAMi's.
+pub fn meant_by(name: &str) -> Option<&'static str> {
+    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let chips = ASCEND_CHIPS.map(|(chip, model)| HamiNames::of_ascend(chip, model));
+        let sliced = [Vendor::Nvidia, Vendor::Amd].map(HamiNames::like_nvidias);
+        let mut names = Vec::from_iter(Vendor::ALL.iter().map(|it| it.profile().base.to_owned()));
+        for of_device in sliced.iter().chain(&chips) {
+            names.extend(of_device.amounts().chain([&of_device.count]).cloned());
+        }
+        names
+    });
+    let known = || KNOWN.iter().map(String::as_str);
+    if name == PRIORITY || Vendor::of_resource(name).is_some() || known().any(|it| it == name) {
+        return None;
+    }
+    let (domain, rest) = name.split_once('/')?;
+    // Within a vendor's own domain a name can be further off, as `gpumemory` is from `gpumem`.
+    let of_domain = known().filter_map(|it| it.strip_prefix(domain)?.strip_prefix('/'));
+    let near = keyword::nearest(rest, of_domain).filter(|(likeness, _)| *likeness > 0.85);
+    let near =
+        near.and_then(|(_, rest)| known().find(|it| it.split_once('/') == Some((domain, rest))));
+    near.or_else(|| keyword::misspelt(name, known()))
+}
+
 /// HAMi's resource names for one kind of device that we can slice.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct HamiNames {
@@ -90,6 +117,16 @@ impl HamiNames {
             _ => return None,
         };
         candidates.into_iter().find(|it| it.count == name || it.amounts().any(|it| it == name))
+    }
+
+    /// The vendor of a chip as HAMi's annotations spell it, such as `Ascend910B3` or `BI-V150`.
+    pub fn vendor_of_chip(word: &str) -> Option<Vendor> {
+        match word.strip_prefix("Ascend") {
+            Some(chip) => ASCEND_CHIPS.iter().any(|it| it.0 == chip).then_some(Vendor::Ascend),
+            None => {
+                (word.starts_with("MR-") || word.starts_with("BI-")).then_some(Vendor::Iluvatar)
+            }
+        }
     }
 
     fn like_nvidias(vendor: Vendor) -> Self {

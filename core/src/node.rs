@@ -45,6 +45,9 @@ pub struct InjectionReport {
     /// The most that one shard of each resource costs. A slice costs its memory, or its cores'
     /// share of the device's memory if that is more.
     pub shard_mib: BTreeMap<String, u64>,
+    /// What the shards of each resource are, unless they are `dynamic` devices.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shards: BTreeMap<String, BTreeSet<ShardDescription>>,
     /// The memory of each vendor's largest device.
     pub device_mib: BTreeMap<Vendor, u64>,
     /// The vendors that have `dynamic` devices, each with the sizes of those that can be sliced.
@@ -56,6 +59,16 @@ pub struct InjectionReport {
     /// For each size, the most that a driver keeps for itself. No slice can have that part.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reserved_mib: BTreeMap<Vendor, BTreeMap<u64, u64>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ShardDescription {
+    /// That of its device.
+    pub model: String,
+    /// Absent for a replica, which has no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
 }
 
 keywords! {

@@ -2,7 +2,11 @@
 //!
 //! An author can forge any of them, so none may excuse a pod from a guard.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
+
+use crate::problem::Problem;
 
 /// The annotation that lists the webhook's changes, as JSON.
 pub const CHANGES: &str = "shardgate.dev/changes";
@@ -27,6 +31,9 @@ pub const WAITING_FOR_TURN: &str = "WaitingForTurn";
 pub const NOT_EVICTING: &str = "NotPreempting";
 pub const STUCK: &str = "Stuck";
 pub const PLANNER_REASONS: [&str; 5] = [PLACING, EVICTING, WAITING_FOR_TURN, NOT_EVICTING, STUCK];
+/// The reasons of those by which it says why a pod fits no node: for other pods, or even without them.
+pub const NO_ROOM: &str = "NoRoom";
+pub const CANNOT_FIT: &str = "CannotFit";
 
 /// An entry of [`CHANGES`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,4 +53,23 @@ pub struct HeldDevice {
     /// The size of a slice of a `dynamic` device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_mib: Option<u64>,
+    /// Present while the device has a fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+}
+
+impl HeldDevice {
+    /// What its fault means for the pod that holds it.
+    pub fn problem(&self) -> Option<Problem<()>> {
+        let cause = format!("its device {} is unhealthy: {}", self.device, self.fault.as_ref()?);
+        Some(Problem::new((), cause, "delete the pod, so that its successor gets a healthy device"))
+    }
+}
+
+/// Such as `3000 MiB of nvidia/0`.
+impl fmt::Display for HeldDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.memory_mib.map_or(Ok(()), |mib| write!(f, "{mib} MiB of "))?;
+        f.write_str(&self.device)
+    }
 }

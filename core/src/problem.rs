@@ -62,9 +62,21 @@ impl<C> Problem<C> {
         Self { code, cause: cause.into(), remedy: remedy.into() }
     }
 
+    /// For a reader that needs no code.
+    pub fn uncoded(self) -> Problem<()> {
+        Problem { code: (), cause: self.cause, remedy: self.remedy }
+    }
+
     /// Says what the problem is about, as in "nvidia 0 is unhealthy: Xid 79".
     pub fn context(self, context: impl fmt::Display) -> Self {
         Self { cause: format!("{context}: {}", self.cause), ..self }
+    }
+}
+
+impl Problem<()> {
+    /// Reads back what a problem displays as. A cause may have semicolons, and a remedy has none.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.rsplit_once("; ").map(|(cause, remedy)| Self::new((), cause, remedy))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Names of extended resources, and the families that they form.
 
 use crate::config::ModeName;
+use crate::hami;
 use crate::vendor::Vendor;
 
 /// The names of Volcano's vNPU scheduler. Nodes offer only the first.
@@ -19,6 +20,18 @@ const AMOUNT_KEYS: [&str; 4] = ["units", "memory-mib", "memory-percentage", "cor
 pub fn in_family(base: &str, name: &str) -> bool {
     name.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         || device_index(base, name).is_some()
+}
+
+/// Whether a plugin serves it, and not the kubelet. Every node has plenty of our memory counter.
+pub fn is_extended(name: &str) -> bool {
+    name.contains('/') && name != MEMORY_COUNTER
+}
+
+/// Whether it is a vendor's name, one of HAMi's, or a misspelling of either.
+pub fn is_meant_as_accelerator(name: &str) -> bool {
+    is_extended(name)
+        && (Vendor::of_resource(name).or_else(|| hami::vendor_of(name)).is_some()
+            || hami::meant_by(name).is_some())
 }
 
 /// The resource that pools the replicas of all of a vendor's shared devices.

@@ -1,5 +1,6 @@
 //! Decodes files as editors save them, and makes other people's text safe to show in messages.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::Hasher as _;
 
@@ -71,6 +72,19 @@ pub fn printable(text: &str) -> String {
     // These characters break a line or reverse its direction.
     let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if c.is_control() || is_layout(c) { ' ' } else { c }).collect()
+}
+
+/// Lists the first few names, and counts the rest.
+pub fn some_of(names: &BTreeSet<impl AsRef<str>>) -> String {
+    const MAX_NAMED: usize = 5;
+    let first = Vec::from_iter(names.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
+    let rest = names.len().saturating_sub(MAX_NAMED);
+    if rest == 0 { first } else { format!("{first} and {rest} more") }
+}
+
+/// Returns `3 nodes` or `1 node`, for example.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Up to 16 hex digits that stand for `text`. They end up in stored names, so they never change.

@@ -1,6 +1,7 @@
 //! Calls the API server with a deadline.
 
 use std::error::Error;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
@@ -15,6 +16,8 @@ use crate::watch::ApiObject;
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// The page for objects that tenants write, each of which can have 1.5 MiB.
 pub const SMALL_PAGE: u32 = 20;
+
+static CHOSEN_DEADLINE: OnceLock<Duration> = OnceLock::new();
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -42,9 +45,18 @@ impl ApiError {
     }
 }
 
+/// Replaces [`CALL_DEADLINE`] for this process, as a command's flag does. Only the first call counts.
+pub fn set_deadline(deadline: Duration) {
+    _ = CHOSEN_DEADLINE.set(deadline);
+}
+
+pub fn deadline() -> Duration {
+    CHOSEN_DEADLINE.get().copied().unwrap_or(CALL_DEADLINE)
+}
+
 /// Gives an API call a deadline, so that a silent API server cannot stall the caller.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    match timeout(CALL_DEADLINE, request).await {
+    match timeout(deadline(), request).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(ApiError::Status(status)),
         Ok(Err(error)) => Err(ApiError::Transport(error.into())),

@@ -71,6 +71,7 @@ pub struct Node {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSpec {
     pub taints: Vec<Taint>,
+    pub unschedulable: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -79,12 +80,27 @@ pub struct NodeStatus {
     pub capacity: BTreeMap<String, Quantity>,
     pub allocatable: BTreeMap<String, Quantity>,
     pub node_info: NodeInfo,
+    pub conditions: Vec<full::NodeCondition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
     pub container_runtime_version: String,
+}
+
+impl From<Node> for full::Node {
+    fn from(Node { metadata, spec, status }: Node) -> Self {
+        let NodeSpec { taints, unschedulable } = spec;
+        let spec = full::NodeSpec { taints: Some(taints), unschedulable, ..Default::default() };
+        let status = full::NodeStatus {
+            capacity: Some(status.capacity),
+            allocatable: Some(status.allocatable),
+            conditions: Some(status.conditions),
+            ..Default::default()
+        };
+        Self { metadata, spec: Some(spec), status: Some(status) }
+    }
 }
 
 macro_rules! impl_resource {

@@ -48,8 +48,12 @@ impl Constraints {
     }
 
     pub(crate) fn admit(&self, node: &Node) -> bool {
-        let mut taints = node.taints.iter().filter(|taint| !is_soft(taint));
-        self.select(node) && taints.all(|taint| self.tolerate(taint))
+        self.select(node) && self.untolerated(node).next().is_none()
+    }
+
+    /// The taints that keep the pod off this node.
+    pub(crate) fn untolerated<'n>(&self, node: &'n Node) -> impl Iterator<Item = &'n Taint> {
+        node.taints.iter().filter(|taint| !is_soft(taint) && !self.tolerate(taint))
     }
 
     /// As [`admit`](Self::admit), whatever the node's taints.

@@ -6,12 +6,17 @@
 //! `victims` are. The `lifecycle` then says what that means for the reservations that exist. Pods
 //! that are `stuck` get replaced, and claims that lack some of the devices' `sizes` get widened.
 //!
+//! Admission and the kubectl plugin ask the same code whether a pod would [`fit`].
+//!
 //! The planner only guesses what the scheduler will do. A wrong guess never gives a device out
 //! twice: the scheduler counts the reservations, and the plugin publishes only their devices. So that
 //! it costs no pod either, the planner evicts only for a pod whose every constraint it can judge.
 
+mod capacity;
 mod constraints;
 mod cost;
+mod explanations;
+pub mod fit;
 mod forecast;
 mod holds;
 mod idle;
@@ -42,8 +47,10 @@ use std::time::Duration;
 
 use shardgate_core::config::{Config, Namespace, ReclaimIdle, Rules};
 use shardgate_core::hold::NodeHolds;
+use shardgate_core::problem::Problem;
 use shardgate_core::view::View;
 
+pub use self::capacity::{Capacity, Pool};
 use self::forecast::Forecast;
 use self::holds::Holds;
 use self::objects::{Budget, Claim, Node, Pod, Reservation, Volume, VolumeClaim};
@@ -56,6 +63,8 @@ pub use self::timers::Timers;
 
 /// A notice that still holds is repeated after this long, since an Event is kept for an hour.
 const REMINDER: Duration = Duration::from_secs(3000);
+/// A wait that ends sooner than this is not worth an Event.
+const NOTICE_DELAY: Duration = Duration::from_secs(3);
 
 /// The cluster at one moment.
 #[derive(Clone, Default)]
@@ -122,6 +131,8 @@ pub enum Ground {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice<'a> {
     Waiting(&'a Pod, Status),
+    /// Why it fits no node. The code is the reason of the Event.
+    Misfit(&'a Pod, Problem<&'static str>),
     /// It cannot start, and is not ours to replace.
     Stuck(&'a Pod, Impasse),
     /// It has been idle for half of this time.
@@ -135,6 +146,7 @@ pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> P
     if !snapshot.is_known() {
         return plan;
     }
+    plan.notices = explanations::give(snapshot, timers);
     let reclaimable = idle::reclaimable(snapshot, timers, &mut plan.notices);
     if reclaimable.is_empty() && snapshot.is_quiet() {
         return plan;
@@ -150,6 +162,7 @@ pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> P
     if !waiting.is_empty() {
         let forecast = Forecast::new(snapshot, &mut rooms, &mut holds, timers, &waiting);
         wanted = queue::serve(forecast, &waiting, reclaimable, &mut plan);
+        plan.notices.retain(|notice| !explanations::is_beside_the_point(notice, timers));
     }
     plan.actions.extend(holds.into_actions(snapshot, &rooms, timers));
     plan.actions.extend(lifecycle::of_bound(snapshot, &rooms, timers));

@@ -216,7 +216,18 @@ impl ForbiddenDomains<'_> {
     }
 }
 
-impl Census<'_> {
+impl<'a> Census<'a> {
+    /// Counts a pod like the rule's own on this node.
+    pub(crate) fn add_twin(&mut self, node: &'a Node) {
+        if let Some(domain) = self.rule.domain(node).filter(|_| self.selects_own_pod) {
+            let count = self.counts.entry(domain).or_default();
+            *count += 1;
+            if *count == self.fewest + 1 && matches!(self.rule.kind, RuleKind::Spread { .. }) {
+                self.fewest = self.counts.values().copied().min().unwrap_or(0);
+            }
+        }
+    }
+
     pub(crate) fn admits(&self, node: &Node) -> bool {
         let Some(domain) = self.rule.domain(node) else { return self.rule.kind == RuleKind::Apart };
         let count = self.counts.get(domain).copied().unwrap_or(0);

@@ -7,6 +7,9 @@ use crate::request::NewReservation;
 use crate::room::{Access, NodeRoom};
 use crate::waiting::Waiting;
 
+/// How often one search may go back. The ways to pack many claims grow exponentially.
+const MAX_RETRIES: usize = 24;
+
 /// Judges the device at a position of a node for one pod. It returns `None` if the pod may not have
 /// it, and otherwise the number of replicas there that the pod should be apart from.
 pub(crate) type Judge<'j> = &'j dyn Fn(&NodeRoom<'_>, usize) -> Option<usize>;
@@ -46,17 +49,22 @@ impl<'a> Placement<'a> {
         if !room.free.covers(&waiting.pod.requests) {
             return None;
         }
-        let mut placement = Self::default();
-        for demand in &waiting.demands {
-            let sizes = demand.sizes_among(&room.node.devices).into_iter();
-            let options = sizes.filter_map(|size| placement.with(room, demand, size, judge));
-            placement = options.min_by_key(|it| (it.siblings, it.unreserved.len()))?;
-        }
+        let placement = Self::of_claims(room, waiting, judge)?;
         let mut requests = Resources::clone(&waiting.pod.requests);
         for device in &placement.unreserved {
             requests.add(&Resources::of_reservation(&device.resource));
         }
         room.free.covers(&requests).then_some(placement)
+    }
+
+    /// Works like [`find`](Self::find), whatever the node lacks beside devices.
+    pub(crate) fn of_claims(
+        room: &NodeRoom<'a>,
+        waiting: &Waiting<'_>,
+        judge: Judge<'_>,
+    ) -> Option<Self> {
+        let mut retries = MAX_RETRIES;
+        Self::default().complete(room, &waiting.demands, 0, judge, &mut retries)
     }
 
     /// The positions of the devices that it uses.
@@ -103,27 +111,41 @@ impl<'a> Placement<'a> {
         Some(Self { releases, ..Self::default() })
     }
 
-    /// Adds one claim, on devices of this size if one is given.
-    fn with(
-        &self,
+    /// Finds devices for the claims that are left. The first of them has `filled` devices already.
+    ///
+    /// Like the scheduler, it takes the first device that fits, and goes back if that leaves a later
+    /// need without one.
+    fn complete(
+        self,
         room: &NodeRoom<'a>,
-        demand: &Demand,
-        size: Option<u64>,
+        demands: &[&Demand],
+        filled: usize,
         judge: Judge<'_>,
+        retries: &mut usize,
     ) -> Option<Self> {
-        let mut next = self.clone();
-        for need in &demand.needs {
-            let of_claim = &next.taken[self.taken.len()..];
-            let positions = (0..room.devices.len()).filter(|position| {
-                size.is_none_or(|size| size == room.devices[*position].device.memory_mib)
-                    && of_claim.iter().all(|part| part.position != *position)
-            });
-            let options = positions.filter_map(|position| {
-                let (access, part) = next.try_on(room, position, need)?;
-                Some((judge(room, position)?, access, part))
-            });
-            // The first that fits, as the scheduler takes it, and a free one only if it must be.
-            let (siblings, access, part) = options.min_by_key(|it| (it.0, it.1))?;
+        let Some((demand, later)) = demands.split_first() else { return Some(self) };
+        let Some((need, others)) = demand.needs[filled..].split_first() else {
+            return self.complete(room, later, 0, judge, retries);
+        };
+        let size = |position: usize| room.devices[position].device.memory_mib;
+        let of_claim = &self.taken[self.taken.len() - filled..];
+        let positions = (0..room.devices.len()).filter(|position| {
+            of_claim.iter().all(|part| {
+                part.position != *position
+                    && (!demand.needs_one_size || size(part.position) == size(*position))
+            })
+        });
+        let mut options = Vec::from_iter(positions.filter_map(|position| {
+            let (access, part) = self.try_on(room, position, need)?;
+            Some((judge(room, position)?, access, part))
+        }));
+        if options.len() <= others.iter().filter(|other| *other == need).count() {
+            return None;
+        }
+        // A free device is taken only if it must be.
+        options.sort_by_key(|(siblings, access, _)| (*siblings, *access));
+        for (siblings, access, part) in options {
+            let mut next = self.clone();
             let device = room.devices[part.position].device;
             if access != Access::Reserved {
                 next.unreserved.push(device);
@@ -132,8 +154,12 @@ impl<'a> Placement<'a> {
             next.taken.push(part);
             next.fraction += part.amounts.fraction_of(device);
             next.siblings += siblings;
+            if let Some(all) = next.complete(room, demands, filled + 1, judge, retries) {
+                return Some(all);
+            }
+            *retries = retries.checked_sub(1)?;
         }
-        Some(next)
+        None
     }
 
     /// What a need would take of one device, beside the pod's other claims.

@@ -24,10 +24,7 @@ use crate::timers::{Condition, PATIENCE};
 use crate::unpinned::{AwaitedDevice, Unpinned};
 use crate::victims::Clearance;
 use crate::waiting::Waiting;
-use crate::{Action, Notice, Plan, REMINDER, turn};
-
-/// A status that passes sooner than this is not worth an Event.
-const NOTICE_DELAY: Duration = Duration::from_secs(3);
+use crate::{Action, NOTICE_DELAY, Notice, Plan, REMINDER, turn};
 
 struct Queue<'f, 'a> {
     forecast: Forecast<'f, 'a>,

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use ahash::{HashMap, HashSet};
+use shardgate_core::dra::capacity::ALL_SHARES;
 use shardgate_core::reservation::{DeviceState, DynamicDevice};
 use shardgate_core::text::Interned;
 use shardgate_core::vendor::Vendor;
@@ -56,6 +57,10 @@ pub(crate) enum Access {
 
 impl<'a> Rooms<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
+        Self::among(snapshot, has_accelerators)
+    }
+
+    pub(crate) fn among(snapshot: &'a Snapshot, is_wanted: fn(&Node) -> bool) -> Self {
         let pending = Vec::from_iter(snapshot.reservations().filter(|it| it.node.is_none()));
         let keys = HashSet::from_iter(pending.iter().flat_map(|it| it.key.as_deref()));
         // Few devices are wanted, which spares us making a key for each.
@@ -64,17 +69,9 @@ impl<'a> Rooms<'a> {
             wanted.contains(&device.name)
                 && keys.contains(&*NewReservation::pinned_key(node, device))
         };
-        let nodes =
-            snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| has_accelerators(it));
-        let all = Vec::from_iter(nodes.enumerate().map(|(number, node)| NodeRoom {
-            number,
-            node,
-            free: node.allocatable.clone(),
-            devices:
-                node.devices.iter().map(|it| DeviceRoom::new(it, is_requested(node, it))).collect(),
-            is_contended: false,
-            preemptor: None,
-        }));
+        let nodes = snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| is_wanted(it));
+        let room = |(number, node)| NodeRoom::new(number, node, |it| is_requested(node, it));
+        let all = Vec::from_iter(nodes.enumerate().map(room));
         let numbers = all.iter().map(|room| (&room.node.name, room.number)).collect();
         let mut rooms = Self { all, numbers };
         rooms.count_users(snapshot);
@@ -89,7 +86,7 @@ impl<'a> Rooms<'a> {
         self.all.get_mut(*self.numbers.get(node)?)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &NodeRoom<'a>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &NodeRoom<'a>> + Clone {
         self.all.iter()
     }
 
@@ -141,6 +138,22 @@ impl<'a> IndexMut<usize> for Rooms<'a> {
 }
 
 impl<'a> NodeRoom<'a> {
+    /// With no pod counted yet. `is_requested` says whether a reservation for a device is Pending.
+    pub(crate) fn new(
+        number: usize,
+        node: &'a Node,
+        is_requested: impl Fn(&DynamicDevice) -> bool,
+    ) -> Self {
+        Self {
+            number,
+            node,
+            free: node.allocatable.clone(),
+            devices: node.devices.iter().map(|it| DeviceRoom::new(it, is_requested(it))).collect(),
+            is_contended: false,
+            preemptor: None,
+        }
+    }
+
     pub(crate) fn position_of(&self, device: &Interned) -> Option<usize> {
         self.devices.iter().position(|room| room.device.name == *device)
     }
@@ -162,13 +175,7 @@ impl<'a> NodeRoom<'a> {
 
     /// The most free memory that one device has.
     pub(crate) fn largest_gap_mib(&self) -> u64 {
-        let gap = |room: &DeviceRoom<'_>| match room.device.slices {
-            Some(all) if room.used != Amounts::WHOLE => {
-                all.memory_mib.saturating_sub(room.used.memory_mib)
-            }
-            _ => 0,
-        };
-        self.devices.iter().map(gap).max().unwrap_or(0)
+        self.devices.iter().map(DeviceRoom::gap_mib).max().unwrap_or(0)
     }
 
     /// The plugin has yet to say which device it got, and that a pod which held it has ended.
@@ -191,7 +198,6 @@ impl<'a> NodeRoom<'a> {
 }
 
 impl<'a> DeviceRoom<'a> {
-    /// `is_requested` says whether a reservation for it is Pending.
     fn new(device: &'a DynamicDevice, is_requested: bool) -> Self {
         let access = match device.state {
             _ if !device.is_usable => Access::Unavailable,
@@ -207,6 +213,16 @@ impl<'a> DeviceRoom<'a> {
 
     pub(crate) fn take(&mut self, amounts: Amounts) {
         self.used = self.used.plus(amounts);
+    }
+
+    /// The memory that another slice can have.
+    pub(crate) fn gap_mib(&self) -> u64 {
+        match self.device.slices {
+            Some(all) if self.used.shares < ALL_SHARES => {
+                all.memory_mib.saturating_sub(self.used.memory_mib)
+            }
+            _ => 0,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

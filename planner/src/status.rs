@@ -93,7 +93,7 @@ impl Obstacle {
             }
             Self::Stalled => (
                 "the scheduler did not use the room that was last found for the pod",
-                "read the scheduler's Events; Shardgate tries again by itself",
+                "read the scheduler's Events, while Shardgate tries again",
             ),
             Self::Unjudged(doubt) => {
                 let (what, remedy) = doubt.describe();
@@ -105,7 +105,8 @@ impl Obstacle {
 }
 
 impl Doubt {
-    fn describe(self) -> (&'static str, &'static str) {
+    /// What it is about, and what to do without it.
+    pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Scheduler => ("another scheduler", "wait, or remove `schedulerName`"),
             Self::HostPort => ("the pod's `hostPort`", "wait, or use a Service instead"),

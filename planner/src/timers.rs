@@ -7,6 +7,7 @@ use std::time::Duration;
 use ahash::HashMap;
 use shardgate_core::text::Interned;
 
+use crate::explanations::Explanation;
 use crate::status::Status;
 use crate::stuck::Impasse;
 
@@ -34,6 +35,8 @@ pub struct Timers {
     pods: HashMap<Interned, Setbacks>,
     /// By UID, until when.
     spared: HashMap<Interned, Duration>,
+    /// By the UID of a pod that is unschedulable.
+    pub(crate) explanations: HashMap<Interned, Explanation>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -98,6 +101,10 @@ impl Timers {
     /// Makes the next plans do without a victim whose eviction was refused.
     pub fn spare(&mut self, uid: &Interned) {
         self.spared.insert(uid.clone(), self.now + SPARING_TIME);
+        self.plan_again();
+    }
+
+    pub(crate) fn plan_again(&mut self) {
         self.due = Some(self.now);
     }
 
@@ -107,6 +114,7 @@ impl Timers {
         self.earlier = mem::take(&mut self.current);
         self.spared.retain(|_, until| now < *until);
         self.nodes.retain(|_, pause| now < pause.until + LONGEST_NODE_PAUSE);
+        self.explanations.retain(|uid, _| is_waiting(uid));
         self.pods.retain(|uid, setbacks| {
             if now >= setbacks.pause.until + LONGEST_POD_PAUSE {
                 *setbacks = Setbacks { turn_ended: setbacks.turn_ended, ..Setbacks::default() };
@@ -195,7 +203,7 @@ impl Timers {
             setbacks.pause.until = now;
         }
         setbacks.refused.insert(place);
-        self.due = Some(now);
+        self.plan_again();
     }
 
     /// Lets a pod that has run out of places try them all again, after a pause.

@@ -89,9 +89,34 @@ impl<'a> Waiting<'a> {
         pod: &'a Pod,
         setbacks: Setbacks,
     ) -> Option<Self> {
+        let demands = snapshot.claims_of(pod).flat_map(|it| it.demand.as_deref()).collect();
+        Self::alone(pod, demands)?.among(snapshot, neighbours, setbacks)
+    }
+
+    /// With no regard to its volumes or to other pods. Returns `None` unless the pod waits.
+    pub(crate) fn alone(pod: &'a Pod, mut demands: Vec<&'a Demand>) -> Option<Self> {
         let unscheduled = pod.unscheduled.as_deref()?;
-        let mut doubt = unscheduled.doubt;
-        let mut constraints = unscheduled.constraints.clone();
+        // The largest has the fewest places, so a search that starts with it seldom goes back.
+        demands.sort_by_key(|demand| Reverse(demand.needs[0].least_mib()));
+        Some(Self {
+            pod,
+            unscheduled,
+            demands,
+            constraints: unscheduled.constraints.clone(),
+            doubt: unscheduled.doubt,
+            setbacks: Setbacks::default(),
+            censuses: Vec::new(),
+        })
+    }
+
+    /// Adds what the cluster's volumes and pods mean for it.
+    pub(crate) fn among(
+        self,
+        snapshot: &'a Snapshot,
+        neighbours: &Neighbours<'a>,
+        setbacks: Setbacks,
+    ) -> Option<Self> {
+        let Self { pod, unscheduled, demands, mut constraints, mut doubt, .. } = self;
         for key in &unscheduled.volume_claims {
             let name = snapshot.volume_claims.get(key)?.volume.as_ref();
             let volume = name.and_then(|name| snapshot.volumes.get(name));
@@ -99,7 +124,6 @@ impl<'a> Waiting<'a> {
                 doubt = Some(Doubt::Volume);
             }
         }
-        let demands = Vec::from_iter(snapshot.claims_of(pod).flat_map(|it| it.demand.as_deref()));
         if demands.len() < pod.claims.len() || demands.iter().any(|demand| demand.is_opaque()) {
             doubt = Some(Doubt::Claim);
         }
@@ -140,6 +164,11 @@ impl<'a> Waiting<'a> {
             && !self.was_refused(&node.name, None)
     }
 
+    /// Takes it that a pod like this one now runs on the node.
+    pub(crate) fn add_twin(&mut self, node: &'a Node) {
+        self.censuses.iter_mut().for_each(|census| census.add_twin(node));
+    }
+
     pub(crate) fn was_refused(&self, node: &Interned, device: Option<&Interned>) -> bool {
         let mut places = self.setbacks.refused.iter();
         places.any(|place| place.node == *node && place.device.as_ref() == device)
@@ -147,14 +176,6 @@ impl<'a> Waiting<'a> {
 
     /// Whether there is no place for it where there is none for `other`.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        let (a, b) = (self.pod, other.pod);
-        a.namespace == b.namespace
-            && a.priority == b.priority
-            && a.requests == b.requests
-            && (a.labels == b.labels || a.controller.is_some() && a.controller == b.controller)
-            && a.rules == b.rules
-            && self.demands == other.demands
-            && self.unscheduled == other.unscheduled
-            && other.setbacks.is_clear()
+        self.pod.is_like(other.pod) && self.demands == other.demands && other.setbacks.is_clear()
     }
 }

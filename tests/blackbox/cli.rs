@@ -41,7 +41,9 @@ fn explains_each_change_with_its_reason() {
 fn every_kind_of_workload_gets_what_the_webhook_would_give_its_pod() {
     let api = ApiServer::start();
     api.add_class("nvidia");
-    api.patch_node(json!({"status": {"allocatable": {"nvidia.com/gpu.shared": "9"}}}));
+    api.patch_node(
+        json!({"status": {"allocatable": {"nvidia.com/gpu.shared": "9", "pods": "110"}}}),
+    );
     let webhook = Webhook::start(CONFIG, Some(&api), &[]);
     await_true("readiness", || webhook.is_ready());
     let kinds = |pod: Value| {
@@ -134,7 +136,7 @@ fn completes_under_both_names_and_says_when_there_is_no_cluster() {
     let complete = |words: &[&str]| run("/bin/kubectl_complete-shardgate", words).1;
     assert_eq!(complete(&["co"]), "cordon\ncompletion\n");
     assert_eq!(complete(&["explain", "--of"]), "--offline\n");
-    assert_eq!(complete(&["status", "-o", ""]), "text\njson\nyaml\n");
+    assert_eq!(complete(&["status", "-o", ""]), "text\nwide\njson\nyaml\n");
     assert_eq!(complete(&["explain", "-f", ""]), "");
     assert_says(&run("k", &["completion", "zsh"]).1, &["#compdef kubectl-shardgate", "uncordon"]);
     let (code, _, complaints) = run("k", &["doctor"]);
@@ -180,4 +182,61 @@ fn doctor_calls_no_pod_guarded_if_it_may_not_list_namespaces() {
     let said = doctor();
     assert_says(&said, &["note  guards: cannot list namespaces", "may list pods and Namespaces"]);
     assert!(!said.contains("ok    guards"), "{said}");
+}
+
+#[test]
+fn explain_calls_nothing_unchanged_that_it_cannot_read() {
+    let workflow = |template: Value| {
+        object(
+            "Workflow",
+            json!({"apiVersion": "argoproj.io/v1alpha1", "spec": {"templates": [template]}}),
+        )
+    };
+    let limits = json!({"resources": {"limits": {"nvidia.com/gpumem": 3000}}});
+    let patch = json!({"containers": [limits]}).to_string();
+    let mut claiming = object("Pod", template());
+    claiming["spec"]["resourceClaims"] =
+        json!([{"name": "gpu", "resourceClaimTemplateName": "mine"}]);
+    let machine = Machine::new("preset: dynamic");
+    for (input, words) in [
+        (workflow(json!({"container": limits})), "nvidia.com/gpumem"),
+        (workflow(json!({"podSpecPatch": patch})), "podSpecPatch is in no pod template"),
+        (claiming, "the ResourceClaimTemplate mine is not there; give it with -f"),
+    ] {
+        let mut cli = command("kubectl-shardgate");
+        cli.args(["explain", "--offline", "-f-", "--config"]).arg(machine.path("/config.yaml"));
+        let (code, text, _) = piped(&mut cli, input.to_string());
+        assert_says(&text, &["cannot be explained", words]);
+        assert_eq!(code, 2);
+    }
+}
+
+#[test]
+fn validate_finds_a_character_that_no_model_has() {
+    let config = "devices: [{match: {model: Tesla\u{a0}T4}, mode: whole}]";
+    let (code, text, _) =
+        piped(command("kubectl-shardgate").args(["validate", "--offline", "-f-"]), config);
+    assert_says(&text, &["the rule at line 1 has the character U+00A0, so it matches no device"]);
+    assert_eq!(code, 1);
+}
+
+#[test]
+fn version_tells_its_own_and_a_silent_cluster_gets_only_the_timeout() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let machine = Machine::new("");
+    let cluster = json!({"name": "c", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}});
+    let context = json!({"name": "quiet", "context": {"cluster": "c"}});
+    machine.write("/kubeconfig", json!({"clusters": [cluster], "contexts": [context]}).to_string());
+    let version = |flags: &[&str]| {
+        let mut cli = command("kubectl-shardgate");
+        cli.args(["version", "--context", "quiet", "--kubeconfig"])
+            .arg(machine.path("/kubeconfig"));
+        piped(cli.args(flags), "")
+    };
+    let own = format!("Client Version: {}\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(version(&["--client"]), (0, own.clone(), String::new()));
+    let began = std::time::Instant::now();
+    let (code, text, complaints) = version(&["--request-timeout=100ms"]);
+    assert_eq!((code, text), (2, own));
+    assert!(complaints.contains("did not answer") && began.elapsed().as_secs() < 4, "{complaints}");
 }

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
+mod answers;
 mod availability;
 mod busy;
 mod cases;

@@ -117,8 +117,8 @@ fn doctor_finds_rivals_stuck_pods_a_missing_enforcer_and_distrust() {
             "ok    webhook: 2 replicas",
             "nvidia 2 is not offered: ",
             "-> install the enforcer",
-            "(default/misnamed): no node offers nvidia.com/gpu\n      -> ask for nvidia.com/gpu.shared",
-            "(default/second): too little of amd.com/gpu.shared is free",
+            "(default/misnamed): no node offers \"nvidia.com/gpu\"\n      -> the nearest on offer is nvidia.com/gpu.shared",
+            "(default/second): the pod needs",
         ],
     );
     let explain = "explain -f manifests/examples/pods/shared.yaml";

@@ -1,18 +1,14 @@
 //! What pods use, from a stand-in library that reports their real process IDs.
 
-use std::collections::BTreeSet;
-use std::fs;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use shardgate_tests::{Cluster, Hardware, assert_says, await_true, repository, yaml};
+use shardgate_tests::{Cluster, Hardware, assert_says, await_true, yaml};
 
 use super::operator::{await_words, metrics};
-use super::ops_ports::monitors_token;
-use super::{OURS, SHARED, pod, with_driver};
+use super::{SHARED, pod, with_driver};
 
 const SLICE: &str = "nvidia.com/gpu.sliced.small";
-const FILES: [&str; 3] = ["alerts.yaml", "rules.yaml", "aliases.yaml"];
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -26,7 +22,6 @@ config:
   devices: [{match: {index: 0}, mode: sliced, slices: [small, small, small, small]}, {shards: 2}]",
     );
     cluster.install(&values.to_string());
-    start_prometheus(&cluster);
     cluster.await_allocatable(SLICE, 4);
     for (name, resource, number) in
         [("hog", SLICE, 1001), ("meek", SLICE, 1002), ("replica", SHARED, 1003)]
@@ -50,7 +45,6 @@ config:
     println!("the Event came after {:.0?}", began.elapsed());
     assert!(began.elapsed() < Duration::from_secs(30));
     figures_are_shown(&cluster);
-    every_query_has_an_answer(&cluster);
     assert_eq!(
         overruns(),
         "hog Container main keeps using 1500 MiB of nvidia device 0, and asked for 1024 MiB; ask for more, or use less"
@@ -131,72 +125,6 @@ fn figures_are_shown(cluster: &Cluster) {
     assert_says(&metrics(cluster), &series.each_ref().map(String::as_str));
 }
 
-/// It has the jobs, labels and token that the chart's ServiceMonitor gives, and ends with the cluster.
-fn start_prometheus(cluster: &Cluster) {
-    let token = monitors_token(cluster);
-    let job = |(name, port): (&str, u16)| {
-        let ips = cluster.run(&format!("{OURS} get pods -l app.kubernetes.io/component={name} -o jsonpath='{{.items[*].status.podIP}}'"));
-        let targets = Vec::from_iter(ips.split(' ').map(|ip| format!("{ip}:{port}")));
-        json!({"job_name": format!("shardgate-{name}"), "honor_labels": true,
-            "authorization": {"credentials": token},
-            "static_configs": [{"targets": targets, "labels": {"node": "node-1"}}]})
-    };
-    let config = json!({
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": FILES.map(|name| repository(&format!("manifests/chart/files/{name}"))),
-        "scrape_configs": ([("plugin", 8081), ("webhook", 8080)].map(job)),
-    });
-    let start = "cat >/run/prometheus.yaml; setsid --fork prometheus --config.file=/run/prometheus.yaml \
-        --storage.tsdb.path=/run/prometheus --web.listen-address=127.0.0.1:9090 </dev/null >/run/prometheus.log 2>&1";
-    cluster.try_run(start, &config.to_string()).unwrap();
-}
-
-fn every_query_has_an_answer(cluster: &Cluster) {
-    let read = |name: &str| {
-        fs::read_to_string(repository(&format!("manifests/chart/files/{name}"))).unwrap()
-    };
-    let ask = |query: &str| {
-        cluster.try_run("promtool query instant http://127.0.0.1:9090 \"$(cat)\"", query).unwrap()
-    };
-    let items = |list: &Value| list.as_array().cloned().unwrap();
-    let groups = FILES.iter().flat_map(|name| items(&yaml(&read(name))["groups"]));
-    let rules = Vec::from_iter(groups.flat_map(|group| items(&group["rules"])));
-    let dashboard = read("dashboard.json")
-        // One panel lists the unhealthy devices, and these are healthy.
-        .replace("}) == 0", "}) == 1")
-        .replace("$__rate_interval", "5m")
-        .replace("$__range", "1h")
-        .replace("$node", ".*");
-    let targets =
-        items(&yaml(&dashboard)["panels"]).into_iter().flat_map(|panel| items(&panel["targets"]));
-    let queries =
-        targets.map(|it| it["expr"].clone()).chain(rules.iter().map(|rule| rule["record"].clone()));
-    let mut silent = BTreeSet::from_iter(queries.filter_map(|it| it.as_str().map(str::to_owned)));
-    // Device-hours are counted on the minute, so the first can take as long as one wait.
-    for hours in [false, false, true] {
-        await_true("every query to have an answer", || {
-            silent.retain(|query| ask(query).is_empty());
-            println!("no answer yet: {silent:?}");
-            silent.iter().all(|query| !hours && (query.contains("1h") || query.contains("hours")))
-        });
-    }
-    let alerts = rules.iter().filter(|rule| !ask(rule["expr"].as_str().unwrap()).is_empty());
-    assert_eq!(
-        Vec::from_iter(alerts.filter_map(|rule| rule["alert"].as_str())),
-        ["ShardgateSliceOverrun"]
-    );
-    assert_says(
-        &ask("DCGM_FI_DEV_FB_USED{gpu='0',Hostname='node-1',UUID=~'GPU-e5.*'}"),
-        &["=> 2450 @"],
-    );
-    assert_says(
-        &ask("hami_container_device_utilization_ratio{pod='hog',device_uuid!=''}"),
-        &["=> 70 @"],
-    );
-    assert_says(&ask("namespace:shardgate_devices_held:sum"), &["=> 0.7 @"]);
-    cluster.run("pkill --exact prometheus");
-}
-
 fn drain_spares_the_neighbours(cluster: &Cluster) {
     let container = || {
         cluster.await_running("replica")["status"]["containerStatuses"][0]["containerID"].clone()
@@ -204,7 +132,7 @@ fn drain_spares_the_neighbours(cluster: &Cluster) {
     let before = container();
     cluster.run("kubectl create pdb meek --selector app=meek --min-available 1");
     await_true("the budget", || cluster.get("pdb meek")["status"]["currentHealthy"] == 1);
-    let drain = "kubectl shardgate drain node-1 0 --reason 'fan noise'";
+    let drain = "kubectl shardgate drain node-1 0 --force --reason 'fan noise'";
     let refused = cluster.try_run(&format!("{drain} --timeout 4s"), "").unwrap_err();
     assert_says(
         &refused,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{self, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::Api;
 use kube::core::PartialObjectMeta;
@@ -40,9 +40,7 @@ impl Caches {
         controllers: &mut Controllers,
     ) -> Self {
         let client = &server.client;
-        let offer = |node: Node| {
-            NodeOffer::new(&node.metadata, &node.status.capacity, &node.status.allocatable)
-        };
+        let offer = |node: Node| NodeOffer::from(v1::Node::from(node));
         let (summary, nodes) = watch::channel(Nodes::Pending);
         let offers = server.follow(Api::all(client.clone()), "", offer);
         controllers.spawn("the summary of Nodes", summarise(offers, summary));

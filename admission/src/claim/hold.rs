@@ -12,10 +12,10 @@ use crate::corrections::Corrections;
 use crate::denial::{Denial, Flaw};
 
 /// The pod annotation that overrides the setting `spread`.
-const SPREAD: &str = "shardgate.dev/spread";
+pub(crate) const SPREAD: &str = "shardgate.dev/spread";
 /// Tells a replica from its siblings, which are otherwise alike and have no name yet. An author who
 /// sets it only loses their own spreading.
-const REPLICA: &str = "shardgate.dev/replica";
+pub(crate) const REPLICA: &str = "shardgate.dev/replica";
 
 /// Why a claim is changed.
 pub(crate) const OWN_SELECTOR: &str = "made each claim state its own pod's namespace and priority";

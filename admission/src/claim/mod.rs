@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use shardgate_core::vendor::Vendor;
 
-pub(crate) use self::hold::OWN_SELECTOR;
+pub(crate) use self::hold::{OWN_SELECTOR, REPLICA, SPREAD};
 pub(crate) use self::pick::{Pick, PickAnnotation};
 pub use self::spec::{ANNOTATION, ClaimSpec};
 pub(crate) use self::spec::{

@@ -7,6 +7,7 @@ use serde_json::Value;
 use shardgate_core::dra::Selector;
 use shardgate_core::dra::attribute::INDEX;
 use shardgate_core::node::{compact_uuid, entries};
+use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
 use super::DeviceSelector;
@@ -16,6 +17,8 @@ use crate::pod::ReviewedPod;
 /// The API server takes no longer expression.
 const MAX_EXPRESSION_BYTES: usize = 10 << 10;
 const MAX_ENTRIES: usize = 100;
+/// What people put between entries, or around them, in place of commas.
+const NOT_SEPARATORS: [char; 6] = [';', '|', '[', '，', '；', '、'];
 
 /// Every request of a pod has its picks, so a clone shares the text.
 #[derive(Clone, Debug)]
@@ -31,8 +34,8 @@ pub(crate) struct Pick {
 
 /// An annotation that lists the devices to use, or else to avoid.
 #[derive(Clone, Copy)]
-pub(crate) struct PickAnnotation {
-    pub(crate) key: &'static str,
+pub(crate) struct PickAnnotation<'k> {
+    pub(crate) key: &'k str,
     by: PickedBy,
     excludes: bool,
 }
@@ -41,15 +44,21 @@ pub(crate) struct PickAnnotation {
 enum PickedBy {
     /// A part of the model's name, in any case.
     Model,
+    /// The same, but HAMi puts `NVIDIA-` before a model that does not start with that word.
+    HamiType,
     Uuid,
 }
 
-impl PickAnnotation {
-    pub(crate) const fn models(key: &'static str) -> Self {
+impl<'k> PickAnnotation<'k> {
+    pub(crate) const fn hami_types(key: &'k str) -> Self {
+        Self { key, by: PickedBy::HamiType, excludes: false }
+    }
+
+    pub(crate) const fn models(key: &'k str) -> Self {
         Self { key, by: PickedBy::Model, excludes: false }
     }
 
-    pub(crate) const fn uuids(key: &'static str) -> Self {
+    pub(crate) const fn uuids(key: &'k str) -> Self {
         Self { key, by: PickedBy::Uuid, excludes: false }
     }
 
@@ -63,13 +72,25 @@ impl PickAnnotation {
         pod: &ReviewedPod,
         vendor: Option<Vendor>,
     ) -> Result<Option<Pick>, Denial> {
-        let entries = entries(&pod.annotation(self.key).unwrap_or_default().to_ascii_lowercase());
+        let written = pod.annotation(self.key).unwrap_or_default();
+        // Such an entry would match no device, so an exclusion would quietly exclude none.
+        if written.trim().contains(NOT_SEPARATORS) {
+            let cause = format!("it is {}, which is no plain list", quoted(written));
+            let remedy = "put only commas between the entries, as in \"A100,V100\"";
+            return Err(Flaw::new(cause, remedy).of_annotation(self.key));
+        }
+        // Text that is pasted from a page can have no-break spaces.
+        let words = Vec::from_iter(written.split_whitespace());
+        let entries = entries(&words.join(" ").to_ascii_lowercase());
         if entries.is_empty() {
             return Ok(None);
         }
         let count = entries.len();
         let test = match self.by {
             PickedBy::Model => Selector::ModelContainsAny(entries),
+            PickedBy::HamiType => {
+                Selector::ModelContainsAny(entries.iter().map(|it| without_vendor(it)).collect())
+            }
             PickedBy::Uuid => Selector::Uuids(entries.iter().map(|it| compact_uuid(it)).collect()),
         };
         let selector = if self.excludes { Selector::Not(test.into()) } else { test };
@@ -104,4 +125,10 @@ impl Pick {
         let names_devices = selector.names_devices();
         Self { vendor, source: source.into(), names_devices, selector: Rc::new(selector.into()) }
     }
+}
+
+/// An empty part is in every model, as HAMi's `NVIDIA` is.
+fn without_vendor(entry: &str) -> String {
+    let part = if entry == "nvidia" { "" } else { entry.trim_start_matches("nvidia-") };
+    part.to_owned()
 }

@@ -8,7 +8,7 @@ mod vendors;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Toleration};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shardgate_core::problem::Problem;
@@ -41,6 +41,7 @@ pub struct Cluster {
 pub struct ClassConstraints {
     pub node_selector: BTreeMap<String, String>,
     pub overhead: BTreeMap<String, String>,
+    pub tolerations: Vec<Toleration>,
 }
 
 impl Cluster {
@@ -76,8 +77,10 @@ impl Cluster {
 impl From<RuntimeClass> for ClassConstraints {
     fn from(class: RuntimeClass) -> Self {
         let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed).unwrap_or_default();
+        let scheduling = class.scheduling.unwrap_or_default();
         Self {
-            node_selector: class.scheduling.and_then(|it| it.node_selector).unwrap_or_default(),
+            node_selector: scheduling.node_selector.unwrap_or_default(),
+            tolerations: scheduling.tolerations.unwrap_or_default(),
             overhead: overhead.into_iter().map(|(name, amount)| (name, amount.0)).collect(),
         }
     }

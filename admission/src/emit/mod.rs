@@ -3,6 +3,7 @@
 mod advice;
 mod annotations;
 mod claims;
+mod fit;
 mod limit_range;
 mod resources;
 
@@ -27,6 +28,7 @@ pub(crate) fn pod(
         settings::apply(context, recipients, &mut corrections)?;
         advice::give(context, recipients, &mut corrections.remarks);
     }
+    fit::check(context, routed, &mut corrections.remarks)?;
     guards::pod(context, recipients, &mut corrections)?;
     corrections.changes.sort_by_key(|change| change.kind);
 
@@ -38,7 +40,7 @@ pub(crate) fn pod(
     if !changes.is_empty() && !is_routine {
         let selected = routed.selected_container.map(|name| (SELECTED_CONTAINER, name.to_owned()));
         corrections.annotations.extend(selected);
-        annotations::write(context.pod, &mut corrections);
+        annotations::write(context.pod, &mut corrections)?;
     }
     Ok(corrections)
 }

@@ -92,7 +92,8 @@ fn reserved_name() -> Flaw {
     Flaw::new(
         "whose name is reserved for those that Shardgate makes",
         format!(
-            "ask for a resource instead, or keep the annotation {ANNOTATION} in a copy of a pod"
+            "ask for a resource instead, or keep the annotation {ANNOTATION} in a copy of a pod, as \
+             `kubectl debug --copy-to` does with --keep-annotations"
         ),
     )
 }

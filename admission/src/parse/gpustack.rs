@@ -15,7 +15,7 @@ const PREFERRED: &str = "device.gpustack.ai/accelerator.preferred-index";
 
 /// The vendor that `gpustack.ai/devices` means.
 pub(super) fn only_vendor(context: &Context<'_>) -> Result<Vendor, Flaw> {
-    let offered = context.nodes().into_iter().flat_map(|nodes| nodes.largest.keys());
+    let offered = context.nodes().into_iter().flat_map(|nodes| &nodes.listed);
     let vendors = BTreeSet::from_iter(offered.filter_map(|name| Vendor::of_resource(name)));
     match Vec::from_iter(vendors)[..] {
         [vendor] => Ok(vendor),

@@ -4,47 +4,16 @@ use std::collections::BTreeSet;
 
 use shardgate_core::config::Dialect;
 use shardgate_core::hami::{HamiNames, PRIORITY, UNSLICED};
+use shardgate_core::problem::Problem;
 use shardgate_core::text::quoted;
 use shardgate_core::vendor::Vendor;
 
 use super::{ContainerRequests, Unread, change_of_resources};
-use crate::claim::{Pick, PickAnnotation};
+use crate::claim::Pick;
 use crate::context::Context;
 use crate::corrections::Remarks;
-use crate::denial::{Denial, Flaw};
+use crate::denial::Flaw;
 use crate::request::{Amounts, AsWritten, Demand, DeviceRequest};
-
-const VGPU_MODE: &str = "nvidia.com/vgpu-mode";
-const PICKS: [PickAnnotation; 4] = [
-    PickAnnotation::models("nvidia.com/use-gputype"),
-    PickAnnotation::models("nvidia.com/nouse-gputype").excluding(),
-    PickAnnotation::uuids("nvidia.com/use-gpuuuid"),
-    PickAnnotation::uuids("nvidia.com/nouse-gpuuuid").excluding(),
-];
-const IGNORED: [IgnoredAnnotation; 3] = [
-    IgnoredAnnotation {
-        key: "nvidia.com/numa-bind",
-        our_behaviour: "false",
-        advice: "devices are chosen without regard to NUMA nodes",
-    },
-    IgnoredAnnotation {
-        key: "hami.io/node-scheduler-policy",
-        our_behaviour: "spread",
-        advice: "use pod affinity to keep pods together",
-    },
-    IgnoredAnnotation {
-        key: "hami.io/gpu-scheduler-policy",
-        our_behaviour: "binpack",
-        advice: "ask for 100 nvidia.com/gpucores to be alone on a device",
-    },
-];
-
-struct IgnoredAnnotation {
-    key: &'static str,
-    /// The value that draws no warning.
-    our_behaviour: &'static str,
-    advice: &'static str,
-}
 
 /// Returns the picks of the names that stand for one chip, such as `huawei.com/Ascend910B3`.
 pub(super) fn read<'a>(
@@ -62,12 +31,15 @@ pub(super) fn read<'a>(
             Some(_) if is_on(context) => read_amounts(&names, unread, parsed)?,
             None if is_on(context) => read_count(context, &names, unread, parsed)?,
             Some(amount) => {
-                remarks.warn(format!(
-                    "container {} asks for HAMi's {amount}, which no node offers, so the pod will \
-                     stay Pending; ask for {}.sliced, or an administrator can set \
-                     `admission.dialects: [hami]`",
-                    quoted(&parsed.container.name),
-                    names.vendor.profile().base
+                let name = quoted(&parsed.container.name);
+                let base = names.vendor.profile().base;
+                remarks.warn_of_shortage(Problem::new(
+                    (),
+                    format!("container {name} asks for HAMi's {amount}, which no node offers"),
+                    format!(
+                        "ask for {base}.sliced, or an administrator can set \
+                         `admission.dialects: [hami]`"
+                    ),
                 ));
                 false
             }
@@ -98,45 +70,16 @@ pub(super) fn names_with_amounts<'n>(
     all
 }
 
-pub(super) fn read_annotations(
-    context: &Context<'_>,
-    remarks: &mut Remarks,
-) -> Result<Vec<Pick>, Denial> {
-    let pod = context.pod;
-    let mut picks = Vec::new();
-    if context.is_for_hami_scheduler() {
-        return Ok(picks);
+/// A manifest that names HAMi's scheduler waits for ever once HAMi is gone.
+pub(super) fn check_scheduler(context: &Context<'_>, remarks: &mut Remarks) {
+    if context.is_for_hami_scheduler() && context.nodes().is_some_and(|nodes| !nodes.has_hami) {
+        let name = quoted(context.pod.spec.scheduler_name.as_deref().unwrap_or_default());
+        let cause = format!("the pod is for the scheduler {name}, and no node runs HAMi");
+        remarks.warn_of_shortage(Problem::new((), cause, "remove `schedulerName`"));
     }
-    if !is_on(context) {
-        for key in PICKS.iter().map(|pick| pick.key).filter(|key| pod.annotation(key).is_some()) {
-            let why = "HAMi's dialect is off in `admission.dialects`";
-            remarks.warn(format!("the annotation {key} is ignored; {why}"));
-        }
-        return Ok(picks);
-    }
-    for annotation in PICKS {
-        picks.extend(annotation.read(pod, Some(Vendor::Nvidia))?);
-    }
-    for IgnoredAnnotation { key, our_behaviour, advice } in IGNORED {
-        if pod.annotation(key).is_some_and(|it| !it.trim().eq_ignore_ascii_case(our_behaviour)) {
-            remarks.warn(format!("the annotation {key} is ignored; {advice}"));
-        }
-    }
-    let flaw = match pod.annotation(VGPU_MODE).map(str::trim) {
-        None | Some("" | "hami-core") => return Ok(picks),
-        Some("mig") => Flaw::new(
-            "Shardgate makes no MIG instances on demand",
-            "ask for one that exists, such as nvidia.com/mig-1g.10gb, or remove the annotation to \
-             get a slice",
-        ),
-        Some(_) => {
-            Flaw::new("slices are enforced by HAMi-core alone", "remove it, or write hami-core")
-        }
-    };
-    Err(flaw.of_annotation(VGPU_MODE))
 }
 
-fn is_on(context: &Context<'_>) -> bool {
+pub(super) fn is_on(context: &Context<'_>) -> bool {
     context.config.admission.speaks(Dialect::Hami) && !context.is_for_hami_scheduler()
 }
 
@@ -218,11 +161,15 @@ fn note_unsupported(
             parsed.translations.push(change_of_resources(parsed.container, reason).overruling());
         }
     }
-    for (vendor, count, _) in UNSLICED.iter().filter(|(_, count, _)| unread.asks_for(count)) {
+    for (vendor, count, amounts) in UNSLICED {
+        let Some(asked) = [count].into_iter().chain(amounts).find(|it| unread.asks_for(it)) else {
+            continue;
+        };
         let base = vendor.profile().base;
-        remarks.warn(format!(
-            "container {name} asks for HAMi's {count}, but Shardgate cannot slice {vendor} devices, \
-             so the pod may stay Pending; ask for {base} or {base}.shared"
+        remarks.warn_of_shortage(Problem::new(
+            (),
+            format!("container {name} asks for HAMi's {asked}, but Shardgate cannot slice {vendor} devices"),
+            format!("ask for {base} or {base}.shared"),
         ));
     }
 }

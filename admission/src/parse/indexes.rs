@@ -72,7 +72,7 @@ pub(super) fn selected_container<'p, 'a>(
     Ok(found)
 }
 
-fn keys() -> impl Iterator<Item = (&'static str, Option<Vendor>)> {
+pub(super) fn keys() -> impl Iterator<Item = (&'static str, Option<Vendor>)> {
     let own = Vendor::ALL.iter().map(|vendor| (vendor.profile().devices_key, Some(*vendor)));
     own.chain([(GPUSTACK_DEVICES, None)])
 }

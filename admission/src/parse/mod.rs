@@ -8,7 +8,9 @@ mod claims;
 mod defaults;
 mod gpustack;
 mod hami;
+mod hami_annotations;
 mod indexes;
+mod misspelt;
 mod native;
 mod rewrite;
 mod unread;
@@ -26,12 +28,15 @@ use crate::mutation::WrittenTemplates;
 use crate::pod::PodContainer;
 use crate::request::{AsWritten, DeviceRequest, Resource};
 
-const PICKS: [PickAnnotation; 2] = [PickAnnotation::models(MODELS), PickAnnotation::uuids(UUIDS)];
+const PICKS: [PickAnnotation<'static>; 2] =
+    [PickAnnotation::models(MODELS), PickAnnotation::uuids(UUIDS)];
 
 pub(crate) struct PodRequests<'a> {
     pub(crate) containers: Vec<ContainerRequests<'a>>,
     /// The claims on our devices that the pod came with.
     pub(crate) claims: PodClaims,
+    /// Those of the pod's annotations. Each request has the ones that apply to it.
+    pub(crate) picks: Vec<Pick>,
     /// The container that an annotation lists devices for.
     pub(crate) selected_container: Option<&'a str>,
 }
@@ -54,7 +59,8 @@ pub(crate) fn pod<'a>(
     templates: &WrittenTemplates,
     remarks: &mut Remarks,
 ) -> Result<PodRequests<'a>, Denial> {
-    let mut picks = hami::read_annotations(context, remarks)?;
+    hami::check_scheduler(context, remarks);
+    let mut picks = hami_annotations::read(context, remarks)?;
     for annotation in PICKS {
         picks.extend(annotation.read(context.pod, None)?);
     }
@@ -64,9 +70,13 @@ pub(crate) fn pod<'a>(
         containers.push(parsed.map_err(|flaw| flaw.of_container(&container.name))?);
     }
     let claims = claims::read(context, templates, &mut containers)?;
-    let mut pod = PodRequests { containers, claims, selected_container: None };
+    let mut pod =
+        PodRequests { containers, claims, picks: picks.clone(), selected_container: None };
     indexes::read(context, &picks, &mut pod)?;
     gpustack::read_preference(context, &mut pod, remarks);
+    if pod.containers.iter().any(|container| !container.requests.is_empty()) {
+        misspelt::check_annotations(context, remarks);
+    }
     Ok(pod)
 }
 
@@ -76,6 +86,7 @@ fn read_container<'a>(
     picks: &[Pick],
     remarks: &mut Remarks,
 ) -> Result<ContainerRequests<'a>, Flaw> {
+    misspelt::check_resources(context, container, remarks)?;
     let mut unread = Unread::of(context, container)?;
     let mut parsed = ContainerRequests {
         container,

@@ -10,8 +10,8 @@ use crate::denial::Flaw;
 use crate::pod::PodContainer;
 use crate::request::AsWritten;
 
-/// 16 TiB. More can only be bytes, written with a suffix as in `4Gi`.
-const MAX_MIB: u32 = 1 << 24;
+/// Under 16 TiB. More can only be bytes, written with a suffix as in `4Gi`.
+const MAX_MIB: u32 = (1 << 24) - 1;
 
 pub(super) struct Unread<'a>(BTreeMap<&'a str, Stated<'a>>);
 
@@ -81,7 +81,13 @@ impl Stated<'_> {
     }
 
     pub(super) fn memory(&self, mib_per_unit: u32) -> Result<MemoryAmount, Flaw> {
-        let units = self.up_to(MAX_MIB / mib_per_unit, "write MiB without a unit, like 3000")?;
+        // A suffix, as in `8Gi`, has made bytes of it.
+        let meant = (self.count >> 20) / u64::from(mib_per_unit);
+        let unit =
+            if mib_per_unit == 1 { "MiB".into() } else { format!("units of {mib_per_unit} MiB") };
+        let remedy =
+            format!("write {unit} without a suffix, like {}", meant.clamp(1, MAX_MIB.into()));
+        let units = self.up_to(MAX_MIB / mib_per_unit, &remedy)?;
         Ok(MemoryAmount::Mib(units * mib_per_unit))
     }
 

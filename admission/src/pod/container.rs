@@ -189,6 +189,14 @@ impl ContainerSpec {
         self.amounts().get(name)?.whole()
     }
 
+    /// How much it requests of a resource such as `cpu`. The API server fills that in from the limit.
+    pub(crate) fn request_of(&self, name: &str) -> f64 {
+        let Some(ResourceRequirements { limits, requests, .. }) = &self.resources else {
+            return 0.0;
+        };
+        requests.get(name).or(limits.get(name)).and_then(|amount| amount.0).unwrap_or(0.0)
+    }
+
     pub(crate) fn claims(&self) -> &[UsedClaim] {
         self.resources.as_ref().map_or(&[], |resources| &resources.claims)
     }

@@ -8,7 +8,7 @@ mod size;
 use std::collections::{BTreeMap, BTreeSet};
 
 use json_patch::jsonptr::PointerBuf;
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -67,6 +67,9 @@ pub(crate) struct ReviewedPodSpec {
     pub(crate) overhead: BTreeMap<String, Amount>,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) affinity: Option<NodeAffinityOnly>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) scheduling_gates: Vec<IgnoredAny>,
     #[serde(default, deserialize_with = "or_default")]
     volumes: Vec<Volume>,
     #[serde(default, deserialize_with = "or_default")]
@@ -77,6 +80,12 @@ pub(crate) struct ReviewedPodSpec {
     pub(crate) node_name: Option<String>,
     pub(crate) runtime_class_name: Option<String>,
     pub(crate) termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeAffinityOnly {
+    pub(crate) node_affinity: Option<NodeAffinity>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -113,9 +113,6 @@ impl ClaimRequest {
         if let Some(neighbour) = Neighbour::of(context.pod) {
             remarks.warn(neighbour.to_string());
         }
-        if let Some(shortage) = self.shortage(context) {
-            remarks.warn_of_shortage(shortage);
-        }
     }
 
     /// Whether a container that asks for `other` can make do with this.
@@ -195,30 +192,6 @@ impl ClaimRequest {
     fn size_that_is_short(&self, context: &Context<'_>, mib: u64) -> Option<u64> {
         let size = *context.dynamic_sizes(self.vendor)?.range(mib..).next()?;
         (context.cluster.usable_mib(self.vendor, size) < mib).then_some(size)
-    }
-
-    fn shortage(&self, context: &Context<'_>) -> Option<String> {
-        context.nodes()?;
-        let vendor = self.vendor;
-        let outcome = "so the pod will stay Pending for now";
-        let Some(sizes) = context.dynamic_sizes(vendor) else {
-            return Some(format!("no node has a dynamic {vendor} device, {outcome}"));
-        };
-        match (sizes.last(), self.amounts.memory) {
-            _ if context.published_sizes(vendor).is_none() => {
-                Some(format!("no dynamic {vendor} device is healthy, {outcome}"))
-            }
-            _ if self.amounts == Amounts::WHOLE => None,
-            (None, _) => Some(format!(
-                "no {vendor} device can be sliced, {outcome}; ask for {}, or ask an administrator \
-                 for the enforcer",
-                vendor.profile().base
-            )),
-            (Some(most), MemoryAmount::Mib(mib)) if u64::from(mib) > *most => Some(format!(
-                "no {vendor} device has more than {most} MiB, {outcome}; ask for less"
-            )),
-            _ => None,
-        }
     }
 }
 

@@ -4,6 +4,7 @@ mod claims;
 mod destination;
 mod indexes;
 mod neighbours;
+mod sharing;
 mod sizes;
 mod standing;
 
@@ -13,7 +14,7 @@ use self::claims::{ClaimRequest, NewClaims};
 pub(crate) use self::destination::{Destination, destination};
 pub(crate) use self::indexes::all_indexes;
 pub(crate) use self::standing::{Standing, standing};
-use crate::claim::PodClaims;
+use crate::claim::{Pick, PodClaims};
 use crate::context::Context;
 use crate::corrections::{Change, Remarks};
 use crate::denial::{Denial, Flaw};
@@ -28,6 +29,8 @@ pub(crate) struct RoutedPod<'a> {
     /// One for each recipient.
     pub(crate) origins: Vec<TargetOrigin<'a>>,
     pub(crate) claims: PodClaims,
+    /// Those of the pod's annotations.
+    pub(crate) picks: Vec<Pick>,
     pub(crate) selected_container: Option<&'a str>,
 }
 
@@ -47,6 +50,7 @@ pub(crate) fn pod<'a>(
     for container in &mut pod.containers {
         indexes::resolve(context, container, remarks)?;
     }
+    sharing::raise_lenders(context, &mut pod.containers, remarks);
     let mut router = Router { context, claims: NewClaims::new(context.pod, pod.claims), remarks };
     let mut recipients = Vec::new();
     let mut origins = Vec::new();
@@ -64,7 +68,8 @@ pub(crate) fn pod<'a>(
         origins.push(origin);
     }
     let claims = router.claims.all;
-    Ok(RoutedPod { recipients, origins, claims, selected_container: pod.selected_container })
+    let PodRequests { picks, selected_container, .. } = pod;
+    Ok(RoutedPod { recipients, origins, claims, picks, selected_container })
 }
 
 struct Router<'r, 'a> {

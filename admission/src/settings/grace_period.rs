@@ -8,7 +8,7 @@ use crate::corrections::{Change, ChangeKind, Corrections};
 use crate::denial::{Denial, Refusal};
 use crate::pod::ReviewedPod;
 
-const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
+pub(crate) const ANNOTATION: &str = "shardgate.dev/grace-period-seconds";
 const PATH: &str = "/spec/terminationGracePeriodSeconds";
 /// The API server fills this in before we see the pod, so it stands for "not set".
 const UNSET: i64 = GracePeriod::KUBERNETES_DEFAULT as i64;

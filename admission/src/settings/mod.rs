@@ -5,6 +5,8 @@ mod runtime_class;
 mod scheduler;
 mod toleration;
 
+pub(crate) use self::grace_period::ANNOTATION as GRACE_PERIOD;
+pub(crate) use self::toleration::vendor_tolerations;
 use crate::context::Context;
 use crate::corrections::Corrections;
 use crate::denial::Denial;

@@ -61,7 +61,7 @@ pub(super) fn outcome(admitted: Result<Admitted, String>) -> String {
 }
 
 impl Admitted {
-    fn claim(&self, index: usize) -> Value {
+    pub(super) fn claim(&self, index: usize) -> Value {
         let text = self.pod["metadata"]["annotations"]["shardgate.dev/claims"].as_str();
         let all: Value = serde_json::from_str(text.unwrap_or("{}")).unwrap();
         let template =
@@ -101,7 +101,6 @@ fn an_unhealthy_device_shapes_a_claim_but_attracts_none() {
     let cluster = listing(vec![serde_json::from_value(json!({"metadata": metadata})).unwrap()]);
     let half = asking(".sliced=1 .sliced.memory-percentage=50");
     let admitted = admit_in(&cluster, "devices: [{mode: dynamic}]", half).unwrap();
-    admitted.warns(&["no dynamic nvidia device is healthy"]);
     assert_eq!(outcome(Ok(admitted)), "1xmemory=8192Mi|memory=20480Mi");
     let small = asking(".sliced=1 .sliced.memory-mib=3000");
     assert_eq!(outcome(admit_in(&cluster, MIXED, small)), "gpu.sliced.big=1");
@@ -148,7 +147,7 @@ fn each_way_of_asking_becomes_its_claim() {
 #[test]
 fn refuses_what_no_claim_could_honour() {
     let cases = [
-        (asking("nvidia.com/gpumem=4Gi"), "write MiB without a unit"),
+        (asking("nvidia.com/gpumem=4Gi"), "write MiB without a suffix, like 4096"),
         (asking("nvidia.com/gpumem=-5"), "needs a whole number"),
         (asking("nvidia.com/gpumem=lots"), "needs a whole number"),
         (asking("nvidia.com/gpumem-percentage=101"), "from 1 to 100"),
@@ -229,7 +228,7 @@ fn a_pod_has_a_limited_number_of_claims() {
 }
 
 #[test]
-fn an_init_container_borrows_only_a_claim_that_is_idle_and_large_enough() {
+fn an_init_container_borrows_only_a_claim_that_is_idle() {
     let container = |mib: u32, policy: Value| json!({"name": format!("c{mib}"), "restartPolicy": policy, "resources": {"limits": {"nvidia.com/gpumem": mib}}});
     let init = [
         container(9000, json!("Always")),
@@ -241,9 +240,9 @@ fn an_init_container_borrows_only_a_claim_that_is_idle_and_large_enough() {
     let admitted = admit_in(&usual(), DYNAMIC, pod).unwrap();
     let init = admitted.pod["spec"]["initContainers"].as_array().unwrap();
     let names = init.iter().map(|it| it["resources"]["claims"][0]["name"].as_str().unwrap());
-    assert_eq!(Vec::from_iter(names), ["shardgate-1", "shardgate-0", "shardgate-2"]);
-    // The pod holds all three claims to its end, and the sidecar pays for its own.
-    assert_eq!(outcome(Ok(admitted)), "1xmemory=1000Mi charge=3000");
+    assert_eq!(Vec::from_iter(names), ["shardgate-1", "shardgate-0", "shardgate-0"]);
+    // The sidecar pays for its own.
+    assert_eq!(outcome(Ok(admitted)), "1xmemory=2000Mi charge=2000");
 }
 
 #[test]

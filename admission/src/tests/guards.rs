@@ -102,6 +102,7 @@ fn a_request_that_the_named_node_would_ignore_holds_nothing() {
 #[test]
 fn a_class_that_clashes_with_the_pod_is_not_set() {
     let class = ClassConstraints {
+        tolerations: Vec::new(),
         node_selector: [("pool".into(), "gpu".into())].into(),
         overhead: [("cpu".into(), "250m".into())].into(),
     };
@@ -124,6 +125,6 @@ fn a_class_that_clashes_with_the_pod_is_not_set() {
 fn names_the_nearest_resource_that_is_offered() {
     let cluster = with_nodes(&["nvidia.com/gpu.shared amd.com/gpu example.com/nic"]);
     let warnings = |resource| admit_in(&cluster, "", pod(&[resource])).unwrap().warnings;
-    assert!(warnings("nvidia.com/gpu").contains("no node offers \"nvidia.com/gpu\", so the pod will stay Pending for now; the nearest on offer is nvidia.com/gpu.shared"));
+    assert!(warnings("nvidia.com/gpu").contains("Pending for now: no node offers \"nvidia.com/gpu\"; the nearest on offer is nvidia.com/gpu.shared"));
     assert!(!warnings("amd.com/gpu").contains("no node"));
 }

@@ -1,4 +1,5 @@
 mod access;
+mod answers;
 mod charges;
 mod claims;
 mod codes;

@@ -1,13 +1,13 @@
 //! Checks that the cluster can serve slices of `dynamic` devices, and finds the pods that wait for one.
 
-use kube::ResourceExt as _;
 use shardgate_core::config::AdmissionMode;
 use shardgate_core::problem::Problem;
+use shardgate_core::text::count;
 use shardgate_k8s::dra::Unsupported;
 
 use super::findings::{CLUSTER, Findings, Severity};
+use super::pending;
 use super::survey::Survey;
-use crate::output::count;
 use crate::scheduling;
 
 pub(super) fn check(survey: &Survey, findings: &mut Findings) {
@@ -39,12 +39,7 @@ pub(super) fn check(survey: &Survey, findings: &mut Findings) {
         let message = "under `mode: audit`, no request becomes a claim, so those pods get no slice";
         findings.note(CLUSTER, message, "set `mode: enforce` for the namespaces that need one");
     }
-    for pod in survey.unscheduled.iter().filter(|pod| scheduling::has_our_claims(pod)) {
-        let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-        if let Some(problem) = scheduling::why_claims_wait(pod) {
-            findings.report(Severity::Problem, &name, problem);
-        }
-    }
+    pending::report(survey, findings, scheduling::has_our_claims);
     if lack.is_none() {
         let reserved = survey.devices().filter(|(_, device)| device.reserved).count();
         let reserved = count(reserved, "device");

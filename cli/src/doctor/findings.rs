@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use shardgate_core::problem::Problem;
+use shardgate_core::text::some_of;
 
-use crate::output::{BAD, BOLD, GOOD, ODD, PLAIN, Page, some_of};
+use crate::output::{BAD, BOLD, GOOD, ODD, PLAIN, Page};
 
 /// The subject of a finding that concerns no particular node or pod.
 pub(super) const CLUSTER: &str = "";

@@ -16,6 +16,7 @@ use shardgate_core::vendor::Vendor;
 use super::findings::{CLUSTER, Findings};
 use super::survey::{Survey, capacities};
 use crate::cluster::for_each;
+use crate::snapshot::LIVE_PODS;
 
 const RECREATE: &str = "create it again, as `kubectl rollout restart` does";
 
@@ -69,7 +70,7 @@ pub(super) async fn find(
     let with_devices = BTreeSet::from_iter(with_devices.map(Node::name_any));
     let cluster = Cluster::of(Vec::new(), &survey.nodes);
     let mut found = Vec::new();
-    let live = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let live = ListParams::default().fields(LIVE_PODS);
     let judge = |pod: Pod| {
         let name = pod.namespace().unwrap_or_default();
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());

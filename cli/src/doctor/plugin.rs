@@ -11,12 +11,12 @@ use shardgate_core::dra::DRIVER;
 use shardgate_core::node::TAINT;
 use shardgate_core::problem::Code;
 use shardgate_core::status::{DeviceStatus, PluginStatus};
+use shardgate_core::text::count;
 use shardgate_core::vendor::Vendor;
 
 use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::{Survey, capacities};
 use crate::cordon;
-use crate::output::count;
 
 pub(super) fn registration(survey: &Survey, findings: &mut Findings) {
     let plugins = BTreeMap::from_iter(survey.plugins());
@@ -103,8 +103,8 @@ pub(super) fn other_plugins(survey: &Survey, findings: &mut Findings) {
             let mut devices = plugin.devices.iter().filter(|it| it.known_vendor() == Some(vendor));
             devices.clone().next().is_some() && devices.all(|it| it.mode != ModeName::Hidden)
         };
-        for (resource, capacity) in capacities(node) {
-            let is_foreign = capacity.healthy > 0 && !plugin.resources.contains_key(resource);
+        for (resource, healthy) in capacities(node) {
+            let is_foreign = healthy > 0 && !plugin.resources.contains_key(resource);
             if is_foreign && Vendor::of_resource(resource).is_some_and(is_all_ours) {
                 findings.problem(name, &format!("another plugin serves {resource}"), remedy);
             }

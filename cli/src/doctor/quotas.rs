@@ -9,11 +9,11 @@ use shardgate_admission::cluster::{Cluster, Quotas, UncoveredLimit};
 use shardgate_admission::quota::{self, Fate};
 use shardgate_core::config::Namespace;
 use shardgate_core::resource::MEMORY_COUNTER;
+use shardgate_core::text::count;
 
 use super::findings::Findings;
 use super::lapses;
 use super::survey::{Survey, capacities};
-use crate::output::count;
 
 pub(super) fn check(survey: &Survey, findings: &mut Findings) {
     if survey.dry_run.is_none() || survey.config_error.is_some() {

@@ -11,18 +11,19 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt as _};
 use shardgate_admission::stored::Lapses;
 use shardgate_core::config::{self, Config, Rules};
-use shardgate_core::reservation::is_reservation;
 use shardgate_core::status;
 use shardgate_core::vendor::Vendor;
 use shardgate_k8s::claims::{holders_on, may_have_claims};
 use shardgate_k8s::dra::{self, Unsupported};
+use shardgate_planner::Snapshot;
 
 use super::dry_run::{self, DryRun, Probe};
 use super::lapses;
 use super::validation::Validation;
 use crate::cluster::{ClusterTarget, all, get, list};
 use crate::install::{self, DAEMON_SET, Install, ServerPod};
-use crate::scheduling::amount;
+use crate::scheduling::{self, amount};
+use crate::snapshot::{self, UNSCHEDULED_PODS};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -42,7 +43,10 @@ pub(super) struct Survey {
     pub(super) plugin: Vec<ServerPod<status::PluginStatus>>,
     pub(super) classes: BTreeSet<String>,
     pub(super) nodes: Vec<Node>,
+    /// Those that ask for accelerators.
     pub(super) unscheduled: Vec<Pod>,
+    /// What they are judged against. Absent if there are none, or the user may not read it.
+    pub(super) snapshot: Option<Snapshot>,
     /// The pods that have claims on a node without the plugin, by namespace and name.
     pub(super) stranded: Vec<String>,
     /// The pods that admission has missed, by namespace and name. Absent without a webhook.
@@ -58,40 +62,46 @@ pub(super) struct Survey {
 impl Survey {
     pub(super) async fn take(target: &ClusterTarget) -> anyhow::Result<Self> {
         let client = target.connect().await?;
-        let install = Install::find(&client, target).await?;
-        // Without these two the other checks still work, so a lack of permission is not fatal.
-        let namespaces = all::<Namespace>(&client).await;
-        let quotas = list(target.scoped(&client), ListParams::default()).await.unwrap_or_default();
-        let unscheduled = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
+        let unscheduled = ListParams::default().fields(UNSCHEDULED_PODS);
+        let (install, classes, nodes, unscheduled, namespaces, quotas) = tokio::join!(
+            Install::find(&client, target),
+            all::<RuntimeClass>(&client),
+            snapshot::nodes(&client, ListParams::default()),
+            list(target.scoped(&client), unscheduled),
+            all::<Namespace>(&client),
+            list(target.scoped(&client), ListParams::default()),
+        );
+        let install = install?;
         let mut survey = Self {
-            classes: all::<RuntimeClass>(&client).await?.iter().map(|it| it.name_any()).collect(),
-            nodes: all(&client).await?,
-            unscheduled: list(target.scoped(&client), unscheduled).await?,
+            classes: classes?.iter().map(|it| it.name_any()).collect(),
+            nodes: nodes?,
+            // Without these two the other checks still work, so a lack of permission is not fatal.
             namespaces: namespaces
                 .iter()
                 .flatten()
                 .map(|namespace| (namespace.name_any(), namespace.labels().clone()))
                 .collect(),
-            quotas,
+            quotas: quotas.unwrap_or_default(),
             now: Timestamp::now(),
             ..Self::default()
         };
-        // A reservation waits only on behalf of another pod, which is reported.
-        survey.unscheduled.retain(|pod| {
-            !is_reservation(pod.spec.as_ref().and_then(|it| it.priority_class_name.as_deref()))
-        });
         if let Some(install) = install {
             let daemons = Api::<DaemonSet>::namespaced(client.clone(), &install.namespace);
             let status = get(daemons, DAEMON_SET).await?.map(|it| it.status.unwrap_or_default());
             survey.plugins_wanted = status.map(|it| it.desired_number_scheduled as usize);
-            survey.webhook = install.pods("webhook", None).await?;
-            survey.plugin = install.pods("plugin", None).await?;
+            (survey.webhook, survey.plugin) =
+                tokio::try_join!(install.pods("webhook", None), install.pods("plugin", None))?;
             survey.config_error = install.config.as_ref().err().cloned();
             survey.config = install.config.unwrap_or_default();
             if survey.config.has_dynamic_rule() {
                 survey.dra = dra::probe(&client, &install.namespace).await.err();
             }
             survey.namespace = Some(install.namespace);
+        }
+        survey.unscheduled = unscheduled?.into_iter().filter(|it| survey.is_ours(it)).collect();
+        if !survey.unscheduled.is_empty() {
+            let rest = snapshot::without_nodes(&client).await.ok();
+            survey.snapshot = rest.map(|rest| snapshot::with_nodes(rest, survey.nodes.clone()));
         }
         survey.stranded = survey.find_stranded(&client).await;
         let registration = install::registration(&client).await?;
@@ -129,10 +139,19 @@ impl Survey {
         Ok(survey)
     }
 
+    /// Whether it asks for an accelerator, also by a name that only the configuration knows.
+    fn is_ours(&self, pod: &Pod) -> bool {
+        let rules = self.rules_in(&pod.namespace().unwrap_or_default());
+        let is_mapped = |name| rules.is_some_and(|it| it.runtime_class.family_of(name).is_some());
+        scheduling::asks_for_devices(pod)
+            || !scheduling::is_reservation(pod) && scheduling::limits(pod).any(|it| is_mapped(it.0))
+    }
+
     async fn find_stranded(&self, client: &Client) -> Vec<String> {
-        let has_plugin = |node: &Node| self.plugin.iter().any(|pod| pod.node == node.name_any());
+        let served = BTreeSet::from_iter(self.plugin.iter().map(|pod| &pod.node));
+        let has_plugin = |node: &Node| served.contains(&node.name_any());
         let mut pods = Vec::new();
-        for node in self.nodes.iter().filter(|it| may_have_claims(&it.metadata) && !has_plugin(it))
+        for node in self.nodes.iter().filter(|it| !has_plugin(it) && may_have_claims(&it.metadata))
         {
             pods.extend(holders_on(client, &node.name_any()).await.unwrap_or_default());
         }
@@ -190,20 +209,12 @@ fn unmatched(registration: &ValidatingWebhookConfiguration, config: &Config) -> 
     named.filter(is_missing).map(str::to_owned).collect()
 }
 
-/// How many shards of one resource a node has.
-pub(super) struct ShardCounts {
-    pub(super) listed: u64,
-    pub(super) healthy: u64,
-}
-
-/// Returns the extended resources of which a node lists at least one shard.
-pub(super) fn capacities(node: &Node) -> BTreeMap<&str, ShardCounts> {
+/// Each extended resource of which a node lists a shard, with the number of its healthy ones.
+pub(super) fn capacities(node: &Node) -> BTreeMap<&str, u64> {
     let Some(status) = &node.status else { return BTreeMap::new() };
     let extended = status.capacity.iter().flatten().filter_map(|(name, listed)| {
         let healthy = status.allocatable.as_ref().and_then(|it| it.get(name)).map_or(0, amount);
-        let listed = amount(listed);
-        (name.contains('/') && listed > 0)
-            .then_some((name.as_str(), ShardCounts { listed, healthy }))
+        (name.contains('/') && amount(listed) > 0).then_some((name.as_str(), healthy))
     });
     extended.collect()
 }

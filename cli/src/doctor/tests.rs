@@ -2,6 +2,7 @@
 
 use serde_json::{Value, from_value, json};
 use shardgate_core::problem::Problem;
+use shardgate_planner::{Snapshot, objects};
 
 use super::dry_run::DryRun;
 use super::validation::Validation;
@@ -89,7 +90,7 @@ fn what_may_be_intended_or_is_not_ours_is_a_note() {
         it.classes.remove("nvidia");
         it.plugin[0].status.as_mut().unwrap().devices[0].allocation = Some("cdi".into());
     });
-    note("a scheduling gate", |it| {
+    note("the scheduling gate queue", |it| {
         let container = json!({"name": "c", "resources": {"limits": {"mthreads.com/gpu": "1"}}});
         let spec = json!({"schedulingGates": [{"name": "queue"}], "containers": [container]});
         it.unscheduled = from_value(json!([{"spec": spec}])).unwrap();
@@ -182,57 +183,53 @@ fn familiar_words_under_an_unknown_code_get_no_special_treatment() {
     );
 }
 
+/// Adds a pod that the scheduler has refused with this message, beside one that holds `held`.
+fn with_waiting(survey: &mut Survey, spec: Value, message: &str, held: Value) {
+    let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
+    survey.unscheduled =
+        from_value(json!([{"spec": spec, "status": {"conditions": [condition]}}])).unwrap();
+    let holder = json!({"spec": {"nodeName": "n", "containers": [container(held)]}});
+    let holder = Box::new(objects::Pod::new(from_value(holder).unwrap()));
+    let mut nodes = survey.nodes.clone();
+    for allocatable in
+        nodes.iter_mut().flat_map(|it| &mut it.status).flat_map(|it| &mut it.allocatable)
+    {
+        allocatable.insert("pods".into(), from_value(json!("110")).unwrap());
+    }
+    let pods = [("holder".to_owned(), holder)].into_iter().collect();
+    survey.snapshot =
+        Some(crate::snapshot::with_nodes(Snapshot { pods, ..Snapshot::default() }, nodes));
+}
+
+fn container(amounts: Value) -> Value {
+    json!({"name": "c", "resources": {"limits": amounts, "requests": amounts}})
+}
+
 #[test]
 fn says_why_a_pod_fits_nowhere() {
-    let container = |limits: Value| json!({"name": "c", "resources": {"limits": limits}});
-    let sidecar =
-        json!({"name": "s", "restartPolicy": "Always", "resources": {"limits": {SHARED: "15"}}});
+    let mut sidecar = container(json!({SHARED: "15"}));
+    let init = json!([sidecar]);
+    sidecar["restartPolicy"] = json!("Always");
     let cases = [
         (
             json!({"nvidia.com/gpu": "1"}),
             json!([]),
-            "",
-            "no node offers nvidia.com/gpu -> ask for nvidia.com/gpu.shared",
+            "\"nvidia.com/gpu\" -> the nearest on offer is nvidia.com/gpu.shared",
         ),
         (
             json!({SHARED: "6"}),
             json!([sidecar]),
-            "",
-            "needs 21 of nvidia.com/gpu.shared, and no node has more than 20",
+            "needs 21 of nvidia.com/gpu.shared; no node that it may use has more than 20",
         ),
-        (json!({SHARED: "6"}), json!([container(json!({SHARED: "15"}))]), "", "are unhealthy"),
-        (json!({SHARED: "1", "hygon.com/dcu": "1"}), json!([]), "", "no one node"),
-        (
-            json!({SHARED: "3"}),
-            json!([]),
-            "0/2 nodes are available: 1 Insufficient nvidia.com/gpu.shared, 1 had a taint. preemption: no",
-            "too little",
-        ),
-        (
-            json!({SHARED: "1"}),
-            json!([]),
-            "2 Insufficient nvidia.com/gpu.shared. preemption: no",
-            "too little",
-        ),
-        (
-            json!({SHARED: "1"}),
-            json!([]),
-            "0/2 nodes are available: 1 Insufficient nvidia.com/gpu.shared, 1 had a taint. preemption: no",
-            "the devices exist",
-        ),
-        (
-            json!({SHARED: "1"}),
-            json!([]),
-            "1 had a taint. preemption: no",
-            "says: 1 had a taint. ->",
-        ),
+        (json!({SHARED: "6"}), init, "are unhealthy"),
+        (json!({SHARED: "1", "hygon.com/dcu": "1"}), json!([]), "beside the pod's other requests"),
+        (json!({SHARED: "3"}), json!([]), "the most that is free is 2, on n"),
+        (json!({SHARED: "1"}), json!([]), "the scheduler says: 1 had no free port. ->"),
     ];
-    for (limits, init, message, expected) in cases {
-        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+    for (limits, init, expected) in cases {
         let spec = json!({"containers": [container(limits)], "initContainers": init});
-        let pod = json!({"spec": spec, "status": {"conditions": [condition]}});
-        let bystander = json!({"spec": {"containers": [container(json!({"cpu": "900"}))]}});
-        check(expected, |it| it.unscheduled = from_value(json!([pod, bystander])).unwrap());
+        let message = "1 had no free port. preemption: no";
+        check(expected, |it| with_waiting(it, spec, message, json!({SHARED: "8"})));
     }
 }
 
@@ -250,12 +247,8 @@ fn names_the_pod_that_keeps_others_off_a_free_device() {
                 pods(json!({"devices": [cordoned, free], "resources": {"nvidia.com/gpu": {}}}));
             let status = json!({"capacity": {"nvidia.com/gpu": "2"}, "allocatable": {"nvidia.com/gpu": "1"}});
             it.nodes = from_value(json!([{"metadata": {"name": "n"}, "status": status}])).unwrap();
-            let container = json!({"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}});
-            let message = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.";
-            let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
-            let pod =
-                json!({"spec": {"containers": [container]}, "status": {"conditions": [condition]}});
-            it.unscheduled = vec![from_value(pod).unwrap()];
+            let one = json!({"nvidia.com/gpu": "1"});
+            with_waiting(it, json!({"containers": [container(one.clone())]}), "", one);
         },
     );
 }

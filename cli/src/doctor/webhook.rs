@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use shardgate_core::config::ClassChoice;
 use shardgate_core::problem::Code;
+use shardgate_core::text::count;
 use shardgate_core::vendor::Vendor;
 
 use super::dry_run::DryRun;
 use super::findings::{CLUSTER, Findings, Severity};
 use super::survey::{Survey, capacities};
 use super::validation;
-use crate::output::count;
 
 /// Certificates are renewed with 30 days left, so one with less than this has missed its renewal.
 const MIN_VALIDITY: SignedDuration = SignedDuration::from_hours(7 * 24);

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use json_patch::jsonptr::Token;
+use serde::Deserialize as _;
 use serde_json::{Map, Value};
 use shardgate_admission::Denial;
 use shardgate_admission::pod::{ReviewedPod, check_containers, check_size};
 use shardgate_core::outline::Outline;
+use shardgate_core::resource::is_meant_as_accelerator;
 use shardgate_core::text::{self, FileError};
-use shardgate_core::vendor::Vendor;
 use shardgate_core::yaml;
 
 use super::bounded::Bounded;
@@ -33,7 +34,7 @@ const WORKLOADS: [(&str, &str); 9] = [
     ("StatefulSet", "/spec/template"),
 ];
 
-pub(super) struct Object {
+pub(crate) struct Object {
     pub(super) value: Value,
     /// Each pod in the object, with the JSON Pointer to it.
     pub(super) pods: Vec<(String, ReviewedPod)>,
@@ -42,6 +43,12 @@ pub(super) struct Object {
 }
 
 impl Object {
+    /// For a pod that no file holds.
+    pub(crate) fn of_pod(value: Value) -> anyhow::Result<Self> {
+        let pods = vec![(String::new(), ReviewedPod::deserialize(&value)?)];
+        Ok(Self { value, pods, too_large: None })
+    }
+
     pub(super) fn namespace(&self) -> Option<&str> {
         self.value["metadata"]["namespace"].as_str().filter(|it| !it.is_empty())
     }
@@ -57,8 +64,10 @@ impl Object {
         walk(&self.value["spec"], &mut "/spec".to_owned(), &mut |value, place| {
             if found.is_none() && (place.ends_with("/limits") || place.ends_with("/requests")) {
                 let mut names = value.as_object().into_iter().flat_map(Map::keys);
-                let name = names.find(|name| Vendor::of_resource(name).is_some());
+                let name = names.find(|name| is_meant_as_accelerator(name));
                 found = name.map(|name| format!("{place}/{}", Token::new(name).encoded()));
+            } else if found.is_none() && value.as_str().is_some_and(is_patch_for_devices) {
+                found = Some(place.to_owned());
             }
             !pods.contains(place)
         });
@@ -74,7 +83,7 @@ impl Object {
     }
 }
 
-pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
     let (name, bytes) = crate::input::read(path)?;
     let (objects, warnings) = parse(&bytes).map_err(|error| anyhow!(error.in_file(&name)))?;
     warnings.iter().for_each(|it| output::complain("warning", &it.in_file(&name)));
@@ -187,6 +196,12 @@ fn check_limits(pod: &Value) -> Result<(), Denial> {
     let containers: usize =
         lists.iter().filter_map(|it| pod["spec"][it].as_array()).map(Vec::len).sum();
     check_containers(containers)
+}
+
+/// Whether a text is a part of a pod that asks for an accelerator, as Argo's `podSpecPatch` can be.
+fn is_patch_for_devices(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"./-_".contains(c));
+    (text.contains("limits") || text.contains("requests")) && words.any(is_meant_as_accelerator)
 }
 
 fn has_containers(value: &Value) -> bool {

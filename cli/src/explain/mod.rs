@@ -6,42 +6,51 @@ mod diff;
 mod input;
 mod live;
 mod place;
+mod report;
 mod setting;
 mod spelling;
+mod workload;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use anyhow::{Context as _, bail, ensure};
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use kube::api::ObjectMeta;
+use serde::Deserialize as _;
 use serde_json::{Value, json};
 use shardgate_admission::{Context, Denial, Mutation, Subject, mutate};
 use shardgate_core::config::AdmissionMode;
 use shardgate_core::vendor::Vendor;
 
-use self::input::Object;
-use self::setting::Setting;
-use crate::cluster::ClusterTarget;
+pub(crate) use self::input::{Object, read};
+pub(crate) use self::setting::Setting;
+use crate::cluster::{ClusterTarget, Selection};
 use crate::exit::Exit;
 use crate::output::{self, BAD, BOLD, ODD, OutputFormat, PLAIN, Page};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A pod of the cluster: what was changed, what it holds, and why it waits
-    #[arg(value_name = "pod/NAME", conflicts_with_all = ["files", "config", "offline"])]
-    pod: Option<String>,
+    /// A pod or workload, such as deploy/web [default: the namespace's accelerator pods]
+    #[arg(value_name = "KIND/NAME", conflicts_with_all = ["files", "selector"])]
+    object: Vec<String>,
+
+    #[command(flatten)]
+    selection: Selection,
 
     /// Pods or workloads, in YAML or JSON; - is standard input
-    #[arg(short, long = "filename", required_unless_present = "pod", value_name = "FILE")]
+    #[arg(short, long = "filename", conflicts_with = "selector", value_name = "FILE")]
     files: Vec<PathBuf>,
 
     /// A configuration file, in place of the cluster's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, requires = "files", conflicts_with = "object", value_name = "FILE")]
     config: Option<PathBuf>,
 
     /// Ask no cluster, and assume that every mapped RuntimeClass exists
-    #[arg(long)]
+    #[arg(long, requires = "files", conflicts_with = "object")]
     offline: bool,
 
-    /// json and yaml print the objects as they would be changed
+    /// With -f, json and yaml print the objects as they would be changed
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
     output: OutputFormat,
 }
@@ -50,7 +59,7 @@ enum Verdict {
     /// The webhook never sees the object, for this reason.
     Unseen(String),
     Refused(Denial),
-    /// It asks for a device at this path, where we cannot tell what pod will come of it.
+    /// We cannot tell what pod will come of it, for this reason.
     Unread(String),
     /// It is admitted, with one mutation for each of its pods.
     Admitted(Vec<Mutation>),
@@ -65,8 +74,8 @@ struct Case<'a> {
 }
 
 pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Exit> {
-    if let Some(pod) = &args.pod {
-        return live::run(pod, args.output, target).await;
+    if args.files.is_empty() {
+        return live::run(&args.object, &args.selection, args.output, target).await;
     }
     let mut objects = Vec::new();
     for file in &args.files {
@@ -81,7 +90,7 @@ pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Ex
         cases.push(Case::new(&setting, object, judge(&setting, object, &objects).await?)?);
     }
     let is_refused = |case: &Case<'_>| matches!(case.verdict, Verdict::Refused(_));
-    if args.output != OutputFormat::Text {
+    if !args.output.is_for_people() {
         cases.iter().for_each(print_remarks);
     }
     // Only a part has been kept of a pod that is too large.
@@ -93,7 +102,7 @@ pub(crate) async fn run(args: Args, target: &ClusterTarget) -> anyhow::Result<Ex
     };
     args.output.print(&document, |_, page| cases.iter().for_each(|case| describe(case, page)))?;
     let is_read = |case: &Case<'_>| !matches!(case.verdict, Verdict::Unread(_));
-    anyhow::ensure!(cases.iter().all(is_read), "not every object could be explained");
+    ensure!(cases.iter().all(is_read), "not every object could be explained");
     Ok(Exit::finding_if(cases.iter().any(is_refused)))
 }
 
@@ -115,6 +124,10 @@ async fn judge(setting: &Setting, object: &Object, input: &[Object]) -> anyhow::
     let mut mutations = Vec::new();
     for (_, pod) in &object.pods {
         let templates = setting.templates(name, pod, input).await?;
+        if let Some(missing) = setting.missing_template(pod, &templates) {
+            let why = format!("the ResourceClaimTemplate {missing} is not there; give it with -f");
+            return Ok(Verdict::Unread(why));
+        }
         let context = Context::new(&setting.config, &setting.cluster, namespace, pod);
         match context.map(|context| mutate(&context, Subject::NewPod, &templates)).transpose() {
             Ok(mutation) => mutations.push(mutation.unwrap_or_default()),
@@ -122,10 +135,38 @@ async fn judge(setting: &Setting, object: &Object, input: &[Object]) -> anyhow::
         }
     }
     Ok(match object.unread_request() {
-        Some(place) => Verdict::Unread(diff::dotted(&object.value, &place)),
+        Some(place) => Verdict::Unread(format!(
+            "{} is in no pod template, and only its controller knows what pod it makes; create it, \
+             and run `explain KIND/NAME`",
+            diff::dotted(&object.value, &place)
+        )),
         None if mutations.is_empty() => Verdict::Unseen("it holds no pod template".to_owned()),
         None => Verdict::Admitted(mutations),
     })
+}
+
+impl Setting {
+    /// The one pod or pod template among these objects, as admission would leave it.
+    pub(crate) async fn admit_only_pod(
+        &self,
+        objects: &[Object],
+    ) -> anyhow::Result<Result<Pod, Denial>> {
+        let with_pods = objects.iter().filter(|it| !it.pods.is_empty() || it.too_large.is_some());
+        let [object] = Vec::from_iter(with_pods)[..] else { bail!("give one pod or workload") };
+        ensure!(object.pods.len() < 2, "{} has several pod templates; give one", object.title());
+        let case = Case::new(self, object, judge(self, object, objects).await?)?;
+        match case.verdict {
+            Verdict::Refused(denial) => return Ok(Err(denial)),
+            Verdict::Unread(why) => bail!("{} {}", object.title(), unread(&why)),
+            Verdict::Unseen(_) | Verdict::Admitted(_) => {}
+        }
+        let template = object.pods.first().and_then(|(place, _)| case.after.pointer(place));
+        let PodTemplateSpec { metadata, spec } =
+            PodTemplateSpec::deserialize(template.context("the pod is too large")?)?;
+        let namespace = Some(object.namespace().unwrap_or(&self.namespace).to_owned());
+        let metadata = ObjectMeta { namespace, ..metadata.unwrap_or_default() };
+        Ok(Ok(Pod { metadata, spec, status: None }))
+    }
 }
 
 impl<'a> Case<'a> {
@@ -150,8 +191,8 @@ impl<'a> Case<'a> {
 
 fn describe(case: &Case<'_>, page: &mut Page) {
     let (style, words) = match &case.verdict {
-        Verdict::Unread(place) => {
-            return page.line([(BOLD, &*case.object.title()), (ODD, " "), (ODD, &unread(place))]);
+        Verdict::Unread(why) => {
+            return page.line([(BOLD, &*case.object.title()), (ODD, " "), (ODD, &unread(why))]);
         }
         Verdict::Unseen(why) => (PLAIN, format!("unchanged, since {why}")),
         Verdict::Refused(why) => (BAD, format!("refused: {why}")),
@@ -180,7 +221,7 @@ fn print_remarks(Case { object, verdict, .. }: &Case<'_>) {
     let about = |text: &str| format!("{}: {text}", object.title());
     match verdict {
         Verdict::Unseen(_) => {}
-        Verdict::Unread(place) => output::complain("warning", &about(&unread(place))),
+        Verdict::Unread(why) => output::complain("warning", &about(&unread(why))),
         Verdict::Refused(why) => output::complain("refused", &about(&why.to_string())),
         Verdict::Admitted(all) => all
             .iter()
@@ -189,9 +230,6 @@ fn print_remarks(Case { object, verdict, .. }: &Case<'_>) {
     }
 }
 
-fn unread(place: &str) -> String {
-    format!(
-        "cannot be explained: {place} is in no pod template, and only its controller knows what pod \
-         it makes; create it, and run `explain pod/NAME`"
-    )
+fn unread(why: &str) -> String {
+    format!("cannot be explained: {why}")
 }

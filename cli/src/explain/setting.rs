@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::{Api, Client, ResourceExt as _};
 use shardgate_admission::WrittenTemplates;
 use shardgate_admission::cluster::{
@@ -20,9 +20,9 @@ use shardgate_k8s::dra::{self, Unsupported};
 use super::input::Object;
 use crate::cluster::{ClusterTarget, all, list, seen_vendors};
 use crate::install::{self, Install};
-use crate::output;
+use crate::{output, snapshot};
 
-pub(super) struct Setting {
+pub(crate) struct Setting {
     pub(super) config: Arc<Config>,
     pub(super) cluster: Cluster,
     /// The namespace for objects that do not name one.
@@ -60,52 +60,67 @@ impl Setting {
         file: Option<&Path>,
         target: &ClusterTarget,
     ) -> anyhow::Result<Self> {
-        const ADVICE: &str = "cannot explain by the cluster (--offline needs none)";
-        let given = file.map(|_| config::load(file)).transpose()?;
+        let given = file.map(|_| config::load(file)).transpose()?.map(|loaded| loaded.config);
         let read = async {
             let client = target.connect().await?;
-            let mut vendors = SeenVendors::default();
-            let (config, reach) = match given {
-                Some(loaded) => (loaded.config, Reach::Assumed),
-                None => {
-                    let install = Install::require(&client, target).await?;
-                    let config = install.config_in_use().await?;
-                    vendors = seen_vendors(&client, &install.namespace).await;
-                    let reach = match install::registration(&client).await? {
-                        Some(it) => Reach::Selected(it.into()),
-                        None => Reach::None,
-                    };
-                    (config.into(), reach)
-                }
-            };
-            let needs_labels =
-                matches!(reach, Reach::Selected(_)) || config.admission.selects_by_label();
-            let namespaces = if needs_labels { all(&client).await? } else { Vec::new() };
-            // Few users may list every LimitRange and few pods depend on one, so we go on without.
-            let ranges = all(&client).await.unwrap_or_default();
-            let namespace = target.namespace.as_deref().unwrap_or(client.default_namespace());
-            // A tenant can list the quotas of their own namespace.
-            let quotas = match all(&client).await {
-                Ok(quotas) => Ok(quotas),
-                Err(_) => {
-                    list(Api::namespaced(client.clone(), namespace), Default::default()).await
-                }
-            };
-            let mut cluster = Cluster {
-                quotas: Quotas::of(quotas.unwrap_or_default()),
-                limit_ranges: LimitRanges::of(ranges),
-                earlier_vendors: vendors,
-                ..Cluster::of(all(&client).await?, &all(&client).await?)
-            };
-            if config.has_dynamic_rule() {
-                let problem = dra::probe(&client, namespace).await.err();
-                let problem = problem.filter(|it| !matches!(it, Unsupported::Unknown(_)));
-                cluster.dra_problem = problem.map(Into::into);
-            }
-            let namespace = namespace.to_owned();
-            anyhow::Ok(Self { config, cluster, namespace, client: Some(client), namespaces, reach })
+            let nodes = snapshot::nodes(&client, Default::default()).await?;
+            Self::of_nodes(client, &nodes, given, target).await
         };
-        read.await.context(ADVICE)
+        read.await.context("cannot explain by the cluster (--offline needs none)")
+    }
+
+    /// Reads the rest of the cluster. A `given` configuration replaces the installed one.
+    pub(crate) async fn of_nodes(
+        client: Client,
+        nodes: &[Node],
+        given: Option<Arc<Config>>,
+        target: &ClusterTarget,
+    ) -> anyhow::Result<Self> {
+        let mut vendors = SeenVendors::default();
+        let (config, reach) = match given {
+            Some(config) => (config, Reach::Assumed),
+            None => {
+                let install = Install::require(&client, target).await?;
+                let config = install.config_in_use().await?;
+                vendors = seen_vendors(&client, &install.namespace).await;
+                let registration = install::registration(&client).await?;
+                (config.into(), registration.map_or(Reach::None, |it| Reach::Selected(it.into())))
+            }
+        };
+        let needs_labels =
+            matches!(reach, Reach::Selected(_)) || config.admission.selects_by_label();
+        let namespaces = if needs_labels { all(&client).await? } else { Vec::new() };
+        // Few users may list every LimitRange and few pods depend on one, so we go on without.
+        let ranges = all(&client).await.unwrap_or_default();
+        let namespace = target.own_namespace(&client).to_owned();
+        // A tenant can list the quotas of their own namespace.
+        let quotas = match all(&client).await {
+            Ok(quotas) => Ok(quotas),
+            Err(_) => list(Api::namespaced(client.clone(), &namespace), Default::default()).await,
+        };
+        let mut cluster = Cluster {
+            quotas: Quotas::of(quotas.unwrap_or_default()),
+            limit_ranges: LimitRanges::of(ranges),
+            earlier_vendors: vendors,
+            ..Cluster::of(all(&client).await?, nodes)
+        };
+        if config.has_dynamic_rule() {
+            let problem = dra::probe(&client, &namespace).await.err();
+            let problem = problem.filter(|it| !matches!(it, Unsupported::Unknown(_)));
+            cluster.dra_problem = problem.map(Into::into);
+        }
+        Ok(Self { config, cluster, namespace, client: Some(client), namespaces, reach })
+    }
+
+    /// A hand-written template that the pod names, and that only a cluster could tell us of.
+    pub(super) fn missing_template<'p>(
+        &self,
+        pod: &'p ReviewedPod,
+        found: &WrittenTemplates,
+    ) -> Option<&'p str> {
+        let may_be_ours = self.client.is_none() && self.config.has_dynamic_rule();
+        let mut names = pod.hand_written_templates().into_iter();
+        names.find(|name| may_be_ours && !found.contains_key(*name))
     }
 
     /// The hand-written templates that a pod names. One in the input counts as already applied.
@@ -131,17 +146,14 @@ impl Setting {
             templates.extend(devices.map(|devices| (name.to_string(), devices)));
             given.is_none()
         });
-        match (&self.client, names.first()) {
-            (Some(client), _) => {
-                let found = dra::template_devices(client, namespace, names).await;
-                templates.extend(found.context("cannot read the pod's ResourceClaimTemplates")?);
-            }
-            (None, Some(name)) => {
+        if let Some(client) = &self.client {
+            let found = dra::template_devices(client, namespace, names.clone()).await;
+            templates.extend(found.context("cannot read the pod's ResourceClaimTemplates")?);
+            for name in names.iter().filter(|name| !templates.contains_key(**name)) {
                 let text =
-                    format!("the template {name} is taken to be another driver's; give it with -f");
+                    format!("there is no ResourceClaimTemplate {name}, so the pod would wait");
                 output::complain("warning", &text);
             }
-            (None, None) => {}
         }
         Ok(templates)
     }

@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::Api;
 use serde::Serialize;
 use shardgate_core::dra::DRIVER;
+use shardgate_core::text::count;
 use shardgate_daemon::process::shutdown_token;
 
 use self::cases::Trial;
@@ -23,7 +24,7 @@ use crate::cluster::{ClusterTarget, get};
 use crate::device::check_node_name;
 use crate::exit::Exit;
 use crate::install::{DAEMON_SET, Install};
-use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page, count};
+use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page};
 
 const PARALLEL_PODS: usize = 16;
 
@@ -55,7 +56,7 @@ struct TrialRow {
 pub(crate) async fn run(args: SmokeTestArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     args.node.as_deref().map_or(Ok(()), check_node_name)?;
     let install = Install::require(&target.connect().await?, target).await?;
-    let namespace = target.namespace.as_deref().unwrap_or(install.client.default_namespace());
+    let namespace = target.own_namespace(&install.client);
     ensure!(
         namespace != install.namespace,
         "the webhook skips {namespace}, so its pods would not be like your users'; choose another with -n"

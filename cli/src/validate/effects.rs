@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use shardgate_core::config::{Candidate, Config, Mode, Naming, Policy, Rule, Size};
 use shardgate_core::status::{DeviceStatus, PluginStatus};
+use shardgate_core::text::{count, quoted, some_of};
 
 use crate::install::ServerPod;
-use crate::output::count;
 
 pub(super) type NodeLabels = BTreeMap<String, String>;
 
@@ -25,6 +25,8 @@ pub(super) enum EffectKind {
     /// The node would reject the whole edit.
     Rejected,
     Unknown,
+    /// A rule that names devices matches none.
+    Unused,
     Change,
 }
 
@@ -53,7 +55,30 @@ pub(super) fn effects(
             all.entry(effect).or_default().insert(node.clone());
         }
     }
+    let statuses =
+        plugins.iter().map(|pod| Some((labels.get(&pod.node), pod.status.as_ref().ok()?)));
+    // A node that does not answer may have the device.
+    for message in statuses.collect::<Option<Vec<_>>>().iter().flat_map(|all| unused(new, all)) {
+        all.insert((EffectKind::Unused, message), BTreeSet::new());
+    }
     all.into_iter().map(|((level, message), nodes)| Effect { level, message, nodes }).collect()
+}
+
+/// Says of each rule that names devices, and matches none, what there is.
+fn unused(config: &Config, nodes: &[(Option<&NodeLabels>, &PluginStatus)]) -> Vec<String> {
+    let none = NodeLabels::new();
+    let devices = Vec::from_iter(nodes.iter().flat_map(|(labels, plugin)| {
+        let labels = labels.unwrap_or(&none);
+        plugin.devices.iter().filter_map(|device| candidate(labels, &plugin.devices, device))
+    }));
+    let models = some_of(&BTreeSet::from_iter(devices.iter().map(|it| quoted(it.model))));
+    let is_unused = |rule: &&Rule| {
+        rule.matcher.names_devices() && !devices.iter().any(|it| rule.matcher.matches(it))
+    };
+    let say = |rule: &Rule| {
+        format!("the rule at line {} matches no device; the models are: {models}", rule.line)
+    };
+    config.devices.iter().filter(is_unused).map(say).collect()
 }
 
 fn on_node(
@@ -64,8 +89,8 @@ fn on_node(
 ) -> Vec<(EffectKind, String)> {
     let mut changes = BTreeMap::<_, usize>::new();
     for device in &plugin.devices {
-        let rule = |config| rule_for(config, labels, &plugin.devices, device);
-        let Some((before, after)) = rule(old).zip(rule(new)) else { continue };
+        let Some(candidate) = candidate(labels, &plugin.devices, device) else { continue };
+        let (before, after) = (old.rule_for(&candidate), new.rule_for(&candidate));
         if let Some(mistake) = too_large(&after, device) {
             return vec![(EffectKind::Rejected, mistake)];
         }
@@ -90,14 +115,13 @@ fn on_node(
 }
 
 /// Returns `None` for a vendor that only a later release knows.
-fn rule_for(
-    config: &Config,
-    node_labels: &NodeLabels,
+fn candidate<'a>(
+    node_labels: &'a NodeLabels,
     all: &[DeviceStatus],
-    device: &DeviceStatus,
-) -> Option<Rule> {
+    device: &'a DeviceStatus,
+) -> Option<Candidate<'a>> {
     let has_discrete = all.iter().any(|other| other.vendor == device.vendor && !other.integrated);
-    Some(config.rule_for(&Candidate {
+    Some(Candidate {
         vendor: device.known_vendor()?,
         index: device.index,
         uuid: &device.uuid,
@@ -105,7 +129,7 @@ fn rule_for(
         mig: device.mig,
         is_secondary: device.integrated && has_discrete,
         node_labels,
-    }))
+    })
 }
 
 fn too_large(rule: &Rule, device: &DeviceStatus) -> Option<String> {
@@ -170,8 +194,7 @@ mod tests {
     /// Nodes a and b have two large GPUs each, and c has a small one. Only a is in the pool.
     fn report(old: &str, new: &str) -> Vec<String> {
         let plugin = |(node, sizes): (&str, &[u64])| {
-            let device =
-                |(index, mib)| json!({"vendor": "nvidia", "index": index, "memoryMib": mib});
+            let device = |(index, mib)| json!({"vendor": "nvidia", "index": index, "model": "Tesla T4", "memoryMib": mib});
             let devices = Vec::from_iter(sizes.iter().enumerate().map(device));
             let status = Ok(serde_json::from_value(json!({"devices": devices})).unwrap());
             ServerPod { name: String::new(), node: node.into(), status }
@@ -198,6 +221,16 @@ mod tests {
         assert_eq!(
             report("admission: {exemptNamespaces: [a]}", ""),
             ["Change {} new pods get other `admission` rules"]
+        );
+    }
+
+    #[test]
+    fn a_rule_that_matches_no_device_is_named() {
+        let edit =
+            "devices:\n- {match: {index: 1}, shards: 10}\n- {match: {model: H200}, mode: whole}";
+        assert_eq!(
+            report("", edit),
+            [r#"Unused {} the rule at line 3 matches no device; the models are: "Tesla T4""#]
         );
     }
 

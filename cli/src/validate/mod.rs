@@ -12,13 +12,14 @@ use kube::core::PartialObjectMeta;
 use serde::Serialize;
 use shardgate_core::config::Config;
 use shardgate_core::status::PluginStatus;
+use shardgate_core::text::some_of;
 
 use self::effects::{Effect, EffectKind, effects};
 use crate::cluster::{ClusterTarget, all};
 use crate::exit::Exit;
 use crate::input;
 use crate::install::Install;
-use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page, some_of};
+use crate::output::{self, BAD, GOOD, ODD, OutputFormat, PLAIN, Page};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct ValidateArgs {
@@ -46,7 +47,7 @@ struct ConfigReport {
 pub(crate) async fn run(args: ValidateArgs, target: &ClusterTarget) -> anyhow::Result<Exit> {
     let mut report = ConfigReport { valid: false, error: None, effects: None };
     let (name, bytes) = input::read(&args.filename)?;
-    match file::parse(&name, &bytes) {
+    match file::parse(&name, &bytes).and_then(|config| check_models(&name, config)) {
         Err(mistake) => report.error = Some(mistake),
         Ok(_) if args.offline => {}
         Ok(config) => match compare(&config, target).await {
@@ -60,6 +61,21 @@ pub(crate) async fn run(args: ValidateArgs, target: &ClusterTarget) -> anyhow::R
     report.valid = report.error.is_none() && !is_rejected;
     args.output.print(&report, ConfigReport::describe)?;
     Ok(Exit::finding_if(!report.valid))
+}
+
+/// The servers take such a rule, which then matches nothing. Its author cannot see why.
+fn check_models(file: &str, config: Config) -> Result<Config, String> {
+    for rule in &config.devices {
+        if let Some(character) = rule.matcher.odd_character() {
+            return Err(format!(
+                "{file}: the `model` of the rule at line {} has the character U+{:04X}, so it matches \
+                 no device; type it again",
+                rule.line,
+                u32::from(character)
+            ));
+        }
+    }
+    Ok(config)
 }
 
 async fn compare(proposed: &Config, target: &ClusterTarget) -> anyhow::Result<Vec<Effect>> {
@@ -76,6 +92,7 @@ impl ConfigReport {
             let mark = match level {
                 EffectKind::Rejected => (BAD, "FAIL    "),
                 EffectKind::Unknown => (ODD, "unknown "),
+                EffectKind::Unused => (ODD, "unused  "),
                 EffectKind::Change => (ODD, "change  "),
             };
             page.line([mark, (PLAIN, &subject(nodes)), (PLAIN, message)]);

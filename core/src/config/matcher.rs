@@ -52,11 +52,17 @@ impl Matcher {
     }
 
     /// Whether it picks devices by what they are, and not just by vendor or node.
-    pub(super) fn names_devices(&self) -> bool {
+    pub fn names_devices(&self) -> bool {
         self.index.is_some() || self.uuid.is_some() || self.model.is_some()
     }
 
-    pub(super) fn matches(&self, device: &Candidate<'_>) -> bool {
+    /// A character in a model that no driver's name has, such as a no-break space.
+    pub fn odd_character(&self) -> Option<char> {
+        let mut characters = self.model.iter().flat_map(|any| &any.0).flat_map(|it| it.chars());
+        characters.find(|c| *c != ' ' && !c.is_ascii_graphic() && !c.is_alphanumeric())
+    }
+
+    pub fn matches(&self, device: &Candidate<'_>) -> bool {
         let is_model = |glob: &String| WildMatch::new_case_insensitive(glob).matches(device.model);
         // The UUID of an AMD card stands for all of its partitions, which add `-p1` and so on.
         let card = device.uuid.rsplit_once("-p").filter(|_| device.vendor == Vendor::Amd);

@@ -2,6 +2,7 @@
 //!
 //! An author's text reaches CEL only as a JSON string, whose escapes CEL shares.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -55,6 +56,30 @@ impl Selector {
     /// Whether it lists the only devices that will do.
     pub fn names_devices(&self) -> bool {
         matches!(self, Self::Uuids(_) | Self::OneOf(INDEX, _))
+    }
+
+    /// How many of the entries that it lists are left by the `others`. Absent if it has no list.
+    pub fn choices_beside(&self, others: &[&Self]) -> Option<usize> {
+        let allows = |other: &&Self, entry: &String| match (self, other) {
+            (Self::Uuids(_), Self::Uuids(listed)) => listed.contains(entry),
+            (_, Self::Not(excluded)) => match (self, &**excluded) {
+                (Self::Uuids(_), Self::Uuids(listed)) => !listed.contains(entry),
+                (Self::ModelContainsAny(_), Self::ModelContainsAny(parts)) => {
+                    !parts.iter().any(|part| entry.contains(part))
+                }
+                _ => true,
+            },
+            _ => true,
+        };
+        match self {
+            Self::Uuids(entries) | Self::ModelContainsAny(entries) => {
+                let left = entries.iter().filter(|it| others.iter().all(|other| allows(other, it)));
+                Some(BTreeSet::from_iter(left).len())
+            }
+            // Several vendors can have an index, but a claim is for one vendor.
+            Self::OneOf(INDEX, indexes) => Some(indexes.len()),
+            _ => None,
+        }
     }
 
     fn parse_test(cel: &str) -> Option<Self> {

@@ -120,6 +120,12 @@ pub struct DeviceStatus {
     /// What each claim has of a `dynamic` device, by the ID that its holder lists.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, Claimed>,
+    /// What its holders have of it together. Absent if that is unknown of one of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_reserved_mib: Option<u64>,
+    /// The same of its compute, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores_reserved: Option<f64>,
     /// Who holds each slice in use to its memory, by the ID that its holder lists.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub enforcers: BTreeMap<String, EnforcedBy>,

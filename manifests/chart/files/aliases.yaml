@@ -25,6 +25,32 @@ groups:
           "gpu", "$1", "index", "(.*)"), "UUID", "$1", "device", "(.*)"), "Hostname", "$1", "node", "(.*)")
   - name: shardgate-hami
     rules:
+      - record: hami_gpu_memory_limit_bytes
+        expr: |-
+          label_replace(label_replace(
+            shardgate_plugin_device_memory_total_bytes,
+          "device_index", "$1", "index", "(.*)"), "device_uuid", "$1", "device", "(.*)")
+      - record: hami_gpu_memory_allocated_bytes
+        expr: |-
+          label_replace(label_replace(
+            shardgate_plugin_device_memory_reserved_bytes,
+          "device_index", "$1", "index", "(.*)"), "device_uuid", "$1", "device", "(.*)")
+      # HAMi has this one from 0 to 1, and its other ratios in percent.
+      - record: hami_node_gpu_memory_allocated_ratio
+        expr: |-
+          label_replace(label_replace(
+            shardgate_plugin_device_memory_reserved_bytes / shardgate_plugin_device_memory_total_bytes,
+          "device_index", "$1", "index", "(.*)"), "device_uuid", "$1", "device", "(.*)")
+      - record: hami_gpu_core_allocated_ratio
+        expr: |-
+          label_replace(label_replace(
+            shardgate_plugin_device_cores_reserved_ratio * 100,
+          "device_index", "$1", "index", "(.*)"), "device_uuid", "$1", "device", "(.*)")
+      - record: hami_gpu_shared_count
+        expr: |-
+          label_replace(label_replace(
+            sum without (resource) (shardgate_plugin_shards_held),
+          "device_index", "$1", "index", "(.*)"), "device_uuid", "$1", "device", "(.*)")
       - record: hami_host_gpu_memory_used_bytes
         expr: |-
           label_replace(label_replace(

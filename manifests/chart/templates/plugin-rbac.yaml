@@ -29,16 +29,14 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  {{- if .Values.plugin.usage }}
-  # For the Event on a pod whose slice overruns.
+  # For the Events on its Node, and on a pod whose device fails or whose slice overruns.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- if eq (((.Values.config).node).overrun | toString | trim | lower) "evict" }}
+  {{- if and .Values.plugin.usage (eq (((.Values.config).node).overrun | toString | trim | lower) "evict") }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -48,30 +46,6 @@ metadata:
   labels:
     {{- include "shardgate.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-plugin}
-subjects:
-  - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
----
-# Kubernetes keeps the Events of a Node in this namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: shardgate-plugin-events
-  namespace: default
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: shardgate-plugin-events
-  namespace: default
-  labels:
-    {{- include "shardgate.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-plugin-events}
 subjects:
   - {kind: ServiceAccount, name: shardgate-plugin, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

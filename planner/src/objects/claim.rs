@@ -1,6 +1,7 @@
 //! What a ResourceClaim needs of our devices, or has got of them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use k8s_openapi::api::resource::v1::{
     CapacityRequirements, DeviceClaim, DeviceRequest, DeviceSelector, ResourceClaim,
@@ -36,7 +37,7 @@ pub(crate) struct Demand {
     /// One for each device. They must be different ones.
     pub(crate) needs: Vec<Need>,
     /// Whether the devices must have the same memory.
-    needs_one_size: bool,
+    pub(crate) needs_one_size: bool,
     /// Whether the scheduler also tests something that we do not.
     has_unread_parts: bool,
     /// Whether the webhook wrote it for a request, and did not copy it from a template.
@@ -48,7 +49,7 @@ pub(crate) struct Demand {
 pub(crate) struct Need(Vec<Alternative>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Alternative {
+pub(crate) struct Alternative {
     /// `None` stands for CEL that only the scheduler can judge.
     selectors: Vec<Option<Selector>>,
     /// The claims of 0.2.0, and those of exempt namespaces, have none and ignore holds.
@@ -142,17 +143,7 @@ impl Demand {
         Some((need.vendor()?, need.0.iter().map(size).collect::<Option<_>>()?))
     }
 
-    /// The sizes of device to try in turn. `None` stands for any mix of sizes.
-    pub(crate) fn sizes_among(&self, devices: &[DynamicDevice]) -> Vec<Option<u64>> {
-        if !self.needs_one_size {
-            return vec![None];
-        }
-        let mut sizes = Vec::from_iter(devices.iter().map(|device| Some(device.memory_mib)));
-        sizes.dedup();
-        sizes
-    }
-
-    fn of(DeviceClaim { requests, constraints, .. }: DeviceClaim) -> Option<Self> {
+    pub(crate) fn of(DeviceClaim { requests, constraints, .. }: DeviceClaim) -> Option<Self> {
         let requests = requests.unwrap_or_default();
         let count = requests.len();
         let needs = Vec::from_iter(requests.into_iter().flat_map(Need::of).take(MAX_DEVICES));
@@ -176,11 +167,14 @@ impl Need {
     pub(crate) fn on(&self, device: &DynamicDevice, used: Amounts) -> Option<Amounts> {
         self.0.iter().find_map(|alternative| {
             let amounts = alternative.amounts_on(device)?;
-            let mut selectors = alternative.selectors.iter().flatten();
             let fits =
-                used.plus(amounts).fit_into(device) && selectors.all(|it| it.matches(device));
+                used.plus(amounts).fit_into(device) && alternative.refusing(device).is_none();
             fits.then_some(amounts)
         })
+    }
+
+    pub(crate) fn alternatives(&self) -> &[Alternative] {
+        &self.0
     }
 
     /// No device with less free memory has room for it.
@@ -189,9 +183,12 @@ impl Need {
     }
 
     pub(crate) fn vendor(&self) -> Option<Vendor> {
-        let selectors = &self.0.first()?.selectors;
-        let names = |vendor: &Vendor| Some(Selector::Equals(VENDOR, vendor.as_str().into()));
-        Vendor::ALL.iter().copied().find(|vendor| selectors.contains(&names(vendor)))
+        self.0.first()?.selectors().find_map(|selector| match selector {
+            Selector::Equals(VENDOR, name) => {
+                Vendor::ALL.iter().copied().find(|vendor| name == vendor.as_str())
+            }
+            _ => None,
+        })
     }
 
     /// Whether it lists UUIDs, so that no other device would do.
@@ -220,7 +217,29 @@ impl Need {
     }
 }
 
+/// Its first alternative, such as `3000 MiB with 30% cores`.
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(Alternative { memory_mib, cores, .. }) = self.0.first() else { return Ok(()) };
+        match memory_mib {
+            Some(mib) => write!(f, "{mib} MiB")?,
+            None => f.write_str("all memory")?,
+        }
+        cores.map_or(Ok(()), |cores| write!(f, " with {cores}% cores"))
+    }
+}
+
 impl Alternative {
+    /// Those that we can read.
+    pub(crate) fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.selectors.iter().flatten()
+    }
+
+    /// The first selector that the device does not match.
+    pub(crate) fn refusing(&self, device: &DynamicDevice) -> Option<&Selector> {
+        self.selectors().find(|selector| !selector.matches(device))
+    }
+
     fn new(selectors: Option<Vec<DeviceSelector>>, capacity: Option<CapacityRequirements>) -> Self {
         let mut alternative = Self::of_capacity(capacity.and_then(|it| it.requests));
         for selector in selectors.into_iter().flatten() {
@@ -246,7 +265,7 @@ impl Alternative {
     }
 
     /// Fills in the defaults that the plugin publishes.
-    fn amounts_on(&self, device: &DynamicDevice) -> Option<Amounts> {
+    pub(crate) fn amounts_on(&self, device: &DynamicDevice) -> Option<Amounts> {
         let Some(room) = device.slices else {
             let is_whole = self.memory_mib.or(self.cores).or(self.shares).is_none();
             return is_whole.then_some(Amounts::WHOLE);
@@ -262,6 +281,11 @@ impl Alternative {
 impl Amounts {
     /// Every claim takes some shares, so this leaves room for none.
     pub(crate) const WHOLE: Self = Self { memory_mib: 0, cores: 0, shares: ALL_SHARES };
+
+    /// Whether one holder has all of the device, or all of its cores.
+    pub(crate) fn are_exclusive(self) -> bool {
+        self == Self::WHOLE || self.shares >= ALL_SHARES && self.cores >= 100
+    }
 
     pub(crate) fn minus(self, other: Self) -> Self {
         Self {

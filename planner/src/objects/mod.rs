@@ -17,11 +17,12 @@ pub use self::budget::Budget;
 pub use self::claim::Claim;
 pub(crate) use self::claim::{Allocation, Amounts, Demand, Need};
 pub use self::node::Node;
+pub(crate) use self::node::is_passing;
 pub use self::pod::Pod;
 pub(crate) use self::pod::{Stage, Unscheduled};
 pub use self::reservation::Reservation;
 pub(crate) use self::reservation::{KEY, Phase};
-pub(crate) use self::resources::{CPU, MEMORY, Resources};
+pub(crate) use self::resources::{CPU, MEMORY, PODS, Resources};
 pub(crate) use self::unstarted::{PluginMark, Unstarted};
 pub use self::volume::{Volume, VolumeClaim};
 

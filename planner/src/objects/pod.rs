@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shardgate_core::footprint::footprint;
 use shardgate_core::pod::MIRROR;
 use shardgate_core::reservation::is_reservation;
+use shardgate_core::resource::is_meant_as_accelerator;
 use shardgate_core::text::Interned;
-use shardgate_core::vendor::Vendor;
 
 use super::{Resources, Unstarted, key_beside, unix_time};
 use crate::constraints::Constraints;
@@ -73,19 +73,24 @@ pub(crate) struct Unscheduled {
 impl Pod {
     /// Returns `None` for a reservation, which is read from a watch of its own, and for a pod that
     /// neither has a node nor waits for a device.
-    pub fn of(api::Pod { metadata, spec, status }: api::Pod) -> Option<Self> {
-        let spec = spec.filter(|spec| !is_reservation(spec.priority_class_name.as_deref()))?;
+    pub fn of(pod: api::Pod) -> Option<Self> {
+        if is_reservation(pod.spec.as_ref()?.priority_class_name.as_deref()) {
+            return None;
+        }
+        let pod = Self::new(pod);
+        let needs_device = pod.unstarted.is_some()
+            || pod.requests.iter().any(|(name, _)| is_meant_as_accelerator(name));
+        (pod.node.is_some() || pod.unscheduled.is_some() && needs_device).then_some(pod)
+    }
+
+    pub fn new(api::Pod { metadata, spec, status }: api::Pod) -> Self {
+        let spec = spec.unwrap_or_default();
         let status = status.unwrap_or_default();
         let stage = Stage::of(&metadata, &status);
         let is_gated = spec.scheduling_gates.iter().flatten().next().is_some();
         let is_waiting = spec.node_name.is_none() && !is_gated && stage == Stage::Pending;
         let requests = Resources::of_pod(&spec);
         let unstarted = Unstarted::of(&metadata, &spec, &status, stage);
-        let needs_device = unstarted.is_some()
-            || requests.iter().any(|(name, _)| Vendor::of_resource(name).is_some());
-        if spec.node_name.is_none() && !(is_waiting && needs_device) {
-            return None;
-        }
 
         let named = spec.resource_claims.iter().flatten().map(|it| &it.resource_claim_name);
         let made = status.resource_claim_statuses.iter().flatten();
@@ -101,7 +106,7 @@ impl Pod {
         let controller = owners.find(|owner| owner.controller == Some(true));
         let created = metadata.creation_timestamp.as_ref().map(unix_time).unwrap_or_default();
         let binding = condition(&status, "PodScheduled").filter(|it| it.status == "True");
-        Some(Self {
+        Self {
             created,
             bound: binding
                 .and_then(|it| it.last_transition_time.as_ref())
@@ -120,7 +125,7 @@ impl Pod {
             namespace: metadata.namespace.unwrap_or_default().into(),
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
-        })
+        }
     }
 
     /// What it counts against its namespace's allowance. The nodes limit how many pods are bound, so
@@ -132,6 +137,17 @@ impl Pod {
     /// Its `resourceVersion`, if it has claims and has never started.
     pub fn unstarted_version(&self) -> Option<&str> {
         Some(&self.unstarted.as_ref()?.version)
+    }
+
+    /// Whether the scheduler treats two waiting pods alike, apart from their claims.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let has_same_controller = self.controller.is_some() && self.controller == other.controller;
+        self.namespace == other.namespace
+            && self.priority == other.priority
+            && self.requests == other.requests
+            && (self.labels == other.labels || has_same_controller)
+            && self.rules == other.rules
+            && self.unscheduled == other.unscheduled
     }
 
     pub fn is_ending(&self) -> bool {

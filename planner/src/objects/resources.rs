@@ -11,7 +11,7 @@ use crate::request::OWN_MEMORY;
 
 pub(crate) const CPU: &str = "cpu";
 pub(crate) const MEMORY: &str = "memory";
-const PODS: &str = "pods";
+pub(crate) const PODS: &str = "pods";
 /// A pod can name tens of thousands, and each one is compared with the rest.
 const MAX_OTHERS: usize = 256;
 

@@ -1,5 +1,6 @@
 //! Each test describes a cluster, and reads the actions as words.
 
+mod fit;
 mod idle;
 mod lifecycle;
 mod placement;
@@ -226,6 +227,7 @@ impl Cluster {
         self.notices.extend(plan.notices.iter().map(|notice| match notice {
             Notice::Waiting(pod, status) => format!("{}: {}", pod.name, status.describe()),
             Notice::Stuck(pod, impasse) => format!("{}: {}", pod.name, impasse.describe()),
+            Notice::Misfit(pod, problem) => format!("{}: {problem}", pod.name),
             Notice::Idle(pod, _) => format!("{}: idle", pod.name),
         }));
         Vec::from_iter(plan.actions.iter().map(|action| self.apply(action))).join(", ")

@@ -114,14 +114,10 @@ fn it_evicts_nothing_for_a_pod_that_may_not_or_might_not_get_the_room() {
     let cases = [
         ("priority", json!(0), "no pod on a dynamic device has a lower priority"),
         ("preemptionPolicy", json!("Never"), "preemptionPolicy: Never"),
-        ("nodeSelector", json!({"host": "b"}), "would fit no node"),
-        (
-            "affinity",
-            json!({"nodeAffinity": {required: on_host("NotIn", "a")}}),
-            "would fit no node",
-        ),
-        ("overhead", json!({"cpu": "8"}), "would fit no node"),
-        ("overhead", json!({"memory": "65Gi"}), "would fit no node"),
+        ("nodeSelector", json!({"host": "b"}), "allow no node"),
+        ("affinity", json!({"nodeAffinity": {required: on_host("NotIn", "a")}}), "allow no node"),
+        ("overhead", json!({"cpu": "8"}), "needs 9 of cpu"),
+        ("overhead", json!({"memory": "65Gi"}), "have at most 65536Mi"),
         ("schedulerName", json!("volcano"), "another scheduler"),
         (
             "initContainers",
@@ -142,8 +138,8 @@ fn it_evicts_nothing_for_a_pod_that_may_not_or_might_not_get_the_room() {
         (|it| it.admission = "preemption: false", "`admission.preemption` is false"),
         (|it| it.admission = "exemptNamespaces: [team]", "would fit no node"),
         (|it| it.admission = "mode: audit", "would fit no node"),
-        (|it| it.node("a")["spec"]["unschedulable"] = json!(true), "would fit no node"),
-        (|it| it.device("a0")["usable"] = json!(false), "would fit no node"),
+        (|it| it.node("a")["spec"]["unschedulable"] = json!(true), "takes no pods for now"),
+        (|it| it.device("a0")["usable"] = json!(false), "are unhealthy"),
         (|it| it.request("urgent")["selectors"][0]["cel"]["expression"] = json!("true"), "CEL"),
         (
             |it| it.pod("urgent")["status"]["nominatedNodeName"] = json!("a"),

@@ -41,6 +41,9 @@ pub(crate) struct Entitlement {
     pub(crate) limit_mib: Option<u64>,
     /// The part of the device that nobody else can be given, from 0 to 1.
     pub(crate) fraction: Option<f64>,
+    /// The parts of its memory and of its compute that make up that fraction.
+    pub(crate) memory: Option<f64>,
+    pub(crate) cores: Option<f64>,
     /// Present for a slice: what holds it to its memory, unless the driver does.
     pub(crate) enforcer: Option<EnforcedBy>,
 }
@@ -125,21 +128,24 @@ fn entitlement(device: &Device, kind: &ShardKind, replicas: u64) -> Entitlement 
     let limit_mib = kind.memory_mib(device, replicas);
     let sizes = limit_mib.zip(device.usable_mib());
     let of_memory = sizes.map(|(mib, usable)| (mib as f64 / usable.max(1) as f64).min(1.0));
-    match kind {
-        ShardKind::Whole => Entitlement { limit_mib, fraction: Some(1.0), enforcer: None },
+    let (memory, cores) = match kind {
+        ShardKind::Whole => (Some(1.0), Some(1.0)),
         ShardKind::Replica => {
-            Entitlement { fraction: Some(1.0 / replicas.max(1) as f64), ..Entitlement::default() }
+            let share = Some(1.0 / replicas.max(1) as f64);
+            (share, share)
         }
-        ShardKind::Slice(Quota { cores, enforcement, .. }) => {
-            let enforcer = match enforcement {
-                Enforcement::Hami { library: Some(_) } | Enforcement::Vcann { .. } => {
-                    EnforcedBy::Library
-                }
-                _ => EnforcedBy::Nobody,
-            };
-            let fraction = of_memory.map(|part| part.max(f64::from(*cores) / 100.0));
-            Entitlement { limit_mib, fraction, enforcer: Some(enforcer) }
-        }
-        _ => Entitlement { limit_mib, fraction: of_memory, enforcer: None },
+        ShardKind::Slice(quota) => (of_memory, Some(f64::from(quota.cores) / 100.0)),
+        _ => (of_memory, of_memory),
+    };
+    let enforcer = |quota: &Quota| match quota.enforcement {
+        Enforcement::Hami { library: Some(_) } | Enforcement::Vcann { .. } => EnforcedBy::Library,
+        _ => EnforcedBy::Nobody,
+    };
+    Entitlement {
+        limit_mib: if *kind == ShardKind::Replica { None } else { limit_mib },
+        fraction: memory.zip(cores).map(|(memory, cores)| memory.max(cores)),
+        memory,
+        cores,
+        enforcer: if let ShardKind::Slice(quota) = kind { Some(enforcer(quota)) } else { None },
     }
 }

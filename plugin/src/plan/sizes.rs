@@ -1,7 +1,7 @@
 //! Tells the webhook how large the node's devices and shards are, so that it can route and charge.
 
 use shardgate_core::config::MemoryAmount;
-use shardgate_core::node::InjectionReport;
+use shardgate_core::node::{InjectionReport, ShardDescription};
 
 use super::device::PlannedDevice;
 use crate::model::{ShardKind, Terms};
@@ -23,6 +23,15 @@ pub(super) fn report_sizes(report: &mut InjectionReport, planned: &PlannedDevice
         if let Some((whole_mib, reserved_mib)) = whole_mib.zip(device.reserved_mib) {
             let by_size = report.reserved_mib.entry(device.vendor).or_default();
             raise(by_size.entry(whole_mib).or_default(), reserved_mib);
+        }
+    }
+    if planned.offer.capacity.is_none() {
+        for Terms { resource, kind, .. } in planned.offer.shards.iter().map(|it| &*it.shard.terms) {
+            let has_limit = !matches!(kind, ShardKind::Replica | ShardKind::Scheduled(_));
+            report.shards.entry(resource.clone()).or_default().insert(ShardDescription {
+                model: device.model.clone(),
+                memory_mib: if has_limit { kind.memory_mib(device, replicas) } else { None },
+            });
         }
     }
     let Some(device_mib) = device.memory_mib else { return };

@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::status::PassStatus;
+use crate::model::Device;
 use crate::observe::cluster::{NodeAccess, digest};
 
 /// Each write makes the kubelet sync its pod again, which would slow a burst of pods that are
@@ -49,14 +50,23 @@ fn held_devices(status: &PassStatus) -> BTreeMap<String, String> {
             let sizes = ids.iter().filter_map(|id| claims.get(id)?.memory_mib);
             by_pod.entry(uid).or_default().push(HeldDevice {
                 resource: resource.clone(),
-                device: format!("{}/{}", device.vendor, device.index),
-                uuid: device.compact_uuid(),
-                model: device.model.clone(),
                 memory_mib: sizes.reduce(u64::saturating_add),
+                ..held_device(device)
             });
         }
     }
     by_pod.into_iter().map(|(uid, devices)| (uid.to_owned(), json!(devices).to_string())).collect()
+}
+
+/// What all holders of a device are told of it.
+pub(super) fn held_device(device: &Device) -> HeldDevice {
+    HeldDevice {
+        device: format!("{}/{}", device.vendor, device.index),
+        uuid: device.compact_uuid(),
+        model: device.model.clone(),
+        fault: device.fault.as_ref().map(|fault| fault.cause.clone()),
+        ..HeldDevice::default()
+    }
 }
 
 impl PodWriter {

@@ -11,7 +11,7 @@ use shardgate_daemon::config::Reloads;
 
 use super::holders::Holders;
 use crate::model::{Device, Layout};
-use crate::plan::{Holding, Plan, PlannedDevice, User};
+use crate::plan::{Entitlement, Holding, Plan, PlannedDevice, User};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct PassStatus {
@@ -66,6 +66,8 @@ pub(crate) fn describe(planned: &PlannedDevice) -> status::DeviceStatus {
         files: planned.files(),
         holders: Vec::new(),
         claims: BTreeMap::new(),
+        memory_reserved_mib: None,
+        cores_reserved: None,
         enforcers: BTreeMap::new(),
         usage: None,
     }
@@ -82,15 +84,28 @@ impl PassStatus {
         let holders = self.holders.of(device);
         let usage = usage.map(|all| all.get(&device.key()).cloned().unwrap_or_default());
         let mut enforcers = BTreeMap::new();
-        for Holding { id, pods, entitlement, .. } in self.plan.holdings_of(device) {
+        // An init container's shard is listed again for the container that reuses it.
+        let mut held = BTreeMap::new();
+        for Holding { resource, id, pods, entitlement, .. } in self.plan.holdings_of(device) {
             if holders.iter().any(|holder| pods.contains(&holder.uid)) {
+                held.insert((resource, id), entitlement);
                 enforcers.extend(entitlement.enforcer.map(|enforcer| (id.clone(), enforcer)));
             }
         }
         for row in usage.iter().flat_map(|usage| &usage.containers) {
             enforcers.extend(row.ids.iter().filter_map(|id| Some((id.clone(), row.enforcer?))));
         }
+        // The IDs of a vNPU do not say which chip it is on.
+        let is_known = !matches!(planned.layout.rule.mode, Mode::Scheduled { .. });
+        let sum = |part: fn(&Entitlement) -> Option<f64>| {
+            let sum =
+                held.values().try_fold(0.0, |sum, entitlement| Some(sum + part(entitlement)?))?;
+            is_known.then_some(f64::min(sum, 1.0))
+        };
+        let memory = sum(|it| it.memory).zip(device.memory_mib);
         status::DeviceStatus {
+            memory_reserved_mib: memory.map(|(part, mib)| (part * mib as f64).round() as u64),
+            cores_reserved: sum(|it| it.cores).map(|part| (part * 1e4).round() / 1e4),
             holders: holders.to_vec(),
             enforcers,
             usage,

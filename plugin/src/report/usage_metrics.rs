@@ -14,9 +14,15 @@ type FloatGauges = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 /// A metric's name, its help, and its value.
 type Figure<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_DEVICE: [Figure<DeviceStatus>; 4] = [
+const OF_DEVICE: [Figure<DeviceStatus>; 6] = [
     ("device_memory_total_bytes", "The memory of a device", |it| {
         Some(it.memory_mib? as f64 * 1_048_576.0)
+    }),
+    ("device_memory_reserved_bytes", "The memory that a device's holders have together", |it| {
+        Some(it.memory_reserved_mib? as f64 * 1_048_576.0)
+    }),
+    ("device_cores_reserved_ratio", "The part of its compute that they have", |it| {
+        it.cores_reserved
     }),
     ("device_memory_used_bytes", "The memory in use on a device", |it| {
         Some(it.usage.as_ref()?.memory_used_bytes? as f64)

@@ -51,6 +51,7 @@ pub(crate) fn measure() {
         row("Our requests at rest, other than periodic ones", rate, "/s", Target::AtMost(0.0));
         println!("  {}", on_node(&cluster, "admit", ""));
         figure("The leading webhook's peak memory", largest_webhook_mib(&cluster), "MiB");
+        measure_capacity(&cluster, size);
         for command in ["status", "doctor", "top -A"] {
             let began = Instant::now();
             let said = cluster.run(&format!("kubectl-shardgate {command}"));
@@ -60,6 +61,24 @@ pub(crate) fn measure() {
             assert!(is_whole, "{said}");
         }
     }
+}
+
+/// Every node has copied the real one's devices, which are all reserved and have no claims there.
+fn measure_capacity(cluster: &Cluster, size: usize) {
+    let time = |command: &str, words: &str| {
+        let mut times = Samples::default();
+        for _ in 0..5 {
+            let began = Instant::now();
+            let said = cluster.run(&format!("kubectl-shardgate {command} || true"));
+            times.add(began.elapsed().as_secs_f64());
+            assert!(said.contains(words), "{said}");
+        }
+        times.median()
+    };
+    let all = format!(" of {} ", size * CARDS);
+    row("capacity, p50", time("capacity", &all), "s", Target::Under(3.0));
+    let fit = time("capacity --fit nvidia.com/gpumem=8192", "would fit now");
+    row("capacity --fit, p50", fit, "s", Target::Under(3.0));
 }
 
 fn largest_webhook_mib(cluster: &Cluster) -> f64 {
@@ -80,6 +99,15 @@ pub(crate) fn admit() {
         }
     }
     figure("Admission of a slice, p50", times[1].median() - times[0].median(), "ms more");
+
+    let huge = api::pod("trial", &json!({"nvidia.com/gpumem": 1_000_000}));
+    let mut of_misfit = Samples::default();
+    for _ in 0..100 {
+        let path = format!("{}?dryRun=All", api::PODS);
+        let stored = RUNTIME.block_on(of_misfit.time(api::post(&client, &path, &huge))).unwrap();
+        assert!(stored.contains("the largest has"), "{stored}");
+    }
+    figure("  of one that fits no node", of_misfit.median() - times[0].median(), "ms more");
 }
 
 fn slice(name: &str) -> Value {

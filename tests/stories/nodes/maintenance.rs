@@ -24,7 +24,8 @@ fn a_cordon_and_a_drain_touch_one_device_of_one_node() {
 
     for kind in [Kind::Whole, Kind::Slice] {
         let name = kind.name_on(&serviced);
-        let drain = format!("kubectl shardgate drain node-2 nvidia/{} --timeout 90s", kind as u8);
+        let drain =
+            format!("kubectl shardgate drain node-2 nvidia/{} --force --timeout 90s", kind as u8);
         let said = cluster.run(&drain);
         assert_says(&said, &[&format!("evicting pod default/{name}")]);
         assert_eq!(said.matches("evicting").count(), 1, "{said}");

@@ -61,12 +61,12 @@ pub(super) fn a_viewer_learns_why_a_pod_waits(cluster: &Cluster) {
         "runs",
         &["Running on node-1", "holds    nvidia/1 (Simulated, GPU-sim-1)", "spec.runtimeClassName"],
     );
-    explain("team", "large", &["no node has more than 1 of nvidia.com/gpu", "ask for 1 or fewer"]);
-    let late = explain(
+    explain(
         "team",
-        "late",
-        &["no node that it may use has that many free", "wait for other pods"],
+        "large",
+        &["needs 2 of nvidia.com/gpu", "has more than 1", "ask for 1 or fewer"],
     );
+    let late = explain("team", "late", &["1 Insufficient nvidia.com/gpu", "wait for other pods"]);
     assert!(!late.contains("neighbour"), "{late}");
     explain("budget", "over", &["was not created", "exceeded quota", "8192 of 8192"]);
     explain("default", "neighbour", &["forbidden"]);

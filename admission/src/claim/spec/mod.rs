@@ -7,6 +7,7 @@ mod widening;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::resource::v1::DeviceClaim;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shardgate_core::dra::attribute::{MEMORY_MIB, UUID, VENDOR};
@@ -188,6 +189,11 @@ impl ClaimSpec {
 
     fn may_repeat_device(&self) -> bool {
         self.requests.len() > 1 && !self.constraints.contains(&DeviceConstraint::distinct())
+    }
+
+    /// As a ResourceClaim has it.
+    pub fn to_api(&self) -> DeviceClaim {
+        serde_json::from_value(json!(self)).unwrap_or_default()
     }
 
     pub fn devices(&self) -> usize {

@@ -25,7 +25,10 @@ pub(super) fn container_of(host: &Host, pid: u32) -> Option<String> {
 
 /// The directory of each container in the cgroup v2 tree, by its ID.
 pub(super) fn directories(host: &Host) -> BTreeMap<String, PathBuf> {
-    let entry = |path: &String| {
+    let entry = |scope: &String| {
+        // crun puts the processes into a child, and that is where NVIDIA's hook sets the limit.
+        let child = format!("{scope}/container");
+        let path = if host.locate(&child).is_dir() { &child } else { scope };
         // The host's mount is read-only to us, but a privileged container has its own.
         let own = Some(PathBuf::from(path)).filter(|own| own.is_dir());
         Some((container_in(path)?.to_owned(), own.unwrap_or_else(|| host.locate(path))))

@@ -37,7 +37,7 @@ pub(super) fn holders<'a>(
         let all = pod.containers.iter().filter(is_user);
         let mut sharing = Vec::from_iter(all.clone().filter(|container| container.id.is_some()));
         sharing.extend(all.take(usize::from(sharing.is_empty())));
-        let Entitlement { limit_mib, fraction, enforcer } = holdings[0].entitlement;
+        let Entitlement { limit_mib, fraction, enforcer, .. } = holdings[0].entitlement;
         let sharers = holdings[0].pods.len() * sharing.len();
         for container in &sharing {
             let new = || (*container, row(uid, pod, container));

@@ -38,6 +38,7 @@ fn account(processes: Option<&[Running]>, times_processes: bool) -> DeviceUsage 
                     limit_mib: Some(100),
                     fraction: Some(0.25),
                     enforcer: Some(EnforcedBy::Library),
+                    ..Entitlement::default()
                 },
             }
         });

@@ -180,7 +180,9 @@ impl Objects {
             (Kind::Pods, None) => waiting(number),
             (Kind::Claims, Some(slice)) => allocated_claim(of_slice(slice)),
             (Kind::Claims, None) => claim(HOLDERS + number, 6000 + 1000 * (number as u64 % 10)),
-            _ => json!({"metadata": {"name": NAME}, "template": {"spec": reservation(0)["spec"]}}),
+            _ => {
+                json!({"metadata": {"name": NAME, "uid": uid(0)}, "template": {"spec": reservation(0)["spec"]}})
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
+use shardgate_core::problem::Problem;
 use shardgate_k8s::events::{Events, pod_reference};
 use shardgate_planner::objects::Pod;
 use shardgate_planner::{Notice, Status};
@@ -35,20 +36,11 @@ impl PodEvents {
     pub(super) fn send(&self, notice: &Notice<'_>) {
         let event = match notice {
             Notice::Waiting(pod, status) => {
-                let problem = status.describe();
                 let is_warning = matches!(status, Status::NotEvicting(_));
-                PodEvent {
-                    pod: reference(pod),
-                    is_warning,
-                    reason: problem.code,
-                    note: problem.to_string(),
-                }
+                PodEvent { is_warning, ..PodEvent::warning(pod, &status.describe()) }
             }
-            Notice::Stuck(pod, impasse) => {
-                let problem = impasse.describe();
-                let note = problem.to_string();
-                PodEvent { pod: reference(pod), is_warning: true, reason: problem.code, note }
-            }
+            Notice::Stuck(pod, impasse) => PodEvent::warning(pod, &impasse.describe()),
+            Notice::Misfit(pod, problem) => PodEvent::warning(pod, problem),
             Notice::Idle(pod, limit) => {
                 let note = format!(
                     "The pod has not used its devices for over {}. Once that is {}, it can be \
@@ -60,6 +52,17 @@ impl PodEvents {
             }
         };
         self.0.push(&event.pod.namespace.clone().unwrap_or_default(), event);
+    }
+}
+
+impl PodEvent {
+    fn warning(pod: &Pod, problem: &Problem<&'static str>) -> Self {
+        Self {
+            pod: reference(pod),
+            is_warning: true,
+            reason: problem.code,
+            note: problem.to_string(),
+        }
     }
 }
 
