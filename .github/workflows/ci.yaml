@@ -13,7 +13,11 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
@@ -26,8 +30,7 @@ jobs:
     needs: test
     strategy:
       matrix:
-        # The oldest C library on offer, so that the archives run widely.
-        include: [{arch: amd64, runner: ubuntu-22.04}, {arch: arm64, runner: ubuntu-22.04-arm}]
+        include: [{arch: amd64, runner: ubuntu-24.04}, {arch: arm64, runner: ubuntu-24.04-arm}]
     runs-on: ${{ matrix.runner }}
     permissions: {contents: read, packages: write}
     env:
@@ -39,14 +42,18 @@ jobs:
       - run: test "v$(make -s version)" = "$GITHUB_REF_NAME"
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: tests/release --with-cargo-install
-      - run: make dist REPOSITORY="${REGISTRY:?set the variable REGISTRY}/shardgate"
+      # This image has an old C library, so that the archives run widely.
+      - run: |
+          docker run --rm --volume "$PWD:/src" --volume "$(command -v helm):/usr/local/bin/helm" --workdir /src \
+            --env CARGO_TARGET_DIR=target/portable rust:1.95-bullseye \
+            make dist REPOSITORY="${REGISTRY:?set the variable REGISTRY}/shardgate"
       - env: &login
           LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
         run: |
           image=$REGISTRY/shardgate:${GITHUB_REF_NAME#v}-$ARCH
           docker login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$TOKEN"
-          make image ENGINE=docker IMAGE="$image" BUILD_FLAGS='--build-context binaries=target/release'
+          make image ENGINE=docker IMAGE="$image" BUILD_FLAGS='--build-context binaries=target/portable/release'
           docker push "$image"
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.arch }}", path: dist}

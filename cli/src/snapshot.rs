@@ -28,7 +28,7 @@ pub(crate) async fn nodes(client: &Client, params: ListParams) -> anyhow::Result
 pub(crate) async fn whole(client: &Client) -> anyhow::Result<Snapshot> {
     let (nodes, rest) =
         tokio::try_join!(nodes(client, ListParams::default()), without_nodes(client))?;
-    Ok(with_nodes(rest, nodes))
+    Ok(Snapshot { nodes: of_nodes(nodes), ..rest })
 }
 
 pub(crate) async fn without_nodes(client: &Client) -> anyhow::Result<Snapshot> {
@@ -41,9 +41,9 @@ pub(crate) async fn without_nodes(client: &Client) -> anyhow::Result<Snapshot> {
     Ok(Snapshot { claims, volume_claims, volumes, ..pods })
 }
 
-pub(crate) fn with_nodes(snapshot: Snapshot, nodes: Vec<api::Node>) -> Snapshot {
+pub(crate) fn of_nodes(nodes: Vec<api::Node>) -> View<Box<Node>> {
     let entry = |node: api::Node| (node.name_any(), Box::new(Node::from(node)));
-    Snapshot { nodes: nodes.into_iter().map(entry).collect(), ..snapshot }
+    nodes.into_iter().map(entry).collect()
 }
 
 pub(crate) async fn claims(client: &Client) -> anyhow::Result<View<Box<Claim>>> {

@@ -56,6 +56,9 @@ pub struct DynamicDevice {
     /// Whether it is unusable through a fault, so that even a prepared claim is of no use.
     #[serde(rename = "failed", default, skip_serializing_if = "std::ops::Not::not")]
     pub has_failed: bool,
+    /// Whether the node's count of its resource lacks it, as when it is cordoned and has no holder.
+    #[serde(rename = "unlisted", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unlisted: bool,
     pub state: DeviceState,
     /// The name of the reservation that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,6 +6,7 @@ use shardgate_core::text::short_hash;
 
 use crate::fit::{Candidate, Fit, Verdict};
 use crate::objects::Pod;
+use crate::room::Rooms;
 use crate::status::Status;
 use crate::timers::Timers;
 use crate::{NOTICE_DELAY, Notice, REMINDER, Snapshot};
@@ -27,15 +28,19 @@ pub(crate) struct Explanation {
     is_hopeless: bool,
 }
 
-/// The notices whose text has changed, or is due for a reminder.
-pub(crate) fn give<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<Notice<'a>> {
+/// Judges some of the pods that are `due`. Returns the notices that are new, or need a reminder.
+pub(crate) fn give<'a>(
+    snapshot: &'a Snapshot,
+    rooms: &Rooms<'a>,
+    mut due: Vec<&'a Pod>,
+    timers: &mut Timers,
+) -> Vec<Notice<'a>> {
     let now = timers.now();
-    let mut due = due_pods(snapshot, timers);
     if due.is_empty() {
         return Vec::new();
     }
     let mut turns = Vec::new();
-    for _ in 0..(NODES_PER_PASS / snapshot.nodes.iter().count().max(1)).max(1) {
+    for _ in 0..(NODES_PER_PASS / rooms.iter().count().max(1)).max(1) {
         let Some(first) = due.first().copied() else { break };
         let alike = Vec::from_iter(due.extract_if(.., |pod| is_like(snapshot, first, pod)));
         turns.push((Candidate::stored(first.clone(), snapshot), alike));
@@ -44,7 +49,7 @@ pub(crate) fn give<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<Notic
         timers.plan_again();
     }
 
-    let fit = Fit::new(snapshot);
+    let fit = Fit::in_rooms(snapshot, rooms.clone());
     let mut notices = Vec::new();
     for (candidate, pods) in &turns {
         let misfit = match fit.verdict(candidate) {
@@ -73,8 +78,8 @@ pub(crate) fn is_beside_the_point(notice: &Notice<'_>, timers: &Timers) -> bool 
     timers.explanations.get(&pod.uid).is_some_and(|known| known.is_hopeless)
 }
 
-/// Those that are longest overdue come first.
-fn due_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<&'a Pod> {
+/// The pods that should be judged now. Those that are longest overdue come first.
+pub(crate) fn due_pods<'a>(snapshot: &'a Snapshot, timers: &mut Timers) -> Vec<&'a Pod> {
     let now = timers.now();
     let mut pods = Vec::new();
     for pod in snapshot.pods().filter(|it| it.unscheduled.iter().any(|it| it.is_unschedulable)) {

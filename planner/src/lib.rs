@@ -146,12 +146,17 @@ pub fn plan<'a>(snapshot: &'a Snapshot, timers: &mut Timers, now: Duration) -> P
     if !snapshot.is_known() {
         return plan;
     }
-    plan.notices = explanations::give(snapshot, timers);
+    let unexplained = explanations::due_pods(snapshot, timers);
     let reclaimable = idle::reclaimable(snapshot, timers, &mut plan.notices);
-    if reclaimable.is_empty() && snapshot.is_quiet() {
+    let is_quiet = reclaimable.is_empty() && snapshot.is_quiet();
+    if is_quiet && unexplained.is_empty() {
         return plan;
     }
     let mut rooms = Rooms::new(snapshot);
+    plan.notices.extend(explanations::give(snapshot, &rooms, unexplained, timers));
+    if is_quiet {
+        return plan;
+    }
     lifecycle::note_failures(snapshot, timers);
     let waiting = waiting::in_order(snapshot, &rooms);
     let mut stuck = stuck::find(snapshot, &rooms);

@@ -13,6 +13,7 @@ use crate::objects::{Amounts, Node, Phase, Reservation, Resources};
 use crate::request::NewReservation;
 
 /// In the order of the nodes' names.
+#[derive(Clone)]
 pub(crate) struct Rooms<'a> {
     all: Vec<NodeRoom<'a>>,
     numbers: HashMap<&'a Interned, usize>,

@@ -50,18 +50,17 @@ pub(super) async fn run(
         explain::read(Path::new(request)).context(form)?
     };
     let client = target.connect().await?;
-    let reads = async {
-        let (nodes, rest) = tokio::try_join!(
-            snapshot::nodes(&client, selection.params()),
-            snapshot::without_nodes(&client)
-        )?;
+    let of_nodes = async {
+        let nodes = snapshot::nodes(&client, selection.params()).await?;
         let setting = Setting::of_nodes(client.clone(), &nodes, None, target).await?;
-        anyhow::Ok((setting, snapshot::with_nodes(rest, nodes)))
+        Ok((setting, snapshot::of_nodes(nodes)))
     };
-    let (setting, snapshot) = reads.await.map_err(|error| match is_forbidden(&error) {
-        true => error.context(FOR_TENANTS),
-        false => error,
-    })?;
+    let ((setting, nodes), rest) =
+        match tokio::try_join!(of_nodes, snapshot::without_nodes(&client)) {
+            Err(error) if is_forbidden(&error) => return Err(error.context(FOR_TENANTS)),
+            other => other?,
+        };
+    let snapshot = Snapshot { nodes, ..rest };
     let report = match setting.admit_only_pod(&objects).await? {
         Ok(pod) => FitReport::new(&snapshot, &admitted::candidate(pod))?,
         Err(denial) => FitReport {

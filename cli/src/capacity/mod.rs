@@ -82,7 +82,7 @@ async fn show(args: &CapacityArgs, target: &ClusterTarget) -> anyhow::Result<Exi
     let nodes = snapshot::nodes(&client, args.selection.params());
     let unscheduled = list(target.scoped(&client), ListParams::default().fields(UNSCHEDULED_PODS));
     let (nodes, claims, waiting) = tokio::try_join!(nodes, snapshot::claims(&client), unscheduled)?;
-    let mut snapshot = snapshot::with_nodes(Snapshot { claims, ..Snapshot::default() }, nodes);
+    let mut snapshot = Snapshot { nodes: snapshot::of_nodes(nodes), claims, ..Snapshot::default() };
     // Only the pods tell how many shards of other modes are taken, and they are the longest list.
     if snapshot.nodes.iter().any(|(_, node)| node.other_shards().next().is_some()) {
         let Snapshot { pods, reservations, .. } = snapshot::of_pods(&client).await?;

@@ -101,7 +101,8 @@ impl Survey {
         survey.unscheduled = unscheduled?.into_iter().filter(|it| survey.is_ours(it)).collect();
         if !survey.unscheduled.is_empty() {
             let rest = snapshot::without_nodes(&client).await.ok();
-            survey.snapshot = rest.map(|rest| snapshot::with_nodes(rest, survey.nodes.clone()));
+            survey.snapshot = rest
+                .map(|rest| Snapshot { nodes: snapshot::of_nodes(survey.nodes.clone()), ..rest });
         }
         survey.stranded = survey.find_stranded(&client).await;
         let registration = install::registration(&client).await?;

@@ -198,7 +198,7 @@ fn with_waiting(survey: &mut Survey, spec: Value, message: &str, held: Value) {
     }
     let pods = [("holder".to_owned(), holder)].into_iter().collect();
     survey.snapshot =
-        Some(crate::snapshot::with_nodes(Snapshot { pods, ..Snapshot::default() }, nodes));
+        Some(Snapshot { nodes: crate::snapshot::of_nodes(nodes), pods, ..Snapshot::default() });
 }
 
 fn container(amounts: Value) -> Value {

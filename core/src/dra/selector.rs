@@ -164,6 +164,7 @@ mod tests {
             slices: None,
             is_usable: true,
             has_failed: false,
+            is_unlisted: false,
             state: DeviceState::Free,
             reservation: None,
             holder: None,

@@ -90,6 +90,7 @@ impl fmt::Display for Candidate {
             format!("{need} of {}", count(demand.needs.len(), &format!("{vendor} device")))
         });
         let of_resources = self.resources().map(|(name, amount)| format!("{amount} of {name}"));
-        f.write_str(&Vec::from_iter(of_claims.chain(of_resources)).join(", and "))
+        let all = Vec::from_iter(of_claims.chain(of_resources)).join(", and ");
+        f.write_str(if all.is_empty() { "an unknown amount" } else { &all })
     }
 }

@@ -51,7 +51,10 @@ pub struct Headroom {
 
 impl<'a> Fit<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let mut rooms = Rooms::among(snapshot, Node::has_extended_resources);
+        Self::in_rooms(snapshot, Rooms::among(snapshot, Node::has_extended_resources))
+    }
+
+    pub(crate) fn in_rooms(snapshot: &'a Snapshot, mut rooms: Rooms<'a>) -> Self {
         // A device that slices have left is withdrawn for a moment, and then free for any pod.
         for room in rooms.iter_mut().flat_map(|room| &mut room.devices) {
             if room.device.state == DeviceState::Withdrawn && room.device.is_usable {

@@ -62,7 +62,8 @@ impl Node {
     pub fn other_shards(&self) -> impl Iterator<Item = (&str, Vendor, u64)> {
         let only_unhealthy = self.unhealthy.iter().filter(|it| self.allocatable.get(it.0) == 0);
         self.allocatable.iter().chain(only_unhealthy).filter_map(|(name, _)| {
-            let dynamic = self.devices.iter().filter(|device| *device.resource == name).count();
+            let listed = self.devices.iter().filter(|device| !device.is_unlisted);
+            let dynamic = listed.filter(|device| *device.resource == name).count();
             let count = self.allocatable.get(name) + self.unhealthy.get(name) - dynamic as i64;
             Some((name, Vendor::of_resource(name)?, u64::try_from(count).ok().filter(|n| *n > 0)?))
         })

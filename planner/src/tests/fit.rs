@@ -233,6 +233,17 @@ fn an_author_is_told_once_for_each_change_and_never_to_wait_in_vain() {
 }
 
 #[test]
+fn a_cordoned_device_hides_no_shard_of_another_mode() {
+    let mut cluster = Cluster::new(&[("a", 1)]);
+    cluster.device("a0")["usable"] = json!(false);
+    cluster.device("a0")["unlisted"] = json!(true);
+    let snapshot = cluster.snapshot();
+    let pools = Fit::new(&snapshot).capacity().into_values().flatten();
+    let counts = pools.map(|(_, it)| (it.total, it.out_of_service, it.free));
+    assert_eq!(Vec::from_iter(counts), [(1, 0, 1), (1, 1, 0)]);
+}
+
+#[test]
 fn capacity_counts_each_mode_and_no_room_that_is_out_of_service() {
     let mut cluster = Cluster::new(&[("a", 4), ("b", 1), ("c", 0)]);
     cluster.fill("a0", &[(300, 0)]);

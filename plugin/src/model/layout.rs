@@ -6,7 +6,7 @@ use shardgate_core::text::FileError;
 
 use super::device::Device;
 use super::files::{DeviceFiles, Missing};
-use super::offer::Offer;
+use super::offer::{CapacityTerms, Offer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layout {
@@ -51,6 +51,11 @@ impl Layout {
             Err(Obstacle::Withheld(_)) => Some(&NOTHING),
             Err(Obstacle::Mistake(_)) => None,
         }
+    }
+
+    /// What claims could take of it, were it not cordoned.
+    pub(crate) fn cordoned_capacity(&self) -> Option<&CapacityTerms> {
+        self.offer.as_ref().ok()?.capacity.as_ref().filter(|_| self.cordoned)
     }
 
     /// Absent where there are no shards to place.

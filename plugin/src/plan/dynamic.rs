@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use shardgate_core::dra::attribute;
 use shardgate_core::hold::HoldAttributes;
-use shardgate_core::reservation::{DynamicDevice, SliceRoom};
+use shardgate_core::reservation::{DeviceState, DynamicDevice, SliceRoom};
 use shardgate_core::text::Interned;
 
 use super::device::PlannedDevice;
@@ -23,15 +23,19 @@ pub(super) fn describe(
     observed: &Observed,
 ) -> Option<DynamicDevice> {
     let device = &planned.layout.device;
-    let capacity = planned.offer.capacity.as_ref()?;
-    let custody = &listing.capacity.as_ref()?.custody;
-    let slices = capacity.terms.whole.as_ref().map(|whole| SliceRoom {
+    let capacity = planned.offer.capacity.as_ref();
+    let terms = capacity.map(|it| &it.terms).or(planned.layout.cordoned_capacity())?;
+    let state = listing.capacity.as_ref().map_or(DeviceState::Withdrawn, |listed| {
+        listed.custody.state(device, listing.id_holder(observed), observed)
+    });
+    let slices = terms.whole.as_ref().map(|whole| SliceRoom {
         memory_mib: device.usable_mib().unwrap_or(whole.memory_mib),
-        holders: capacity.terms.holders,
+        holders: terms.holders,
     });
     // The kubelet knows a static pod by another UID than the API server does.
-    let holder = capacity.whole_holder.as_ref().and_then(|uid| find_pod(&observed.pods, uid));
-    let is_held = capacity.hold.as_ref().is_some_and(|hold| is_in_force(hold, device, observed));
+    let holder = capacity.and_then(|it| find_pod(&observed.pods, it.whole_holder.as_ref()?));
+    let hold = capacity.and_then(|it| it.hold.as_ref());
+    let is_held = hold.is_some_and(|hold| is_in_force(hold, device, observed));
     Some(DynamicDevice {
         name: device.published_name().into(),
         resource: resource.into(),
@@ -43,8 +47,9 @@ pub(super) fn describe(
         slices,
         is_usable: planned.can_serve_claims(),
         has_failed: device.fault.is_some(),
-        state: custody.state(device, listing.id_holder(observed), observed),
-        reservation: capacity.reservation.as_ref().map(Interned::from_ref),
+        is_unlisted: capacity.is_none() && planned.offer.shards.is_empty(),
+        state,
+        reservation: capacity.and_then(|it| it.reservation.as_ref()).map(Interned::from_ref),
         holder: holder.map(|(uid, _)| Interned::from_ref(uid)),
         confirmed_holds: is_held.then_some(observed.holds.version),
         idle_seconds: idle_seconds(device, holdings, observed),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use shardgate_core::config::{Allocation, Config};
 use shardgate_core::problem::{Code, Problem};
-use shardgate_core::reservation::DynamicDevice;
+use shardgate_core::reservation::{DeviceState, DynamicDevice};
 
 use super::ledger::Ledger;
 use super::node::{History, Proposal, plan};
@@ -353,6 +353,16 @@ fn cordoned_capacity_is_leaving_until_it_is_withdrawn() {
         assert_eq!(describe(&proposal.plan.devices[0]).leaving, expected);
         assert!(proposal.injection.dynamic_mib.is_empty());
     }
+}
+
+#[test]
+fn a_cordoned_device_that_lists_nothing_is_still_told_to_the_planner() {
+    let mut observed = idle(&format!("devices: [{{{DYNAMIC}}}]"), ONE_GPU);
+    let in_service = plan(&observed, &History::default()).dynamic.remove(0);
+    observed.node.cordon.push("0".into());
+    let state = DeviceState::Withdrawn;
+    let expected = DynamicDevice { is_usable: false, is_unlisted: true, state, ..in_service };
+    assert_eq!(plan(&observed, &History::default()).dynamic, [expected]);
 }
 
 #[test]

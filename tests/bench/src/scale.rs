@@ -146,7 +146,7 @@ fn fill_the_node(cluster: &Cluster) {
         "The plugin with `dynamic` and usage on, {CARDS} devices and {CONTAINERS} holders"
     ));
     resident("Resident memory", cluster.usage("shardgate-plugin serve"), Target::Under(24.0));
-    let probe = cluster.usage(".* probe nvidia");
+    let probe = cluster.usage("[^ ]+ probe nvidia");
     figure("Its probe, which shares the binary's pages", mib(probe.peak_kib), "MiB");
     figure("  its own, and no cache of files", mib(probe.anonymous_kib), "MiB");
 }

@@ -175,11 +175,20 @@ fn a_hang_or_hidden_processes_leave_figures_unknown_and_devices_healthy() {
 
 #[test]
 fn the_drivers_limit_is_read_back_and_corrected_or_reported() {
+    check_limit_in(&cgroup());
+}
+
+#[test]
+fn under_crun_the_limit_is_that_of_the_child_cgroup() {
+    check_limit_in(&format!("{}/container", cgroup()));
+}
+
+fn check_limit_in(cgroup: &str) {
     let (machine, api) = (Machine::new(HALVES), ApiServer::start());
     machine.install("nvidia", "-DLIMITS", CARDS);
     machine.write("/sys/fs/cgroup/cgroup.controllers", "misc\n");
     // An image's own variable has beaten ours.
-    let limit = format!("/sys/fs/cgroup{}/limit", cgroup());
+    let limit = format!("/sys/fs/cgroup{cgroup}/limit");
     machine.write(&limit, "0 99999999999\n");
     let (kubelet, plugin) = (machine.kubelet(), serve(&machine, &api, "nvidia"));
     assert_says(

@@ -247,8 +247,11 @@ impl Objects {
 fn pod(number: usize, is_slice: bool) -> Value {
     let workload = number / 20;
     let mut requests = json!({"cpu": "4", "memory": "16Gi"});
+    let mut spec = json!({"priority": 0});
     let mut status = json!({});
     if is_slice {
+        spec["resourceClaims"] =
+            json!([{"name": "shardgate-0", "resourceClaimTemplateName": "shardgate-template"}]);
         status["resourceClaimStatuses"] =
             json!([{"name": "shardgate-0", "resourceClaimName": claim_name(number)}]);
     } else {
@@ -261,7 +264,8 @@ fn pod(number: usize, is_slice: bool) -> Value {
         "creationTimestamp": "2026-01-01T00:00:00Z",
     });
     let container = json!({"name": "main", "image": "example.com/team/training:1", "resources": {"requests": requests}});
-    json!({"metadata": metadata, "spec": {"containers": [container], "priority": 0}, "status": status})
+    spec["containers"] = json!([container]);
+    json!({"metadata": metadata, "spec": spec, "status": status})
 }
 
 fn holder(device: usize, is_slice: bool) -> Value {
