@@ -34,6 +34,7 @@ fn administrators_and_tenants_learn_why_pods_wait_and_what_is_left() {
     a_copy_for_debugging_runs_as_the_refusal_says(cluster);
     a_fault_reaches_the_holder(cluster);
     drain_leaves_a_bare_pod_unless_forced(cluster);
+    a_cordoned_device_is_out_of_service_and_not_forgotten(cluster);
     let version = env!("CARGO_PKG_VERSION");
     assert_eq!(
         ask(cluster, "version --request-timeout 30", ""),
@@ -222,4 +223,17 @@ fn drain_leaves_a_bare_pod_unless_forced(cluster: &Cluster) {
         0,
         &[evicting, "nvidia/2 drained"],
     );
+}
+
+fn a_cordoned_device_is_out_of_service_and_not_forgotten(cluster: &Cluster) {
+    cluster.run("kubectl-shardgate cordon node-1 1");
+    cluster.node(1).await_allocatable("nvidia.com/gpu", 1);
+    await_true("the kubelet to forget both", || {
+        cluster.node(1).object()["status"]["capacity"]["nvidia.com/gpu"] == "1"
+    });
+    assert_eq!(ask(cluster, "capacity", "").0["pools"][0]["outOfService"], 2);
+    let mut picky = on("node-1", slice("picky", 1000));
+    picky["metadata"]["annotations"] = json!({"nvidia.com/devices": "1"});
+    cluster.create(&picky).unwrap();
+    await_words(cluster, "explain picky", &["are unhealthy or cordoned"]);
 }
