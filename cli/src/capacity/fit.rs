@@ -17,7 +17,7 @@ use crate::cluster::{ClusterTarget, Selection, is_forbidden};
 use crate::exit::Exit;
 use crate::explain::{self, Object, Setting};
 use crate::output::{BAD, BOLD, GOOD, ODD, OutputFormat, PLAIN, Page, plain};
-use crate::{admitted, snapshot};
+use crate::{admitted, scheduling, snapshot};
 
 /// The text form lists only this many nodes, unless it is wide.
 const MAX_NODES: usize = 10;
@@ -62,6 +62,9 @@ pub(super) async fn run(
         };
     let snapshot = Snapshot { nodes, ..rest };
     let report = match setting.admit_only_pod(&objects).await? {
+        Ok(pod) if !scheduling::asks_for_devices(&pod) => {
+            bail!("the pod asks for no accelerator; add one like nvidia.com/gpu=1")
+        }
         Ok(pod) => FitReport::new(&snapshot, &admitted::candidate(pod))?,
         Err(denial) => FitReport {
             cause: Some(format!("it would be refused: {}", denial.cause)),
@@ -95,10 +98,6 @@ fn pod_with(limits: &str) -> anyhow::Result<Value> {
 impl FitReport {
     fn new(snapshot: &Snapshot, candidate: &Candidate) -> anyhow::Result<Self> {
         let request = candidate.to_string();
-        ensure!(
-            !request.is_empty(),
-            "the pod asks for no accelerator; add one like nvidia.com/gpu=1"
-        );
         let fit = Fit::new(snapshot);
         match fit.verdict(candidate) {
             Verdict::Fits(_) => {}
