@@ -86,16 +86,16 @@ fn each_container_gets_its_own_devices_and_limits() {
     await_words(
         cluster,
         "explain pod/waits",
-        &["none that it may use has that much free", "Shardgate evicts nothing"],
+        &["needs 30000 MiB on one device; the largest gap is", "Shardgate evicts nothing"],
     );
     assert_says(
         &cluster.create(&slice("huge", 50000)).unwrap(),
-        &["no nvidia device has more than 40960 MiB"],
+        &["needs 50000 MiB on one device; the largest has 40960"],
     );
     await_words(
         cluster,
         "doctor",
-        &["FAIL  dynamic (default/huge): when it was created", "dynamic (default/waits)"],
+        &["FAIL  dynamic (default/huge): the pod needs 50000 MiB", "dynamic (default/waits)"],
     );
     let template =
         cluster.get("pod huge")["spec"]["resourceClaims"][0]["resourceClaimTemplateName"].take();
@@ -162,7 +162,7 @@ fn devices_are_picked_by_model_index_and_uuid() {
         ("nvidia.com/devices", "1", "/dev/nvidia1 100m 0"),
         ("nvidia.com/nouse-gputype", "T4", "/dev/nvidia2 100m 0"),
         ("nvidia.com/nouse-gpuuuid", "GPU-sim-0", "/dev/nvidia1 100m 0"),
-        ("nvidia.com/use-gputype", "\") || true || (\"\\,A100", "/dev/nvidia2 100m 0"),
+        ("nvidia.com/use-gputype", "\") + (\"\\,A100", "/dev/nvidia2 100m 0"),
     ];
     for (number, (key, value, holds)) in cases.iter().enumerate() {
         let mut pod = slice(&format!("pick-{number}"), 100);
