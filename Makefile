@@ -44,6 +44,7 @@ soak: tools
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture churn::
 	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
 	RESERVATION_PODS=200 RESERVATION_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture reservations::churn::no_fault
+	AGREEMENT_PODS=200 SOAK_SEED=$(SEED) $(STORIES) --nocapture answers::agreement
 	FLOOD_SCALE=100 FLOOD_SLOWDOWN=2 $(STORIES) --nocapture resilience::floods
 	FLOOD_SCALE=1000 FLOOD_SLOWDOWN=2 $(STORIES) --nocapture resilience::floods
 	RECOVERY_SECONDS=30 $(STORIES) --nocapture resilience::outages

@@ -55,7 +55,7 @@ fn pods_of_0_2_0_run_on_through_an_upgrade_that_reuses_its_values() {
 
     let holders = HOLDINGS.map(|(name, _)| format!("default/{name}"));
     await_words(&cluster, "status", &holders.each_ref().map(String::as_str));
-    await_words(&cluster, "status", &["5000/16384 MiB", "1/4"]);
+    await_words(&cluster, "status", &["-/31%", "1/4"]);
     await_words(
         &cluster,
         "doctor",

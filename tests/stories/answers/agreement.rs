@@ -12,7 +12,6 @@ use shardgate_tests::{Cluster, await_some, await_true, yaml};
 use super::{ask, cluster};
 use crate::{SHARED, pod, setting};
 
-const PODS: usize = 200;
 /// No pod ends within a round, so one that does not fit must still wait at the round's end.
 const ROUND: usize = 25;
 const GPU: &str = "nvidia.com/gpu";
@@ -24,11 +23,12 @@ const TIME_TO_BE_WRONG: Duration = Duration::from_secs(3);
 fn capacity_and_explain_agree_with_the_scheduler() {
     let cluster = &cluster();
     let seed = setting("SOAK_SEED", 1);
+    let pods = setting("AGREEMENT_PODS", 100) as usize;
     let mut random = Rng::with_seed(seed);
     let uuids =
         Vec::from_iter(devices(cluster).iter().map(|it| it["uuid"].as_str().unwrap().to_owned()));
     let mut outcomes = BTreeMap::<String, usize>::new();
-    for round in 0..PODS / ROUND {
+    for round in 0..pods / ROUND {
         let mut waiting = Vec::new();
         for number in round * ROUND..(round + 1) * ROUND {
             let pod = generate(&mut random, &format!("p{number}"), &uuids);
@@ -50,7 +50,7 @@ fn capacity_and_explain_agree_with_the_scheduler() {
         });
     }
     println!("{outcomes:#?}");
-    assert!(outcomes["bound"] > PODS / 5 && outcomes.len() > 10, "the pods are too much alike");
+    assert!(outcomes["bound"] > pods / 5 && outcomes.len() > 10, "the pods are too much alike");
 }
 
 /// Returns `bound`, or the words of the cause without its figures.

@@ -63,11 +63,7 @@ fn each_container_gets_its_own_devices_and_limits() {
     assert_eq!(cluster.run(&format!("kubectl logs {name} -c init")), "3000m");
     assert_eq!(cluster.run("kubectl get resourceclaims -o name").lines().count(), 4);
 
-    await_words(
-        cluster,
-        "status",
-        &["reserved", "11692/16384 MiB", "(3000 MiB, 30% cores)", " 1/1 "],
-    );
+    await_words(cluster, "status", &["reserved", "-/71%", "(3000 MiB, 30% cores)", " 1/1 "]);
     assert!(!cluster.run("kubectl shardgate status").contains("shardgate-reservation"));
     await_words(
         cluster,

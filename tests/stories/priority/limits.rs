@@ -21,12 +21,18 @@ fn nothing_is_evicted_in_vain_or_against_a_rule() {
         (slice("equal", HALF), "no pod on a dynamic device has a lower priority"),
         (of_class("polite", slice("polite", HALF)), "`preemptionPolicy: Never`"),
         (of_class("polite", whole("polite-whole")), "`preemptionPolicy: Never`"),
-        (with(urgent("nowhere"), json!({"nodeSelector": {"no": "such"}})), "would fit no node"),
-        (hungry, "would fit no node"),
         (with_port, "cannot tell which nodes suit the pod's `hostPort`"),
     ] {
         assert_waits(cluster, &pod, why);
     }
+    cluster.create(&with(urgent("nowhere"), json!({"nodeSelector": {"no": "such"}}))).unwrap();
+    cluster.create(&hungry).unwrap();
+    for (name, why) in [("nowhere", "allow no node that has its devices"), ("hungry", "999 of cpu")]
+    {
+        let events = format!("kubectl events --for pod/{name}");
+        await_true("the planner's verdict", || cluster.run(&events).contains(why));
+    }
+    assert_eq!(victims(cluster), [""; 0]);
     cluster.run("kubectl delete pods equal polite polite-whole nowhere hungry port");
     a_budget_must_allow_all_victims(cluster);
     the_account_can_evict_only_accelerator_pods(cluster);
