@@ -19,7 +19,7 @@ use crate::cordon::{self, CordonEdit};
 use crate::device::{check_node_name, find, qualified_name};
 use crate::exit::Exit;
 use crate::install::Install;
-use crate::output::{self};
+use crate::output;
 
 const POLL: Duration = Duration::from_secs(1);
 /// As `kubectl drain` does.

@@ -15,7 +15,8 @@ use shardgate_planner::objects;
 
 /// Judges each of these waiting pods against the cluster. Those that are alike are judged once.
 pub(crate) fn verdicts(snapshot: &Snapshot, pods: &[&Pod]) -> Vec<Verdict> {
-    let candidates = Vec::from_iter(pods.iter().map(|pod| candidate(snapshot, pod)));
+    let stored = |pod: &Pod| Candidate::stored(objects::Pod::new(pod.clone()), snapshot);
+    let candidates = Vec::from_iter(pods.iter().copied().map(stored));
     let fit = Fit::new(snapshot);
     let mut verdicts = Vec::<Verdict>::new();
     for (position, candidate) in candidates.iter().enumerate() {
@@ -23,10 +24,6 @@ pub(crate) fn verdicts(snapshot: &Snapshot, pods: &[&Pod]) -> Vec<Verdict> {
         verdicts.push(alike.map_or_else(|| fit.verdict(candidate), |it| verdicts[it].clone()));
     }
     verdicts
-}
-
-pub(crate) fn candidate(snapshot: &Snapshot, pod: &Pod) -> Candidate {
-    Candidate::stored(objects::Pod::new(pod.clone()), snapshot)
 }
 
 /// Says why, if no scheduler has tried to place the pod.

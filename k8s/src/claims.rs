@@ -3,6 +3,7 @@
 //! The kubelet cannot finish deleting a pod with a claim, or start it again after a reboot, without
 //! the claim's driver.
 
+use std::collections::BTreeSet;
 use std::future::ready;
 use std::pin::pin;
 
@@ -15,12 +16,11 @@ use kube::{Api, Client, ResourceExt as _};
 use shardgate_core::dra::{CLAIM_PREFIX, DRIVER};
 use shardgate_core::problem::Problem;
 use shardgate_core::reservation::{DeviceState, reported_devices};
+use shardgate_core::text::some_of;
 
 use crate::api::{ApiError, SMALL_PAGE, call, in_pages};
 use crate::objects::Pod;
 use crate::watch::namespaced_key;
-
-const MAX_NAMED: usize = 5;
 
 /// Says who holds claims on the first of the nodes that the plugin `leaves`, if any has holders.
 pub async fn stranded(
@@ -42,11 +42,8 @@ pub async fn stranded(
 
 /// Says who holds claims on this node, if anyone does.
 pub async fn stranded_on(client: &Client, node: &str) -> Result<Option<Problem<()>>, ApiError> {
-    let holders = holders_on(client, node).await?;
-    let mut names = holders[..holders.len().min(MAX_NAMED)].join(", ");
-    if holders.len() > MAX_NAMED {
-        names += &format!(" and {} more", holders.len() - MAX_NAMED);
-    }
+    let holders = BTreeSet::from_iter(holders_on(client, node).await?);
+    let names = some_of(&holders);
     let cause = format!("pods on {node} have claims, and cannot end without the plugin: {names}");
     let remedy = format!("end them first, as `kubectl drain {node} --ignore-daemonsets` does");
     Ok((!holders.is_empty()).then(|| Problem::new((), cause, remedy)))

@@ -202,17 +202,20 @@ fn subject_of(event: &Event) -> Option<OwnerReference> {
 
 /// Pods that wait for one reason share a paragraph, unless the output `is_wide`.
 fn describe(reports: &[Report], names_namespaces: bool, is_wide: bool, page: &mut Page) {
+    // What is wrong comes last, where a terminal still shows it.
     let mut groups = Vec::<(&Report, BTreeSet<String>)>::new();
     for report in reports {
         let prefix = if names_namespaces { &report.namespace } else { "pod" };
         let name = format!("{prefix}/{}", report.pod);
+        if report.cause.is_none() {
+            report.describe((&name, "is"), is_wide, page);
+            continue;
+        }
         match groups.iter_mut().rfind(|(first, _)| !is_wide && first.is_like(report)) {
             Some((_, names)) => drop(names.insert(name)),
             None => groups.push((report, [name].into())),
         }
     }
-    // What is wrong comes last, where a terminal still shows it.
-    groups.sort_by_key(|(report, _)| report.cause.is_some());
     for (report, names) in groups {
         let verb = if names.len() == 1 { "is" } else { "are" };
         report.describe((&some_of(&names), verb), is_wide, page);

@@ -93,10 +93,9 @@ impl Report {
         }
     }
 
-    /// Whether one text serves for both.
+    /// Whether one text serves for two pods that do not run.
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.cause.is_some()
-            && (&self.state, &self.node) == (&other.state, &other.node)
+        (&self.state, &self.node) == (&other.state, &other.node)
             && (&self.cause, &self.planner) == (&other.cause, &other.planner)
     }
 
