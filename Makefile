@@ -40,7 +40,7 @@ bench: tools
 
 # Long rounds of upgrades on a busy node, then pod churn under random faults. SEED picks another order of those.
 soak: tools
-	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=20 $(STORIES) --nocapture busy::
+	BUSY_UPGRADES=10 BUSY_FAULTS=5 BUSY_KILLS=20 BUSY_LOSSES=2 BUSY_LAG_MS=500 $(STORIES) --nocapture --test-threads=1 busy::
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(STORIES) --nocapture churn::
 	DYNAMIC_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture dynamic::faults::no_fault
 	RESERVATION_PODS=200 RESERVATION_MINUTES=$$(($(MINUTES) / 3)) $(STORIES) --nocapture reservations::churn::no_fault

@@ -222,12 +222,14 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         let control_plane = self.control_plane.take().unwrap();
+        // The harness would hold `eprintln!` back, and then bury a failure's cause under it.
+        let print = |text: String| drop(writeln!(std::io::stderr(), "{text}"));
         if thread::panicking() {
             let dump = "kubectl get nodes; kubectl get pods -A -o wide
                 kubectl get events -A --field-selector type=Warning,reason!=MissingClusterDNS | tail -20
                 kubectl -n shardgate-system logs -l app.kubernetes.io/name=shardgate --prefix --tail=40";
             let said = control_plane.exec("control-plane", dump, "");
-            eprintln!("{}", said.unwrap_or_else(|output| output));
+            print(said.unwrap_or_else(|output| output));
         } else if self.is_reusable.load(Relaxed) {
             control_plane.release();
         }
@@ -236,8 +238,7 @@ impl Drop for Cluster {
             let name = thread.name().unwrap_or_default();
             let seconds = began.elapsed().as_secs();
             let note = if started_control_plane { ", with a new control plane" } else { "" };
-            // The test harness would swallow `eprintln!`.
-            drop(writeln!(std::io::stderr(), "time {name}: {seconds} s{note}"));
+            print(format!("time {name}: {seconds} s{note}"));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Upgrades, faults and typos on a node that is full and has a queue.
 //!
-//! `make soak` sets `BUSY_UPGRADES`, `BUSY_FAULTS` and `BUSY_KILLS` for longer rounds.
+//! `make soak` sets `BUSY_UPGRADES`, `BUSY_FAULTS` and `BUSY_KILLS` for longer rounds. It runs each
+//! story alone, so it also tightens `BUSY_LOSSES` and `BUSY_LAG_MS`, which depend on free processors.
 
 mod queue;
 
@@ -39,7 +40,7 @@ fn a_spare_takes_over_from_a_killed_plugin_before_the_queue_fails() {
     Queue::during(&cluster, |queue| {
         assert_eq!(queue.await_progress(), NONE);
         let failed: usize = (0..setting("BUSY_KILLS", 3)).map(|_| kill(&cluster, queue)).sum();
-        assert!(failed <= 2, "the kills failed {failed} pods");
+        assert!(failed as u64 <= setting("BUSY_LOSSES", 9), "the kills failed {failed} pods");
     });
 }
 
@@ -83,11 +84,11 @@ fn fault(cluster: &Cluster, queue: &Queue) {
         let bound = cluster.run(&format!("grep -m1 '{pod} node-1' /run/pods | cut -d' ' -f1"));
         // Our watch lags the binding, and the scheduler needs a moment to see the taint.
         let late = bound.parse::<f64>().unwrap() - found;
-        assert!(late < 0.5, "{pod} was bound {late} s after the fault was found");
+        assert!(late < lag(), "{pod} was bound {late} s after the fault was found");
     }
 }
 
-/// Returns how many pods failed.
+/// Returns how many pods failed. Only those may that reach the kubelet before the spare does.
 fn kill(cluster: &Cluster, queue: &Queue) -> usize {
     let registrations = || {
         cluster.run(&format!("{OURS} logs {PLUGIN} --tail=-1 | grep 'registered with the kubelet'"))
@@ -98,11 +99,28 @@ fn kill(cluster: &Cluster, queue: &Queue) -> usize {
     );
     let failed = queue.await_progress();
     let after = registrations();
-    let registered = after.strip_prefix(&before).expect("the container was restarted").trim();
-    let gap =
-        seconds(cluster, registered.split(' ').next().unwrap()) - killed.parse::<f64>().unwrap();
+    let line = after.strip_prefix(&before).expect("the container was restarted").trim();
+    let registered = seconds(cluster, line.split(' ').next().unwrap());
+    let gap = registered - killed.parse::<f64>().unwrap();
     println!("kill -9: {} pods failed; registered again after {:.0} ms", failed.len(), gap * 1e3);
+    for pod in failed.keys() {
+        let late = denied_at(cluster, pod) - registered;
+        assert!(late < lag(), "{pod} was denied {late} s after the spare had registered");
+    }
     failed.len()
+}
+
+/// When the kubelet failed this pod. Its log's lines start like `I0131 23:59:59.000000`.
+fn denied_at(cluster: &Cluster, pod: &str) -> f64 {
+    let log = cluster.node(1).log("kubelet");
+    let denial = log.lines().find(|it| it.contains("Pod admission denied") && it.contains(pod));
+    let line = denial.unwrap_or_else(|| panic!("{pod} failed after it was admitted"));
+    seconds(cluster, &format!("{}/{}", &line[1..3], &line[3..21]))
+}
+
+/// How many seconds one process may need to hear of what another did.
+fn lag() -> f64 {
+    setting("BUSY_LAG_MS", 2000) as f64 / 1e3
 }
 
 /// No successor comes, as when the node leaves the DaemonSet's selector.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread;
 use std::time::Duration;
+use std::{panic, thread};
 
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, await_true};
@@ -31,7 +31,7 @@ impl Queue {
             scope.spawn(|| queue.feed(cluster));
             let outcome = scope.spawn(|| story(&queue)).join();
             queue.is_closed.store(true, Relaxed);
-            outcome.unwrap();
+            outcome.unwrap_or_else(|cause| panic::resume_unwind(cause));
         });
     }
 

@@ -28,6 +28,7 @@ impl OneDevice {
         let (largest, model) = by_size.last_key_value().map(|(size, it)| (*size, it.clone()))?;
         let vendor = model.vendor()?;
         let paid_mib = model.memory_mib()?;
+        // A pod can ask only for a whole percentage, so rounding finds it again.
         let percent = paid_mib as f64 * 100.0 / cluster.usable_mib(vendor, largest).max(1) as f64;
         let part = MemoryAmount::Part(percent.round().clamp(1.0, 100.0) as u32 * 100);
         for size in sizes.iter().copied() {
