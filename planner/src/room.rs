@@ -1,4 +1,4 @@
-//! What is left of each accelerator node and its devices.
+//! What is left of each node that has extended resources, and of its devices.
 
 use std::ops::{Index, IndexMut};
 
@@ -6,7 +6,6 @@ use ahash::{HashMap, HashSet};
 use shardgate_core::dra::capacity::ALL_SHARES;
 use shardgate_core::reservation::{DeviceState, DynamicDevice};
 use shardgate_core::text::Interned;
-use shardgate_core::vendor::Vendor;
 
 use crate::Snapshot;
 use crate::objects::{Amounts, Node, Phase, Reservation, Resources};
@@ -58,10 +57,6 @@ pub(crate) enum Access {
 
 impl<'a> Rooms<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
-        Self::among(snapshot, has_accelerators)
-    }
-
-    pub(crate) fn among(snapshot: &'a Snapshot, is_wanted: fn(&Node) -> bool) -> Self {
         let pending = Vec::from_iter(snapshot.reservations().filter(|it| it.node.is_none()));
         let keys = HashSet::from_iter(pending.iter().flat_map(|it| it.key.as_deref()));
         // Few devices are wanted, which spares us making a key for each.
@@ -70,7 +65,8 @@ impl<'a> Rooms<'a> {
             wanted.contains(&device.name)
                 && keys.contains(&*NewReservation::pinned_key(node, device))
         };
-        let nodes = snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| is_wanted(it));
+        let nodes =
+            snapshot.nodes.iter().map(|(_, node)| &**node).filter(|it| it.has_extended_resources());
         let room = |(number, node)| NodeRoom::new(number, node, |it| is_requested(node, it));
         let all = Vec::from_iter(nodes.enumerate().map(room));
         let numbers = all.iter().map(|room| (&room.node.name, room.number)).collect();
@@ -260,9 +256,4 @@ impl<'a> DeviceRoom<'a> {
             self.used = self.used.minus(Amounts::WHOLE);
         }
     }
-}
-
-fn has_accelerators(node: &Node) -> bool {
-    !node.devices.is_empty()
-        || node.allocatable.iter().any(|(name, _)| Vendor::of_resource(name).is_some())
 }

@@ -51,7 +51,7 @@ pub struct Headroom {
 
 impl<'a> Fit<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self::in_rooms(snapshot, Rooms::among(snapshot, Node::has_extended_resources))
+        Self::in_rooms(snapshot, Rooms::new(snapshot))
     }
 
     pub(crate) fn in_rooms(snapshot: &'a Snapshot, mut rooms: Rooms<'a>) -> Self {

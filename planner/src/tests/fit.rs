@@ -233,6 +233,24 @@ fn an_author_is_told_once_for_each_change_and_never_to_wait_in_vain() {
 }
 
 #[test]
+fn an_author_is_told_what_an_administrator_is() {
+    const LINK: &str = "example.com/link";
+    const SHARED: &str = "nvidia.com/gpu.shared";
+    let mut cluster = Cluster::new(&[("a", 1), ("sick", 0), ("linked", 0)]);
+    cluster.node("sick")["status"]["capacity"] = json!({SHARED: "4"});
+    cluster.node("linked")["status"]["allocatable"][LINK] = json!("1");
+    cluster.waiting("p", json!({SHARED: "1"}));
+    cluster.waiting("q", json!({GPU: "1", LINK: "1"}));
+    cluster.after(0);
+    cluster.after(3);
+    for (pod, words) in [("p", "unhealthy"), ("q", "beside the pod's other requests")] {
+        let why = cluster.why(pod);
+        assert!(why.contains(words), "{why}");
+        assert!(cluster.notices.contains(&format!("{pod}: {why}")), "{:#?}", cluster.notices);
+    }
+}
+
+#[test]
 fn a_cordoned_device_hides_no_shard_of_another_mode() {
     let mut cluster = Cluster::new(&[("a", 1)]);
     cluster.device("a0")["usable"] = json!(false);
