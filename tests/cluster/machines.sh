@@ -238,7 +238,18 @@ reset() {
 
 # Fails if there was nothing to delete.
 delete_new_keys() {
-  local keys
+  local keys batch
   keys=$(etcd_keys | comm -23 - "$state/first-keys")
-  [[ -n $keys ]] && printf '\n%s\n\n\n' "del ${keys//$'\n'/$'\n'del }" | etcdctl txn >/dev/null
+  [[ -n $keys ]] || return 1
+  batch_keys <<<"$keys" | while read -ra batch; do
+    { echo; printf 'del %s\n' "${batch[@]}"; printf '\n\n'; } | etcdctl txn >/dev/null
+  done
+}
+
+# Prints a line for each transaction, with at most one key of each kind. A transaction has one revision,
+# so a watch that broke in the middle would resume after it, and its controller would keep the other objects for ever.
+# Events are many, and no controller watches them.
+batch_keys() {
+  awk -F/ '{ number = $3 == "events" ? 1 : ++seen[$3]; batches[number] = batches[number] " " $0 }
+    END { for (number = 1; number in batches; number++) print batches[number] }'
 }

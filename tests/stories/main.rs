@@ -27,6 +27,7 @@ mod relayout;
 mod rendered;
 mod reservations;
 mod resilience;
+mod reuse;
 mod rivals;
 mod scheduled;
 mod sharing;

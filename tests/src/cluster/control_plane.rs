@@ -47,9 +47,13 @@ impl ControlPlane {
         Some(free.remove(position))
     }
 
-    /// Removes the nodes and all that a story has created, for the next story.
-    pub(super) fn release(self) {
+    pub(super) fn reset(&self) {
         assert!(self.script("reset").status().unwrap().success(), "the cluster was not reset");
+    }
+
+    /// Leaves it empty for the next story.
+    pub(super) fn release(self) {
+        self.reset();
         FREE.lock().unwrap().push(self);
     }
 

@@ -125,6 +125,11 @@ impl Cluster {
         assert!(self.script("restore-power").status().unwrap().success(), "it does not boot");
     }
 
+    /// Removes the nodes and all that the story has created.
+    pub fn reset(&self) {
+        self.control_plane().reset();
+    }
+
     /// Keeps every node from the control plane for this long.
     pub fn partition(&self, time: Duration) {
         self.nodes().for_each(|node| node.unplug());
@@ -225,7 +230,7 @@ impl Drop for Cluster {
         // The harness would hold `eprintln!` back, and then bury a failure's cause under it.
         let print = |text: String| drop(writeln!(std::io::stderr(), "{text}"));
         if thread::panicking() {
-            let dump = "kubectl get nodes; kubectl get pods -A -o wide
+            let dump = "kubectl get nodes -L shardgate.dev/plugin; kubectl get daemonsets,pods -A -o wide
                 kubectl get events -A --field-selector type=Warning,reason!=MissingClusterDNS | tail -20
                 kubectl -n shardgate-system logs -l app.kubernetes.io/name=shardgate --prefix --tail=40";
             let said = control_plane.exec("control-plane", dump, "");
