@@ -22,7 +22,7 @@ pub struct Pool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capacity {
     pub total: u64,
-    /// They are unhealthy or cordoned, or their node is. None of their room counts as free.
+    /// They are unhealthy or cordoned, or their node takes no pod for now. None of their room is free.
     pub out_of_service: u64,
     /// A pod can have all of each.
     pub free: u64,

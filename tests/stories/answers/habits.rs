@@ -197,8 +197,15 @@ fn a_fault_reaches_the_holder(cluster: &Cluster) {
     await_words(cluster, "explain hidden-name -n secret-project", &words);
     let events = "kubectl -n secret-project get events --field-selector reason=DeviceUnhealthy";
     await_true("the Event", || cluster.run(events).contains(words[0]));
-    let (capacity, _) = ask(cluster, "capacity", "");
-    assert_eq!(capacity["pools"][0]["outOfService"], 1);
+    await_out_of_service(cluster, 1);
+}
+
+/// All devices of a node count for the moment in which it changes its layout.
+#[track_caller]
+fn await_out_of_service(cluster: &Cluster, count: u32) {
+    await_true(&format!("{count} to be out of service"), || {
+        ask(cluster, "capacity", "").0["pools"][0]["outOfService"] == count
+    });
 }
 
 fn drain_leaves_a_bare_pod_unless_forced(cluster: &Cluster) {
@@ -231,7 +238,7 @@ fn a_cordoned_device_is_out_of_service_and_not_forgotten(cluster: &Cluster) {
     await_true("the kubelet to forget both", || {
         cluster.node(1).object()["status"]["capacity"]["nvidia.com/gpu"] == "1"
     });
-    assert_eq!(ask(cluster, "capacity", "").0["pools"][0]["outOfService"], 2);
+    await_out_of_service(cluster, 2);
     let mut picky = on("node-1", slice("picky", 1000));
     picky["metadata"]["annotations"] = json!({"nvidia.com/devices": "1"});
     cluster.create(&picky).unwrap();

@@ -60,8 +60,9 @@ fn the_webhook_creates_no_other_pod_and_a_tenant_imitates_none() {
             assert_says(&refusal, &["ValidatingAdmissionPolicy 'shardgate-reservations'"]);
         }
     }
-    let plugin = cluster
-        .run(&format!("{OURS} get pods -l app.kubernetes.io/component=plugin -o name | head -1"));
+    let plugins =
+        cluster.run(&format!("{OURS} get pods -l app.kubernetes.io/component=plugin -o name"));
+    let plugin = plugins.lines().next().unwrap();
     let image = r#"'{"spec": {"containers": [{"name": "reservation", "image": "busybox:1.37"}]}}'"#;
     let note = r#"'{"metadata": {"annotations": {"shardgate.dev/released": "true"}}}'"#;
     // kubectl reads a pod before it patches it.
