@@ -67,7 +67,9 @@ pub(super) enum About<'a> {
 pub(super) struct Diagnosis<'d, 'a> {
     pub(super) waiting: &'d Waiting<'a>,
     judge: Judge<'d>,
-    pub(super) nearest: Option<(Lack<'a>, &'a Node)>,
+    nearest: Option<(Lack<'a>, &'a Node)>,
+    /// The largest gap on a device that is too small for the pod even when it is empty.
+    gap_on_smaller: Option<(Lack<'a>, &'a Node)>,
     /// On how many devices each condition is the first to fail. Without claims, it counts nodes.
     pub(super) tally: BTreeMap<Condition, usize>,
     /// What the pod's author could ask for instead.
@@ -81,6 +83,7 @@ impl<'d, 'a> Diagnosis<'d, 'a> {
             waiting,
             judge,
             nearest: None,
+            gap_on_smaller: None,
             tally: BTreeMap::new(),
             resources: BTreeSet::new(),
             models: BTreeSet::new(),
@@ -91,7 +94,7 @@ impl<'d, 'a> Diagnosis<'d, 'a> {
     pub(super) fn add(&mut self, room: &NodeRoom<'a>) {
         let node = room.node;
         let lack = self.lack_on(room);
-        if self.nearest.is_none_or(|(other, _)| lack.nearness() > other.nearness()) {
+        if self.nearest.is_none_or(|other| self.rank((lack, node)) > self.rank(other)) {
             self.nearest = Some((lack, node));
         }
         if lack.condition == Condition::Offered {
@@ -109,13 +112,44 @@ impl<'d, 'a> Diagnosis<'d, 'a> {
                 if condition == Condition::Pick {
                     self.models.insert(&device.model);
                 }
+                if let Some(own) = own.filter(|own| own.condition == Condition::Size) {
+                    self.add_smaller(room, position, own.needed);
+                }
             }
         }
+    }
+
+    /// What the pod lacks on the node that comes nearest to fitting.
+    pub(super) fn nearest(&self) -> Option<(Lack<'a>, &'a Node)> {
+        let (lack, node) = self.nearest?;
+        let larger_gap = self.gap_on_smaller.filter(|(gap, _)| {
+            (gap.condition, gap.needed) == (lack.condition, lack.needed) && gap.found > lack.found
+        });
+        Some(larger_gap.unwrap_or((lack, node)))
     }
 
     /// What the pod lacks where there is no node at all.
     pub(super) fn lack_without_nodes(&self) -> Lack<'a> {
         unoffered(self.waiting, None).unwrap_or(Lack::new(Condition::Offered, About::Node))
+    }
+
+    /// The figures of a tainted node would make a remedy that does not work, so it comes last.
+    fn rank(&self, (lack, node): (Lack<'_>, &Node)) -> (Condition, bool, i128) {
+        let (condition, surplus) = lack.nearness();
+        (condition, self.waiting.constraints.untolerated(node).all(is_passing), surplus)
+    }
+
+    fn add_smaller(&mut self, room: &NodeRoom<'a>, position: usize, needed: u64) {
+        let device = &room.devices[position];
+        let found = device.gap_mib();
+        if self.gap_on_smaller.is_none_or(|(other, _)| found > other.found)
+            && device.access <= Access::Free
+            && (self.judge)(room, position).is_some()
+            && self.waiting.may_run_on(room.node)
+        {
+            let gap = Lack::of_devices(Condition::FreeMemory, needed, found);
+            self.gap_on_smaller = Some((gap, room.node));
+        }
     }
 
     fn lack_on(&self, room: &NodeRoom<'a>) -> Lack<'a> {

@@ -37,7 +37,7 @@ impl Misfit {
     }
 
     pub(super) fn new(diagnosis: &Diagnosis<'_, '_>) -> Self {
-        let (lack, node) = match diagnosis.nearest {
+        let (lack, node) = match diagnosis.nearest() {
             Some((lack, node)) => (lack, node.name.as_str()),
             None => (diagnosis.lack_without_nodes(), ""),
         };
@@ -163,7 +163,10 @@ fn of_devices(lack: Lack<'_>, node: &str, diagnosis: &Diagnosis<'_, '_>) -> (Str
             "ask for a whole device, or ask an administrator for the enforcer".to_owned(),
         ),
         Condition::Size => (
-            format!("the pod needs {needed} MiB on one device; the largest has {found}, on {node}"),
+            format!(
+                "the pod needs {needed} MiB on one device; the largest that it may use has \
+                 {found}, on {node}"
+            ),
             format!("ask for at most {found} MiB"),
         ),
         Condition::Count => (

@@ -121,10 +121,49 @@ fn each_lack_of_room_is_named_with_its_figures() {
 }
 
 #[test]
+fn the_size_that_is_suggested_is_the_largest_that_would_run() {
+    fn resize(cluster: &mut Cluster, device: &str, mib: u64) {
+        cluster.device(device)["memoryMib"] = json!(mib);
+        cluster.device(device)["slices"]["memoryMib"] = json!(mib);
+    }
+    let taint = json!({"taints": [{"key": "dedicated", "effect": "NoSchedule"}]});
+    let suggested = |spoil: &dyn Fn(&mut Cluster)| {
+        let mut cluster = Cluster::new(&[("a", 2), ("b", 1)]);
+        cluster.slice("p", 600);
+        resize(&mut cluster, "a0", 400);
+        resize(&mut cluster, "b0", 500);
+        cluster.fill("a1", &[(900, 0)]);
+        spoil(&mut cluster);
+        let why = cluster.why("p");
+        let mib = why.split("at most ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+        cluster.slice("q", mib);
+        assert!(
+            why.contains(&format!("{mib}, on {}", &cluster.why("q")["fits ".len()..])),
+            "{why}"
+        );
+        mib
+    };
+    assert_eq!(suggested(&|_| {}), 500);
+    assert_eq!(suggested(&|it| it.node("b")["spec"] = taint.clone()), 400);
+    assert_eq!(suggested(&|it| it.device("b0")["usable"] = json!(false)), 400);
+    assert_eq!(suggested(&|it| _ = it.run_whole("x", "b0")), 400);
+    assert_eq!(suggested(&|it| it.fill("b0", &[(50, 0)])), 450);
+    check(
+        "the pod needs 3000 MiB on one device; the largest that it may use has 1000, on a (of 3 \
+         devices: 3 too small); ask for at most 1000 MiB",
+        |it| {
+            it.slice("p", 3000);
+            resize(it, "b0", 2000);
+            it.node("b")["spec"] = taint.clone();
+        },
+    );
+}
+
+#[test]
 fn a_pod_that_no_ending_pod_would_help_is_not_told_to_wait_for_one() {
     check(
-        "the pod needs 1001 MiB on one device; the largest has 1000, on a (of 3 devices: 3 too \
-         small); ask for at most 1000 MiB",
+        "the pod needs 1001 MiB on one device; the largest that it may use has 1000, on a (of 3 \
+         devices: 3 too small); ask for at most 1000 MiB",
         |it| _ = it.slice("p", 1001),
     );
     check(
@@ -219,7 +258,7 @@ fn an_author_is_told_once_for_each_change_and_never_to_wait_in_vain() {
     assert_eq!(
         told_after(&mut cluster, 3),
         [
-            "huge: the pod needs 2000 MiB on one device; the largest has 1000",
+            "huge: the pod needs 2000 MiB on one device; the largest that it may use has 1000",
             "waits: the pod needs 600 MiB on one device; the largest gap is 300",
             "waits: Shardgate evicts nothing",
         ]

@@ -105,7 +105,7 @@ pub(crate) fn admit() {
     for _ in 0..100 {
         let path = format!("{}?dryRun=All", api::PODS);
         let stored = RUNTIME.block_on(of_misfit.time(api::post(&client, &path, &huge))).unwrap();
-        assert!(stored.contains("the largest has"), "{stored}");
+        assert!(stored.contains("the largest that it may use has"), "{stored}");
     }
     figure("  of one that fits no node", of_misfit.median() - times[0].median(), "ms more");
 }

@@ -86,7 +86,7 @@ fn each_container_gets_its_own_devices_and_limits() {
     );
     assert_says(
         &cluster.create(&slice("huge", 50000)).unwrap(),
-        &["needs 50000 MiB on one device; the largest has 40960"],
+        &["needs 50000 MiB on one device; the largest that it may use has 40960"],
     );
     await_words(
         cluster,

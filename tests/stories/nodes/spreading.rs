@@ -41,7 +41,10 @@ fn pods_of_each_kind_fill_every_node_and_see_only_its_card() {
 
     // The webhook judges a size by the largest device of any node.
     let warning = cluster.create(&slice("huge", 31000)).unwrap();
-    assert_says(&warning, &["needs 31000 MiB on one device; the largest has", "on node-3"]);
+    assert_says(
+        &warning,
+        &["needs 31000 MiB on one device; the largest that it may use has", "on node-3"],
+    );
     for kind in Kind::ALL {
         let name = format!("late-{}", kind as u8);
         assert!(!cluster.create(&kind.pod(&name)).unwrap().contains("Warning"));
