@@ -1,7 +1,5 @@
 //! Why a pod does not fit, as its author reads it. No text names another pod or its namespace.
 
-use std::collections::BTreeSet;
-
 use shardgate_core::dra::Selector;
 use shardgate_core::dra::attribute::{MEMORY_MIB, VENDOR};
 use shardgate_core::pod::{CANNOT_FIT, NO_ROOM};
@@ -44,7 +42,7 @@ impl Misfit {
         let (cause, remedy) = match lack.about {
             _ if lack.condition == Condition::Offered => unoffered(lack.about, diagnosis),
             About::Resource(name) => of_resource(name, lack, node),
-            About::Pick(selector) => of_pick(selector, &diagnosis.models),
+            About::Pick(selector) => of_pick(selector, diagnosis),
             About::Devices(_) => of_devices(lack, node, diagnosis),
             About::Taint(key) => of_taint(key, lack.condition, node),
             About::Node => of_node(lack.condition, node),
@@ -132,7 +130,7 @@ fn of_resource(name: &str, lack: Lack<'_>, node: &str) -> (String, String) {
     }
 }
 
-fn of_pick(selector: &Selector, models: &BTreeSet<&str>) -> (String, String) {
+fn of_pick(selector: &Selector, diagnosis: &Diagnosis<'_, '_>) -> (String, String) {
     let listed = |entries: &[String]| quoted(&entries.join(","));
     let cause = match selector {
         Selector::ModelContainsAny(parts) => {
@@ -148,7 +146,10 @@ fn of_pick(selector: &Selector, models: &BTreeSet<&str>) -> (String, String) {
         Selector::Equals(VENDOR, vendor) => format!("no device is of the vendor {vendor}"),
         _ => "no device is among those that the pod picks".to_owned(),
     };
-    (cause, format!("change or remove the pick (the models are {})", some_of(models)))
+    let has_other_nodes = diagnosis.tally.contains_key(&Condition::Selector);
+    let scope = if has_other_nodes { "on the nodes that the pod selects, " } else { "" };
+    let models = some_of(&diagnosis.models);
+    (format!("{scope}{cause}"), format!("change or remove the pick (the models are {models})"))
 }
 
 fn of_devices(lack: Lack<'_>, node: &str, diagnosis: &Diagnosis<'_, '_>) -> (String, String) {
@@ -272,7 +273,14 @@ fn tally(diagnosis: &Diagnosis<'_, '_>) -> String {
         return String::new();
     }
     let noun = if diagnosis.waiting.is_for_whole_devices() { "node" } else { "device" };
-    let parts = diagnosis.tally.iter().rev().map(|(it, number)| format!("{number} {}", label(*it)));
+    let mut parts = Vec::<(&str, usize)>::new();
+    for (label, number) in diagnosis.tally.iter().rev().map(|(it, number)| (label(*it), *number)) {
+        match parts.iter_mut().find(|(other, _)| *other == label) {
+            Some((_, sum)) => *sum += number,
+            None => parts.push((label, number)),
+        }
+    }
+    let parts = parts.iter().map(|(label, number)| format!("{number} {label}"));
     format!(" (of {}: {})", count(total, noun), Vec::from_iter(parts).join(", "))
 }
 

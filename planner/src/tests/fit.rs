@@ -187,6 +187,16 @@ fn a_pod_that_no_ending_pod_would_help_is_not_told_to_wait_for_one() {
          devices: 3 not selected); correct or remove that constraint",
         |it| it.pod("p")["spec"]["nodeSelector"] = json!({"host": "c"}),
     );
+    check(
+        "on the nodes that the pod selects, no device has a UUID among \"a0\" (of 3 devices: 1 not \
+         picked, 2 not selected); change or remove the pick (the models are T4)",
+        |it| {
+            let pick =
+                json!({"cel": {"expression": Selector::Uuids(vec!["a0".into()]).to_string()}});
+            it.request("p")["selectors"].as_array_mut().unwrap().push(pick);
+            it.pod("p")["spec"]["nodeSelector"] = json!({"host": "b"});
+        },
+    );
     check(r#"no node offers "nvidia.com/gpumemory"; did you mean nvidia.com/gpumem?"#, |it| {
         it.waiting("p", json!({GPU: "1", "nvidia.com/gpumemory": "600"}));
     });
@@ -212,6 +222,15 @@ fn claims_fit_together_if_any_arrangement_does() {
          MiB, and cannot hold them all (of 2 devices: 2 too small); ask for less, or move a \
          container into a pod of its own"
     );
+}
+
+#[test]
+fn conditions_that_read_alike_are_counted_together() {
+    let mut cluster = Cluster::new(&[("a", 2)]);
+    cluster.device("a0")["slices"]["memoryMib"] = json!(100);
+    cluster.with_claims("p", &[600, 600]);
+    let why = cluster.why("p");
+    assert!(why.contains("(of 2 devices: 2 too small)"), "{why}");
 }
 
 #[test]
