@@ -9,9 +9,8 @@ use shardgate_core::problem::Problem;
 use shardgate_core::resource::is_meant_as_accelerator;
 use shardgate_core::text::quoted;
 use shardgate_core::{quantity, reservation};
-use shardgate_planner::Snapshot;
 use shardgate_planner::fit::{Candidate, Fit, Verdict};
-use shardgate_planner::objects;
+use shardgate_planner::{Impasse, Snapshot, objects};
 
 /// Judges each of these waiting pods against the cluster. Those that are alike are judged once.
 pub(crate) fn verdicts(snapshot: &Snapshot, pods: &[&Pod]) -> Vec<Verdict> {
@@ -24,6 +23,11 @@ pub(crate) fn verdicts(snapshot: &Snapshot, pods: &[&Pod]) -> Vec<Verdict> {
         verdicts.push(alike.map_or_else(|| fit.verdict(candidate), |it| verdicts[it].clone()));
     }
     verdicts
+}
+
+/// Says why, if the pod cannot start although there may be room.
+pub(crate) fn lost_claim(pod: &Pod) -> Option<Problem<()>> {
+    objects::Pod::new(pod.clone()).has_lost_claim().then(|| Impasse::ClaimLost.describe().uncoded())
 }
 
 /// Says why, if no scheduler has tried to place the pod.

@@ -59,7 +59,9 @@ pub(crate) fn widen<'a>(
             }
             let has_others = listed.iter().any(|size| nodes_by_size.contains_key(&(vendor, *size)));
             impasse = Some(if has_others { Impasse::SizeMissing } else { Impasse::SizesGone });
-            if timers.recurs(Condition::Narrow(key.clone()), DELAY, RETRY) {
+            // Kubernetes 1.34 would lose track of the pod's other claims.
+            if pod.claims.len() == 1 && timers.recurs(Condition::Narrow(key.clone()), DELAY, RETRY)
+            {
                 let is_charged = pod.requests.get(MEMORY_COUNTER) > 0;
                 actions.push(Action::Widen(Widening { claim: key.clone(), sizes, is_charged }));
             }

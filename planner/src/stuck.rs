@@ -32,6 +32,8 @@ pub enum Impasse {
     RoomGivenTwice,
     PluginAway,
     TemplateCameLate,
+    /// Its status lists only some of its claims.
+    ClaimLost,
     /// Its percentage cannot be extended to a new size of device. It may still get one of the others.
     SizeMissing,
     /// The same, and none of the others is left.
@@ -67,6 +69,9 @@ pub(crate) fn resolve<'a>(
 
 fn impasse(snapshot: &Snapshot, rooms: &Rooms<'_>, pod: &Pod) -> Option<Impasse> {
     let unstarted = pod.unstarted.as_ref()?;
+    if unstarted.has_lost_claim {
+        return Some(Impasse::ClaimLost);
+    }
     if pod.node.is_some() {
         let mut allocations = snapshot.claims_of(pod).flat_map(|claim| &claim.allocations);
         return allocations.find_map(|allocation| on_device(rooms, allocation, unstarted.mark));
@@ -107,6 +112,7 @@ impl Impasse {
             Self::RoomGivenTwice => "the scheduler gave its room to another pod too",
             Self::PluginAway => "Shardgate's plugin does not answer on its node",
             Self::TemplateCameLate => "its ResourceClaimTemplate was not there when it was created",
+            Self::ClaimLost => "Kubernetes has lost track of one of its claims",
             Self::SizeMissing | Self::SizesGone => {
                 "its percentage does not cover a size of device that has joined since it was created"
             }

@@ -27,6 +27,10 @@ pub(super) fn report(survey: &Survey, findings: &mut Findings, is_meant: fn(&Pod
     for pod in pods {
         let verdict = verdicts.next();
         let name = namespaced_key(pod);
+        if let Some(problem) = scheduling::lost_claim(pod) {
+            findings.report(Severity::Problem, &name, problem);
+            continue;
+        }
         if let Some(problem) = scheduling::why_untried(pod) {
             let is_lost =
                 scheduling::other_scheduler(pod).is_some() && scheduling::message(pod).is_none();

@@ -56,9 +56,10 @@ impl Report {
         let warnings = warnings.filter(is_news).map(str::to_owned).collect();
         let devices: Vec<HeldDevice> = annotation(pod, DEVICES);
         let node = scheduling::node_of(pod).map(str::to_owned);
-        let (problem, planner) = match node {
-            None => why_unscheduled(pod, events, verdict),
-            Some(_) => (why_not_running(pod, &devices, events), None),
+        let (problem, planner) = match (scheduling::lost_claim(pod), &node) {
+            (Some(problem), _) => (Some(problem), None),
+            (None, None) => why_unscheduled(pod, events, verdict),
+            (None, Some(_)) => (why_not_running(pod, &devices, events), None),
         };
         Self {
             pod: pod.name_any(),

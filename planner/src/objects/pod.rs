@@ -11,6 +11,7 @@ use shardgate_core::reservation::is_reservation;
 use shardgate_core::resource::is_meant_as_accelerator;
 use shardgate_core::text::Interned;
 
+use super::unstarted::lists_only_some;
 use super::{Resources, Unstarted, key_beside, unix_time};
 use crate::constraints::Constraints;
 use crate::neighbours::{Labels, Rule};
@@ -80,7 +81,8 @@ impl Pod {
         let pod = Self::new(pod);
         let needs_device = pod.unstarted.is_some()
             || pod.requests.iter().any(|(name, _)| is_meant_as_accelerator(name));
-        (pod.node.is_some() || pod.unscheduled.is_some() && needs_device).then_some(pod)
+        let waits = pod.unscheduled.is_some() && needs_device || pod.has_lost_claim();
+        (pod.node.is_some() || waits).then_some(pod)
     }
 
     pub fn new(api::Pod { metadata, spec, status }: api::Pod) -> Self {
@@ -88,7 +90,8 @@ impl Pod {
         let status = status.unwrap_or_default();
         let stage = Stage::of(&metadata, &status);
         let is_gated = spec.scheduling_gates.iter().flatten().next().is_some();
-        let is_waiting = spec.node_name.is_none() && !is_gated && stage == Stage::Pending;
+        let is_ready = !is_gated && !lists_only_some(&spec, &status);
+        let is_waiting = spec.node_name.is_none() && is_ready && stage == Stage::Pending;
         let requests = Resources::of_pod(&spec);
         let unstarted = Unstarted::of(&metadata, &spec, &status, stage);
 
@@ -137,6 +140,11 @@ impl Pod {
     /// Its `resourceVersion`, if it has claims and has never started.
     pub fn unstarted_version(&self) -> Option<&str> {
         Some(&self.unstarted.as_ref()?.version)
+    }
+
+    /// Whether it is in the [`Impasse::ClaimLost`](crate::Impasse::ClaimLost).
+    pub fn has_lost_claim(&self) -> bool {
+        self.unstarted.as_ref().is_some_and(|unstarted| unstarted.has_lost_claim)
     }
 
     /// Whether the scheduler treats two waiting pods alike, apart from their claims.

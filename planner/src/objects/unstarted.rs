@@ -16,6 +16,8 @@ pub(crate) struct Unstarted {
     pub(crate) mark: PluginMark,
     /// The keys of the hand-written templates from which it has no claim yet.
     pub(crate) unmade: Vec<String>,
+    /// Whether it [`lists_only_some`] claims, and the webhook has given it one.
+    pub(crate) has_lost_claim: bool,
 }
 
 /// What the pod shows of its node's plugin. An author who forges this misleads us only about that pod.
@@ -53,12 +55,25 @@ impl Unstarted {
         let unmade = entries.iter().filter(|entry| !made.contains(&entry.name));
         let templates = unmade.flat_map(|entry| &entry.resource_claim_template_name);
         let hand_written = templates.filter(|name| !name.starts_with(CLAIM_PREFIX));
+        let mut all = entries.iter().flat_map(|entry| &entry.resource_claim_template_name);
+        let is_ours = all.any(|name| name.starts_with(CLAIM_PREFIX));
         Some(Self {
             version: metadata.resource_version.clone().unwrap_or_default(),
             mark,
             unmade: hand_written.map(|name| key_beside(metadata, name)).collect(),
+            has_lost_claim: is_ours && lists_only_some(spec, status),
         })
     }
+}
+
+/// Whether the status names some of the claims that were made for the pod, but not all.
+///
+/// When Kubernetes 1.34 adds one claim to that list, it drops the others. It then swaps them for
+/// ever, and the pod cannot start: <https://github.com/kubernetes/kubernetes/issues/138407>.
+pub(super) fn lists_only_some(spec: &PodSpec, status: &PodStatus) -> bool {
+    let entries = spec.resource_claims.iter().flatten();
+    let all = entries.filter(|entry| entry.resource_claim_template_name.is_some()).count();
+    (1..all).contains(&status.resource_claim_statuses.iter().flatten().count())
 }
 
 /// A pod can be Pending after its init containers, or after a reboot.

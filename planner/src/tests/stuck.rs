@@ -21,6 +21,20 @@ impl Cluster {
         [self.plan(), self.after(29), self.after(1)]
     }
 
+    /// Gives a slice a second claim like its first, and makes both come from these templates.
+    fn double(&mut self, name: &str, template: &str) {
+        let second = format!("{name}-2");
+        self.claims.insert(second.clone(), self.claims[name].clone());
+        let entry = |name| json!({"name": name, "resourceClaimTemplateName": template});
+        self.pod(name)["spec"]["resourceClaims"] = json!([entry(name), entry(&second)]);
+        self.list(name, &[name, &second]);
+    }
+
+    fn list(&mut self, name: &str, claims: &[&str]) {
+        let entries = claims.iter().map(|it| json!({"name": it, "resourceClaimName": it}));
+        self.pod(name)["status"]["resourceClaimStatuses"] = entries.collect();
+    }
+
     /// Half of a device of 500 MiB, with a controller.
     fn percentage(&mut self, name: &str, entry: &str) {
         self.slice(name, 250);
@@ -124,6 +138,29 @@ fn a_percentage_is_widened_and_replaced_only_if_that_fails_and_its_sizes_are_gon
     cluster.percentage("half", "shardgate-0");
     assert!(!cluster.over_time().concat().contains("replace"));
     assert!(cluster.notices.iter().any(|it| it.contains("does not cover a size")));
+}
+
+#[test]
+fn a_percentage_beside_another_claim_is_replaced_and_never_widened() {
+    let mut cluster = Cluster::new(&[("a", 1)]);
+    cluster.percentage("half", "shardgate-0");
+    cluster.double("half", "shardgate-t");
+    assert_eq!(cluster.over_time(), ["", "", "replace half"]);
+}
+
+#[test]
+fn a_pod_whose_status_lists_its_claims_in_turn_gets_no_device_and_is_replaced() {
+    for (template, last) in [("shardgate-t", "replace s"), ("of-an-exempt-namespace", "")] {
+        let mut cluster = Cluster::new(&[("a", 1)]);
+        cluster.slice("s", 600);
+        cluster.own("s");
+        cluster.double("s", template);
+        let turns = [(0, "s"), (29, "s-2"), (1, "s")].map(|(seconds, listed)| {
+            cluster.list("s", &[listed]);
+            cluster.after(seconds)
+        });
+        assert_eq!(turns, ["", "", last]);
+    }
 }
 
 #[test]

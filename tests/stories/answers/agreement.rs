@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use shardgate_core::reservation::DYNAMIC_DEVICES;
 use shardgate_tests::{Cluster, await_some, await_true, yaml};
 
-use super::{ask, cluster};
+use super::{LOST_CLAIM, ask, cluster};
 use crate::{SHARED, pod, setting};
 
 /// No pod ends within a round, so one that does not fit must still wait at the round's end.
@@ -62,7 +62,7 @@ fn try_one(cluster: &Cluster, pod: &Value, waiting: &mut Vec<String>) -> String 
     println!("{pod}\n{fit}");
     if is_fine {
         created.unwrap();
-        let node = await_bound(cluster, name);
+        let node = await_bound(cluster, pod);
         assert!(fit["nodes"].get(&node).is_some(), "{name} went to {node}");
         return "bound".to_owned();
     }
@@ -75,7 +75,8 @@ fn try_one(cluster: &Cluster, pod: &Value, waiting: &mut Vec<String>) -> String 
     let explained = await_some(&format!("the scheduler to try {name}"), || {
         let (explained, _) = ask(cluster, &format!("explain {name}"), "");
         assert!(explained["node"].is_null(), "{explained}");
-        explained["cause"].as_str().filter(|it| !it.contains("not looked at")).map(str::to_owned)
+        let cause = explained["cause"].as_str().filter(|it| !it.contains("not looked at"))?;
+        (!recreate_if_lost(cluster, pod, cause)).then(|| cause.to_owned())
     });
     assert_eq!(explained, cause);
     waiting.push(name.to_owned());
@@ -97,15 +98,22 @@ fn fill_up(cluster: &Cluster, random: &mut Rng, uuids: &[String], waiting: &mut 
         let mut copy = last.clone();
         copy["metadata"]["name"] = json!(name);
         cluster.create(&copy).unwrap();
-        await_bound(cluster, &name);
+        await_bound(cluster, &copy);
     }
     assert_ne!(try_one(cluster, &last, waiting), "bound");
 }
 
 /// Also waits until the plugin has said which devices a pod for whole ones got.
-fn await_bound(cluster: &Cluster, name: &str) -> String {
+fn await_bound(cluster: &Cluster, written: &Value) -> String {
+    let name = written["metadata"]["name"].as_str().unwrap();
     let pod = await_some(&format!("{name} to be bound"), || {
-        Some(cluster.get(&format!("pod {name}"))).filter(|pod| pod["spec"]["nodeName"].is_string())
+        let pod = cluster.get(&format!("pod {name}"));
+        let is_bound = pod["spec"]["nodeName"].is_string();
+        if !is_bound && pod["spec"]["resourceClaims"][1].is_object() {
+            let (explained, _) = ask(cluster, &format!("explain {name}"), "");
+            recreate_if_lost(cluster, written, explained["cause"].as_str().unwrap_or_default());
+        }
+        is_bound.then_some(pod)
     });
     if pod["spec"].to_string().contains(&format!("\"{GPU}\":")) {
         await_true(&format!("the device of {name}"), || {
@@ -113,6 +121,17 @@ fn await_bound(cluster: &Cluster, name: &str) -> String {
         });
     }
     pod["spec"]["nodeName"].as_str().unwrap().to_owned()
+}
+
+/// Under load, Kubernetes 1.34 does that to some pods with several claims. This follows the remedy.
+fn recreate_if_lost(cluster: &Cluster, pod: &Value, cause: &str) -> bool {
+    let is_lost = cause.contains(LOST_CLAIM);
+    if is_lost {
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        cluster.run(&format!("kubectl delete pod {name} --cascade=foreground"));
+        cluster.create(pod).unwrap();
+    }
+    is_lost
 }
 
 fn devices(cluster: &Cluster) -> Vec<Value> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shardgate_tests::{Cluster, Hardware, assert_says, await_true};
 
-use super::{ask, cluster};
+use super::{LOST_CLAIM, ask, cluster};
 use crate::guards::{create_namespaces, in_namespace};
 use crate::operator::await_words;
 use crate::priority::on;
@@ -31,6 +31,7 @@ fn administrators_and_tenants_learn_why_pods_wait_and_what_is_left() {
     capacity_shows_the_room_and_what_waits(cluster);
     a_tenant_sees_their_own(cluster);
     workloads_are_explained(cluster);
+    a_pod_that_loses_a_claim_is_explained_and_replaced(cluster);
     a_copy_for_debugging_runs_as_the_refusal_says(cluster);
     a_fault_reaches_the_holder(cluster);
     drain_leaves_a_bare_pod_unless_forced(cluster);
@@ -95,6 +96,26 @@ fn a_waiting_pod_gets_the_same_figures_with_and_without_the_nodes(cluster: &Clus
         &["FAIL  pending pods (default/typo)", "did you mean nvidia.com/gpucores?"],
     );
     cluster.run("kubectl delete pod lost typo");
+}
+
+/// Once Kubernetes 1.34 has made one claim of a pod again, it lists that and the others in turn.
+fn a_pod_that_loses_a_claim_is_explained_and_replaced(cluster: &Cluster) {
+    let mut pair = on("node-1", slice("", 30000));
+    let mut second = pair["spec"]["containers"][0].clone();
+    second["name"] = json!("second");
+    pair["spec"]["containers"].as_array_mut().unwrap().push(second);
+    cluster.create(&deployment("pair", 1, pair)).unwrap();
+    let explain = "-n team explain deploy/pair";
+    await_words(cluster, explain, &["30000 MiB + 30000 MiB at once"]);
+
+    let first = cluster.get("-n team pods -l app=pair")["items"][0].take();
+    let claim = first["status"]["resourceClaimStatuses"][0]["resourceClaimName"].as_str().unwrap();
+    cluster.run(&format!("kubectl -n team delete resourceclaim {claim}"));
+    await_words(cluster, explain, &[LOST_CLAIM, "create it again"]);
+    await_words(cluster, "doctor", &["FAIL  dynamic (team/pair-", LOST_CLAIM]);
+    let name = first["metadata"]["name"].as_str().unwrap();
+    cluster.run(&format!("kubectl -n team wait --for=delete pod/{name} --timeout=120s"));
+    cluster.run("kubectl -n team delete deployment pair --cascade=foreground");
 }
 
 fn capacity_shows_the_room_and_what_waits(cluster: &Cluster) {

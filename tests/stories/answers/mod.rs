@@ -25,6 +25,7 @@ config:
     - {match: {index: 3}, mode: shared, shards: 2, allocation: cdi}
     - {mode: dynamic, shards: 3, allocation: cdi, enforcer: {required: false}}
 ";
+const LOST_CLAIM: &str = "Kubernetes has lost track of one of its claims";
 
 /// `node-3` has the taint `dedicated`.
 fn cluster() -> Cluster {
