@@ -82,7 +82,7 @@ impl Load {
 }
 
 impl<'a> Waiting<'a> {
-    /// Returns `None` for a pod that cannot run anywhere, because it names a volume that is missing.
+    /// Returns `None` for a pod that cannot run anywhere, because a volume or claim of it is missing.
     pub(crate) fn new(
         snapshot: &'a Snapshot,
         neighbours: &Neighbours<'a>,
@@ -117,6 +117,9 @@ impl<'a> Waiting<'a> {
         setbacks: Setbacks,
     ) -> Option<Self> {
         let Self { pod, unscheduled, demands, mut constraints, mut doubt, .. } = self;
+        if snapshot.claims_of(pod).count() < pod.claims.len() {
+            return None;
+        }
         for key in &unscheduled.volume_claims {
             let name = snapshot.volume_claims.get(key)?.volume.as_ref();
             let volume = name.and_then(|name| snapshot.volumes.get(name));

@@ -37,7 +37,7 @@ pub enum Verdict {
     /// This is the first node that has room.
     Fits(Interned),
     Misfit(Misfit),
-    /// It names a volume that is missing, or its constraints are too large to be tested.
+    /// It names a volume or claim that is missing, or its constraints are too large to be tested.
     Unknown,
 }
 

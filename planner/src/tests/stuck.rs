@@ -164,6 +164,15 @@ fn a_pod_whose_status_lists_its_claims_in_turn_gets_no_device_and_is_replaced() 
 }
 
 #[test]
+fn a_pod_that_names_a_missing_claim_gets_no_device_for_its_others() {
+    let mut cluster = Cluster::new(&[("a", 1)]);
+    cluster.slice("s", 600);
+    cluster.double("s", "shardgate-t");
+    cluster.claims.remove("s-2");
+    assert_eq!(cluster.plan(), "");
+}
+
+#[test]
 fn what_a_namespace_costs_is_bounded() {
     let mut cluster = Cluster::new(&[("a", 1)]);
     let pod = |value: &Value| Pod::of(from_value(value.clone()).unwrap());

@@ -98,7 +98,7 @@ fn a_waiting_pod_gets_the_same_figures_with_and_without_the_nodes(cluster: &Clus
     cluster.run("kubectl delete pod lost typo");
 }
 
-/// Once Kubernetes 1.34 has made one claim of a pod again, it lists that and the others in turn.
+/// Once a pod's status lacks one claim, Kubernetes 1.34 lists that and the others in turn.
 fn a_pod_that_loses_a_claim_is_explained_and_replaced(cluster: &Cluster) {
     let mut pair = on("node-1", slice("", 30000));
     let mut second = pair["spec"]["containers"][0].clone();
@@ -109,11 +109,13 @@ fn a_pod_that_loses_a_claim_is_explained_and_replaced(cluster: &Cluster) {
     await_words(cluster, explain, &["30000 MiB + 30000 MiB at once"]);
 
     let first = cluster.get("-n team pods -l app=pair")["items"][0].take();
-    let claim = first["status"]["resourceClaimStatuses"][0]["resourceClaimName"].as_str().unwrap();
-    cluster.run(&format!("kubectl -n team delete resourceclaim {claim}"));
+    let name = first["metadata"]["name"].as_str().unwrap();
+    let loss = json!([{"op": "remove", "path": "/status/resourceClaimStatuses/0"}]);
+    cluster.run(&format!(
+        "kubectl -n team patch pod {name} --subresource=status --type=json -p '{loss}'"
+    ));
     await_words(cluster, explain, &[LOST_CLAIM, "create it again"]);
     await_words(cluster, "doctor", &["FAIL  dynamic (team/pair-", LOST_CLAIM]);
-    let name = first["metadata"]["name"].as_str().unwrap();
     cluster.run(&format!("kubectl -n team wait --for=delete pod/{name} --timeout=120s"));
     cluster.run("kubectl -n team delete deployment pair --cascade=foreground");
 }

@@ -17,9 +17,17 @@ use super::events;
 impl Executor<'_> {
     /// The pod's version makes this fail if a container has started since the plan.
     pub(super) async fn replace(&self, pod: &objects::Pod, impasse: Impasse) -> anyhow::Result<()> {
-        let resource_version = pod.unstarted_version().map(str::to_owned);
-        let same = Preconditions { uid: Some(pod.uid.to_string()), resource_version };
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let mut resource_version = pod.unstarted_version().map(str::to_owned);
+        // Such a pod has a new version many times a second, so we check its state instead.
+        if impasse == Impasse::ClaimLost {
+            let current = call(pods.get_opt(&pod.name)).await.context("cannot read a pod")?;
+            if !current.is_some_and(|current| objects::Pod::new(current).has_lost_claim()) {
+                return Ok(());
+            }
+            resource_version = None;
+        }
+        let same = Preconditions { uid: Some(pod.uid.to_string()), resource_version };
         let params = DeleteParams::default().preconditions(same);
         let deleted = call(pods.delete(&pod.name, &params)).await.map(drop);
         if deleted.is_ok() {
