@@ -30,6 +30,15 @@ pub(crate) struct TaintDemand {
     pub(crate) is_registered: bool,
 }
 
+/// What matters of all the demands so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Demands {
+    pub(super) latest: TaintDemand,
+    /// How often healthy IDs were lost. Several demands can arrive between two steps, so a step
+    /// cannot tell that from the demands which it sees.
+    pub(super) losses: u64,
+}
+
 /// The states, in the order of one round. A duration is the time at which that state began.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Taint {
@@ -73,11 +82,11 @@ pub(super) struct Step {
 }
 
 impl Taint {
-    /// `earlier` is the demand at the previous step.
+    /// `has_shrunk` says whether healthy IDs were lost since the previous step.
     pub(super) fn next(
         self,
         demand: &TaintDemand,
-        earlier: &TaintDemand,
+        has_shrunk: bool,
         answer: Answer,
         now: Duration,
     ) -> Step {
@@ -91,7 +100,7 @@ impl Taint {
             |cause: &str| give_up(&format!("withdrawing them without a taint: {cause}"));
         match (self, answer) {
             (Self::Starting | Self::Absent | Self::Lagging(_) | Self::Removing, _)
-                if demand.is_withdrawing || demand.has_shrunk_from(earlier) =>
+                if demand.is_withdrawing || has_shrunk =>
             {
                 go(Self::Adding(now))
             }
@@ -155,6 +164,18 @@ impl Taint {
     }
 }
 
+impl Demands {
+    /// Returns whether the demand differs from the last one.
+    pub(super) fn push(&mut self, mut demand: TaintDemand) -> bool {
+        // A resource that is no longer served must reach zero too.
+        if let (Some(now), Some(before)) = (&mut demand.healthy, &self.latest.healthy) {
+            before.keys().for_each(|resource| _ = now.entry(resource.clone()).or_default());
+        }
+        self.losses += u64::from(demand.has_shrunk_from(&self.latest));
+        std::mem::replace(&mut self.latest, demand) != self.latest
+    }
+}
+
 impl TaintDemand {
     fn has_shrunk_from(&self, earlier: &Self) -> bool {
         let Some((now, before)) = self.healthy.as_ref().zip(earlier.healthy.as_ref()) else {
@@ -215,26 +236,42 @@ mod tests {
         ];
         for (state, is_withdrawing, answer, now, next, pause, warns) in cases {
             let demand = TaintDemand { is_withdrawing, ..serving(4) };
-            let step = state.next(&demand, &demand, answer.clone(), now);
+            let step = state.next(&demand, false, answer.clone(), now);
             let outcome = (step.state, step.pause.map(|it| it.as_millis()), step.warning.is_some());
             assert_eq!(outcome, (next, pause, warns), "{state:?} {answer:?}");
         }
         for waiting in [TaintDemand::default(), TaintDemand { is_registered: false, ..serving(4) }]
         {
-            assert_eq!(Lagging(t0).next(&waiting, &waiting, node(true, 0), t1).state, Lagging(t0));
+            assert_eq!(Lagging(t0).next(&waiting, false, node(true, 0), t1).state, Lagging(t0));
         }
     }
 
     #[test]
-    fn losing_healthy_ids_sets_the_taint_and_gaining_some_does_not() {
+    fn losing_healthy_ids_sets_the_taint() {
         let (then, now) = (Duration::ZERO, Duration::from_secs(1));
-        let next = |state: Taint, from, to| state.next(&to, &from, Answer::Done, now).state;
-        for state in [Absent, Lagging(then), Removing] {
-            assert_eq!(next(state, serving(4), serving(3)), Adding(now));
+        let next =
+            |state: Taint, has_shrunk| state.next(&serving(3), has_shrunk, Answer::Done, now);
+        for state in [Starting, Absent, Lagging(then), Removing] {
+            assert_eq!(next(state, true).state, Adding(now));
         }
-        assert_eq!(next(Adding(then), serving(3), serving(3)), Lagging(now));
-        assert_eq!(next(Absent, serving(3), serving(4)), Absent);
-        assert_eq!(next(Absent, TaintDemand::default(), serving(0)), Absent);
+        assert_eq!(next(Adding(then), false).state, Lagging(now));
+    }
+
+    #[test]
+    fn each_loss_counts_whatever_comes_before_and_after_it() {
+        let cases: [(&[usize], u64); 6] = [
+            (&[0], 0),
+            (&[3, 3, 4], 0),
+            (&[2, 0], 1),
+            (&[2, 4, 2], 1),
+            (&[4, 3, 4], 1),
+            (&[4, 3, 2], 2),
+        ];
+        for (counts, losses) in cases {
+            let mut demands = Demands::default();
+            counts.iter().for_each(|&ids| _ = demands.push(serving(ids)));
+            assert_eq!(demands.losses, losses, "{counts:?}");
+        }
     }
 
     fn serving(ids: usize) -> TaintDemand {

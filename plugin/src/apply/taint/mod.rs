@@ -14,20 +14,20 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub(crate) use self::machine::TaintDemand;
-use self::machine::{Answer, Step, Taint};
+use self::machine::{Answer, Demands, Step, Taint};
 use crate::observe::cluster::{NodeAccess, pods};
 
 pub(crate) struct TaintTask {
-    demand: watch::Sender<TaintDemand>,
+    demands: watch::Sender<Demands>,
     is_effective: watch::Receiver<bool>,
 }
 
 impl TaintTask {
     pub(crate) fn start(access: Option<NodeAccess>, tasks: &mut JoinSet<()>) -> Self {
-        let (demand, demands) = watch::channel(TaintDemand::default());
+        let (demands, received) = watch::channel(Demands::default());
         let (effect, is_effective) = watch::channel(false);
-        tasks.spawn(run(access, demands, effect));
-        Self { demand, is_effective }
+        tasks.spawn(run(access, received, effect));
+        Self { demands, is_effective }
     }
 
     pub(crate) fn is_effective(&self) -> bool {
@@ -40,14 +40,8 @@ impl TaintTask {
         }
     }
 
-    pub(crate) fn demand(&self, mut demand: TaintDemand) {
-        self.demand.send_if_modified(|earlier| {
-            // A resource that is no longer served must reach zero too.
-            if let (Some(now), Some(before)) = (&mut demand.healthy, &earlier.healthy) {
-                before.keys().for_each(|resource| _ = now.entry(resource.clone()).or_default());
-            }
-            std::mem::replace(earlier, demand) != *earlier
-        });
+    pub(crate) fn demand(&self, demand: TaintDemand) {
+        self.demands.send_if_modified(|demands| demands.push(demand));
     }
 }
 
@@ -72,13 +66,13 @@ fn retries() -> Backoff {
 
 async fn run(
     access: Option<NodeAccess>,
-    mut demands: watch::Receiver<TaintDemand>,
+    mut demands: watch::Receiver<Demands>,
     effect: watch::Sender<bool>,
 ) {
     let start = Instant::now();
     let mut taint = Taint::Starting;
     let mut last_warning = None;
-    let mut earlier = TaintDemand::default();
+    let mut seen_losses = 0;
     let mut backoff = retries();
     loop {
         // A new demand never cancels a call, since a removal that landed late would undo the next taint.
@@ -89,10 +83,10 @@ async fn run(
             None => Answer::NoApiAccess,
         };
         let has_failed = matches!(answer, Answer::Failed(_));
-        let demand = demands.borrow_and_update().clone();
+        let Demands { latest, losses } = demands.borrow_and_update().clone();
         let Step { state, mut pause, warning } =
-            taint.next(&demand, &earlier, answer, start.elapsed());
-        earlier = demand;
+            taint.next(&latest, losses > seen_losses, answer, start.elapsed());
+        seen_losses = losses;
         if has_failed && state == taint {
             pause = pause.map(|least| least.max(backoff.next_pause()));
         } else {
