@@ -1,11 +1,12 @@
 //! Who learns of pods from the ops ports.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde_json::json;
 use shardgate_tests::{
     ApiServer, Kubelet, Machine, Plugin, Reply, Webhook, await_true, command, get_from, piped,
 };
+use tokio::net::TcpSocket;
 
 use crate::assert_says;
 
@@ -126,8 +127,10 @@ fn the_webhooks_status_is_guarded_too_and_its_metrics_need_no_review() {
 #[test]
 fn the_kubectl_plugin_says_why_a_port_forward_failed() {
     let api = ApiServer::start();
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    add_installation(&api, closed.port());
+    // A port that is bound without listening refuses connections, and no other test can get it.
+    let closed = TcpSocket::new_v4().unwrap();
+    closed.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    add_installation(&api, closed.local_addr().unwrap().port());
     let mut status = command("kubectl-shardgate");
     let (code, said, _) = piped(status.arg("status").env("KUBECONFIG", api.kubeconfig()), "");
     assert_says(&said, &["the plugin cannot be asked: error forwarding port: connection refused"]);
