@@ -47,6 +47,7 @@ fn each_state_of_the_driver_has_its_verdict() {
 #[test]
 fn a_device_returns_once_its_driver_no_longer_asks_for_a_reset() {
     let machine = installed(BRIEF, "nvidia");
+    machine.set_cards("nvidia", &first_is("recovery0"));
     let (kubelet, _plugin) = (machine.kubelet(), machine.serve());
     let shared = kubelet.plugin(SHARED);
     machine.set_cards("nvidia", &first_is("xid119,recovery1"));
