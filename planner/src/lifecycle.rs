@@ -35,7 +35,11 @@ pub(crate) fn of_bound(snapshot: &Snapshot, rooms: &Rooms<'_>, timers: &mut Time
             }
             _ => of_unlinked(reservation, node, timers),
         };
-        let can_shrink = reservation.is_carrying && reservation.phase == Phase::Live;
+        // The scheduler counts the larger of the requests in the spec and in the status. With none
+        // in the status, it would bind the waiting pod before the kubelet has room for it.
+        let can_shrink = reservation.is_carrying
+            && reservation.reports_requests
+            && reservation.phase == Phase::Live;
         actions.extend(action.or(can_shrink.then(|| Action::Shrink(reservation.clone()))));
     }
     actions

@@ -23,6 +23,8 @@ pub struct Reservation {
     pub(crate) wanted: Option<Interned>,
     /// Whether it still requests a waiting pod's processors or memory.
     pub(crate) is_carrying: bool,
+    /// Whether its status shows the requests that the kubelet counts for it.
+    pub(crate) reports_requests: bool,
     pub(crate) phase: Phase,
 }
 
@@ -43,7 +45,9 @@ impl Reservation {
         let mut annotations = metadata.annotations.unwrap_or_default();
         let requests = Resources::of_pod(&spec);
         let resource = requests.iter().find(|(name, _)| Vendor::of_resource(name).is_some());
-        let phase = match status.and_then(|status| status.phase).as_deref() {
+        let status = status.unwrap_or_default();
+        let container = status.container_statuses.iter().flatten().next();
+        let phase = match status.phase.as_deref() {
             Some("Failed" | "Succeeded") => Phase::Failed,
             _ if metadata.deletion_timestamp.is_some() => Phase::Ending,
             _ if annotations.contains_key(RELEASED) => Phase::Released,
@@ -60,6 +64,7 @@ impl Reservation {
             resource: Interned::from_ref(resource.map_or("", |(name, _)| name)),
             wanted: annotations.remove(WANTED_DEVICE).map(Interned::new),
             is_carrying: own.get(CPU) > 0 || own.get(MEMORY) > OWN_MEMORY,
+            reports_requests: container.is_some_and(|it| it.resources.is_some()),
             phase,
         })
     }

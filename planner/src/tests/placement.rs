@@ -155,6 +155,11 @@ fn without_a_free_device_a_reservation_waits_with_the_pods_needs_and_gives_them_
 
     cluster.end("w");
     cluster.pod("r1")["spec"]["nodeName"] = json!("a");
+    assert_eq!(cluster.plan(), "", "the kubelet has not reported");
+    cluster.pod("r1")["status"] = json!({"containerStatuses": [{"name": "reservation"}]});
+    assert_eq!(cluster.plan(), "", "the kubelet has not reported the requests");
+    cluster.pod("r1")["status"]["containerStatuses"][0]["resources"] =
+        spec["containers"][0]["resources"].clone();
     assert_eq!([cluster.plan(), cluster.plan()], ["shrink r1", ""]);
 }
 
