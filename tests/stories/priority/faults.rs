@@ -1,7 +1,5 @@
 //! A plan that is interrupted costs no second set of victims.
 
-use std::time::{Duration, Instant};
-
 use shardgate_tests::{Cluster, await_true};
 
 use super::{
@@ -26,15 +24,23 @@ fn a_deleted_pod_a_killed_leader_and_a_stubborn_victim_cost_one_set() {
 
     before_the_eviction(cluster, "urgent", || kill_leader(cluster));
     await_true("the eviction", || victims(cluster).len() == 2);
-    let (evicted, first_set) = (Instant::now(), victims(cluster));
+    let first_set = victims(cluster);
+    let grace_ends = end_of_grace(cluster, &first_set[0]);
     await_words(cluster, "explain pod/urgent", &["holds room on node-", "their grace period"]);
     kill_leader(cluster);
     cluster.await_running("urgent");
-    assert!(evicted.elapsed() > Duration::from_secs(u64::from(GRACE_SECONDS) - 5));
+    assert!(cluster.run("date --utc +%FT%TZ") >= grace_ends, "it ran before {grace_ends}");
     assert_eq!(victims(cluster), first_set);
     let running = cluster.run("kubectl get pods --field-selector status.phase=Running -o name");
     assert_eq!(running.matches("pod/node-").count(), 4, "{running}");
     a_hold_expires_without_a_leader(cluster);
+}
+
+/// By the API server's record, since a test can be late to see an eviction.
+fn end_of_grace(cluster: &Cluster, victim: &str) -> String {
+    let metadata = &cluster.get(&format!("pod {victim}"))["metadata"];
+    assert_eq!(metadata["deletionGracePeriodSeconds"], GRACE_SECONDS);
+    metadata["deletionTimestamp"].as_str().unwrap().to_owned()
 }
 
 fn a_hold_expires_without_a_leader(cluster: &Cluster) {
