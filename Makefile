@@ -5,8 +5,10 @@ PROFILE ?= release
 DIST ?= dist
 MINUTES ?= 30
 SEED ?= 1
-# How many stories run side by side. They mostly wait, so two cores are enough for four.
+# How many tests run side by side. They often wait, so two cores are enough for four.
 AT_ONCE ?= 4
+# These stories count what is lost in a fraction of a second, so no others run beside them.
+TIMED := busy::
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 ENGINE ?= $(shell command -v buildah || command -v podman || echo docker)
 BINS := --bin kubectl-shardgate --bin shardgate-plugin --bin shardgate-webhook
@@ -23,12 +25,13 @@ demo: tools
 	$(TARGET)/debug/demo
 
 test: lint
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- --test-threads=$(AT_ONCE)
 	$(CLUSTER) with "helm promtool gpustack-runtime" cargo test --locked --workspace --test blackbox -- --ignored
+	$(CLUSTER) if-possible $(STORIES) $(TIMED)
 ifdef SHARDGATE_NVIDIA_TOOLKIT
-	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE)
+	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE) --skip $(TIMED)
 else
-	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE) --skip nvidia_toolkit::
+	$(CLUSTER) if-possible $(STORIES) --test-threads=$(AT_ONCE) --skip $(TIMED) --skip nvidia_toolkit::
 	@$(CLUSTER) skipped "the story on NVIDIA's own runtime; set SHARDGATE_NVIDIA_TOOLKIT"
 endif
 	$(CLUSTER) with helm tests/release

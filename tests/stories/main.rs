@@ -1,7 +1,7 @@
 //! The shipped manifests on a real API server, scheduler, kubelet and containerd.
 //!
 //! The cards are simulated. Each story gets new nodes, under a control plane that stories take turns
-//! to use, so it may run alone, in any order and beside others.
+//! to use, so it may run alone and in any order. All but those in `busy` may run beside others.
 #![allow(clippy::unwrap_used)]
 
 mod admission;

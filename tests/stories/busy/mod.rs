@@ -1,7 +1,8 @@
 //! Upgrades, faults and typos on a node that is full and has a queue.
 //!
-//! `make soak` sets `BUSY_UPGRADES`, `BUSY_FAULTS` and `BUSY_KILLS` for longer rounds. It runs each
-//! story alone, so it also tightens `BUSY_LOSSES` and `BUSY_LAG_MS`, which depend on free processors.
+//! The bounds need free processors, so `make test` runs no other stories beside these two.
+//! `make soak` runs each alone, and tightens `BUSY_LOSSES` and `BUSY_LAG_MS`. It also sets
+//! `BUSY_UPGRADES`, `BUSY_FAULTS` and `BUSY_KILLS` for longer rounds.
 
 mod queue;
 
